@@ -1,0 +1,1 @@
+"""Search for images by the things in them, inside PostgreSQL."""

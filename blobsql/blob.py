@@ -1,0 +1,67 @@
+"""A blob as a value: what is stored of a region, and what a query needs of an example."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from blobsql.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A region of a picture, with its descriptors.
+
+    `recipe` is the signature of the recipe that described it. `number` is its value in the label
+    map; 0 stands for the whole picture, with the recipe's whole-image descriptors. `area` is a
+    fraction of the picture. `x`, `y` and `box` (left, top, right, bottom) are in 0..1, y downward.
+    `center` marks the blob with the most pixels in the middle ninth. `colors` gives the share of
+    each basic colour name, largest first. Byte `n − 1` of `borders` is the share, in 255ths, of
+    this blob's outline that runs along blob `n`. `id` is set once it is stored.
+    """
+
+    recipe: str
+    descriptors: Mapping[str, bytes] = field(repr=False, hash=False)
+    number: int = 0
+    area: float = 1.0
+    x: float = 0.5
+    y: float = 0.5
+    box: tuple[float, float, float, float] = (0.0, 0.0, 1.0, 1.0)
+    center: bool = False
+    colors: Mapping[str, float] = field(default_factory=dict, hash=False)
+    contrast: float | None = None
+    anisotropy: float | None = None
+    borders: bytes = field(default=b"", repr=False)
+    id: int | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the blob as plain data, which a query's bindings also take."""
+        return {item.name: getattr(self, item.name) for item in fields(self)} | {
+            "descriptors": {name: _text(value) for name, value in self.descriptors.items()},
+            "borders": _text(self.borders),
+            "box": list(self.box),
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())
+
+    @classmethod
+    def from_json(cls, data: str | bytes | Mapping[str, Any]) -> "Blob":
+        """Rebuild a blob from what `to_json` or `to_dict` gave."""
+        try:
+            given = dict(json.loads(data) if isinstance(data, str | bytes) else data)
+            given["descriptors"] = {
+                name: b64decode(text, validate=True) for name, text in given["descriptors"].items()
+            }
+            given["borders"] = b64decode(given.get("borders", ""), validate=True)
+            given["box"] = tuple(given.get("box", cls.box))
+            return cls(**given)
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+            raise UsageError(
+                "malformed blob", hint="Pass what Blob.to_json() gave, unchanged."
+            ) from error
+
+
+def _text(data: bytes) -> str:
+    return b64encode(data).decode()

@@ -1,0 +1,27 @@
+"""Features. One module for each, found by its name.
+
+A module defines `BLOB`, the `Feature` of blobs, and may define `IMAGE`, that of whole images, which
+is given the picture as a single region. The server imports these modules, so they import anything
+heavier than numpy inside the functions that describe.
+"""
+
+from functools import cache
+from typing import Literal, TypeAlias
+
+from blobsql import plugins
+from blobsql.feature import Feature
+
+Scope: TypeAlias = Literal["blob", "image"]
+
+
+@cache
+def find(name: str, scope: Scope = "blob") -> Feature:
+    """Return a feature by its name."""
+    feature: Feature = getattr(plugins.load(__name__, name, "feature"), scope.upper())
+    return feature
+
+
+def names(scope: Scope = "blob") -> list[str]:
+    """Return the names of all features of blobs, or of whole images."""
+    modules = {name: plugins.load(__name__, name, "feature") for name in plugins.names(__name__)}
+    return [name for name, module in modules.items() if hasattr(module, scope.upper())]

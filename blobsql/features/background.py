@@ -1,0 +1,23 @@
+"""The colour histogram of everything outside a region (section 5.1)."""
+
+from typing import TYPE_CHECKING
+
+from blobsql.arrays import Ints
+from blobsql.feature import Feature
+from blobsql.features import color
+
+if TYPE_CHECKING:
+    from blobsql.regions import Regions
+
+
+def describe(regions: "Regions") -> Ints:
+    counts = color.counts(regions)
+    outside: Ints = counts.sum(axis=0) - counts[1:]
+    return outside
+
+
+BLOB = Feature(
+    "the color distance between the histograms of all pixels outside each blob",
+    color.SPACE,
+    describe,
+)

@@ -1,0 +1,39 @@
+"""A decoded picture, and the layers that later stages compute from it once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, TypeVar
+
+from blobsql.arrays import Bytes, Mask
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """An upright sRGB picture at working size.
+
+    `rgb` is (rows, columns, 3). `opaque` is (rows, columns), or None if no pixel is transparent.
+    `width` and `height` are those of the upright picture at full size.
+    """
+
+    rgb: Bytes
+    opaque: "Mask | None"
+    width: int
+    height: int
+    meta: dict[str, Any] = field(default_factory=dict)
+    layers: dict[object, Any] = field(default_factory=dict, repr=False)
+
+
+def layer(compute: Callable[[Picture], T]) -> Callable[[Picture], T]:
+    """Keep a function's result with the picture, so that a segmenter and features share it."""
+
+    @wraps(compute)
+    def cached(picture: Picture) -> T:
+        if compute not in picture.layers:
+            picture.layers[compute] = compute(picture)
+        result: T = picture.layers[compute]
+        return result
+
+    return cached

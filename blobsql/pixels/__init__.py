@@ -1,0 +1,1 @@
+"""What is known of each pixel: its colour, bin, colour name and texture."""

@@ -1,0 +1,64 @@
+"""What a collection stores so that all its images are cut and described alike."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+from zlib import crc32
+
+from blobsql.errors import UsageError, suggestion
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A segmenter with its parameters, and features with their default weights.
+
+    `side` is the longer side of the working picture. `weights` names every feature of a blob, and
+    `image_weights` every feature of a whole image. `cutoff` is the score that separates a match
+    from a non-match, for NOT.
+
+    `parameters` change only where a picture is cut, so they may differ between ingests. `model`
+    decides what descriptors mean, so it is fixed once a collection exists. `frozen` holds any
+    arrays that the model needs; `model` must name their checksum.
+    """
+
+    name: str
+    version: int
+    side: int
+    segmenter: str
+    parameters: Mapping[str, Any]
+    weights: Mapping[str, float]
+    image_weights: Mapping[str, float]
+    cutoff: float
+    model: Mapping[str, Any] = field(default_factory=dict)
+    frozen: bytes = field(default=b"", repr=False)
+
+    @cached_property
+    def signature(self) -> str:
+        """A name that two recipes share exactly when their descriptors are comparable."""
+        model = crc32(json.dumps(dict(self.model), sort_keys=True).encode())
+        return f"{self.name}/{self.version}" + (f"/{model:08x}" if self.model else "")
+
+    def with_options(self, options: Mapping[str, Any]) -> "Recipe":
+        """Return this recipe with some of its `parameters` or `model` settings replaced."""
+        known = {**self.parameters, **self.model}
+        for name, value in options.items():
+            if name not in known:
+                raise UsageError(f'{self.name} has no option "{name}"{suggestion(name, known)}')
+            kind = type(known[name])
+            if type(value) is not kind and (type(value), kind) != (int, float):
+                raise UsageError(f'option "{name}" takes values like {known[name]!r}: {value!r}')
+        return replace(
+            self,
+            parameters={name: options.get(name, old) for name, old in self.parameters.items()},
+            model={name: options.get(name, old) for name, old in self.model.items()},
+        )
+
+    def to_json(self) -> str:
+        """Return every field but `frozen`."""
+        return json.dumps({key: value for key, value in asdict(self).items() if key != "frozen"})
+
+    @classmethod
+    def from_json(cls, text: str, frozen: bytes = b"") -> "Recipe":
+        return cls(**json.loads(text), frozen=frozen)
