@@ -1,7 +1,8 @@
 """The 11 basic colour names (second paper, section 2), as people use them.
 
-The model is a softmax over the ten quadratic terms of a CIELAB colour. benchmarks/fit_color_names.py
-fits it to the answers in Randall Munroe's colour survey, as tabulated by Heer and Stone (2012).
+The model is a softmax over the ten quadratic terms of a CIELAB colour, fitted by
+benchmarks/fit_color_names.py to the answers in Randall Munroe's colour survey, as tabulated by Heer
+and Stone (2012).
 """
 
 import re
@@ -55,7 +56,8 @@ def probabilities(planes: Floats) -> Floats:
     """Return how often people give each name to the colours in CIELAB planes (3, n), (n, 11)."""
     logits = _logits(planes)
     odds: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 def _cube(levels: int) -> Floats:
