@@ -1,0 +1,147 @@
+"""From a path, bytes or an array to a Pillow image, with a cause for each failure."""
+
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+from PIL import Image, PngImagePlugin, TiffImagePlugin
+
+from blobsql.arrays import Array
+from blobsql.errors import PictureError
+from blobsql.pictures import formats
+
+Readable: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | Array"
+
+MOST_PIXELS = 250_000_000
+LONGEST_SIDE = 1_000_000
+
+
+@contextmanager
+def opened(source: Readable) -> Iterator[Image.Image]:
+    """Give `source` as an image within the size limits. A file's pixels are not yet decoded.
+
+    Whatever goes wrong in decoding them inside the block becomes a PictureError.
+    """
+    if isinstance(source, np.ndarray):
+        yield _from_array(source)
+    elif isinstance(source, Image.Image):
+        _check_size(*source.size)
+        with _explained("PIL image"):
+            yield source
+    else:
+        with _stream(source) as stream:
+            found = _format(stream)
+            # Image.open would apply Pillow's lower size limit, and need HEIC registered for all.
+            reader = resolve_name(found.reader)
+            with _explained(f"{found.name} file"):
+                image = reader(stream)
+                _check_size(*image.size)
+                _mend(image)
+                yield image
+
+
+def _stream(source: object) -> BinaryIO:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if not isinstance(source, str | os.PathLike):
+        raise PictureError(
+            f"not a picture: got {type(source).__name__}",
+            hint="Pass a path, a file's bytes, a PIL image or a numpy array.",
+        )
+    path = Path(source)
+    try:
+        # Opening a named pipe would wait for ever.
+        if stat.S_ISREG(path.stat().st_mode):
+            return path.open("rb")
+    except OSError as error:
+        raise PictureError(f"can't open the file: {error.strerror}") from error
+    except ValueError as error:
+        raise PictureError(f"can't open the file: {error}") from error
+    raise PictureError("not a regular file")
+
+
+def _format(stream: BinaryIO) -> formats.Format:
+    with _explained("file"):
+        head = stream.read(formats.HEAD_SIZE)
+        stream.seek(0)
+    if not head:
+        raise PictureError("the file is empty")
+    if found := formats.identify(head):
+        return found
+    names = ", ".join(known.name for known in formats.FORMATS)
+    raise PictureError(f"not a picture in a supported format ({names})")
+
+
+@contextmanager
+def _explained(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except PictureError:
+        raise
+    except MemoryError as error:
+        raise PictureError(f"not enough memory to decode this {kind}") from error
+    except Image.DecompressionBombError as error:
+        raise PictureError(f"this {kind} is over the limit PIL.Image.MAX_IMAGE_PIXELS") from error
+    except Exception as error:  # Decoders raise a dozen unrelated types on bad data.
+        said = "".join(filter(str.isprintable, str(error)[:200]))
+        raise PictureError(f"truncated or damaged {kind}: {said}") from error
+
+
+def _check_size(width: int, height: int) -> None:
+    if not width or not height:
+        raise PictureError(f"the picture is empty: {width}×{height} pixels")
+    if width * height > MOST_PIXELS or max(width, height) > LONGEST_SIDE:
+        raise PictureError(
+            f"too large: {width}×{height} pixels is over the limit of "
+            f"{MOST_PIXELS // 10**6} megapixels, or {LONGEST_SIDE:,} on a side"
+        )
+
+
+def _mend(image: Image.Image) -> None:
+    """Correct what Pillow's readers would get wrong."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        # The reader applies Pillow's size limit only if it must allocate the pixels itself.
+        stored = image.tag_v2[TiffImagePlugin.IMAGEWIDTH], image.tag_v2[TiffImagePlugin.IMAGELENGTH]
+        image.im = Image.new(image.mode, stored, None).im
+    elif isinstance(image, PngImagePlugin.PngImageFile) and "transparency" in image.info:
+        # The reader scales pixels to 8 bits, but not the colour that stands for transparent.
+        key = image.info["transparency"]
+        match image.tile[0].args:
+            case "L;2":
+                image.info["transparency"] = (key & 0b11) * 0x55
+            case "L;4":
+                image.info["transparency"] = (key & 0xF) * 0x11
+            case "RGB;16B":
+                image.info["transparency"] = tuple(value >> 8 for value in key)
+
+
+def _from_array(array: Array) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.ndim != 2 and array.shape[2:] not in ((2,), (3,), (4,)):
+        raise PictureError(
+            f"not a picture: an array of shape {array.shape}",
+            hint="Pass (rows, columns) for grey, or (rows, columns, 3 or 4) for RGB or RGBA.",
+        )
+    _check_size(array.shape[1], array.shape[0])
+    if array.dtype.kind == "f":
+        if not 0 <= array.min() <= array.max() <= 1:
+            raise PictureError(
+                f"a float array must lie in 0..1, not {array.min():g}..{array.max():g}",
+                hint="Scale or clip it, or convert it to uint8.",
+            )
+        array = (array * 255).round()
+    elif array.dtype.kind == "u" and array.itemsize == 2:
+        array = array >> 8
+    elif array.dtype != np.uint8:
+        raise PictureError(
+            f"not a picture: an array of {array.dtype}",
+            hint="Convert it to uint8, to uint16, or to floats in 0..1.",
+        )
+    return Image.fromarray(array.astype(np.uint8, copy=False))
