@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from blobsql.arrays import Array, Bytes, Floats, Ints
+from blobsql.arrays import Array, Bytes, Floats, Ints, Mask
+from blobsql.geometry import Geometry
+from blobsql.kernels import kernel
 from blobsql.pictures.picture import Picture
 from blobsql.recipe import Recipe
 
@@ -22,36 +24,63 @@ class Regions:
     count: int
 
     @classmethod
-    def of(
-        cls, picture: Picture, recipe: Recipe, labels: Array, smallest: float = SMALLEST_BLOB
-    ) -> "Regions":
-        """Keep the labels that cover more than `smallest` of the picture, largest first."""
-        labels = labels.astype(np.intp) if picture.opaque is None else labels * picture.opaque
+    def of(cls, picture: Picture, recipe: Recipe, labels: Array) -> "Regions":
+        """Keep the labels that cover enough of the picture to be blobs, largest first."""
+        labels = _visible(picture, labels).astype(np.intp)
         sizes = np.bincount(labels.ravel())
         sizes[0] = 0
-        kept = np.argsort(-sizes, kind="stable")[: (sizes > smallest * labels.size).sum()]
+        kept = np.argsort(-sizes, kind="stable")[: (sizes > SMALLEST_BLOB * labels.size).sum()]
         numbers = np.zeros(len(sizes), np.uint8)
         numbers[kept] = np.arange(1, len(kept) + 1)
         return cls(picture, recipe, numbers.take(labels), len(kept))
 
+    @classmethod
+    def single(cls, picture: Picture, recipe: Recipe, mask: Mask) -> "Regions":
+        """Make one region of a mask's opaque pixels, however few: it may be empty."""
+        return cls(picture, recipe, _visible(picture, mask).astype(np.uint8, order="C"), 1)
+
     def histograms(self, values: Bytes, length: int) -> Ints:
         """Count opaque pixels by label and value, (count + 1, length). Row 0 is no region."""
-        pairs = self.labels.astype(np.intp) * length + values
-        pairs = pairs.ravel() if self.picture.opaque is None else pairs[self.picture.opaque]
-        return np.bincount(pairs, minlength=(self.count + 1) * length).reshape(-1, length)
+        opaque = self.picture.opaque
+        if opaque is None:
+            return _count(self.labels.ravel(), values.ravel(), self.count + 1, length)
+        return _count(self.labels[opaque], values[opaque], self.count + 1, length)
 
     def means(self, values: Array) -> Floats:
-        """Average a (rows, columns) array over each region."""
-        sums = np.bincount(self.labels.ravel(), values.ravel(), self.count + 1)[1:]
-        return sums / self.sizes
+        """Average a (rows, columns) array over each region. An empty region gets 0."""
+        sums = _add(self.labels.ravel(), values.ravel(), self.count + 1)[1:]
+        return sums / np.maximum(self.sizes, 1)
 
     @cached_property
+    def geometry(self) -> Geometry:
+        return Geometry.of(self.labels, self.count)
+
+    @property
     def sizes(self) -> Ints:
-        return np.bincount(self.labels.ravel(), minlength=self.count + 1)[1:]
+        """The number of pixels in each region."""
+        return self.geometry.sizes
 
-    @cached_property
-    def centroids(self) -> Floats:
-        """(count, 2): x and y in 0..1."""
-        rows, columns = self.labels.shape
-        y, x = np.indices((rows, columns)) + 0.5
-        return np.stack([self.means(x) / columns, self.means(y) / rows], axis=1)
+    @property
+    def areas(self) -> Floats:
+        """The fraction of the picture that each region covers."""
+        return self.sizes / self.labels.size
+
+
+def _visible(picture: Picture, labels: Array) -> Array:
+    return labels if picture.opaque is None else labels * picture.opaque
+
+
+@kernel
+def _count(labels: Bytes, values: Bytes, rows: int, length: int) -> Ints:
+    counts = np.zeros((rows, length), np.intp)
+    for i in range(len(labels)):
+        counts[labels[i], values[i]] += 1
+    return counts
+
+
+@kernel
+def _add(labels: Bytes, values: Array, rows: int) -> Floats:
+    sums = np.zeros(rows)
+    for i in range(len(labels)):
+        sums[labels[i]] += values[i]
+    return sums

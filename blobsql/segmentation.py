@@ -1,21 +1,23 @@
 """From a picture to its blobs: the whole of ingest that needs no database."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from blobsql import features, segmenters
+from blobsql import description, masks, segmenters
 from blobsql.arrays import Array, Bytes
 from blobsql.blob import Blob
 from blobsql.errors import UsageError
 from blobsql.pictures.picture import Picture
 from blobsql.recipe import Recipe
-from blobsql.regions import Regions
+from blobsql.regions import SMALLEST_BLOB, Regions
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
-    """A picture cut into blobs. In `labels`, 0 is no blob and n is `blobs[n - 1]`."""
+    """A picture cut into blobs, largest first. In `labels`, 0 is no blob and n is `blobs[n - 1]`.
+
+    `whole` describes the picture as one, for whole-image queries.
+    """
 
     picture: Picture = field(repr=False)
     recipe: Recipe = field(repr=False)
@@ -25,29 +27,48 @@ class Segmentation:
 
     def at(self, x: float, y: float) -> Blob:
         """Return the blob under a point, given in 0..1 of the width and height."""
+        if not masks.are_fractions(x, y):
+            raise UsageError(
+                f"a point's x and y must be in 0..1: {x!r}, {y!r}",
+                hint="Divide pixel coordinates by the picture's width and height.",
+            )
         rows, columns = self.labels.shape
-        number = self.labels[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)]
+        number = int(self.labels[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)])
         if not number:
-            raise UsageError(f"no blob at {x}, {y}")
+            raise UsageError(
+                f"no blob at {x:g}, {y:g}",
+                f"That point is transparent, or in no region larger than {SMALLEST_BLOB:.0%}.",
+                "Choose a point inside a blob, or describe any area with region(box=...).",
+            )
         return self.blobs[number - 1]
 
+    def region(self, box: Sequence[float] | None = None, mask: "Array | None" = None) -> Blob:
+        """Describe any part of the picture, however small, as an example for queries.
 
-def _descriptors(regions: Regions, scope: features.Scope) -> list[dict[str, bytes]]:
-    names = regions.recipe.weights if scope == "blob" else regions.recipe.image_weights
-    found: list[dict[str, bytes]] = [{} for _ in range(regions.count)]
-    for name in names:
-        feature = features.find(name, scope)
-        for descriptors, vector in zip(found, feature.describe(regions), strict=True):
-            descriptors[name] = feature.space.encode(vector)
-    return found
+        Give either `box`, (left, top, right, bottom) in 0..1, or `mask`, a 2-D array of any size
+        that is stretched over the picture. The blob's number is one that `labels` doesn't use.
+        """
+        if box is not None and mask is None:
+            chosen = masks.from_box(self.picture, box)
+        elif mask is not None and box is None:
+            chosen = masks.from_mask(self.picture, mask)
+        else:
+            raise UsageError("region() takes either a box or a mask")
+        regions = Regions.single(self.picture, self.recipe, chosen)
+        if not regions.labels.any():
+            raise UsageError(
+                "the region holds no opaque pixel", hint="Cover a visible part of the picture."
+            )
+        return description.example(regions, len(self.blobs) + 1)
 
 
 def segment(picture: Picture, recipe: Recipe, labels: "Array | None" = None) -> Segmentation:
-    """Cut a picture with a prepared recipe, or along the caller's `labels`, and describe it."""
-    regions = Regions.of(picture, recipe, segmenters.cut(picture, recipe) if labels is None else labels)
-    blobs = tuple(
-        Blob(recipe.signature, descriptors, n + 1, regions.sizes[n] / regions.labels.size, *regions.centroids[n])
-        for n, descriptors in enumerate(_descriptors(regions, "blob"))
-    )
-    whole = Regions.of(picture, recipe, np.ones_like(regions.labels))
-    return Segmentation(picture, recipe, regions.labels, blobs, Blob(recipe.signature, _descriptors(whole, "image")[0]))
+    """Cut a picture with a prepared recipe, or along the caller's `labels`, and describe it.
+
+    `labels` holds non-negative integers or booleans, 0 for no region, at any size with the upright
+    picture's proportions.
+    """
+    cut = segmenters.cut(picture, recipe) if labels is None else masks.from_labels(picture, labels)
+    regions = Regions.of(picture, recipe, cut)
+    blobs, whole = description.blobs(regions), description.whole(picture, recipe)
+    return Segmentation(picture, recipe, regions.labels, blobs, whole)

@@ -8,7 +8,7 @@ from blobsql.spaces import Euclidean
 BLOB = Feature(
     "the squared distance between centroids, each in 0..1 of the width and height",
     Euclidean(2),
-    lambda regions: regions.centroids,
+    lambda regions: regions.geometry.centroids,
     {"x": (0, 1), "y": (0, 1)},
     lambda x=nan, y=nan: (x, y),
 )
