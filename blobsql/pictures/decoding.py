@@ -61,22 +61,27 @@ def _reduced(image: Image.Image, side: int, *, draft: bool) -> Image.Image:
     size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
     drafted = image.draft(None, size) if draft else None
     image.load()
-    # Hamming's window averages areas, much as a JPEG's reduced decoding does. Pillow weights colour
-    # by alpha here, so that what is hidden doesn't bleed.
-    return _eight_bit(image).resize(
-        size, Image.Resampling.HAMMING, drafted[1] if drafted else None, reducing_gap=3
+    plain = _eight_bit(image)
+    # Colour is weighted by alpha while it is averaged, so that what is hidden doesn't bleed.
+    weighted = _in_mode(plain, plain.mode.replace("A", "a"))
+    # Whole boxes first, as in a JPEG's reduced decoding, so that all formats keep the same texture.
+    small = weighted.resize(
+        size, Image.Resampling.HAMMING, drafted[1] if drafted else None, reducing_gap=1
     )
+    return _in_mode(small, plain.mode)
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)  # `convert` would copy
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    base = Image.getmodebase(image.mode)
     if image.mode.startswith(_DEEP_GREY):
         return _from_deep_grey(image)
-    if image.has_transparency_data:
-        mode = "LA" if base == "L" else "RGBA"
-    else:
-        mode = "CMYK" if image.mode == "CMYK" else "L" if base == "L" else "RGB"
-    return image if image.mode == mode else image.convert(mode)
+    if image.mode == "CMYK":
+        return image
+    colour = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+    return _in_mode(image, colour + "A" if image.has_transparency_data else colour)
 
 
 def _from_deep_grey(image: Image.Image) -> Image.Image:
