@@ -1,0 +1,1 @@
+"""Run the embedded PostgreSQL, and put blobsql's code and entry points into any server."""

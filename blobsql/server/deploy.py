@@ -1,0 +1,85 @@
+"""Put blobsql's Python code and its SQL entry points into a server, through a connection.
+
+Afterwards `import site; site.addsitedir("blobsql/python")` lets a PL/Python body import blobsql.
+Each function works inside the connection's transaction, or in one of its own if there is none.
+"""
+
+import inspect
+import json
+
+from blobsql.errors import SetupError
+from blobsql.server import extension, packages, receiver, startup, wheels
+from blobsql.server.remote import Connection, call, execute
+
+OLDEST_POSTGRESQL = 15
+LOCK = 0x626C6F62_6465706C  # "blobdepl", an advisory lock's key
+
+
+def obstacle(connection: Connection) -> str | None:
+    """Say why PL/Python entry points can't be installed through this connection, if so."""
+    major = connection.info.server_version // 10000
+    if major < OLDEST_POSTGRESQL:
+        return f"the server is PostgreSQL {major}; blobsql needs {OLDEST_POSTGRESQL} or later"
+    with connection.transaction():
+        if not execute(
+            connection,
+            "SELECT true FROM pg_catalog.pg_available_extensions WHERE name = 'plpython3u'",
+        ):
+            return "plpython3u is not available on the server"
+        if execute(connection, "SHOW is_superuser") != "on":
+            role = execute(connection, "SELECT current_user")
+            return f'role "{role}" is not a superuser'
+    return None
+
+
+def is_current(connection: Connection, script: str) -> bool:
+    """Return whether the server has our code, and this database has `script`. Needs a superuser."""
+    with connection.transaction():
+        current = execute(
+            connection, "SELECT pg_catalog.pg_read_file(%s, 0, 65536, true)", str(receiver.CURRENT)
+        )
+        return (
+            current is not None
+            and json.loads(current)["stamp"] == _stamp(connection, packages.own().name(), script)
+            and extension.is_installed(connection, script)
+        )
+
+
+def deploy(connection: Connection, script: str) -> None:
+    """Send the packages that the server lacks, and install or update the entry points.
+
+    `script` holds only CREATE OR REPLACE FUNCTION, COMMENT, GRANT and REVOKE statements. The
+    packages serve all of the server's databases, and a rollback doesn't take them back. A backend
+    that has already imported blobsql keeps its version. A replica gets the files alone.
+    """
+    if reason := obstacle(connection):
+        raise SetupError(
+            f"can't install blobsql's PL/Python functions: {reason}",
+            hint="Connect as a superuser to a server that has PL/Python, or use the embedded one.",
+        )
+    with connection.transaction():
+        if not extension.is_replica(connection):
+            execute(connection, "SELECT pg_catalog.pg_advisory_xact_lock(%s)", LOCK)
+            execute(connection, "CREATE EXTENSION IF NOT EXISTS plpython3u")
+        numpy = wheels.numpy_for(wheels.Target(**call(connection, receiver.survey)))
+        libraries = _send(connection, packages.libraries(numpy))
+        own = _send(connection, packages.own())
+        # After the script, so that one that fails leaves the old functions with their old code.
+        extension.install(connection, script)
+        stamp = _stamp(connection, own, script)
+        call(connection, receiver.activate, [own, libraries], stamp, inspect.getsource(startup))
+
+
+def _send(connection: Connection, bundle: packages.Bundle) -> str:
+    """See that the server has a bundle's folder, and return its name."""
+    name = bundle.name()
+    if not call(connection, receiver.claim, name):
+        call(connection, receiver.unpack, name, bundle.contents())
+    return name
+
+
+def _stamp(connection: Connection, own: str, script: str) -> str:
+    """Sum up what a deployment depends on, without starting the server's Python."""
+    # The embedded server's programs have a folder for each version of Python.
+    programs = execute(connection, "SELECT setting FROM pg_catalog.pg_config WHERE name = 'BINDIR'")
+    return " ".join([own, *packages.library_versions(), extension.version(script), programs])

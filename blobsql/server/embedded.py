@@ -1,0 +1,94 @@
+"""The embedded server: a private PostgreSQL with PL/Python, started when it is first needed.
+
+Each function takes the server's `home`, which is BLOBSQL_HOME or the user's data folder by default.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from blobsql.errors import SetupError, UsageError, suggestion
+from blobsql.server import folders, sockets
+
+if TYPE_CHECKING:
+    from blobsql.server.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a server's data is, and the id of its main process if it runs."""
+
+    home: Path
+    pid: int | None
+
+    @property
+    def running(self) -> bool:
+        """Whether the server runs."""
+        return self.pid is not None
+
+    def __str__(self) -> str:
+        state = f"running (process {self.pid})" if self.running else "stopped"
+        return f"{state}; data in {self.home}"
+
+
+def url(home: Path | None = None) -> str:
+    """Return a superuser's libpq string for the database `blobsql`, starting the server."""
+    with _using(home) as home:
+        data = home / "data"
+        if sockets.state(data) is not sockets.State.READY:
+            _cluster(home).start()
+        return sockets.connection_string(data)
+
+
+def stop(home: Path | None = None) -> bool:
+    """Stop the server, ending its sessions, and return whether it was running."""
+    with _using(home) as home:
+        return _cluster(home).stop()
+
+
+def status(home: Path | None = None) -> Status:
+    """Say whether the server runs, without starting or creating it."""
+    with _using(home) as home:
+        cluster = _cluster(home)
+        postmaster = cluster.postmaster() if cluster.data.exists() else None
+        return Status(home, postmaster.pid if postmaster else None)
+
+
+def program(name: str) -> Path:
+    """Return the path of one of the server's programs, such as psql, pg_dump or pgbench."""
+    from blobsql.server import programs
+
+    with _using(None):
+        known = {path.name: path for path in (programs.prefix() / "bin").iterdir()}
+    if name not in known:
+        clients = sorted(other for other in known if other.startswith(("pg", "psql")))
+        raise UsageError(f'unknown program "{name}"{suggestion(name, clients)}')
+    return known[name]
+
+
+def _cluster(home: Path) -> "Cluster":
+    from blobsql.server.cluster import Cluster  # slow to import, and a running server needs none
+
+    return Cluster(home)
+
+
+@contextmanager
+def _using(home: Path | None) -> Iterator[Path]:
+    """Give the home's full path, and turn the system's errors into advice."""
+    if os.name != "posix":
+        raise SetupError(
+            "the embedded server runs on Linux and macOS only",
+            hint="Use WSL, or set BLOBSQL_DB to the connection string of another server.",
+        )
+    home = home.resolve() if home else folders.home()
+    try:
+        yield home
+    except OSError as error:
+        raise SetupError(
+            f"could not use the embedded server in {home}",
+            str(error),
+            "BLOBSQL_HOME (its data) and BLOBSQL_CACHE (its programs) must be folders of your own.",
+        ) from error

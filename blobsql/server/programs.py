@@ -1,0 +1,47 @@
+"""The PostgreSQL programs that the embedded server runs, downloaded on first use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from blobsql.errors import SetupError
+from blobsql.server import folders
+
+POSTGRESQL = "18"
+# The same minor version as ours, so that the server can use a copy of our numpy.
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+READABLE_BY_ALL = 0o022  # a umask
+
+
+def prefix() -> Path:
+    """Return the folder that holds bin/postgres, installing it if need be."""
+    folder = folders.cache() / f"postgresql-{POSTGRESQL}-python-{PYTHON}"
+    # The programs hold their own path, so they can't be installed aside and renamed.
+    finished = folder / "finished"
+    if not finished.exists():
+        with FileLock(f"{folder}.lock"):
+            if not finished.exists():
+                _install(folder)
+                finished.touch()
+    return folder
+
+
+def _install(folder: Path) -> None:
+    # A process of its own has its own umask, and works where an event loop is already running.
+    specs = [f"postgresql-plpython {POSTGRESQL}.*", f"python {PYTHON}.*"]
+    installer = subprocess.run(
+        [sys.executable, "-P", "-m", "blobsql.server.download", folder, *specs],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        umask=READABLE_BY_ALL,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    if installer.returncode:
+        raise SetupError(
+            f"could not install PostgreSQL {POSTGRESQL} from conda-forge into {folder}",
+            installer.stdout.strip(),
+            "Check the network and try again, or set BLOBSQL_DB to use another server.",
+        )

@@ -1,0 +1,24 @@
+"""Put the deployed packages first on a backend's import path.
+
+A copy lies in blobsql/python under the data directory, where a .pth file imports it. It runs once
+in a backend, which therefore keeps to one version of the code for as long as it lives.
+"""
+
+import fcntl
+import json
+import os
+import sys
+from pathlib import Path
+
+
+def enter(root: Path) -> None:
+    """Import from the current folders under `root`, and keep them from being removed."""
+    folders = [str(root / name) for name in json.loads((root / "current").read_bytes())["folders"]]
+    for folder in folders:
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # held until the backend exits
+    sys.path[:0] = folders
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a backend must stay a single thread
+
+
+if __name__ == "blobsql_startup":
+    enter(Path(__file__).parent)
