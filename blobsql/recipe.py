@@ -4,10 +4,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 from zlib import crc32
 
 from blobsql.errors import UsageError, suggestion
+
+Scope: TypeAlias = Literal["blob", "image"]
+SCOPES: tuple[Scope, ...] = ("blob", "image")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class Recipe:
         """A name that two recipes share exactly when their descriptors are comparable."""
         model = crc32(json.dumps(dict(self.model), sort_keys=True).encode())
         return f"{self.name}/{self.version}" + (f"/{model:08x}" if self.model else "")
+
+    def weights_of(self, scope: Scope) -> Mapping[str, float]:
+        """Return the features of blobs, or of whole images, with their default weights."""
+        return self.weights if scope == "blob" else self.image_weights
 
     def with_options(self, options: Mapping[str, Any]) -> "Recipe":
         """Return this recipe with some of its `parameters` or `model` settings replaced."""

@@ -48,9 +48,8 @@ class Space(ABC):
         lengths: Floats = np.einsum("...i->...", parts)
         return lengths
 
-    def measure(self, descriptor: bytes) -> Measure:
-        """Return a function giving the distances from `descriptor` to rows of a column."""
-        point = self.point(descriptor)
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
+        """Return a function giving the distances from a descriptor, at `point`, to rows."""
         return lambda column, rows: self.lengths(self.points(column, rows) - point)
 
 
@@ -151,9 +150,8 @@ class Histogram(Space):
         shares[owners, bins] = counts / column["totals"][rows][owners]
         return shares @ self._root
 
-    def measure(self, descriptor: bytes) -> Measure:
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
         # |p − xR|² = |p|² − 2·x(Rp) + |xR|², which reads only the bins that x uses.
-        point = self.point(descriptor)
         pull, norm = -2 * (self._root @ point), point @ point
 
         def distances(column: Column, rows: Ints) -> Floats:
@@ -200,8 +198,7 @@ class Embedding(Space):
         points: Floats = column["codes"][rows] * np.sqrt(self.scale / column["squares"][rows, None])
         return points
 
-    def measure(self, descriptor: bytes) -> Measure:
-        self.point(descriptor)
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
         # Sums of products of bytes stay under 2²⁴, so float32 is exact in any order of addition.
         codes = np.frombuffer(descriptor, np.int8).astype(np.float32)
         square = np.float64(codes @ codes)

@@ -6,12 +6,10 @@ heavier than numpy inside the functions that describe.
 """
 
 from functools import cache
-from typing import Literal, TypeAlias
 
 from blobsql import plugins
 from blobsql.feature import Feature
-
-Scope: TypeAlias = Literal["blob", "image"]
+from blobsql.recipe import Scope
 
 
 @cache
@@ -25,3 +23,8 @@ def names(scope: Scope = "blob") -> list[str]:
     """Return the names of all features of blobs, or of whole images."""
     modules = {name: plugins.load(__name__, name, "feature") for name in plugins.names(__name__)}
     return [name for name, module in modules.items() if hasattr(module, scope.upper())]
+
+
+def distance_function(feature: str, scope: Scope) -> str:
+    """Return the name of a feature's SQL function."""
+    return f"{feature}_distance" if scope == "blob" else f"image_{feature}_distance"

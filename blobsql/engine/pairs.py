@@ -1,0 +1,139 @@
+"""All pairs of similar blobs: each cell meets the cells near it, in one matrix product."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from blobsql.arrays import Floats, Ints, Mask
+from blobsql.engine import proxies
+from blobsql.engine.building import CELL
+from blobsql.engine.pack import Pack
+from blobsql.engine.scoring import Pulse, settled
+from blobsql.engine.search import Selection
+from blobsql.errors import UsageError
+from blobsql.language.operators import distance_at, similarity
+from blobsql.spaces import Space
+
+MOST_PAIRS = 5_000_000
+_CELLS_AT_ONCE = 16  # so that a product stays in the processor's cache
+_PAIRS_AT_ONCE = 2048
+_OUT_OF_REACH = 1e30
+
+
+class Part(NamedTuple):
+    feature: str
+    weight: float
+    space: Space
+
+
+class _Side:
+    """A pack's blobs, and which of its slots take part: not repeats, nor blobs left out."""
+
+    def __init__(self, pack: Pack, min_area: float, selection: Selection) -> None:
+        self.pack, self.table = pack, pack.tables["blob"]
+        cells = self.table.cells
+        self.rows = cells["rows"]
+        self.open: Mask = (
+            (cells["slots"][self.rows] == np.arange(self.rows.size).reshape(self.rows.shape))
+            & (self.table.facts["area"][self.rows] >= np.float64(min_area))
+            & selection.mask(pack)[cells["images"]]
+        )
+        self.occupied = self.open.any(axis=1)
+
+    def points(self, part: Part, rows: Ints) -> Floats:
+        return part.space.points(self.table.columns[part.feature], rows)
+
+    def ids(self, rows: Ints) -> Ints:
+        """Return (rows, 2): blob id and image id."""
+        return np.column_stack([self.table.facts["id"][rows], self.pack.ids[self.table.owners(rows)]])
+
+
+def find(
+    parts: Sequence[Part],
+    packs: Sequence[Pack],
+    min_score: float,
+    min_area: float,
+    selection: Selection,
+    pulse: Pulse,
+) -> tuple[Ints, Floats]:
+    """Return the pairs in different images that score `min_score`, best first, and their scores.
+
+    A pair is the lower blob id, its image id, the higher blob id and its image id.
+    """
+    limit = min(distance_at(min_score), 1e6) + 1e-9
+    sides = [_Side(pack, min_area, selection) for pack in packs]
+    found, scores, count = [np.empty((0, 4), np.int64)], [np.empty(0)], 0
+    for far, near in combinations_with_replacement(sorted(sides, key=lambda x: -x.table.size), 2):
+        for first, second in _candidates(parts, near, far, limit, pulse):
+            ids = np.hstack([near.ids(first), far.ids(second)])
+            score = settled(similarity(_distances(parts, near, first, far, second)))
+            kept = (score >= min_score) & (ids[:, 1] != ids[:, 3])
+            found.append(ids[kept])
+            scores.append(score[kept])
+            if (count := count + len(found[-1])) > MOST_PAIRS:
+                raise UsageError(
+                    f"more than {MOST_PAIRS:,} pairs score {min_score}",
+                    hint="Raise min_score or min_area, or narrow the images with among.",
+                )
+    ids, score = np.concatenate(found), np.concatenate(scores)
+    ids = np.where(ids[:, :1] < ids[:, 2:3], ids, np.roll(ids, 2, axis=1))
+    order = np.lexsort((ids[:, 2], ids[:, 0], -score))
+    return ids[order], score[order]
+
+
+def _candidates(
+    parts: Sequence[Part], near: _Side, far: _Side, limit: float, pulse: Pulse
+) -> Iterator[tuple[Ints, Ints]]:
+    """Yield rows of `near` and of `far` whose proxies are within `limit`, each pair once."""
+    # Under L1, a part b ≤ limit is at least |w·Δ|² / limit, so all parts join one Euclidean test.
+    scales = [x.weight**0.5 if x.space.power == 2 else x.weight / limit**0.5 for x in parts]
+    indexes = [far.table.proxies[part.feature] for part in parts]
+
+    def joined(pieces: list[Floats], leading: tuple[int, ...]) -> Floats:
+        scaled = [x * np.float32(scale) for x, scale in zip(pieces, scales, strict=True)]
+        return np.concatenate([np.empty((*leading, 0)), *scaled], axis=-1, dtype=np.float32)
+
+    lows, highs = (joined([x[edge].T for x in indexes], far.rows.shape[:1]) for edge in ("lows", "highs"))
+    vectors = joined([x["slots"][..., :-1] for x in indexes], far.rows.shape)
+    norms = np.einsum("...i,...i", vectors, vectors)
+    reach = limit + proxies.rounding(float(norms.max(initial=0)))
+    columns = np.dstack([vectors, np.where(far.open, norms, _OUT_OF_REACH), np.ones_like(norms)])
+    del vectors
+
+    for cell in np.flatnonzero(near.occupied):
+        pulse()
+        (places,) = near.open[cell].nonzero()
+        rows = near.rows[cell, places]
+        if near is far:
+            own = columns[cell, places, :-2]
+        else:
+            pieces = zip(parts, indexes, strict=True)
+            own = joined([proxies.project(near.points(x, rows), i) for x, i in pieces], rows.shape)
+        first = cell if near is far else 0
+        gaps = np.maximum(np.maximum(lows[first:] - own.max(axis=0), own.min(axis=0) - highs[first:]), 0)
+        cells = np.flatnonzero((np.einsum("ij,ij->i", gaps, gaps) <= reach) & far.occupied[first:]) + first
+        factors = np.column_stack([-2 * own, np.ones(len(own)), (own * own).sum(axis=1)])
+        factors = factors.astype(np.float32).T
+        for start in range(0, len(cells), _CELLS_AT_ONCE):
+            some = cells[start : start + _CELLS_AT_ONCE]
+            close = columns[some].reshape(len(some) * CELL, -1) @ factors <= reach
+            slots, mine = np.divmod(np.flatnonzero(close), len(own))
+            slots = some[slots // CELL] * CELL + slots % CELL
+            if near is far:
+                later = slots > cell * CELL + places[mine]
+                slots, mine = slots[later], mine[later]
+            for at in range(0, len(slots), _PAIRS_AT_ONCE):
+                pulse()
+                chunk = slice(at, at + _PAIRS_AT_ONCE)
+                yield rows[mine[chunk]], far.rows.take(slots[chunk])
+
+
+def _distances(parts: Sequence[Part], near: _Side, first: Ints, far: _Side, second: Ints) -> Floats:
+    (first, j), (second, k) = (np.unique(rows, return_inverse=True) for rows in (first, second))
+    total = np.zeros(len(j))
+    for part in parts:
+        differences = near.points(part, first)[j] - far.points(part, second)[k]
+        total += part.weight * part.space.lengths(differences)
+    return total

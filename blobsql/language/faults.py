@@ -1,0 +1,40 @@
+"""Errors that point at their place in a query's text."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from blobsql.errors import QueryError
+from blobsql.text import printable
+
+_SHOWN = 60  # characters on each side of the place
+
+
+class Fault(Exception):
+    """A problem at a span of the text. `advice` follows the place, and starts with "; "."""
+
+    def __init__(self, span: tuple[int, int], problem: str, advice: str = "") -> None:
+        super().__init__(span, problem, advice)
+
+
+@contextmanager
+def located(text: str) -> Iterator[None]:
+    """Turn a Fault into a QueryError with its line and column, and carets under the place."""
+    try:
+        yield
+    except Fault as fault:
+        (start, end), problem, advice = fault.args
+        before = text[:start].rpartition("\n")[2]
+        after = text[start : start + 2 * _SHOWN].partition("\n")[0].rstrip()
+        line = text.count("\n", 0, start) + 1
+        lead = _shown(before if len(before) <= _SHOWN else "…" + before[-_SHOWN:])
+        carets = "^" * max(len(_shown(after[: end - start])), 1)
+        error = QueryError(
+            f"{problem} at line {line}, column {len(before) + 1}{advice}",
+            f"{lead}{_shown(after)}\n{' ' * len(lead)}{carets}",
+        )
+        error.span = (start, end)
+        raise error from None
+
+
+def _shown(text: str) -> str:
+    return printable(text.replace("\t", " "))

@@ -1,0 +1,188 @@
+"""The immutable tree of a query. The parser and the builder make it, and `str` prints it back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+Value: TypeAlias = float | str | bool
+
+
+@dataclass(frozen=True)
+class Node:
+    """Any part of a query. `span` is the range of its characters, if it was parsed from text."""
+
+    span: tuple[int, int] = field(default=(0, 0), compare=False, repr=False, kw_only=True)
+
+    def children(self) -> tuple["Node", ...]:
+        return ()
+
+    def walk(self) -> Iterator["Node"]:
+        """Yield this node and all below it, in the order of the text."""
+        yield self
+        for child in self.children():
+            yield from child.walk()
+
+
+@dataclass(frozen=True)
+class Setting(Node):
+    name: str
+    value: Value
+
+    def __str__(self) -> str:
+        return f"{self.name}={literal(self.value)}"
+
+
+@dataclass(frozen=True)
+class BlobId(Node):
+    id: int
+
+    def __str__(self) -> str:
+        return f"b{self.id}"
+
+
+@dataclass(frozen=True)
+class ImageId(Node):
+    id: int
+
+    def __str__(self) -> str:
+        return f"i{self.id}"
+
+
+@dataclass(frozen=True)
+class Bound(Node):
+    """A name for the caller to bind. The builder may attach its `value`."""
+
+    name: str
+    value: object = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f":{self.name}"
+
+
+@dataclass(frozen=True)
+class Center(Node):
+    image: ImageId | Bound
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.image,)
+
+    def __str__(self) -> str:
+        return f"center({self.image})"
+
+
+@dataclass(frozen=True)
+class Sketch(Node):
+    settings: tuple[Setting, ...]
+
+    def __str__(self) -> str:
+        return f"sketch({', '.join(map(str, self.settings))})"
+
+
+Example: TypeAlias = BlobId | ImageId | Bound | Center | Sketch
+
+
+class Query(Node):
+    """A query or a part of one. Combine them with `&`, `|`, `~` and `weight`."""
+
+    def __and__(self, other: "Query") -> "Query":
+        return Junction.of("AND", self, other) if isinstance(other, Query) else NotImplemented
+
+    def __or__(self, other: "Query") -> "Query":
+        return Junction.of("OR", self, other) if isinstance(other, Query) else NotImplemented
+
+    def __invert__(self) -> "Query":
+        return Not(self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("combine queries with &, | and ~, not with and, or and not")
+
+    def weight(self, weight: float) -> "Query":
+        """Give this operand of `&` or `|` a weight in 0..1."""
+        return Weighted(self, weight)
+
+
+@dataclass(frozen=True)
+class Like(Query):
+    example: Example
+    settings: tuple[Setting, ...] = ()
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.example,)
+
+    def __str__(self) -> str:
+        return f"like({', '.join(map(str, (self.example, *self.settings)))})"
+
+
+@dataclass(frozen=True)
+class Related(Query):
+    relation: str
+    first: Like
+    second: Like
+
+    def children(self) -> tuple[Node, ...]:
+        return self.first, self.second
+
+    def __str__(self) -> str:
+        first, second = (x if x.settings else x.example for x in (self.first, self.second))
+        return f"{self.relation}({first}, {second})"
+
+
+@dataclass(frozen=True)
+class Not(Query):
+    operand: Query
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def __str__(self) -> str:
+        return f"NOT {_enclosed(self.operand, Junction, Weighted)}"
+
+
+@dataclass(frozen=True)
+class Weighted(Query):
+    operand: Query
+    factor: float
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def __str__(self) -> str:
+        return f"{_enclosed(self.operand, Junction, Weighted)} WEIGHT {literal(self.factor)}"
+
+
+@dataclass(frozen=True)
+class Junction(Query):
+    """Operands joined by one `operator`, "AND" or "OR"."""
+
+    operator: str
+    operands: tuple[Query, ...]
+
+    @classmethod
+    def of(cls, operator: str, *operands: Query) -> "Junction":
+        """Join operands, taking over those of any that already is such a junction."""
+        flat: list[Query] = []
+        for operand in operands:
+            if isinstance(operand, Junction) and operand.operator == operator:
+                flat += operand.operands
+            else:
+                flat.append(operand)
+        return cls(operator, tuple(flat), span=(operands[0].span[0], operands[-1].span[1]))
+
+    def children(self) -> tuple[Node, ...]:
+        return self.operands
+
+    def __str__(self) -> str:
+        return f" {self.operator} ".join(_enclosed(x, Junction) for x in self.operands)
+
+
+def literal(value: Value) -> str:
+    """Write a value as the language does."""
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return repr(float(value)).removesuffix(".0")
+
+
+def _enclosed(query: Query, *looser: type[Query]) -> str:
+    return f"({query})" if isinstance(query, looser) else str(query)

@@ -1,0 +1,56 @@
+"""What the SQL functions do. Each procedure takes a session and JSON arguments, and gives JSON rows.
+
+They run in the server, or in the client where the server has no PL/Python.
+"""
+
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from blobsql.arrays import Ints
+from blobsql.errors import UsageError
+from blobsql.store.session import Session
+from blobsql.text import quoted
+
+_MODULES = {
+    "query": "queries",
+    "query_groups": "queries",
+    "profile": "queries",
+    "compile": "queries",
+    "explain": "queries",
+    "distance": "blobs",
+    "similarity": "blobs",
+    "similar_blobs": "blobs",
+    "similar_pairs": "blobs",
+    "classify": "blobs",
+    "save_example": "blobs",
+    "blob_at": "pictures",
+    "show": "pictures",
+    "mask": "pictures",
+}
+
+# A list of ids travels as PostgreSQL's array_send() gives it, which is far cheaper than JSON.
+_HEADER = 20
+_ELEMENT = np.dtype([("length", ">i4"), ("id", ">i8")])
+
+
+def run(
+    session: Session, name: str, arguments: Mapping[str, Any], among: bytes | None
+) -> Iterable[Any]:
+    """Run a procedure. All its errors are raised before it returns."""
+    if name not in _MODULES:
+        raise UsageError(f"unknown procedure {quoted(name)}")
+    if among is not None:
+        arguments = {**arguments, "among": np.frombuffer(among[_HEADER:], _ELEMENT)["id"].astype(int)}
+    procedure = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    rows: Iterable[Any] = procedure(session, **arguments)
+    return rows
+
+
+def send_ids(ids: Ints) -> bytes:
+    """Return `among` for `run`."""
+    elements = np.zeros(len(ids), _ELEMENT)
+    elements["id"] = ids
+    return bytes(_HEADER) + elements.tobytes()

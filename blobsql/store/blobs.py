@@ -1,0 +1,107 @@
+"""Read stored blobs and saved examples. Where a `collection` is given, no other is looked in."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from blobsql.blob import Blob
+from blobsql.errors import UsageError
+from blobsql.recipe import Recipe
+from blobsql.store import catalog
+from blobsql.store.session import Row, Session
+from blobsql.text import quoted
+
+NAME_STEPS = 250  # a colour name's share is stored in one byte
+_LARGEST_ID = 2**63 - 1
+_WITHIN = "collection = coalesce($2::text, collection)"
+
+
+def possible(ids: Iterable[int]) -> list[int]:
+    """Drop ids that no bigint holds: they are as unknown as any other."""
+    return [x for x in ids if 0 <= x <= _LARGEST_ID]
+
+
+def by_id(session: Session, ids: Iterable[int], collection: str | None) -> dict[int, Row]:
+    """Return rows of the view `descriptors`, by blob id."""
+    sql = f"SELECT * FROM blobsql.descriptors WHERE id = ANY($1::bigint[]) AND {_WITHIN}"
+    return _keyed(session, sql, "id", ids, collection)
+
+
+def centers(session: Session, images: Iterable[int], collection: str | None) -> dict[int, Row]:
+    """Return the centre blobs of images, by image id."""
+    sql = f"""
+        SELECT * FROM blobsql.descriptors WHERE image_id = ANY($1::bigint[]) AND center AND {_WITHIN}
+    """
+    return _keyed(session, sql, "image_id", images, collection)
+
+
+def wholes(session: Session, images: Iterable[int], collection: str | None) -> dict[int, Row]:
+    """Return rows of the view `image_descriptors`, by image id."""
+    sql = f"SELECT * FROM blobsql.image_descriptors WHERE image_id = ANY($1::bigint[]) AND {_WITHIN}"
+    return _keyed(session, sql, "image_id", images, collection)
+
+
+def _keyed(
+    session: Session, sql: str, key: str, ids: Iterable[int], collection: str | None
+) -> dict[int, Row]:
+    ids = possible(ids)
+    return {row[key]: row for row in session.execute(sql, ids, collection)} if ids else {}
+
+
+def one(session: Session, blob: int, collection: str | None) -> Row:
+    if (row := by_id(session, [blob], collection).get(blob)) is None:
+        raise UsageError(f"unknown blob b{blob}")
+    return row
+
+
+def to_blob(row: Row, recipe: Recipe) -> Blob:
+    """Make a Blob from a row of `descriptors`."""
+    from blobsql.pixels.names import NAMES
+
+    shares = sorted(zip(NAMES, row["names"], strict=True), key=lambda pair: -pair[1])
+    plain = ("id", "number", "area", "x", "y", "center", "contrast", "anisotropy", "borders")
+    return Blob(
+        recipe.signature,
+        {name: row[name] for name in recipe.weights},
+        box=(row["x_min"], row["y_min"], row["x_max"], row["y_max"]),
+        colors={name: share / NAME_STEPS for name, share in shares if share},
+        **{name: row[name] for name in plain},
+    )
+
+
+def saved(session: Session, names: Sequence[str], collection: str | None) -> Sequence[Row]:
+    """Return the collection, name and blob (as JSON) of the saved examples with these names."""
+    sql = f"""
+        SELECT collection, name, blob::text FROM blobsql.examples
+        WHERE name = ANY($1::text[]) AND {_WITHIN}
+    """
+    return session.execute(sql, list(names), collection) if names else []
+
+
+def save(session: Session, name: str, blob: int | Blob, collection: str | None) -> str:
+    """Save a stored blob in its own collection, or any other blob in `collection`, as `:name`."""
+    name = name.removeprefix(":").lower()
+    if not name.isidentifier() or len(name) > 100:
+        raise UsageError(f"{quoted(name)} can't name an example", hint="Use letters, digits and _.")
+    image_id = None
+    if isinstance(blob, int):
+        row = one(session, blob, collection)
+        collection, image_id = row["collection"], row["image_id"]
+        blob = to_blob(row, catalog.find(session, row["collection"]).recipe)
+    target = catalog.find(session, collection or catalog.DEFAULT)
+    if blob.recipe != target.recipe.signature:
+        raise UsageError(
+            f"the blob is of recipe {quoted(blob.recipe)}, not {quoted(target.recipe.signature)}"
+        )
+    parameters = (target.name, name, image_id, json.dumps(blob.to_dict() | {"id": None}))
+    if not session.execute(
+        """
+        UPDATE blobsql.examples SET image_id = $3::bigint, blob = $4::text::jsonb
+        WHERE collection = $1::text AND name = $2::text RETURNING name
+        """,
+        *parameters,
+    ):
+        session.execute(
+            "INSERT INTO blobsql.examples VALUES ($1::text, $2::text, $3::bigint, $4::text::jsonb)",
+            *parameters,
+        )
+    return f":{name}"

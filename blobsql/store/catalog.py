@@ -1,0 +1,96 @@
+"""The schema's version, and collections."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from blobsql.errors import SetupError, UsageError
+from blobsql.recipe import Recipe
+from blobsql.store.session import Session
+from blobsql.text import quoted
+
+FORMAT = 1
+DEFAULT = "default"
+_LONGEST_NAME = 100
+
+
+class Collection(NamedTuple):
+    """A collection as one statement saw it. `restricted` is whether a policy may hide images."""
+
+    name: str
+    recipe: Recipe
+    digests: list[bytes]
+    restricted: bool
+
+
+def version(session: Session) -> int:
+    """Return the schema's format version, or 0 before `init`."""
+    if not session.execute("SELECT to_regclass('blobsql.format') IS NOT NULL AS ready")[0]["ready"]:
+        return 0
+    found: int = session.execute("SELECT version FROM blobsql.format")[0]["version"]
+    if found > FORMAT:
+        raise SetupError(
+            f"this database has blobsql format {found}, and this program knows only {FORMAT}",
+            hint="Upgrade the blobsql package.",
+        )
+    return found
+
+
+def check_version(session: Session) -> None:
+    """Refuse a database that is not set up, or is of another format."""
+    if (found := version(session)) < FORMAT:
+        problem = f"has the older format {found}" if found else "is not set up for blobsql"
+        raise SetupError(f"this database {problem}", hint='Run "blobsql init".')
+
+
+def check_name(name: str) -> str:
+    if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable() or "\\" in name:
+        raise UsageError(
+            f"{quoted(name)} can't name a collection",
+            hint=f"Use 1 to {_LONGEST_NAME} printable characters, and no backslash.",
+        )
+    return name
+
+
+def find(session: Session, name: str) -> Collection:
+    """Return a collection. Its recipe comes without `frozen`, which only segmenting needs."""
+    rows = session.execute(
+        """
+        SELECT recipe::text, row_security_active('blobsql.image'::regclass) AS restricted,
+            ARRAY(SELECT digest FROM blobsql.pack_digests WHERE collection = $1::text) AS digests
+        FROM blobsql.collection WHERE name = $1::text
+        """,
+        check_name(name),
+    )
+    if not rows:
+        raise unknown(name)
+    return Collection(name, _recipe(rows[0]["recipe"]), rows[0]["digests"], rows[0]["restricted"])
+
+
+def unknown(name: str) -> UsageError:
+    return UsageError(
+        f"unknown collection {quoted(name)}", hint="Ingest images into it, or name another."
+    )
+
+
+def stored_recipe(session: Session, name: str) -> Recipe | None:
+    """Return a collection's whole recipe, or None if there is no such collection."""
+    rows = session.execute(
+        "SELECT recipe::text, frozen FROM blobsql.collection WHERE name = $1::text", check_name(name)
+    )
+    return Recipe.from_json(rows[0]["recipe"], rows[0]["frozen"]) if rows else None
+
+
+def create(session: Session, name: str, recipe: Recipe) -> None:
+    """Create a collection, unless someone else just has."""
+    session.execute(
+        """
+        INSERT INTO blobsql.collection VALUES ($1::text, $2::text::json, $3::bytea)
+        ON CONFLICT DO NOTHING
+        """,
+        check_name(name),
+        recipe.to_json(),
+        recipe.frozen,
+    )
+
+
+_recipe = lru_cache(maxsize=64)(Recipe.from_json)

@@ -1,0 +1,57 @@
+"""Read an image's stored pictures and blobs."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from blobsql.arrays import Bytes
+from blobsql.blob import Blob
+from blobsql.errors import UsageError
+from blobsql.pictures import labelmaps
+from blobsql.store import blobs, catalog
+from blobsql.store.session import Session
+
+
+class StoredImage(NamedTuple):
+    """An image as stored. In `labels`, 0 is no blob and n is `blobs[n - 1]`. `meta` is JSON."""
+
+    id: int
+    collection: str
+    path: str | None
+    width: int
+    height: int
+    meta: str
+    thumbnail: bytes
+    labels: Bytes
+    blobs: tuple[Blob, ...]
+
+
+def read(session: Session, ids: Iterable[int], collection: str | None) -> list[StoredImage]:
+    """Return images in the order of `ids`. Raise UsageError for one that is unknown."""
+    ids = list(ids)
+    rows = session.execute(
+        """
+        SELECT id, collection, path, width, height, meta::text, thumbnail, labels
+        FROM blobsql.image
+        JOIN blobsql.picture ON (picture.image_id, picture.shard) = (image.id, image.shard)
+        WHERE id = ANY($1::bigint[]) AND collection = coalesce($2::text, collection)
+        """,
+        blobs.possible(ids),
+        collection,
+    )
+    images = {row["id"]: row for row in rows}
+    if unknown := [x for x in ids if x not in images]:
+        raise UsageError(f"unknown image i{unknown[0]}")
+
+    recipes = {x: catalog.find(session, x).recipe for x in {row["collection"] for row in rows}}
+    found: dict[int, list[Blob]] = {x: [] for x in images}
+    for row in session.execute(
+        "SELECT * FROM blobsql.descriptors WHERE image_id = ANY($1::bigint[]) ORDER BY number",
+        list(images),
+    ):
+        found[row["image_id"]].append(blobs.to_blob(row, recipes[row["collection"]]))
+    return [
+        StoredImage(
+            **images[x] | {"labels": labelmaps.decode(images[x]["labels"])}, blobs=tuple(found[x])
+        )
+        for x in ids
+    ]

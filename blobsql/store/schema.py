@@ -1,0 +1,113 @@
+"""Set up and upgrade the schema, from the files in sql/."""
+
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+from blobsql import features, plugins
+from blobsql.recipe import SCOPES
+from blobsql.store import catalog
+from blobsql.store.session import Session
+
+SQL = Path(__file__).parents[1] / "sql"
+_TABLES = {"blob": "blob", "image": "scene"}
+
+# The folder is relative to the server's data directory, so no role can point it elsewhere.
+_PRELUDE = """\
+import site, sys
+"blobsql" in sys.modules or site.addsitedir("blobsql/python")
+from blobsql import plpython"""
+
+
+@cache
+def extension_script() -> str:
+    """Return the script that creates or replaces the PL/Python entry points."""
+    distances = [
+        _filled(
+            SQL / "distance.sql",
+            prelude=_PRELUDE,
+            function=features.distance_function(name, scope),
+            feature=repr(name),
+            scope=repr(scope),
+            comment=_literal(f"Between two descriptors: {features.find(name, scope).summary}"),
+        )
+        for scope in SCOPES
+        for name in features.names(scope)
+    ]
+    return "\n".join([_filled(SQL / "extension.sql", prelude=_PRELUDE), *distances])
+
+
+def upgrade_scripts(session: Session) -> list[str]:
+    """Return what brings the tables and views from their present version to this program's."""
+    from blobsql.pixels import bins, names
+
+    found = catalog.version(session)
+    scripts = [] if found else [_FIRST]
+    for version in range(found + 1, catalog.FORMAT + 1):
+        scripts.append(_filled(SQL / "migrations" / f"{version}.sql"))
+        scripts.append(f"UPDATE blobsql.format SET version = {version}")
+
+    columns = session.execute(
+        """
+        SELECT relname::text, attname::text FROM pg_attribute JOIN pg_class ON attrelid = pg_class.oid
+        WHERE relnamespace = to_regnamespace('blobsql')
+        """
+    )
+    present = {(row["relname"], row["attname"]) for row in columns}
+    scripts += [
+        f'ALTER TABLE blobsql.{_TABLES[scope]} ADD "{name}" bytea'
+        for scope in SCOPES
+        for name in features.names(scope)
+        if (_TABLES[scope], name) not in present
+    ]
+    constants = {
+        "bins": ", ".join(str((n, *x)) for n, x in enumerate(bins.CENTERS.tolist(), 1)),
+        "names": ", ".join(map(_literal, names.NAMES)),
+    }
+    scripts += [_filled(path, **constants) for path in sorted((SQL / "objects").glob("*.sql"))]
+    return [*scripts, f"UPDATE blobsql.format SET scripts = '{fingerprint()}'"]
+
+
+def roles_script() -> str:
+    return _filled(SQL / "roles.sql")
+
+
+@cache
+def fingerprint() -> str:
+    """Return a hash that changes when the scripts that rerun at each upgrade do."""
+    digest = sha256(" ".join(plugins.names(features.__name__)).encode())
+    for path in sorted(SQL.glob("**/*.sql")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def is_current(session: Session) -> bool:
+    """Return whether `init` was last run by a program with the same SQL as this one."""
+    return catalog.version(session) == catalog.FORMAT and bool(
+        session.execute("SELECT true FROM blobsql.format WHERE scripts = $1::text", fingerprint())
+    )
+
+
+def has_extension(session: Session) -> bool:
+    return bool(session.execute("SELECT true WHERE to_regproc('blobsql.call') IS NOT NULL"))
+
+
+_FIRST = """
+    DO $$ BEGIN
+        -- IF NOT EXISTS would ask for a privilege that the owner of a schema made for it lacks.
+        IF to_regnamespace('blobsql') IS NULL THEN CREATE SCHEMA blobsql; END IF;
+    END $$;
+    CREATE TABLE blobsql.format (version integer NOT NULL, scripts text NOT NULL);
+    INSERT INTO blobsql.format VALUES (0, '');
+"""
+
+
+def _filled(path: Path, **values: str) -> str:
+    text = path.read_text("utf-8")
+    for name, value in values.items():
+        text = text.replace(f"{{{name}}}", value)
+    return text
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

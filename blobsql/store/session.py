@@ -1,0 +1,24 @@
+"""What the store needs of a connection, from inside the server or from outside."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+Row: TypeAlias = dict[str, Any]
+
+
+class Session(Protocol):
+    in_server: bool
+
+    def execute(self, sql: str, *parameters: object) -> Sequence[Row]:
+        """Run one statement. Each parameter is written with its type, as in `$1::bigint[]`."""
+
+    def pulse(self) -> None:
+        """Raise if the statement that is being answered has been cancelled."""
+
+    def cache_folder(self) -> Path:
+        """Return the folder for this database's pack files."""
+
+    def lock(self, path: Path) -> AbstractContextManager[object]:
+        """Hold a lock file against other processes."""

@@ -1,0 +1,47 @@
+CREATE OR REPLACE FUNCTION blobsql.image_id(name text, collection text DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    ids bigint[];
+    keys text[];
+BEGIN
+    IF name IS NULL THEN
+        RETURN NULL;
+    END IF;
+    -- A whole key beats the end of a path.
+    SELECT array_agg(DISTINCT s.image_id), array_agg(s.collection || ': ' || s.key) INTO ids, keys
+    FROM blobsql.source s
+    JOIN blobsql.image i ON (i.id, i.shard) = (s.image_id, s.shard)
+    WHERE s.collection = coalesce(image_id.collection, s.collection) AND (
+        s.key = image_id.name
+        OR s.name = substring(image_id.name FROM '[^/]*$')
+        AND (s.path = image_id.name OR right(s.path, length(image_id.name) + 1) = '/' || image_id.name)
+    )
+    GROUP BY s.key = image_id.name
+    ORDER BY s.key = image_id.name DESC
+    LIMIT 1;
+
+    IF ids IS NULL THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('no image is called %s', to_json(name)),
+            HINT = 'Give a key, or the end of a path, from blobsql.sources.';
+    ELSIF cardinality(ids) > 1 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('%s images are called %s', cardinality(ids), to_json(name)),
+            DETAIL = format('They include %s.', to_json(keys[:3])),
+            HINT = 'Give more of the path, or the collection.';
+    END IF;
+    RETURN ids[1];
+END
+$$;
+COMMENT ON FUNCTION blobsql.image_id IS 'The image with this key, or whose path ends so';
+
+CREATE OR REPLACE FUNCTION blobsql.thumbnail(image_id bigint) RETURNS bytea
+LANGUAGE sql STABLE STRICT PARALLEL SAFE
+RETURN (
+    SELECT picture.thumbnail
+    FROM blobsql.picture
+    JOIN blobsql.image ON (image.id, image.shard) = (picture.image_id, picture.shard)
+    WHERE image.id = thumbnail.image_id
+);
+COMMENT ON FUNCTION blobsql.thumbnail IS 'The image at working size, as a JPEG file';
