@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psycopg
 import pytest
 
 from blobsql.server import account
@@ -40,6 +41,9 @@ def embedded(replica_of=None):
             subprocess.run([*backup, "--checkpoint=fast"], check=True, capture_output=True)
         try:
             url = embedded_server.url(home)
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute("ALTER SYSTEM SET fsync = off")
+                connection.execute("SELECT pg_reload_conf()")
             yield Cluster(url, data, programs, data / "blobsql/share/extension")
         finally:
             embedded_server.stop(home)
@@ -84,7 +88,7 @@ def debian(plpython=True):
             runner.run([moved(programs) / name, *arguments], data, environment)
 
         run(account.for_initdb(), "initdb", "--username=postgres", "--auth=trust", "--no-sync")
-        options = f"-c listen_addresses= -c unix_socket_directories={data} -c port=5432"
+        options = f"-c listen_addresses= -c unix_socket_directories={data} -c fsync=off"
         run(account.for_server(), "pg_ctl", "start", "--log=server.log", "-o", options)
         try:
             url = f"host={data} hostaddr='' port=5432 user=postgres dbname=postgres"

@@ -59,27 +59,23 @@ class Cluster:
         with self._lock():
             if not self.data.exists():
                 self._create()
+            if not (self.data / sockets.SOCKET).exists():
+                self._shut_down()  # a server whose socket was deleted never makes another
             self._wait(self._is_settled, "finish starting or stopping")
             if sockets.state(self.data) is State.DOWN:
                 self._clear_remains()
                 self._launch()
             if sockets.state(self.data) is State.NO_DATABASE:
-                server = sockets.connection_string(self.data) + " dbname=postgres"
-                createdb = programs.prefix() / "bin/createdb"
-                command: list[str | Path] = [createdb, "--maintenance-db", server, sockets.DATABASE]
-                account.Account().run(command, self.home, {})
+                self._create_database()
 
     def stop(self) -> bool:
         """End the sessions, shut down cleanly, and return whether the server was running."""
         if not self.data.exists():
             return False
         with self._lock():
-            if postmaster := self.postmaster():
-                with suppress(psutil.NoSuchProcess):
-                    postmaster.send_signal(signal.SIGINT)
-                self._wait(lambda: not self.postmaster(), "stop")
+            was_running = self._shut_down()
             self._end_orphans()
-            return postmaster is not None
+            return was_running
 
     def postmaster(self) -> psutil.Process | None:
         """Return the server's main process, if it is alive."""
@@ -120,6 +116,13 @@ class Cluster:
         draft.rename(self.data)
         draft.parent.rmdir()
 
+    def _create_database(self) -> None:
+        server = sockets.connection_string(self.data) + " dbname=postgres"
+        createdb = programs.prefix() / "bin/createdb"
+        account.Account().run(
+            [createdb, "--maintenance-db", server, sockets.DATABASE], self.home, {}
+        )
+
     def _launch(self) -> None:
         runner = account.for_server()
         seen = _path_seen_by(runner, self.data)
@@ -159,6 +162,13 @@ class Cluster:
         if environment["PGDATA"] == WORKING_DIRECTORY:
             environment["PYTHONPATH"] = f"{WORKING_DIRECTORY}/{SITE}"
         runner.run([prefix / "bin" / program, *arguments], data, environment)
+
+    def _shut_down(self) -> bool:
+        if postmaster := self.postmaster():
+            with suppress(psutil.NoSuchProcess):
+                postmaster.send_signal(signal.SIGINT)
+            self._wait(lambda: not self.postmaster(), "stop")
+        return postmaster is not None
 
     def _is_settled(self) -> bool:
         state = sockets.state(self.data)

@@ -74,7 +74,8 @@ def _send(connection: Connection, bundle: packages.Bundle) -> str:
     """See that the server has a bundle's folder, and return its name."""
     name = bundle.name()
     if not call(connection, receiver.claim, name):
-        call(connection, receiver.unpack, name, bundle.contents())
+        durable = execute(connection, "SHOW fsync") == "on"
+        call(connection, receiver.unpack, name, bundle.contents(), durable)
     return name
 
 

@@ -55,7 +55,8 @@ def main(prefix: str, *specs: str) -> int:
     columns = SpinnerColumn(), "{task.description}", BarColumn(), DownloadColumn()
     try:
         with Progress(*columns, console=Console(stderr=True)) as progress:
-            asyncio.run(install(Path(prefix), list(specs), Downloads(progress)))
+            downloads = Downloads(progress)  # type: ignore[abstract]  # the other events do nothing
+            asyncio.run(install(Path(prefix), list(specs), downloads))
     except (Exception, KeyboardInterrupt) as error:  # rattler's errors have no common base
         print(error, flush=True)
         return 1

@@ -10,8 +10,10 @@ from importlib import metadata
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
+from blobsql.server.receiver import NAME_DIGITS
+
 PURE_LIBRARIES = ("lark", "sqlglot")
-SKIPPED_FOLDERS = ("__pycache__", "tests")
+SKIPPED_FOLDERS = ("__pycache__", "tests", "_examples")
 SKIPPED_ENDINGS = (".pyi", ".pyc", "~")
 COMPILED_ENDINGS = (".so", ".pyd")  # optional accelerators, built for our platform
 
@@ -20,7 +22,6 @@ COMPILED_ENDINGS = (".so", ".pyd")  # optional accelerators, built for our platf
 class Bundle:
     """Files that go into one folder: their paths there, and their paths here."""
 
-    label: str
     files: dict[str, str]
 
     def name(self) -> str:
@@ -30,7 +31,7 @@ class Bundle:
             content = Path(path).read_bytes()
             digest.update(f"{relative}\0{len(content)}\0".encode())
             digest.update(content)
-        return f"{self.label}-{digest.hexdigest()[:16]}"
+        return digest.hexdigest()[:NAME_DIGITS]
 
     def contents(self) -> list[tuple[str, float, bytes]]:
         """Return each file's path, modification time and content, and likewise its bytecode.
@@ -42,7 +43,8 @@ class Bundle:
         for relative, path in self.files.items():
             if path.endswith(".py") and compileall.compile_file(path, quiet=2):
                 bytecode = Path(cache_from_source(path))
-                files[f"{Path(relative).parent}/__pycache__/{bytecode.name}"] = str(bytecode)
+                folder = relative.rpartition("/")[0]
+                files[f"{folder}/__pycache__/{bytecode.name}"] = str(bytecode)
         return [
             (relative, Path(path).stat().st_mtime, Path(path).read_bytes())
             for relative, path in files.items()
@@ -51,7 +53,7 @@ class Bundle:
 
 def own() -> Bundle:
     """Return blobsql itself, with its SQL, grammar and data files."""
-    return Bundle("blobsql", dict(_files(folder_of("blobsql"))))
+    return Bundle(dict(_files(folder_of("blobsql"))))
 
 
 def libraries(numpy: Path) -> Bundle:
@@ -59,7 +61,7 @@ def libraries(numpy: Path) -> Bundle:
     files = dict(_files(numpy)) | dict(_files(numpy.with_name("numpy.libs")))
     for library in PURE_LIBRARIES:
         files |= _files(folder_of(library), SKIPPED_ENDINGS + COMPILED_ENDINGS)
-    return Bundle("libraries", files)
+    return Bundle(files)
 
 
 @cache
@@ -82,4 +84,4 @@ def _files(package: Path, skipped: tuple[str, ...] = SKIPPED_ENDINGS) -> Iterato
         for name in names:
             if not name.startswith(".") and not name.endswith(skipped):
                 path = f"{folder}/{name}"
-                yield path[above:], path
+                yield path[above:].replace(os.sep, "/"), path

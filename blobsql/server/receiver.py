@@ -1,14 +1,13 @@
 """The server's half of a deployment: functions that write under its data directory.
 
 The client sends this module's source with each call, so it imports only the standard library, and
-must load in a Python old enough to be refused. Nothing here takes a lock: names depend on
-contents, and every change is a rename.
+must load in a Python old enough to be refused. Deployments need no lock against each other: names
+depend on contents, and every change is a rename.
 """
 
 from __future__ import annotations
 
 import compileall
-import fcntl
 import json
 import os
 import platform
@@ -20,8 +19,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-ROOT = Path("blobsql/python")
-CURRENT = ROOT / "current"
+ROOT = Path("blobsql")
+SITE = ROOT / "python"
+CURRENT = SITE / "current"
+# pg_basebackup fails on a data directory with any longer path, so folders' names are short.
+LONGEST_PATH = 99
+NAME_DIGITS = 10
+FOLDERS = "[0-9a-f]" * NAME_DIGITS  # a glob
 # A folder that a deployment or a starting backend has just chosen is not yet locked by anyone.
 GRACE_SECONDS = 600
 
@@ -46,7 +50,7 @@ def claim(name: str) -> bool:
     return True
 
 
-def unpack(name: str, files: list[tuple[str, float, bytes]]) -> None:
+def unpack(name: str, files: list[tuple[str, float, bytes]], durable: bool) -> None:
     """Make a folder of files, each (path, modification time, content), with their bytecode."""
     draft = _aside(ROOT / name)
     try:
@@ -56,8 +60,11 @@ def unpack(name: str, files: list[tuple[str, float, bytes]]) -> None:
             path.write_bytes(content)
             os.utime(path, (modified, modified))  # bytecode that came along stays valid
         compileall.compile_dir(draft, quiet=2)
-        for relative, _, _ in files:
-            _sync(draft / relative)
+        for bytecode in draft.rglob("*.pyc"):
+            if len(str(bytecode)) > LONGEST_PATH:
+                bytecode.unlink()
+        if durable:
+            os.sync()  # before the rename; an fsync of each file takes fifty times as long
         try:
             draft.rename(ROOT / name)
         except OSError:
@@ -72,10 +79,11 @@ def activate(folders: list[str], stamp: str, startup: str) -> None:
     with suppress(FileNotFoundError):
         for outgoing in json.loads(CURRENT.read_bytes())["folders"]:
             claim(outgoing)
-    _write(ROOT / "blobsql_startup.py", startup)
+    SITE.mkdir(exist_ok=True)
+    _write(SITE / "blobsql_startup.py", startup)
     _write(CURRENT, json.dumps({"folders": folders, "stamp": stamp}))
-    _write(ROOT / "blobsql.pth", "import blobsql_startup\n")
-    for folder in ROOT.glob("*-*"):
+    _write(SITE / "blobsql.pth", "import blobsql_startup\n")
+    for folder in ROOT.glob(FOLDERS):
         with suppress(BlockingIOError, FileNotFoundError):
             if time.time() - folder.stat().st_mtime > GRACE_SECONDS:
                 _remove_unless_locked(folder)
@@ -105,13 +113,17 @@ def _write(path: Path, text: str) -> None:
     if path.exists() and path.read_bytes() == content:
         return
     draft = _aside(path)
-    draft.write_bytes(content)
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file)
     draft.chmod(0o644)
-    _sync(draft)
     draft.replace(path)
 
 
 def _remove_unless_locked(path: Path) -> None:
+    import fcntl  # a client on Windows imports this module too
+
     descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -121,10 +133,5 @@ def _remove_unless_locked(path: Path) -> None:
         os.close(descriptor)
 
 
-def _sync(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file)
-
-
 def _aside(path: Path) -> Path:
-    return path.with_name(f"draft-{uuid.uuid4().hex}")
+    return path.with_name(uuid.uuid4().hex[:NAME_DIGITS])

@@ -41,15 +41,18 @@ def connection_string(data: Path) -> str:
 def state(data: Path) -> State:
     """Ask for a connection by hand, since importing a driver takes far longer than asking."""
     request = f"user\0{USER}\0database\0{DATABASE}\0\0".encode()
+    startup = struct.pack("!ii", 8 + len(request), PROTOCOL) + request
+    terminate = struct.pack("!ci", b"X", 4)
     with socket.socket(socket.AF_UNIX) as server:
         server.settimeout(ANSWER_SECONDS)
         try:
             server.connect(str(_host(data) / SOCKET))
-            server.sendall(struct.pack("!ii", 8 + len(request), PROTOCOL) + request)
-            server.sendall(struct.pack("!ci", b"X", 4))  # Terminate
+            server.sendall(startup + terminate)
             reply = server.recv(4096)
-        except (FileNotFoundError, ConnectionError):
+        except (FileNotFoundError, ConnectionRefusedError):
             return State.DOWN
+        except ConnectionError:
+            return State.BUSY
     if not reply or b"\0C57P03\0" in reply:  # cannot_connect_now
         return State.BUSY
     return State.NO_DATABASE if b"\0C3D000\0" in reply else State.READY

@@ -4,16 +4,18 @@ A copy lies in blobsql/python under the data directory, where a .pth file import
 in a backend, which therefore keeps to one version of the code for as long as it lives.
 """
 
-import fcntl
 import json
 import os
 import sys
 from pathlib import Path
 
 
-def enter(root: Path) -> None:
-    """Import from the current folders under `root`, and keep them from being removed."""
-    folders = [str(root / name) for name in json.loads((root / "current").read_bytes())["folders"]]
+def enter(site: Path) -> None:
+    """Import from the folders that `site` names as current, and keep them from being removed."""
+    import fcntl  # a client on Windows imports this module too
+
+    names = json.loads((site / "current").read_bytes())["folders"]
+    folders = [str(site.with_name(name)) for name in names]
     for folder in folders:
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # held until the backend exits
     sys.path[:0] = folders

@@ -49,6 +49,8 @@ def numpy_for(target: Target) -> Path:
             "the server's PL/Python is Python {}.{}".format(*target.python),
             hint="blobsql needs one built with Python {}.{} or later.".format(*OLDEST_PYTHON),
         )
+    if target.system not in ("linux", "darwin"):
+        raise SetupError(f"the server runs on {target.system}; blobsql needs Linux or macOS")
     ours = (metadata.distribution("numpy").read_text("WHEEL") or "").splitlines()
     abi = target.abi()
     if any(f"Tag: {abi}-{abi}-{platform}" in ours for platform in target.platforms()):
