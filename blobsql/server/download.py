@@ -6,6 +6,7 @@ Progress goes to standard error, and the cause of a failure to standard output.
 import asyncio
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -50,6 +51,19 @@ async def install(prefix: Path, specs: list[str], downloads: Downloads) -> None:
     downloads.progress.update(downloads.task, completed=size)
 
 
+def compile_standard_library(prefix: Path) -> None:
+    """Refresh Python's bytecode, which comes partly stale and which a backend may not write."""
+    command: list[str | Path] = [
+        "-I",
+        "-m",
+        "compileall",
+        "-qq",
+        "-j0",
+        *prefix.glob("lib/python3.??"),
+    ]
+    subprocess.run([prefix / "bin/python", *command])
+
+
 def main(prefix: str, *specs: str) -> int:
     """Run the installation, and return the exit status."""
     columns = SpinnerColumn(), "{task.description}", BarColumn(), DownloadColumn()
@@ -57,6 +71,7 @@ def main(prefix: str, *specs: str) -> int:
         with Progress(*columns, console=Console(stderr=True)) as progress:
             downloads = Downloads(progress)  # type: ignore[abstract]  # the other events do nothing
             asyncio.run(install(Path(prefix), list(specs), downloads))
+            compile_standard_library(Path(prefix))
     except (Exception, KeyboardInterrupt) as error:  # rattler's errors have no common base
         print(error, flush=True)
         return 1
