@@ -61,7 +61,7 @@ def compile_standard_library(prefix: Path) -> None:
         "-j0",
         *prefix.glob("lib/python3.??"),
     ]
-    subprocess.run([prefix / "bin/python", *command])
+    subprocess.run([prefix / "bin/python", *command], capture_output=True)  # its tests warn
 
 
 def main(prefix: str, *specs: str) -> int:
