@@ -1,0 +1,1 @@
+"""What a vision transformer sees in a picture: from a model's files to embeddings of regions."""

@@ -1,0 +1,70 @@
+"""Tie a recipe to one model's files, and to the frame that goes with them."""
+
+import hashlib
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+
+from blobsql.pictures.decoding import read
+from blobsql.pixels.learned.checkpoint import Checkpoint
+from blobsql.pixels.learned.frame import Frame
+from blobsql.pixels.learned.tokens import infer, means
+from blobsql.recipe import Recipe
+
+# The commits that a model's bare name means, so that all collections made with it agree.
+REVISIONS = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+# Frames fitted ahead on thousands of photos, each named by its model's checksum.
+FRAMES = files(__package__) / "frames"
+# Any other model's frame is centred on the photos that come with scikit-image.
+PHOTOS = (
+    "astronaut.png",
+    "brick.png",
+    "camera.png",
+    "chelsea.png",
+    "coffee.png",
+    "coins.png",
+    "grass.png",
+    "gravel.png",
+    "hubble_deep_field.jpg",
+    "ihc.png",
+    "moon.png",
+    "motorcycle_left.png",
+    "page.png",
+    "retina.jpg",
+    "rocket.jpg",
+)
+
+
+def pin(recipe: Recipe) -> Recipe:
+    """Complete a new recipe. Of a complete one, only check that its model is still the same."""
+    if recipe.frozen:
+        Checkpoint.pinned(recipe.model)
+        return recipe
+    checkpoint = locate(recipe)
+    return freeze(recipe, checkpoint, _frame(checkpoint, recipe.side))
+
+
+def locate(recipe: Recipe) -> Checkpoint:
+    """Find the model that a new recipe asks for."""
+    name = recipe.model["model"]
+    return Checkpoint.find(name, recipe.model["revision"] or REVISIONS.get(name, ""))
+
+
+def freeze(recipe: Recipe, checkpoint: Checkpoint, frame: bytes) -> Recipe:
+    """Return the recipe with a model and a frame, both named by their checksums."""
+    model = {
+        "model": checkpoint.name,
+        "revision": checkpoint.revision,
+        "checksum": checkpoint.checksum,
+        "frame": hashlib.blake2b(frame, digest_size=16).hexdigest(),
+    }
+    return replace(recipe, model=model, frozen=frame)
+
+
+@cache
+def _frame(checkpoint: Checkpoint, side: int) -> bytes:
+    shipped = FRAMES / f"{checkpoint.checksum}.npz"
+    if shipped.is_file():
+        return shipped.read_bytes()
+    pictures = [read((files("skimage.data") / name).read_bytes(), side) for name in PHOTOS]
+    return Frame.around(*means(infer(pictures, checkpoint))).to_bytes()
