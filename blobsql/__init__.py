@@ -1,1 +1,59 @@
 """Search for images by the things in them, inside PostgreSQL."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # as in typing, which takes longer to import than this whole package
+if TYPE_CHECKING:
+    from blobsql.blob import Blob
+    from blobsql.client.database import Collection, Database, connect
+    from blobsql.client.results import Report, Result, Results
+    from blobsql.errors import Error, PictureError, QueryError, SetupError, UsageError
+    from blobsql.ingest.rows import from_sql
+    from blobsql.ingest.sources import Source
+    from blobsql.language.builder import (
+        above,
+        below,
+        center,
+        image,
+        inside,
+        left_of,
+        like,
+        near,
+        right_of,
+        sketch,
+        touches,
+    )
+    from blobsql.language.parser import parse
+    from blobsql.segmenting import Segmentation, segment
+
+# Each name is imported on first use: a server needs few of them, and `--help` none.
+_MODULES = {
+    "blob": "Blob",
+    "client.database": "Collection Database connect",
+    "client.results": "Report Result Results",
+    "errors": "Error PictureError QueryError SetupError UsageError",
+    "ingest.rows": "from_sql",
+    "ingest.sources": "Source",
+    "language.builder": "above below center image inside left_of like near right_of sketch touches",
+    "language.parser": "parse",
+    "segmenting": "Segmentation segment",
+}
+
+__all__ = [  # noqa: RUF022
+    "Blob", "Collection", "Database", "Report", "Result", "Results", "Segmentation", "Source",
+    "Error", "PictureError", "QueryError", "SetupError", "UsageError",
+    "connect", "from_sql", "parse", "segment",
+    "like", "sketch", "image", "center",
+    "left_of", "right_of", "above", "below", "near", "touches", "inside",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(import_module(f"blobsql.{module}"), name)
+    raise AttributeError(f"module 'blobsql' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

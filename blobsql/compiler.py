@@ -66,7 +66,9 @@ class _Statement:
         return self._define("term", select, term.text)
 
     def _operand(self, match: Match) -> str:
-        columns = (f"candidate.{name}" for name in ("image_id", "id", "number", "x", "y", "borders"))
+        columns = (
+            f"candidate.{name}" for name in ("image_id", "id", "number", "x", "y", "borders")
+        )
         select = self._rows(match).select(*columns, _similarity(match).as_("score"))
         # Materialised, so that distances are computed for each blob rather than for each pair.
         return self._define("operand", select, match.text, materialized=True)

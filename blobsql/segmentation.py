@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+from PIL import Image
 
 from blobsql import description, masks, segmenters
 from blobsql.arrays import Array, Bytes
 from blobsql.blob import Blob
 from blobsql.errors import UsageError
+from blobsql.pictures import labelmaps
 from blobsql.pictures.picture import Picture
 from blobsql.recipe import Recipe
 from blobsql.regions import SMALLEST_BLOB, Regions
@@ -32,8 +36,7 @@ class Segmentation:
                 f"a point's x and y must be in 0..1: {x!r}, {y!r}",
                 hint="Divide pixel coordinates by the picture's width and height.",
             )
-        rows, columns = self.labels.shape
-        number = int(self.labels[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)])
+        number = labelmaps.at(self.labels, x, y)
         if not number:
             raise UsageError(
                 f"no blob at {x:g}, {y:g}",
@@ -60,6 +63,20 @@ class Segmentation:
                 "the region holds no opaque pixel", hint="Cover a visible part of the picture."
             )
         return description.example(regions, len(self.blobs) + 1)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the picture as a binding, for `like(:name)` and `center(:name)`."""
+        center = next((blob.to_dict() for blob in self.blobs if blob.center), None)
+        return {"whole": self.whole.to_dict(), "center": center}
+
+    def sheet(self) -> Image.Image:
+        """Draw the picture with its blobs outlined."""
+        from blobsql.drawing import sheets
+
+        return sheets.segmentation(Image.fromarray(self.picture.rgb), self.labels, self.blobs)
+
+    def _repr_png_(self) -> bytes | None:
+        return self.sheet()._repr_png_()
 
 
 def segment(picture: Picture, recipe: Recipe, labels: "Array | None" = None) -> Segmentation:

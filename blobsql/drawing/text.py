@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blobsql.arrays import Bytes
+from blobsql.arrays import Array, Bytes, Mask
 from blobsql.blob import Blob
 from blobsql.text import printable
 
@@ -31,22 +31,38 @@ def resample(labels: Bytes, width: int, cell_height: float) -> Bytes:
             (labels.shape[1], max(round(labels.shape[1] * scale), 1)),
         )
     )
-    return labels[rows][:, columns]
+    return labels.take(rows, axis=0).take(columns, axis=1)
 
 
 def outlines(labels: Bytes, width: int) -> list[str]:
     """Draw each blob as its letter along its edge, with dots inside."""
     cells = resample(labels, width, 2)
+    return ["".join(row) for row in np.where(_inner(cells), "·", np.array(list(_LETTERS))[cells])]
+
+
+def heart(mask: Mask) -> tuple[int, int]:
+    """Return the row and column of a point deep inside a mask that is not empty."""
+    while (deeper := _inner(mask)).any():
+        mask = deeper
+    points = np.argwhere(mask)
+    row, column = points[len(points) // 2]
+    return int(row), int(column)
+
+
+def _inner(cells: Array) -> Mask:
     padded = np.pad(cells, 1)
     sides = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
-    inner = np.logical_and.reduce([side == cells for side in sides]) & (cells > 0)
-    return ["".join(row) for row in np.where(inner, "·", np.array(list(_LETTERS))[cells])]
+    inner: Mask = np.logical_and.reduce([side == cells for side in sides]) & (cells > 0)
+    return inner
 
 
 def colors(blob: Blob) -> str:
-    return ", ".join(f"{name} {share:.0%}" for name, share in blob.colors.items() if share >= _NAMED)
+    return ", ".join(
+        f"{name} {share:.0%}" for name, share in blob.colors.items() if share >= _NAMED
+    )
 
 
 def legend(blob: Blob) -> str:
     center = "  (centre)" * blob.center
-    return f"{letter(blob.number)}  b{blob.id:<7} {blob.area:4.0%}  {colors(blob)}{center}"
+    name = f"b{blob.id:<7} " if blob.id else ""
+    return f"{letter(blob.number)}  {name}{blob.area:4.0%}  {colors(blob)}{center}"

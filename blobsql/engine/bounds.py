@@ -66,7 +66,9 @@ class Scanner:
             bounds.append(lower)
         slots, lower = np.concatenate(found), np.concatenate(bounds)
         if self._match.min_area:
-            allowed = eligible(self._match, self._table.facts, self._table.cells["rows"].take(slots))
+            allowed = eligible(
+                self._match, self._table.facts, self._table.cells["rows"].take(slots)
+            )
             return slots[allowed], lower[allowed]
         return slots, lower
 
@@ -82,7 +84,9 @@ class Scanner:
             for index, feature, probe in self._probes:
                 key = (match.scope, feature, match.min_area, match.center)
                 if key not in shared:
-                    shared[key] = _flat(index["slots"]).take(table.cells["slots"].take(rows), axis=0)
+                    shared[key] = _flat(index["slots"]).take(
+                        table.cells["slots"].take(rows), axis=0
+                    )
                 total += probe.to_rows(shared[key], lower)
             return total
 
@@ -125,7 +129,9 @@ class Bounds:
             slots, lower = scanner.scan(cells, np.inf)
             images = scanner.images(slots)
             if len(images) > each:
-                images = images.take(np.where(allowed[images], lower, np.inf).argpartition(each)[:each])
+                images = images.take(
+                    np.where(allowed[images], lower, np.inf).argpartition(each)[:each]
+                )
             guessed[images] = True
         guessed &= allowed
         return guessed.nonzero()[0]

@@ -47,7 +47,9 @@ class _Side:
 
     def ids(self, rows: Ints) -> Ints:
         """Return (rows, 2): blob id and image id."""
-        return np.column_stack([self.table.facts["id"][rows], self.pack.ids[self.table.owners(rows)]])
+        return np.column_stack(
+            [self.table.facts["id"][rows], self.pack.ids[self.table.owners(rows)]]
+        )
 
 
 def find(
@@ -95,7 +97,9 @@ def _candidates(
         scaled = [x * np.float32(scale) for x, scale in zip(pieces, scales, strict=True)]
         return np.concatenate([np.empty((*leading, 0)), *scaled], axis=-1, dtype=np.float32)
 
-    lows, highs = (joined([x[edge].T for x in indexes], far.rows.shape[:1]) for edge in ("lows", "highs"))
+    lows, highs = (
+        joined([x[edge].T for x in indexes], far.rows.shape[:1]) for edge in ("lows", "highs")
+    )
     vectors = joined([x["slots"][..., :-1] for x in indexes], far.rows.shape)
     norms = np.einsum("...i,...i", vectors, vectors)
     reach = limit + proxies.rounding(float(norms.max(initial=0)))
@@ -112,8 +116,13 @@ def _candidates(
             pieces = zip(parts, indexes, strict=True)
             own = joined([proxies.project(near.points(x, rows), i) for x, i in pieces], rows.shape)
         first = cell if near is far else 0
-        gaps = np.maximum(np.maximum(lows[first:] - own.max(axis=0), own.min(axis=0) - highs[first:]), 0)
-        cells = np.flatnonzero((np.einsum("ij,ij->i", gaps, gaps) <= reach) & far.occupied[first:]) + first
+        gaps = np.maximum(
+            np.maximum(lows[first:] - own.max(axis=0), own.min(axis=0) - highs[first:]), 0
+        )
+        cells = (
+            np.flatnonzero((np.einsum("ij,ij->i", gaps, gaps) <= reach) & far.occupied[first:])
+            + first
+        )
         factors = np.column_stack([-2 * own, np.ones(len(own)), (own * own).sum(axis=1)])
         factors = factors.astype(np.float32).T
         for start in range(0, len(cells), _CELLS_AT_ONCE):

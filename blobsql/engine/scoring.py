@@ -27,7 +27,7 @@ class Scored(NamedTuple):
     blobs: Ints  # (images, terms, 2)
 
     def take(self, chosen: "Ints | Mask | slice") -> "Scored":
-        return Scored(*(array[chosen] for array in self))
+        return self._make(array[chosen] for array in self)
 
 
 def fold(step: Step, score: Callable[[Term, bool], Floats], positive: bool = True) -> Floats:
@@ -64,7 +64,10 @@ def score(step: Step, pack: Pack, images: Ints, pulse: Pulse) -> Scored:
 
     scores = settled(fold(step, score_term))
     return Scored(
-        pack.ids.take(images), scores, settled(np.array(term_scores).T), np.array(blobs).swapaxes(0, 1)
+        pack.ids.take(images),
+        scores,
+        settled(np.array(term_scores).T),
+        np.array(blobs).swapaxes(0, 1),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from time import perf_counter
-from typing import NamedTuple
+from typing import NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Stages:
         self.totals: dict[str, tuple[int, float]] = {}
         self._since = perf_counter()
 
-    def end(self, stage: str, images: int) -> None:
+    def end(self, stage: str, images: SupportsInt) -> None:
         """Count the time since the last call, and `images`, to a stage."""
         now = perf_counter()
         count, seconds = self.totals.get(stage, (0, 0))
@@ -105,7 +105,7 @@ class _PackSearch:
         self._pulse, self._stages = pulse, stages
 
     def run(self, allowed: Mask) -> None:
-        leaders, count = self._leaders, np.count_nonzero(allowed)
+        leaders, count = self._leaders, int(np.count_nonzero(allowed))
         self._stages.end("selected", count)
         wanted = leaders.k or count
         if count <= _FEW or (count <= 2 * wanted and leaders.floor <= 0):

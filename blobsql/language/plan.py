@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from blobsql.arrays import Floats
-from blobsql.recipe import Scope
 from blobsql.language.operators import Operator
 from blobsql.language.relations import Relation
+from blobsql.recipe import Scope
 from blobsql.spaces import Measure, Space
 
 

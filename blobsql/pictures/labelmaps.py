@@ -38,6 +38,12 @@ def decode(data: bytes) -> Bytes:
     return np.frombuffer(lines, np.uint8).reshape(rows, 1 + columns)[:, 1:]
 
 
+def at(labels: Bytes, x: float, y: float) -> int:
+    """Return the label under a point, given in 0..1 of the width and height."""
+    rows, columns = labels.shape
+    return int(labels[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)])
+
+
 def mask_png(mask: Mask) -> bytes:
     """Return a PNG file that is white where `mask` is true, and black elsewhere."""
     return encode(mask * np.uint8(255))

@@ -1,4 +1,4 @@
-"""What the SQL functions do. Each procedure takes a session and JSON arguments, and gives JSON rows.
+"""What the SQL functions do. A procedure takes a session and JSON arguments, and gives JSON rows.
 
 They run in the server, or in the client where the server has no PL/Python.
 """
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from blobsql.arrays import Ints
 from blobsql.errors import UsageError
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -43,14 +42,20 @@ def run(
     if name not in _MODULES:
         raise UsageError(f"unknown procedure {quoted(name)}")
     if among is not None:
-        arguments = {**arguments, "among": np.frombuffer(among[_HEADER:], _ELEMENT)["id"].astype(int)}
+        arguments = {
+            **arguments,
+            "among": np.frombuffer(among[_HEADER:], _ELEMENT)["id"].astype(int),
+        }
     procedure = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     rows: Iterable[Any] = procedure(session, **arguments)
     return rows
 
 
-def send_ids(ids: Ints) -> bytes:
+def send_ids(ids: Iterable[int]) -> bytes:
     """Return `among` for `run`."""
-    elements = np.zeros(len(ids), _ELEMENT)
-    elements["id"] = ids
+    given = ids if isinstance(ids, np.ndarray) else np.array(list(ids))
+    if len(given) and (given.ndim != 1 or given.dtype.kind not in "iu"):
+        raise UsageError("among takes image ids")
+    elements = np.zeros(len(given), _ELEMENT)
+    elements["id"] = given
     return bytes(_HEADER) + elements.tobytes()

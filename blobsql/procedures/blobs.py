@@ -26,7 +26,9 @@ def distance(session: Session, a: int, b: int, weights: object, **options: Any) 
     request = Request(str(arguments.like(arguments.whole("a", a), weights)), **options)
     match, collection = prepare(session, request)
     assert isinstance(match, Match)
-    other = blobs.one(session, arguments.whole("b", b), collection.name if request.confined else None)
+    other = blobs.one(
+        session, arguments.whole("b", b), collection.name if request.confined else None
+    )
     if other["collection"] != collection.name:
         signature = catalog.find(session, other["collection"]).recipe.signature
         if signature != collection.recipe.signature:
@@ -55,7 +57,13 @@ def similar_blobs(
     others = Selection(exclude=None if match.stored is None else np.array([match.stored]))
     scored, rows = ranking.rank(session, match, collection, k, min_score, others, by_blob=True)
     return (
-        {"rank": n, "blob_id": x["id"], "image_id": x["image_id"], "path": x["path"], "score": score}
+        {
+            "rank": n,
+            "blob_id": x["id"],
+            "image_id": x["image_id"],
+            "path": x["path"],
+            "score": score,
+        }
         for n, (x, score) in enumerate(zip(rows, scored.scores.tolist(), strict=True), 1)
     )
 
@@ -75,7 +83,9 @@ def classify(
         )
     query = reduce(or_, (arguments.like(example, weights) for _, example in examples))
     step, collection = prepare(session, Request(str(query), **options))
-    floor = arguments.fraction("min_score", collection.recipe.cutoff if min_score is None else min_score)
+    floor = arguments.fraction(
+        "min_score", collection.recipe.cutoff if min_score is None else min_score
+    )
     scored, rows = ranking.rank(session, step, collection, None, floor, by_blob=True)
     nearest = scored.term_scores.argmax(axis=1).tolist()
     return (
@@ -100,7 +110,9 @@ def similar_pairs(
     chosen = dict(found.recipe.weights)
     for setting in arguments.like(0, weights).settings:
         if setting.name not in chosen:
-            raise UsageError(f"unknown feature {quoted(setting.name)}{suggestion(setting.name, chosen)}")
+            raise UsageError(
+                f"unknown feature {quoted(setting.name)}{suggestion(setting.name, chosen)}"
+            )
         if not 0 <= float(setting.value) <= HEAVIEST:
             raise UsageError(f"{quoted(setting)} is out of range; use 0 to {HEAVIEST}")
         chosen[setting.name] = float(setting.value)

@@ -126,4 +126,10 @@ def _results(
                     kinds, scores, ids, strict=True
                 )
             ]
-            yield {"rank": rank, "image_id": image, "path": path, "score": score, "matches": matches}
+            yield {
+                "rank": rank,
+                "image_id": image,
+                "path": path,
+                "score": score,
+                "matches": matches,
+            }

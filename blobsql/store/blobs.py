@@ -29,14 +29,17 @@ def by_id(session: Session, ids: Iterable[int], collection: str | None) -> dict[
 def centers(session: Session, images: Iterable[int], collection: str | None) -> dict[int, Row]:
     """Return the centre blobs of images, by image id."""
     sql = f"""
-        SELECT * FROM blobsql.descriptors WHERE image_id = ANY($1::bigint[]) AND center AND {_WITHIN}
+        SELECT * FROM blobsql.descriptors
+        WHERE image_id = ANY($1::bigint[]) AND center AND {_WITHIN}
     """
     return _keyed(session, sql, "image_id", images, collection)
 
 
 def wholes(session: Session, images: Iterable[int], collection: str | None) -> dict[int, Row]:
     """Return rows of the view `image_descriptors`, by image id."""
-    sql = f"SELECT * FROM blobsql.image_descriptors WHERE image_id = ANY($1::bigint[]) AND {_WITHIN}"
+    sql = (
+        f"SELECT * FROM blobsql.image_descriptors WHERE image_id = ANY($1::bigint[]) AND {_WITHIN}"
+    )
     return _keyed(session, sql, "image_id", images, collection)
 
 

@@ -27,7 +27,7 @@ def find(folder: Path, digest: bytes) -> Pack | None:
     path = f"{folder}/{digest.hex()}"
     inode, pack = _open.pop(digest, (None, None))
     try:
-        status = os.stat(path)  # noqa: PTH116 (pathlib costs as much as the call, at each query)
+        status = os.stat(path)
         if status.st_mtime != _seal(digest, status.st_size):
             return None
         if pack is None or status.st_ino != inode:

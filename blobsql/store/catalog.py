@@ -75,7 +75,8 @@ def unknown(name: str) -> UsageError:
 def stored_recipe(session: Session, name: str) -> Recipe | None:
     """Return a collection's whole recipe, or None if there is no such collection."""
     rows = session.execute(
-        "SELECT recipe::text, frozen FROM blobsql.collection WHERE name = $1::text", check_name(name)
+        "SELECT recipe::text, frozen FROM blobsql.collection WHERE name = $1::text",
+        check_name(name),
     )
     return Recipe.from_json(rows[0]["recipe"], rows[0]["frozen"]) if rows else None
 

@@ -1,7 +1,7 @@
 """Read stored images into the arrays that packs are built from."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -44,7 +44,9 @@ def read(session: Session, recipe: Recipe, ids: Ints) -> Contents | None:
         )[:]
         images.add(rows, _IMAGE_FACTS, list(recipe.image_weights))
         rows = session.execute(
-            "SELECT * FROM blobsql.blob WHERE image_id = ANY($1::bigint[]) ORDER BY image_id, number",
+            """
+            SELECT * FROM blobsql.blob WHERE image_id = ANY($1::bigint[]) ORDER BY image_id, number
+            """,
             [row["image_id"] for row in rows],
         )[:]
         blobs.add(rows, _BLOB_FACTS | {"image_id": np.int64}, ["borders", *recipe.weights])
@@ -82,7 +84,7 @@ class _Columns:
         self._numbers: dict[str, list[Array]] = defaultdict(list)
         self._data: dict[str, bytearray] = defaultdict(bytearray)
 
-    def add(self, rows: Sequence[Row], numbers: dict[str, type], values: list[str]) -> None:
+    def add(self, rows: Sequence[Row], numbers: Mapping[str, type], values: list[str]) -> None:
         self.count += len(rows)
         for name, dtype in numbers.items():
             self._numbers[name].append(np.array([row[name] for row in rows], dtype))

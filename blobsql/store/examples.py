@@ -117,7 +117,11 @@ def _stored(
     stored = {node: x for node, x in targets.items() if isinstance(x, _Stored)}
     rows: dict[str, dict[int, Row]] = {
         kind: read(session, [x.id for x in stored.values() if x.kind == kind], within)
-        for kind, read in (("blob", blobs.by_id), ("image", blobs.wholes), ("center", blobs.centers))
+        for kind, read in (
+            ("blob", blobs.by_id),
+            ("image", blobs.wholes),
+            ("center", blobs.centers),
+        )
     }
     found = {}
     for node, (kind, number) in stored.items():

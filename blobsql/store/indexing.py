@@ -58,7 +58,8 @@ def _lock_packs(session: Session, name: str, settle: bool) -> list[Row]:
         session.execute(
             """
             SELECT id, greatest(blobs, images) AS size, CASE WHEN $2::boolean
-                THEN (SELECT count(*) FROM blobsql.image WHERE id = ANY(sample)) / cardinality(sample)::float8
+                THEN (SELECT count(*) FROM blobsql.image WHERE id = ANY(sample))
+                    / cardinality(sample)::float8
                 ELSE 1 END AS live
             FROM blobsql.pack WHERE collection = $1::text ORDER BY size, id FOR UPDATE SKIP LOCKED
             """,

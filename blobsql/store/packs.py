@@ -48,7 +48,9 @@ def load(session: Session, digest: bytes) -> Pack:
     with session.lock(folder / "lock"):
         if pack := cache.find(folder, digest):
             return pack
-        cache.sweep(folder, (x["digest"] for x in session.execute("SELECT digest FROM blobsql.pack")))
+        cache.sweep(
+            folder, (x["digest"] for x in session.execute("SELECT digest FROM blobsql.pack"))
+        )
         return cache.store(folder, digest, _parts(session, digest))
 
 

@@ -39,6 +39,8 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
         collection,
     )
     images = {row["id"]: row for row in rows}
+    for row in images.values():
+        row["labels"] = labelmaps.decode(row["labels"])
     if unknown := [x for x in ids if x not in images]:
         raise UsageError(f"unknown image i{unknown[0]}")
 
@@ -49,9 +51,4 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
         list(images),
     ):
         found[row["image_id"]].append(blobs.to_blob(row, recipes[row["collection"]]))
-    return [
-        StoredImage(
-            **images[x] | {"labels": labelmaps.decode(images[x]["labels"])}, blobs=tuple(found[x])
-        )
-        for x in ids
-    ]
+    return [StoredImage(**images[x], blobs=tuple(found[x])) for x in ids]

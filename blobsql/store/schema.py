@@ -49,7 +49,8 @@ def upgrade_scripts(session: Session) -> list[str]:
 
     columns = session.execute(
         """
-        SELECT relname::text, attname::text FROM pg_attribute JOIN pg_class ON attrelid = pg_class.oid
+        SELECT relname::text, attname::text
+        FROM pg_attribute JOIN pg_class ON attrelid = pg_class.oid
         WHERE relnamespace = to_regnamespace('blobsql')
         """
     )
@@ -86,10 +87,6 @@ def is_current(session: Session) -> bool:
     return catalog.version(session) == catalog.FORMAT and bool(
         session.execute("SELECT true FROM blobsql.format WHERE scripts = $1::text", fingerprint())
     )
-
-
-def has_extension(session: Session) -> bool:
-    return bool(session.execute("SELECT true WHERE to_regproc('blobsql.call') IS NOT NULL"))
 
 
 _FIRST = """

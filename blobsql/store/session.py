@@ -1,6 +1,6 @@
 """What the store needs of a connection, from inside the server or from outside."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -22,3 +22,16 @@ class Session(Protocol):
 
     def lock(self, path: Path) -> AbstractContextManager[object]:
         """Hold a lock file against other processes."""
+
+
+class Writer(Session, Protocol):
+    """A session that can ingest, which only a client's can."""
+
+    def transaction(self) -> AbstractContextManager[object]:
+        """Make a block atomic. It commits only where the connection is in autocommit."""
+
+    def copy(self, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
+        """Load rows by binary COPY. `columns` gives each one's type."""
+
+    @property
+    def has_extension(self) -> bool: ...

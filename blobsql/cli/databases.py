@@ -1,0 +1,88 @@
+"""The commands about the database and the embedded server."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+import click
+
+from blobsql.cli.program import connect, database_option, given_address, main
+
+
+@main.command()
+@click.option("--reindex", is_flag=True, help="Also rebuild the index from the stored blobs.")
+@database_option
+def init(reindex: bool) -> None:
+    """Set a database up, or upgrade it. The embedded one needs neither."""
+    setup = connect().init(reindex)
+    click.echo("The schema blobsql is ready.")
+    if setup.no_functions:
+        click.echo(
+            f"Its PL/Python functions were not installed, because {setup.no_functions}.\n"
+            "SQL lacks query(), query_groups(), compile(), explain(), distance(), similarity(),\n"
+            "similar_blobs(), similar_pairs(), classify(), save_example(), blob_at(), show(),\n"
+            "mask() and the ..._distance() functions. Python and the command line do that work\n"
+            "in the client instead, with the same answers."
+        )
+    if setup.no_roles:
+        click.echo(f"The roles blobsql_reader and blobsql_writer were not made: {setup.no_roles}.")
+
+
+@main.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@database_option
+def psql(arguments: Sequence[str]) -> None:
+    """Open psql on the database. ARGUMENTS go to psql."""
+    from blobsql.client.database import address
+    from blobsql.server import embedded
+
+    url = address(given_address())
+    program = (url and shutil.which("psql")) or str(embedded.program("psql"))
+    if not url:
+        connect().close()  # sets the schema up, the first time
+    os.execv(program, [program, "--dbname", url or embedded.url(), *arguments])
+
+
+@main.group()
+def server() -> None:
+    """Control the embedded server, which otherwise starts by itself."""
+
+
+@server.command()
+def start() -> None:
+    """Start it."""
+    click.echo(f"Running: {_ready()}")
+
+
+@server.command()
+def stop() -> None:
+    """Stop it, ending its sessions."""
+    from blobsql.server import embedded
+
+    click.echo("Stopped." if embedded.stop() else "It was not running.")
+
+
+@server.command()
+def status() -> None:
+    """Say whether it runs. The exit status is 1 if not."""
+    from blobsql.server import embedded
+
+    found = embedded.status()
+    home, process = found.home, found.pid
+    click.echo(f"Running as process {process}, in {home}" if process else f"Stopped, in {home}")
+    sys.exit(0 if process else 1)
+
+
+@server.command()
+def url() -> None:
+    """Start it, and print its connection string."""
+    click.echo(_ready())
+
+
+def _ready() -> str:
+    from blobsql.client.database import connect_embedded
+    from blobsql.server import embedded
+
+    connect_embedded().close()
+    return embedded.url()

@@ -1,0 +1,77 @@
+"""`blobsql demo`."""
+
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from blobsql.cli import ingest
+from blobsql.cli.program import connect, database_option, main
+from blobsql.errors import UsageError
+from blobsql.paths import absolute, to_text
+
+_SHEET = "blobsql-demo.png"
+_SHOWN = 8
+_PHOTOS = (
+    "astronaut.png coffee.png chelsea.png rocket.jpg motorcycle_left.png motorcycle_right.png "
+    "ihc.png retina.jpg hubble_deep_field.jpg camera.png coins.png brick.png grass.png gravel.png"
+)
+
+
+@main.command()
+@click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False))
+@database_option
+def demo(folder: str | None) -> None:
+    """Ingest FOLDER (or some sample photos) into the collection "demo", and query it."""
+    from blobsql import left_of, like
+    from blobsql.drawing import sheets, terminal, text
+    from blobsql.ingest.pipeline import Settings
+
+    database = connect()
+    paths = [folder] if folder else _samples()
+    _heading(f"1. Cutting {'your' if folder else 'some sample'} photos into blobs")
+    click.echo(ingest.summary(ingest.run(database, paths, Settings("demo", isolated=True), paths)))
+
+    home = to_text(absolute(folder or Path(paths[0]).parent))
+    mine = [x.id for x in database.images(collection="demo") if (x.path or "").startswith(home)]
+    if not mine:
+        raise UsageError(f"found no picture to show in {home}")
+    image = max(map(database.image, mine[:50]), key=lambda image: min(len(image.blobs), 4))
+    if not image.blobs:
+        raise UsageError(f"found no picture with a blob in {home}")
+    _heading("2. The blobs of one photo")
+    click.echo(text.title(image.id, image.path, image.width, image.height))
+    terminal.segmentation(sheets.photo_of(image), image.labels, image.blobs)
+
+    first, second, *pair = (image.blobs * 4)[:4]
+    left, right = sorted(pair, key=lambda blob: blob.x)
+    query = like(first) & (like(second) | left_of(left, right))
+    _heading(f"3. A query: {query}")
+    results = database.query(query, _SHOWN)
+    terminal.results(results)
+    results.sheet().save(_SHEET)
+    click.echo(f"\n{_SHEET} shows which blob matched which term.")
+
+    _heading("Next")
+    select = f"SELECT rank, path, score FROM blobsql.query('{like(first)}', k => 5)"
+    for line in (
+        f"blobsql show i{results[-1].image_id}",
+        f"blobsql query {shlex.quote(f'{like(first)} AND NOT {like(second)}')}",
+        f'blobsql psql -c "{select}"',
+        "blobsql ingest ~/Pictures",
+        "blobsql serve",
+    ):
+        click.echo(f"  {line}")
+
+
+def _heading(words: str) -> None:
+    click.secho(f"\n{words}", bold=True)
+
+
+def _samples() -> list[str]:
+    """Return photos that scikit-image ships, without importing it."""
+    spec = find_spec("skimage")
+    assert spec and spec.origin
+    files = (Path(spec.origin).with_name("data") / name for name in _PHOTOS.split())
+    return [str(file) for file in files if file.exists()]

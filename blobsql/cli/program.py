@@ -1,0 +1,82 @@
+"""The `blobsql` program: what its commands share, and how errors end it."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from blobsql import errors
+from blobsql.text import printable
+
+if TYPE_CHECKING:
+    from blobsql.client.database import Database
+
+
+def _remember(context: click.Context, _parameter: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        context.meta["db"] = value
+
+
+database_option = click.option(
+    "--db",
+    metavar="URL",
+    callback=_remember,
+    expose_value=False,
+    help="A libpq connection string. Default: BLOBSQL_DB, or else the embedded server.",
+)
+collection_option = click.option("--collection", "-c", metavar="NAME", help="The collection.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def given_address() -> str | None:
+    """Return what --db said."""
+    address: str | None = click.get_current_context().meta.get("db")
+    return address
+
+
+def connect() -> "Database":
+    """Connect for the rest of this command."""
+    from blobsql.client.database import connect
+
+    return click.get_current_context().with_resource(connect(given_address()))
+
+
+def note(text: str) -> None:
+    """Tell the user something, apart from the command's output."""
+    click.echo("\n".join(map(printable, text.split("\n"))), err=True)
+
+
+class _Program(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly on it
+        except Exception as error:
+            if (status := _status(error)) is None:
+                raise
+            note(f"error: {error}")
+            ctx.exit(status)
+
+
+def _status(error: Exception) -> int | None:
+    """Return the exit status for an error, or None for one that only a bug explains."""
+    import psycopg
+
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        return 1
+    if isinstance(error, errors.UsageError | psycopg.ProgrammingError | psycopg.DataError):
+        return 2
+    return 1 if isinstance(error, errors.Error | psycopg.Error | OSError) else None
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
+@database_option
+@click.version_option(package_name="blobsql")
+def main() -> None:
+    """Search for images by the things in them, inside PostgreSQL. Start with `blobsql demo`."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # more only slow small products down
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")

@@ -1,0 +1,137 @@
+"""The calls that add, show and remove images."""
+
+from collections.abc import Generator, Iterable, Mapping
+from concurrent.futures import Executor
+from operator import index
+from typing import TYPE_CHECKING, Any
+
+from blobsql.client.results import Report
+from blobsql.client.scope import Scoped
+from blobsql.ingest import pipeline, sources
+from blobsql.store import catalog, library
+
+if TYPE_CHECKING:
+    from blobsql.arrays import Array
+    from blobsql.blob import Blob
+    from blobsql.pictures.decoding import Readable
+    from blobsql.segmentation import Segmentation
+    from blobsql.store.pictures import StoredImage
+
+
+class Managing(Scoped):
+    def ingest(
+        self,
+        pictures: "sources.Ingestible | Iterable[sources.Ingestible]",
+        *,
+        collection: str | None = None,
+        recipe: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        gps: bool = False,
+        jobs: int | None = None,
+        executor: Executor | None = None,
+    ) -> Report:
+        """Store pictures: a path, bytes, a PIL image, an array, a Source, or a list or dict.
+
+        A picture that fails is reported, and stops nothing. `options` replace the recipe's
+        parameters. On an application's own connection, nothing is committed.
+        """
+        settings = pipeline.Settings(
+            self._target(collection), recipe, options or {}, gps, jobs, executor
+        )
+        return Report.of(self.ingesting(pictures, settings))
+
+    def ingesting(
+        self,
+        pictures: "sources.Ingestible | Iterable[sources.Ingestible]",
+        settings: pipeline.Settings,
+    ) -> Generator[pipeline.Outcome]:
+        """Ingest as the result is iterated, in constant memory, yielding each picture's outcome."""
+        self._target(settings.collection)
+        return pipeline.run(self.session, sources.items(pictures), settings)
+
+    def segment(
+        self, picture: "Readable", *, labels: "Array | None" = None, collection: str | None = None
+    ) -> "Segmentation":
+        """Segment a picture with a collection's stored parameters, without storing it."""
+        from blobsql.segmenting import segment
+
+        name = self._target(collection)
+        if (recipe := catalog.stored_recipe(self.session, name)) is None:
+            raise catalog.unknown(name)
+        return segment(picture, recipe, labels=labels)
+
+    def image_id(self, name: str, *, collection: str | None = None) -> int:
+        """Return the id of the image with this key, or whose path ends so."""
+        return library.image_id(self.session, self._named(collection), name)
+
+    def image(self, image: int | str, *, collection: str | None = None) -> "StoredImage":
+        """Return an image, by id or by name, with its thumbnail, label map and blobs."""
+        from blobsql.store import pictures
+
+        number = self._id(image, collection)
+        return pictures.read(self.session, [number], self._named(collection))[0]
+
+    def images(
+        self, after: int = 0, limit: int | None = None, *, collection: str | None = None
+    ) -> list[library.Listed]:
+        """List images by rising id, from the one `after` an id."""
+        return library.page(self.session, self._named(collection), after, limit)
+
+    def where(self, condition: str, *, collection: str | None = None) -> list[int]:
+        """Return the ids of the images that meet a condition, which is your own SQL on `images`."""
+        return library.where(self.session, self._named(collection), condition)
+
+    def blob(self, blob_id: int) -> "Blob":
+        """Return a stored blob."""
+        from blobsql.store import blobs
+
+        row = blobs.one(self.session, index(blob_id), self._named(None))
+        return blobs.to_blob(row, catalog.find(self.session, row["collection"]).recipe)
+
+    def mask(self, blob_id: int) -> bytes:
+        """Return a PNG file, the size of the thumbnail, that is white on a blob."""
+        return bytes.fromhex(
+            self.session.call("mask", blob=blob_id, collection=self._named(None))[0]
+        )
+
+    def attach(
+        self, meta: Mapping[int | str, Mapping[str, Any]], *, collection: str | None = None
+    ) -> None:
+        """Merge metadata into that of images, given by id or by name. It is all or nothing."""
+        from blobsql.store.sources import add_meta
+
+        additions = [(self._id(x, collection), sources.to_json(new)) for x, new in meta.items()]
+        library.listed(self.session, self._named(collection), [x for x, _ in additions])
+        add_meta(self.session, additions)
+
+    def remove(
+        self,
+        images: int | str | Iterable[int | str] = (),
+        *,
+        missing: bool = False,
+        retired: bool = False,
+        dry_run: bool = False,
+        collection: str | None = None,
+    ) -> list[library.Listed]:
+        """Remove images, by id or by name, and return them. Their files are never touched.
+
+        `missing` adds those whose files are all absent, and `retired` those replaced by an edit.
+        """
+        named = self._named(collection)
+        given = images if isinstance(images, Iterable) and not isinstance(images, str) else [images]
+        ids = [self._id(image, collection) for image in given]
+        ids += library.missing(self.session, named) if missing else []
+        ids += library.retired(self.session, named) if retired else []
+        found = library.listed(self.session, named, ids)
+        if not dry_run:
+            library.remove(self.session, found)
+        return found
+
+    def forget_example(self, name: str, *, collection: str | None = None) -> None:
+        """Delete what `save_example` kept."""
+        library.forget_example(self.session, self._target(collection), name)
+
+    def _id(self, image: int | str, collection: str | None) -> int:
+        return (
+            self.image_id(image, collection=collection) if isinstance(image, str) else index(image)
+        )

@@ -1,0 +1,117 @@
+"""What queries and ingests return."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from blobsql.ingest.sources import Failure
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from blobsql.ingest.pipeline import Outcome
+    from blobsql.store.pictures import StoredImage
+
+
+class Result(NamedTuple):
+    """A row of `query()`. A match has `term`, `score`, `blob_id` and maybe `other_blob_id`."""
+
+    rank: int
+    image_id: int
+    path: str | None
+    score: float
+    matches: list[dict[str, Any]]
+
+
+class Results(list[Result]):
+    """A query's rows. A notebook shows them as pictures."""
+
+    _SHOWN = 24
+
+    def __init__(
+        self,
+        rows: Iterable[Result],
+        text: str,
+        read: "Callable[[list[int]], list[StoredImage]]",
+    ) -> None:
+        super().__init__(rows)
+        self.text, self._read = text, read
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)  # the connection stays behind
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        return [row._asdict() for row in self]
+
+    def to_frame(self) -> Any:
+        """Return a pandas DataFrame."""
+        import pandas  # type: ignore[import-untyped, import-not-found, unused-ignore]
+
+        return pandas.DataFrame(self, columns=Result._fields)
+
+    def to_csv(self) -> str:
+        """Return CSV, with each term's score and blobs, in which no cell reads as a formula."""
+        header: list[Any] = ["rank", "image_id", "path", "score"]
+        for match in self[0].matches if self else ():
+            header += [f"{match['term']} {name}" for name in match if name != "term"]
+        rows = (
+            [*row[:4], *(x for match in row.matches for name, x in match.items() if name != "term")]
+            for row in self
+        )
+        text = io.StringIO()
+        csv.writer(text).writerows([_inert(cell) for cell in row] for row in [header, *rows])
+        return text.getvalue()
+
+    def sheet(self, most: int = 200) -> "Image.Image":
+        """Draw the first results, each with its matching blobs outlined in their terms' colours."""
+        from blobsql.drawing import sheets
+
+        rows = self[:most]
+        return sheets.results(self.text, rows, self._read([row.image_id for row in rows]))
+
+    def _repr_png_(self) -> bytes | None:
+        return self.sheet(self._SHOWN)._repr_png_()
+
+
+def _inert(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    risky = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return f"'{cell}" if risky else cell
+
+
+@dataclass
+class Report:
+    """What an ingest did. `keys` and `ids` follow the input; a failed one's id is None.
+
+    `added` counts new images, `moved` files found under a new path, and `unchanged` the rest,
+    copies included.
+    """
+
+    added: int = 0
+    unchanged: int = 0
+    moved: int = 0
+    failed: list[Failure] = field(default_factory=list)
+    keys: list[str] = field(default_factory=list, repr=False)
+    ids: list[int | None] = field(default_factory=list, repr=False)
+
+    @classmethod
+    def of(cls, outcomes: "Iterable[Outcome]", keep_ids: bool = True) -> "Report":
+        counts: Counter[str] = Counter()
+        kept = []
+        for outcome in outcomes:
+            counts[outcome.status] += 1
+            if keep_ids or outcome.failure:
+                kept.append(outcome)
+        kept.sort()
+        report = cls(counts["added"], counts["unchanged"], counts["moved"])
+        report.failed = [x.failure for x in kept if x.failure]
+        if keep_ids:
+            report.keys, report.ids = [x.key for x in kept], [x.image_id for x in kept]
+        return report
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = {"added": self.added, "unchanged": self.unchanged, "moved": self.moved}
+        return counts | {"failed": [failure._asdict() for failure in self.failed]}

@@ -1,0 +1,63 @@
+"""`init`: set a database up, or upgrade it."""
+
+from typing import NamedTuple
+
+from psycopg import errors
+
+from blobsql.client.session import ClientSession
+from blobsql.errors import SetupError
+from blobsql.server import deploy
+from blobsql.store import schema
+
+_LOCK = 0x626C6F62_696E6974  # "blobinit", an advisory lock's key
+
+
+class Setup(NamedTuple):
+    """What `init` left out, each with its reason: the PL/Python functions, and the two roles."""
+
+    no_functions: str | None
+    no_roles: str | None
+
+
+def init(session: ClientSession, reindex: bool = False) -> Setup:
+    connection = session.connection
+    if connection.info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
+        raise SetupError(str(deploy.obstacle(connection)))
+    with session.transaction():
+        session.execute("SELECT pg_catalog.pg_advisory_xact_lock($1::bigint)", _LOCK)
+        # Bodies are bound to their functions and operators now, so no other schema may offer any.
+        (before,) = session.execute("SELECT pg_catalog.current_setting('search_path') AS path")
+        session.execute("SET LOCAL search_path = pg_catalog, pg_temp")
+        for script in schema.upgrade_scripts(session):
+            session.run_script(script)
+        if not (no_functions := deploy.obstacle(connection)):
+            deploy.deploy(connection, schema.extension_script())
+        no_roles = _grant(session)
+        vars(session).pop("has_extension", None)
+        if reindex:
+            from blobsql.store import indexing, library
+
+            for row in library.collections(session):
+                indexing.rebuild(session, row["name"])
+        session.execute("SELECT set_config('search_path', $1::text, true)", before["path"])
+    return Setup(no_functions, no_roles)
+
+
+def keep_current(session: ClientSession) -> None:
+    """Run `init` on the embedded server if this program has changed since it last did."""
+
+    if not schema.is_current(session):
+        init(session)
+    elif not deploy.is_current(session.connection, schema.extension_script()):
+        with session.transaction():
+            deploy.deploy(session.connection, schema.extension_script())
+            _grant(session)
+
+
+def _grant(session: ClientSession) -> str | None:
+    try:
+        with session.transaction():
+            session.run_script(schema.roles_script())
+    except errors.InsufficientPrivilege as error:
+        return error.diag.message_primary
+    return None

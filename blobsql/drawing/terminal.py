@@ -1,0 +1,84 @@
+"""Blobs and results in a terminal."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.text import Text
+
+from blobsql.drawing import palette
+from blobsql.text import printable
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from blobsql.arrays import Bytes
+    from blobsql.blob import Blob
+    from blobsql.client.results import Result
+
+
+def segmentation(photo: "Image.Image", labels: "Bytes", blobs: "Sequence[Blob]") -> None:
+    """Print a picture beside its blobs where there is colour, and else the blobs as letters."""
+    from blobsql.drawing import text
+
+    console = Console(highlight=False, soft_wrap=True)
+    if console.color_system in ("256", "truecolor") and not console.no_color:
+        lines = list(_side_by_side(photo, labels, min(max(console.width // 2 - 1, 8), 60)))
+    else:
+        lines = [Text(line) for line in text.outlines(labels, 64)]
+    for blob in blobs:
+        lines.append(Text(text.legend(blob)))
+        lines[-1].stylize(f"bold {_rgb(palette.color(blob.number - 1))}", 0, 1)
+    console.print(Text("\n").join(lines))
+
+
+def _side_by_side(photo: "Image.Image", labels: "Bytes", width: int) -> Iterator[Text]:
+    """Each character is two pixels, one above the other."""
+    import numpy as np
+
+    from blobsql.drawing import text
+
+    cells = text.resample(labels, width, 2)
+    rows, columns = cells.shape
+    pixels = np.asarray(photo.resize((columns, 2 * rows))).tolist()
+    letters = {text.heart(cells == n): text.letter(n) for n in np.unique(cells).tolist() if n}
+    for row, numbers in enumerate(cells.tolist()):
+        line = Text()
+        for upper, lower in zip(pixels[2 * row], pixels[2 * row + 1], strict=True):
+            line.append("▀", f"{_rgb(upper)} on {_rgb(lower)}")
+        line.append("  ")
+        for column, number in enumerate(numbers):
+            style = f"bold black on {_rgb(palette.color(number - 1))}" if number else ""
+            line.append(letters.get((row, column), " "), style)
+        yield line
+
+
+def results(rows: "Sequence[Result]") -> None:
+    """Print a line for each result: its score, and each term's score and blobs."""
+    if not rows:
+        print("No image matches.")
+        return
+    header = ["rank", "score", "image", *(match["term"] for match in rows[0].matches), "path"]
+    table = [header] + [
+        [str(row.rank), f"{row.score:.4f}", f"i{row.image_id}"]
+        + [
+            f"{match['score']:.3f}"
+            + "".join(f" b{x}" for x in (match["blob_id"], match.get("other_blob_id")) if x)
+            for match in row.matches
+        ]
+        + [printable(row.path or "")]
+        for row in rows
+    ]
+    heading, *lines = aligned(table)
+    Console().print(Text(heading, "bold"), soft_wrap=True)
+    print("\n".join(lines))
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """Pad cells into columns. The last is left as it is, so that no path is ever cut or wrapped."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def _rgb(color: Sequence[int]) -> str:
+    return "rgb({},{},{})".format(*color)

@@ -1,0 +1,1 @@
+"""From files and bytes to stored images: find them, segment them in workers, commit in batches."""

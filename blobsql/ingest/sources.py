@@ -1,0 +1,189 @@
+"""What a caller gives to ingest, and the items that it comes to."""
+
+import json
+import math
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from hashlib import blake2b, sha256
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from blobsql import paths
+from blobsql.errors import PictureError, UsageError
+from blobsql.ingest.walking import walk
+from blobsql.text import quoted
+
+if TYPE_CHECKING:
+    from blobsql.arrays import Array
+    from blobsql.pictures.decoding import Readable
+
+LONGEST_KEY = 2000  # bytes; a B-tree entry holds 2,700
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A picture or a folder to ingest, with a `key` of yours and `meta` to store as JSON.
+
+    The key of a file is otherwise its path, and that of other data its hash. `labels` is your own
+    label map (an array, or the path of a grey or palette PNG), used in place of the segmenter.
+    """
+
+    data: "Readable"
+    key: str | int | None = None
+    meta: Mapping[str, Any] | None = None
+    labels: "Array | str | os.PathLike[str] | None" = None
+
+
+Ingestible: TypeAlias = "Source | Readable"
+
+
+class Item(NamedTuple):
+    """One picture. `stamp` changes whenever it may have, so an item with a stored one is done.
+
+    A file has a `path` (as stored) and its `data` is where to open it. Other data has a `digest`.
+    """
+
+    key: str
+    stamp: int
+    data: Any
+    size: int
+    path: str | None = None
+    modified: int | None = None
+    meta: str = "{}"
+    labels: Any = None
+    digest: bytes | None = None
+
+
+class Failure(NamedTuple):
+    """What was not ingested, by its path or else its key, and why."""
+
+    path: str
+    reason: str
+
+
+def items(given: "Ingestible | Iterable[Ingestible]") -> Iterator[Item | Failure]:
+    """Yield an item for each picture given, or found in a folder given, in order."""
+    seen: dict[int, int] = {}  # the caller's keys, hashed, with their stamps
+    for source in _each(given):
+        try:
+            for item in _expand(source):
+                keyed = isinstance(item, Item) and source.key is not None
+                if keyed and seen.setdefault(hash(item[0]), item.stamp) != item.stamp:  # type: ignore[union-attr]
+                    raise PictureError("this key was already given to another picture or row")
+                yield item
+        except (OSError, PictureError, UsageError) as error:
+            yield Failure(_name(source), reason(error))
+
+
+def reason(error: BaseException) -> str:
+    """Return the cause of a failure, without the file's name."""
+    if isinstance(error, PictureError | UsageError):
+        return error.message
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return f"{type(error).__name__}: {error}"
+
+
+def _each(given: Any) -> Iterator[Source]:
+    single = isinstance(given, Source | str | bytes | bytearray | memoryview | os.PathLike)
+    if single or hasattr(given, "tobytes") or not isinstance(given, Iterable):
+        given = [given]
+    if isinstance(given, Mapping):
+        given = (Source(data, key) for key, data in given.items())
+    return (x if isinstance(x, Source) else Source(x) for x in given)
+
+
+def _name(source: Source) -> str:
+    if isinstance(source.data, str | os.PathLike):
+        return paths.to_text(os.fsdecode(source.data))
+    return f"<{type(source.data).__name__}>" if source.key is None else str(source.key)
+
+
+def _expand(source: Source) -> Iterator[Item | Failure]:
+    key = None if source.key is None else _checked_key(str(source.key))
+    meta = to_json(source.meta or {})
+    if not isinstance(source.data, str | os.PathLike):
+        data, size, digest = _content(source.data)
+        key = f"sha256:{digest.hex()}" if key is None else key
+        stamp = _stamp(f"{key}\0{digest.hex()}\0{meta}")
+        yield Item(key, stamp, data, size, None, None, meta, source.labels, digest)
+        return
+
+    if not os.fspath(source.data) or "\0" in os.fspath(source.data):
+        raise PictureError("not a path")
+    root = paths.absolute(source.data)
+    status = os.stat(root)
+    is_folder = stat.S_ISDIR(status.st_mode)
+    if is_folder and (key is not None or source.labels is not None):
+        raise PictureError("a folder can't take a key or labels")
+    if not is_folder and not stat.S_ISREG(status.st_mode):
+        raise PictureError("not a regular file")
+    for path, found in walk(root) if is_folder else [(root, status)]:
+        text = paths.to_text(path)
+        if isinstance(found, OSError):
+            yield Failure(text, reason(found))
+        elif key is None and len(text) * 4 > LONGEST_KEY < len(text.encode()):
+            yield Failure(text, f"its path is longer than {LONGEST_KEY} bytes")
+        else:
+            # The change time catches an editor that puts the modification time back.
+            size, modified = found.st_size, found.st_mtime_ns
+            stamp = _stamp(f"{key}\0{text}\0{size}\0{modified}\0{found.st_ctime_ns}\0{meta}")
+            yield Item(key or text, stamp, path, size, text, modified % 2**63, meta, source.labels)
+
+
+def _content(data: Any) -> tuple[Any, int, bytes]:
+    """Return data that is in memory, its size and its hash."""
+    if isinstance(data, bytes | bytearray | memoryview):
+        data = bytes(data)
+        return data, len(data), sha256(data).digest()
+    if hasattr(data, "dtype"):
+        form: object = (data.shape, data.dtype.str)
+    elif hasattr(data, "getexif"):
+        extras = [data.info.get(name) for name in ("exif", "icc_profile", "transparency")]
+        form = (data.size, data.mode, data.getpalette(), extras)
+    elif data is None:
+        raise PictureError("there is no picture")
+    else:
+        raise PictureError("expected a path, bytes, a PIL image or an array")
+    pixels = data.tobytes()
+    digest = sha256(repr(form).encode())
+    digest.update(pixels)
+    return data.copy(), len(pixels), digest.digest()  # the caller may reuse its buffer
+
+
+def _stamp(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def _checked_key(key: str) -> str:
+    if not key or not _storable(key) or len(key.encode()) > LONGEST_KEY:
+        raise UsageError(f"a key must be text of 1 to {LONGEST_KEY} bytes, not {quoted(key)}")
+    return key
+
+
+def _storable(text: str) -> bool:
+    return "\0" not in text and text.encode(errors="ignore").decode() == text
+
+
+def to_json(meta: Mapping[str, Any]) -> str:
+    """Return metadata as JSON that jsonb takes. Dates, decimals and the like become text."""
+    if not isinstance(meta, Mapping):
+        raise UsageError(f"metadata must be a mapping, not {quoted(meta)}")
+    return json.dumps(_plain(meta), ensure_ascii=False, sort_keys=True)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_plain(str(key)): _plain(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(x) for x in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int | None):
+        return value
+    if not _storable(text := str(value)):
+        raise UsageError(f"PostgreSQL can't store the text {quoted(text)}")
+    return text

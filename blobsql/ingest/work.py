@@ -1,0 +1,92 @@
+"""What a worker does: read, hash, decode and segment a few pictures."""
+
+import json
+import os
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from blobsql import segmenters
+from blobsql.errors import PictureError, SetupError
+from blobsql.ingest.sources import Item, reason
+from blobsql.pictures import decoding, labelmaps, storing
+from blobsql.pictures.picture import Picture
+from blobsql.recipe import Recipe
+from blobsql.store.writing import Content, Described
+
+LARGEST_FILE = 2**31  # bytes
+
+
+class Task(NamedTuple):
+    """An item, and whether it may be stored already, so that it is only hashed for now."""
+
+    item: Item
+    suspect: bool
+
+
+Result: TypeAlias = Content | str  # or the reason why there is none
+
+
+def process(tasks: Sequence[Task], recipe: Recipe, gps: bool) -> list[Result]:
+    """Return a result for each task. One picture's failure is no other's."""
+    results: list[Result] = []
+    pictures: dict[int, Picture] = {}
+    for place, (item, suspect) in enumerate(tasks):
+        try:
+            data = read(item)
+            content = Content(item.size, item.digest) if item.digest else _hashed(data)
+            if not suspect:
+                pictures[place] = decoding.read(data, recipe.side, gps=gps)
+            results.append(content)
+        except Exception as error:
+            results.append(reason(error))
+
+    if pictures:
+        segmenters.preview(list(pictures.values()), recipe)
+    for place in list(pictures):
+        try:
+            described = _describe(pictures.pop(place), recipe, tasks[place].item.labels)
+            results[place] = results[place]._replace(described=described)  # type: ignore[union-attr]
+        except SetupError:
+            raise
+        except Exception as error:
+            results[place] = reason(error)
+    return results
+
+
+def read(item: Item) -> decoding.Readable:
+    """Return an item's bytes, or the picture that it holds."""
+    if item.size > LARGEST_FILE and item.path:
+        raise PictureError(f"larger than the limit of {LARGEST_FILE >> 30} GiB")
+    data: decoding.Readable = Path(item.data).read_bytes() if item.path else item.data
+    return data
+
+
+def _hashed(data: object) -> Content:
+    assert isinstance(data, bytes)
+    return Content(len(data), sha256(data).digest())
+
+
+def _describe(picture: Picture, recipe: Recipe, labels: object) -> Described:
+    from blobsql.segmentation import segment
+
+    if isinstance(labels, str | os.PathLike):
+        try:
+            with Image.open(labels, formats=["PNG", "TIFF"]) as image:
+                labels = np.asarray(image)
+        except OSError as error:
+            raise PictureError(f"its label map can't be read: {reason(error)}") from error
+    found = segment(picture, recipe, None if labels is None else np.asarray(labels))
+    return Described(
+        picture.width,
+        picture.height,
+        json.dumps(picture.meta),
+        labelmaps.encode(found.labels),
+        storing.thumbnail(picture),
+        found.blobs,
+        found.whole,
+    )

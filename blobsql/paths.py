@@ -1,0 +1,40 @@
+"""File paths as the database holds them: absolute, and always valid text."""
+
+import os
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+_URI = "file://"
+
+
+def absolute(path: "str | os.PathLike[str]") -> str:
+    """Return a path from the root, through the links that it was given by."""
+    text = os.path.expanduser(path)
+    # ".." after a link leads out of the link's target, which only the file system knows.
+    return os.path.realpath(text) if ".." in text.split(os.sep) else os.path.abspath(text)
+
+
+def to_text(path: str) -> str:
+    """Return an absolute path as it is or, if its bytes are not UTF-8, as a file:// URI."""
+    if path.isascii():
+        return path
+    raw = os.fsencode(path)
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return _URI + quote_from_bytes(raw)
+
+
+def from_text(text: str) -> bytes:
+    """Return the path that `to_text` was given."""
+    return unquote_to_bytes(text.removeprefix(_URI)) if text.startswith(_URI) else text.encode()
+
+
+def is_absent(text: str) -> bool:
+    """Return whether a stored path is surely not on this machine's disks."""
+    if "://" in text and not text.startswith(_URI) and not os.path.isabs(text):
+        return False
+    try:
+        os.stat(from_text(text))
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False

@@ -1,0 +1,116 @@
+"""List, name and remove images and collections. A `collection` of None stands for all."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from psycopg import errors
+
+from blobsql import paths
+from blobsql.errors import Error, UsageError
+from blobsql.store import blobs, catalog, writing
+from blobsql.store.session import Row, Session, Writer
+
+_WITHIN = "collection = coalesce($1::text, collection)"
+
+
+class Listed(NamedTuple):
+    id: int
+    collection: str
+    path: str | None
+
+
+def collections(session: Session) -> Sequence[Row]:
+    return session.execute("SELECT * FROM blobsql.collections ORDER BY name")
+
+
+def image_id(session: Writer, collection: str | None, name: str) -> int:
+    """Return the image with this key, or whose path ends so."""
+    try:
+        with session.transaction():
+            sql = "SELECT blobsql.image_id($1::text, $2::text) AS id"
+            found: int = session.execute(sql, name, collection)[0]["id"]
+    except errors.InvalidParameterValue as error:
+        report = error.diag
+        raise UsageError(
+            str(report.message_primary), report.message_detail, report.message_hint
+        ) from None
+    return found
+
+
+def where(session: Session, collection: str | None, condition: str) -> list[int]:
+    """Return the images that meet a condition, in SQL, on the view `images`."""
+    sql = f"SELECT array_agg(id) AS ids FROM blobsql.images WHERE {_WITHIN} AND (\n{condition}\n)"
+    return session.execute(sql, collection)[0]["ids"] or []
+
+
+def page(session: Session, collection: str | None, after: int, limit: int | None) -> list[Listed]:
+    """Return images by rising id."""
+    sql = f"""
+        SELECT id, collection, path FROM blobsql.images WHERE {_WITHIN} AND id > $2::bigint
+        ORDER BY id LIMIT $3::bigint
+    """
+    return [Listed(**row) for row in session.execute(sql, collection, after, limit)]
+
+
+def retired(session: Session, collection: str | None) -> list[int]:
+    sql = f"SELECT id FROM blobsql.image WHERE {_WITHIN} AND retired"
+    return [row["id"] for row in session.execute(sql, collection)]
+
+
+def missing(session: Session, collection: str | None) -> list[int]:
+    """Return the images whose sources are all files that are absent from this machine."""
+    sql = (
+        f"SELECT image_id, array_agg(path) AS paths FROM blobsql.sources WHERE {_WITHIN} GROUP BY 1"
+    )
+    return [
+        row["image_id"]
+        for row in session.execute(sql, collection)
+        if all(path and paths.is_absent(path) for path in row["paths"])
+    ]
+
+
+def listed(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
+    """Return some images, retired ones too. Raise UsageError for one that is unknown."""
+    sql = f"""
+        SELECT id, collection, path FROM blobsql.image WHERE {_WITHIN} AND id = ANY($2::bigint[])
+        ORDER BY id
+    """
+    found = [Listed(**row) for row in session.execute(sql, collection, blobs.possible(ids))]
+    if unknown := set(ids).difference(image.id for image in found):
+        raise UsageError(f"unknown image i{min(unknown)}")
+    return found
+
+
+def remove(session: Writer, images: Sequence[Listed]) -> None:
+    with session.transaction():
+        _delete(session, "id = ANY($1::bigint[])", [image.id for image in images])
+        for name in {image.collection for image in images}:
+            writing.index(session, name, [], settle=True)
+
+
+def drop(session: Writer, name: str) -> None:
+    """Remove a collection with all that it holds. Under a policy, only its visible images go."""
+    catalog.find(session, name)
+    with session.transaction():
+        _delete(session, "collection = $1::text", name)
+        session.execute("DELETE FROM blobsql.examples WHERE collection = $1::text", name)
+        session.execute("DELETE FROM blobsql.collection WHERE name = $1::text", name)
+
+
+def forget_example(session: Session, collection: str, name: str) -> None:
+    sql = """
+        DELETE FROM blobsql.examples WHERE collection = $1::text AND name = $2::text RETURNING name
+    """
+    if not session.execute(sql, collection, name.removeprefix(":").lower()):
+        raise UsageError(f"no example is saved as {name!r}")
+
+
+def _delete(session: Session, condition: str, parameter: object) -> None:
+    try:
+        session.execute(f"DELETE FROM blobsql.image WHERE {condition}", parameter)
+    except errors.ForeignKeyViolation as error:
+        raise Error(
+            f'nothing was removed, since table "{error.diag.table_name}" refers to these images',
+            error.diag.message_detail,
+            "Delete those rows first, or give that foreign key ON DELETE CASCADE.",
+        ) from None

@@ -1,0 +1,188 @@
+"""Store a batch of images, with their sources and their index, in one transaction."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from psycopg.errors import DeadlockDetected
+
+from blobsql.blob import Blob
+from blobsql.recipe import Recipe
+from blobsql.store import sources
+from blobsql.store.session import Writer
+
+_ATTEMPTS = 5
+_BLOB_COLUMNS = (
+    {"image_id": "int8", "number": "int2", "center": "bool", "names": "bytea", "borders": "bytea"}
+    | dict.fromkeys(["area", "x", "y", "contrast", "anisotropy"], "float4")
+    | dict.fromkeys(["x_min", "y_min", "x_max", "y_max"], "float4")
+)
+
+
+class Described(NamedTuple):
+    """All that is stored of a picture. `meta` is JSON, `labels` a PNG and `thumbnail` a JPEG."""
+
+    width: int
+    height: int
+    meta: str
+    labels: bytes
+    thumbnail: bytes
+    blobs: tuple[Blob, ...]
+    whole: Blob
+
+
+class Content(NamedTuple):
+    """An image's identity, and its description unless it is stored already."""
+
+    size: int
+    digest: bytes
+    described: Described | None = None
+
+
+class Arrival(NamedTuple):
+    """A source, and the content that was found there."""
+
+    key: str
+    path: str | None
+    stamp: int
+    modified: int | None
+    meta: str
+    content: Content
+
+
+def store(
+    session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], settle: bool
+) -> list[tuple[str, int] | None]:
+    """Return each arrival's status and image id, or None if its image has just been removed."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return _store(session, collection, recipe, arrivals, settle)
+        except DeadlockDetected:
+            continue  # two writers met the same images in another order; the other goes ahead
+    return _store(session, collection, recipe, arrivals, settle)
+
+
+def _store(
+    session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], settle: bool
+) -> list[tuple[str, int] | None]:
+    contents = [x.content[:2] for x in arrivals]
+    with session.transaction():
+        stored = sources.by_content(session, collection, contents)
+        firsts = {x.content.digest: x for x in reversed(arrivals) if x.content.described}
+        new = [x for x in arrivals if firsts.get(x.content.digest) is x]
+        added = _insert(
+            session, collection, recipe, [x for x in new if x.content.digest not in stored]
+        )
+        ids = stored | added
+        ids |= sources.by_content(session, collection, [x for x in contents if x[1] not in ids])
+
+        linked = [(x, ids[x.content.digest]) for x in arrivals if x.content.digest in ids]
+        moved = sources.link(session, collection, linked, set(added.values())) if linked else set()
+        # A copy within the batch may bring metadata that the first did not.
+        copies = [(image, x.meta) for x, image in linked if x is not firsts.get(x.content.digest)]
+        sources.add_meta(session, [x for x in copies if x[1] != "{}"])
+        index(session, collection, list(added.values()), settle)
+
+    def status(arrival: Arrival) -> str:
+        if arrival.content.digest in added and firsts[arrival.content.digest] is arrival:
+            return "added"
+        return "moved" if arrival.key in moved else "unchanged"
+
+    return [
+        (status(x), ids[x.content.digest]) if x.content.digest in ids else None for x in arrivals
+    ]
+
+
+def index(session: Writer, collection: str, new: list[int], settle: bool) -> None:
+    """Update the index, in the server if it can, where a policy doesn't stand in the way."""
+    if session.has_extension:
+        sql = "SELECT blobsql.index_images($1::text, $2::bigint[], $3::boolean)"
+        session.execute(sql, collection, new, settle)
+    else:
+        from blobsql.store import indexing
+
+        indexing.update(session, collection, new, settle)
+
+
+def _insert(
+    session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival]
+) -> dict[bytes, int]:
+    """Insert images that no other writer has meanwhile, and return their ids by hash."""
+    described = {x.content.digest: x.content.described for x in arrivals if x.content.described}
+    if not described:
+        return {}
+    rows = [
+        {
+            "size": x.content.size,
+            "hash": x.content.digest.hex(),
+            "path": x.path,
+            "width": found.width,
+            "height": found.height,
+            "meta": json.loads(found.meta) | json.loads(x.meta),
+        }
+        for x, found in zip(arrivals, described.values(), strict=True)
+    ]
+    # Ids follow the order of the input, and locks that of the hashes, as other writers' do.
+    inserted = session.execute(
+        """
+        WITH new AS MATERIALIZED (
+            SELECT nextval('blobsql.image_id_seq') AS id, *
+            FROM json_to_recordset($2::text::json)
+                AS (size bigint, hash text, path text, width integer, height integer, meta jsonb)
+        )
+        INSERT INTO blobsql.image (id, collection, size, hash, path, width, height, meta, tenancy)
+        SELECT id, $1::text, size, decode(hash, 'hex'), path, width, height, meta,
+            CASE WHEN row_security_active('blobsql.image'::regclass)
+                THEN hashtextextended(concat(current_user, path, meta), 0) ELSE 0 END
+        FROM new ORDER BY hash
+        ON CONFLICT DO NOTHING
+        RETURNING id, hash
+        """,
+        collection,
+        json.dumps(rows),
+    )
+    images = sorted((row["id"], described[row["hash"]]) for row in inserted)
+    _copy(
+        session,
+        "blob",
+        _BLOB_COLUMNS | dict.fromkeys(recipe.weights, "bytea"),
+        (_blob_row(image, blob, recipe) for image, x in images for blob in x.blobs),
+    )
+    _copy(
+        session,
+        "scene",
+        {"image_id": "int8"} | dict.fromkeys(recipe.image_weights, "bytea"),
+        ((image, *map(x.whole.descriptors.get, recipe.image_weights)) for image, x in images),
+    )
+    _copy(
+        session,
+        "picture",
+        {"image_id": "int8", "labels": "bytea", "thumbnail": "bytea"},
+        ((image, x.labels, x.thumbnail) for image, x in images),
+    )
+    return {row["hash"]: row["id"] for row in inserted}
+
+
+def _blob_row(image: int, blob: Blob, recipe: Recipe) -> tuple[Any, ...]:
+    from blobsql.pixels.names import NAMES
+    from blobsql.store.blobs import NAME_STEPS
+
+    names = bytes(round(blob.colors.get(name, 0) * NAME_STEPS) for name in NAMES)
+    facts = (blob.area, blob.x, blob.y, blob.contrast, blob.anisotropy, *blob.box)
+    descriptors = map(blob.descriptors.get, recipe.weights)
+    return (image, blob.number, blob.center, names, blob.borders, *facts, *descriptors)
+
+
+def _copy(
+    session: Writer, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]
+) -> None:
+    target = f"blobsql.{table}"
+    if not session.execute("SELECT true WHERE row_security_active($1::text)", target):
+        session.copy(target, columns, rows)
+        return
+    # COPY is refused under a policy, and every role but the owner is under those of these tables.
+    names = ", ".join(f'"{name}"' for name in columns)
+    session.execute(f"CREATE TABLE pg_temp.blobsql_new AS SELECT {names} FROM {target} LIMIT 0")
+    session.copy("pg_temp.blobsql_new", columns, rows)
+    session.execute(f"INSERT INTO {target} ({names}) SELECT * FROM pg_temp.blobsql_new")
+    session.execute("DROP TABLE pg_temp.blobsql_new")
