@@ -17,13 +17,18 @@ from sklearn.linear_model import LogisticRegression
 from blobsql.pixels.names import NAMES, probabilities, terms
 
 FOLDS = 5
+# The survey showed its colours on a white page, against which snow and clouds would look grey, as
+# would most of a photo's muted colours. These log-odds lean the other way.
+LEANING = {"white": 1.5, "grey": -1.0}
 
 
 def fit(planes, counts):
-    """Return the coefficients (11, 10) under which the answers are likeliest."""
+    """Return the coefficients (11, 10) under which the answers are likeliest, with the leaning."""
     cells, names = counts.nonzero()
     model = LogisticRegression(solver="newton-cholesky", fit_intercept=False)
-    return model.fit(terms(planes).T[cells], names, counts[cells, names]).coef_.round(2)
+    coefficients = model.fit(terms(planes).T[cells], names, counts[cells, names]).coef_
+    coefficients[:, 0] += [LEANING.get(name, 0) for name in NAMES]
+    return coefficients.round(2)
 
 
 def agreement(counts, chosen):

@@ -15,12 +15,12 @@ from blobsql.errors import UsageError, suggestion
 from blobsql.pictures.picture import Picture, layer
 from blobsql.pixels.lab import to_lab
 
-# Stored descriptors depend on this order: the correlogram's features treat it as a scale.
+# Stored descriptors depend on this order.
 # fmt: off
 _COEFFICIENTS = {
     "black":  ( -0.93, -14.81,  -5.00,  -1.44,  -3.17,   1.22,   1.07,   3.02,   0.35,   2.41),
-    "grey":   (  7.25,   0.63,  -5.19,  -3.62,  -1.35,  -0.48,  -0.91,  -4.42,  -3.20,  -2.17),
-    "white":  ( -2.11,   5.71,  -0.94,  -1.93,   4.61,  -2.20,  -2.54,   0.86,   0.20,  -0.94),
+    "grey":   (  6.25,   0.63,  -5.19,  -3.62,  -1.35,  -0.48,  -0.91,  -4.42,  -3.20,  -2.17),
+    "white":  ( -0.61,   5.71,  -0.94,  -1.93,   4.61,  -2.20,  -2.54,   0.86,   0.20,  -0.94),
     "pink":   ( -1.16,   8.98,  12.02,  -0.52,  -2.20,  -1.42,   0.96,  -0.48,  -1.60,  -1.71),
     "red":    ( -2.37,  -2.41,  11.37,   1.51,   0.93,   2.69,  -1.39,  -1.01,   1.58,  -0.71),
     "orange": ( -7.63,   3.82,  11.57,  13.00,  -2.30,   1.91,   1.31,  -2.84,  -2.62,  -0.89),
