@@ -10,7 +10,7 @@ from blobsql.blob import Blob
 from blobsql.features import texture
 from blobsql.pictures.picture import Picture
 from blobsql.pixels.names import NAMES, categories
-from blobsql.recipe import Recipe
+from blobsql.recipe import Recipe, Scope
 from blobsql.regions import Regions
 
 
@@ -52,7 +52,7 @@ def whole(picture: Picture, recipe: Recipe) -> Blob:
     return Blob(recipe.signature, _descriptors(regions, "image")[0], colors=_colors(regions)[0])
 
 
-def _descriptors(regions: Regions, scope: features.Scope) -> list[dict[str, bytes]]:
+def _descriptors(regions: Regions, scope: Scope) -> list[dict[str, bytes]]:
     if not regions.count:
         return []
     found: list[dict[str, bytes]] = [{} for _ in range(regions.count)]

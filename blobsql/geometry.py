@@ -87,7 +87,7 @@ def _sides(labels: Bytes, count: int) -> Ints:
     rows, columns = labels.shape
     sides = np.zeros((count + 1, count + 1), np.intp)
     for y in range(rows):
-        last, gap = 0, 0
+        last, gap = np.intp(0), 0
         for x in range(columns):
             label = np.intp(labels[y, x])
             if label == 0:

@@ -11,7 +11,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 def kernel(function: F) -> F:
     """Compile a function on first use, and keep its machine code on disk for later runs.
 
-    Nothing is checked inside: not bounds, nor division by zero, and no value may be NaN or infinite.
+    Neither bounds nor division by zero are checked, and no value may be NaN or infinite.
     """
     compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")(function)
     return cast(F, compiled)

@@ -93,4 +93,5 @@ def _resized(plane: Array, picture: Picture) -> Array:
         (2 * np.arange(new) + 1) * old // (2 * new)
         for old, new in zip(plane.shape, picture.rgb.shape[:2], strict=True)
     )
-    return plane[np.ix_(y, x)]
+    resized: Array = plane[np.ix_(y, x)]
+    return resized

@@ -7,7 +7,6 @@ import numpy as np
 
 from blobsql.arrays import Array, Bytes, Floats, Ints, Mask
 from blobsql.geometry import Geometry
-from blobsql.kernels import kernel
 from blobsql.pictures.picture import Picture
 from blobsql.recipe import Recipe
 
@@ -41,15 +40,15 @@ class Regions:
 
     def histograms(self, values: Bytes, length: int) -> Ints:
         """Count opaque pixels by label and value, (count + 1, length). Row 0 is no region."""
-        opaque = self.picture.opaque
-        if opaque is None:
-            return _count(self.labels.ravel(), values.ravel(), self.count + 1, length)
-        return _count(self.labels[opaque], values[opaque], self.count + 1, length)
+        pairs = self.labels * np.intp(length) + values
+        pairs = pairs.ravel() if self.picture.opaque is None else pairs[self.picture.opaque]
+        return np.bincount(pairs, minlength=(self.count + 1) * length).reshape(-1, length)
 
     def means(self, values: Array) -> Floats:
         """Average a (rows, columns) array over each region. An empty region gets 0."""
-        sums = _add(self.labels.ravel(), values.ravel(), self.count + 1)[1:]
-        return sums / np.maximum(self.sizes, 1)
+        sums = np.bincount(self.labels.ravel(), values.ravel(), self.count + 1)[1:]
+        means: Floats = sums / np.maximum(self.sizes, 1)
+        return means
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -68,19 +67,3 @@ class Regions:
 
 def _visible(picture: Picture, labels: Array) -> Array:
     return labels if picture.opaque is None else labels * picture.opaque
-
-
-@kernel
-def _count(labels: Bytes, values: Bytes, rows: int, length: int) -> Ints:
-    counts = np.zeros((rows, length), np.intp)
-    for i in range(len(labels)):
-        counts[labels[i], values[i]] += 1
-    return counts
-
-
-@kernel
-def _add(labels: Bytes, values: Array, rows: int) -> Floats:
-    sums = np.zeros(rows)
-    for i in range(len(labels)):
-        sums[labels[i]] += values[i]
-    return sums

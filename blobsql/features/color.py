@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from blobsql.arrays import Floats, Ints
+from blobsql.arrays import Array, Floats, Ints
 from blobsql.feature import Feature
 from blobsql.pixels import bins
 from blobsql.spaces import Histogram
@@ -25,7 +25,7 @@ def counts(regions: "Regions") -> Ints:
     return regions.histograms(bins.color_bins(regions.picture), bins.COUNT)
 
 
-def sketch(color: str) -> Floats:
+def sketch(color: str) -> Array:
     from blobsql.pixels.names import swatch
 
     planes, shares = swatch(color)

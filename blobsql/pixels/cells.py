@@ -13,8 +13,7 @@ SIDE = 2
 def to_pixels(cells: Array, shape: tuple[int, ...]) -> Array:
     """Give each pixel of a picture of `shape` the value of its cell."""
     rows, columns = shape
-    wide = np.dstack([cells] * SIDE).reshape(len(cells), -1)[:, :columns]
-    return wide.repeat(SIDE, axis=0)[:rows]
+    return cells.repeat(SIDE, axis=1)[:, :columns].repeat(SIDE, axis=0)[:rows]
 
 
 def blur(planes: Floats, variance: float) -> None:

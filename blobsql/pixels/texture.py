@@ -1,6 +1,8 @@
 """Colour and texture at the scale that suits each place (sections 2.2 and 2.3)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,11 +13,10 @@ from blobsql.pixels import cells
 from blobsql.pixels.lab import lab
 from blobsql.pixels.polarity import ANISOTROPY, CONTRAST, POLARITY, WEIGHT, cell_sums, measure
 
-# In pixels. A cell is itself a window of scale 0.5; at scale 0, polarity is 1 by definition.
-SCALES = tuple(k / 2 for k in range(8))
+# In pixels. A cell is itself a window of scale 0.5, too small for polarity to have fallen.
+SCALES = tuple(k / 2 for k in range(1, 8))
 STEADY_POLARITY = 0.02
 UNIFORM_CONTRAST = 0.1
-LAST = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,28 +36,42 @@ class Texture:
 
 @layer
 def texture(picture: Picture) -> Texture:
-    """Widen each cell's window until its polarity stops falling, and describe what it holds."""
+    """Describe each cell by the window at its selected scale."""
     planes = lab(picture)
     opaque = np.ones(planes.shape[1:], bool) if picture.opaque is None else picture.opaque
     sums = cell_sums(planes, opaque)
     weight = sums[WEIGHT].copy()
-    windows = sums.reshape(len(sums), -1)
+    found = _select(_windows(sums), weight).reshape(-1, *weight.shape)
+    return Texture(found[:3], found[ANISOTROPY], found[POLARITY], found[CONTRAST], weight > 0)
 
-    finest = measure(windows)
-    selected, contrast = finest.copy(), finest[CONTRAST].copy()
-    polarity = _smoothed(finest[POLARITY], weight, SCALES[1])
-    falling = 1 - polarity >= STEADY_POLARITY
-    for smaller, scale in zip(SCALES[1:], SCALES[2:], strict=False):
+
+def _windows(sums: Floats) -> Iterator[Floats]:
+    """Measure the window round each cell at each scale, widening `sums` in place."""
+    yield measure(sums.reshape(len(sums), -1))
+    for smaller, scale in pairwise(SCALES):
         cells.blur(sums, scale**2 - smaller**2)
-        measures = measure(windows)
+        yield measure(sums.reshape(len(sums), -1))
+
+
+def _select(windows: Iterator[Floats], weight: Floats) -> Floats:
+    """Keep each cell's first window at which polarity, having fallen, is steady again.
+
+    Polarity never falls along an edge, which keeps the finest window, as a uniform place does. The
+    paper stops at the first steady step, which in crisp stripes comes before the fall.
+    """
+    finest = next(windows)
+    selected, contrast = finest.copy(), finest[CONTRAST].copy()
+    polarity = np.ones_like(contrast)
+    falling, settled = np.zeros((2, weight.size), bool)
+    for scale, measures in zip(SCALES[1:], windows, strict=True):
         _replace(selected, measures, falling)
         contrast += measures[CONTRAST]
         before, polarity = polarity, _smoothed(measures[POLARITY], weight, scale)
-        falling = (before - polarity >= STEADY_POLARITY) & (falling | LAST)
-    _replace(selected, finest, contrast < UNIFORM_CONTRAST * len(SCALES[1:]))
-
-    found = selected.reshape(-1, *weight.shape)
-    return Texture(found[:3], found[ANISOTROPY], found[POLARITY], found[CONTRAST], weight > 0)
+        steady = before - polarity < STEADY_POLARITY
+        settled |= falling & steady
+        falling = ~(steady | settled)
+    _replace(selected, finest, contrast / len(SCALES) < UNIFORM_CONTRAST)
+    return selected
 
 
 def _smoothed(polarity: Floats, weight: Floats, scale: float) -> Floats:

@@ -7,8 +7,8 @@ RECIPE = Recipe(
     version=1,
     side=192,
     segmenter="blobworld",
-    parameters={},
+    parameters={"max_groups": 5, "restarts": 4, "join": 1.0},
     weights={"color": 1, "texture": 0.5, "background": 0, "position": 0, "shape": 0},
     image_weights={"color": 1, "texture": 0.5},
-    cutoff=0.95,
+    cutoff=0.86,
 )

@@ -1,25 +1,43 @@
 """Blobworld (Carson, Belongie, Greenspan and Malik): EM over colour, texture and position."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from blobsql.arrays import Ints
+from blobsql.errors import UsageError
 from blobsql.pictures.picture import Picture
 from blobsql.pixels import cells
 from blobsql.pixels.bins import color_bins
+from blobsql.pixels.lab import lab
 from blobsql.pixels.texture import texture
 from blobsql.recipe import Recipe
 from blobsql.segmenters.blobworld.boundaries import refine
 from blobsql.segmenters.blobworld.components import components
-from blobsql.segmenters.blobworld.grouping import group
+from blobsql.segmenters.blobworld.grouping import FEWEST_GROUPS, group
+from blobsql.segmenters.blobworld.joining import join
+
+_RANGES = {"max_groups": (FEWEST_GROUPS, 10), "restarts": (1, 16), "join": (0, 10)}
+
+
+def prepare(recipe: Recipe, samples: Iterable[Picture]) -> Recipe:
+    """Return the recipe, once its parameters are found to be in range."""
+    for name, (lowest, highest) in _RANGES.items():
+        value = recipe.parameters[name]
+        if not lowest <= value <= highest:
+            raise UsageError(f'option "{name}" must be from {lowest} to {highest}: {value!r}')
+    return recipe
 
 
 def cut(picture: Picture, recipe: Recipe) -> Ints:
     """Return the picture's regions, of any size."""
-    bins = color_bins(picture)
+    bins, options = color_bins(picture), recipe.parameters
     if picture.opaque is not None and not picture.opaque.any():
         return np.zeros(bins.shape, np.int32)
-    groups = group(texture(picture), 5, 4)
-    labels = cells.to_pixels(components(groups.astype(np.int32)), bins.shape)
+    groups = group(texture(picture), options["max_groups"], options["restarts"])
+    labels = cells.to_pixels(components(groups), bins.shape)
     if picture.opaque is not None:
         labels *= picture.opaque
-    return components(refine(labels, bins))
+    # Moving a boundary can cut a region in two.
+    labels = components(refine(labels, bins))
+    return join(labels, lab(picture), options["join"])

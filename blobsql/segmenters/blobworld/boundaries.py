@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blobsql.arrays import Bytes, Ints
+from blobsql.arrays import Array, Bytes, Ints
 from blobsql.kernels import kernel
 from blobsql.pixels.bins import COUNT
 
@@ -20,7 +20,7 @@ def refine(labels: Ints, bins: Bytes) -> Ints:
     return flat.reshape(framed.shape)[1:-1, 1:-1].copy()
 
 
-def _framed(plane: Ints) -> Ints:
+def _framed(plane: Array) -> Array:
     """Add a frame of zeros, so that every pixel has eight neighbours."""
     framed = np.zeros((plane.shape[0] + 2, plane.shape[1] + 2), plane.dtype)
     framed[1:-1, 1:-1] = plane
@@ -40,7 +40,7 @@ def _boundary(labels: Ints, width: int) -> Ints:
 @kernel
 def _reassign(labels: Ints, boundary: Ints, bins: Bytes, width: int, count: int) -> Ints:
     """Give each boundary pixel to the adjacent region in whose interior its colour is likeliest."""
-    counts, sizes = np.zeros((count + 1, COUNT), np.int32), np.zeros(count + 1, np.float32)
+    counts, scales = np.zeros((count + 1, COUNT), np.int32), np.zeros(count + 1, np.float32)
     for i in range(len(labels)):
         counts[np.uintp(labels[i]), bins[i]] += 1
     for i in boundary:
@@ -49,15 +49,15 @@ def _reassign(labels: Ints, boundary: Ints, bins: Bytes, width: int, count: int)
         size = 0
         for color in range(COUNT):
             size += counts[label, color]
-        sizes[label] = 1 / max(size, 1)
+        scales[label] = 1 / max(size, 1)
 
     moved = labels.copy()
     for i in boundary:
         best, color = labels[i], bins[i]
-        highest = counts[best, color] * sizes[best]
+        highest = counts[best, color] * scales[best]
         for step in (-width, -1, 1, width):
             label = labels[i + step]
-            share = counts[label, color] * sizes[label]
+            share = counts[label, color] * scales[label]
             best = label if share > highest else best
             highest = max(share, highest)
         moved[i] = best

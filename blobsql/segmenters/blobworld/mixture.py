@@ -2,9 +2,12 @@
 
 A Gaussian's log density is linear in a point's quadratic terms, and its parameters follow from the
 weighted sums of those terms. So both steps are matrix products, for many mixtures at once.
+They are written out here, as BLAS would start threads, which on a busy machine cost ten times more
+than such small products do.
 """
 
 from dataclasses import dataclass
+from math import comb, log
 
 import numpy as np
 
@@ -13,6 +16,8 @@ from blobsql.kernels import kernel
 
 MOST_ITERATIONS = 10
 LEAST_GAIN = 0.01
+# The 45 terms of 8 dimensions are read in fives, which is as fast as BLAS.
+_STRIDE = 5
 # A Gaussian always keeps a trace of every point: it can't become empty, nor a number subnormal.
 _LEAST_LOG_SHARE = np.float32(-30)
 
@@ -27,29 +32,44 @@ class Mixture:
     coefficients: Floats
     likelihood: float
 
+    def assign(self, points: Floats) -> Ints:
+        """Return the likeliest Gaussian for each of (8, points)."""
+        groups: Ints = _log_densities(self.coefficients, quadratic_terms(points)).argmax(axis=0)
+        return groups
+
+    def description_length(self, count: int) -> float:
+        """Return the cost, in nats, of the mixture and of `count` independent points under it."""
+        parameters = self.coefficients.size - 1
+        return parameters / 2 * log(count) - count * self.likelihood
+
 
 def quadratic_terms(points: Floats) -> Floats:
     """Return 1, each coordinate, and each product of two, for (dimensions, points)."""
     extended = np.vstack([np.ones_like(points[0]), points])
-    return np.vstack([extended[row] * extended[row:] for row in range(len(extended))])
+    terms = np.empty((comb(len(extended) + 1, 2), points.shape[1]), points.dtype)
+    rest = terms
+    for row, factor in enumerate(extended):
+        np.multiply(factor, extended[row:], out=rest[: len(extended) - row])
+        rest = rest[len(extended) - row :]
+    return terms
 
 
-def fit(points: Floats, starts: list[Floats], spread: float, ridge: Floats) -> list[Mixture]:
-    """Fit a mixture to (dimensions, points) from each (groups, dimensions) array of means.
+def fit(points: Floats, starts: list[Floats], spread: Floats, ridge: Floats) -> list[Mixture]:
+    """Fit a mixture to (8, points) from each (groups, 8) array of means.
 
-    Gaussians start round, with a deviation of `spread`. `ridge` is added to their variances.
+    `spread` is each dimension's deviation at the start. `ridge` is a deviation too, that of noise
+    which every Gaussian is taken to hold, so that none collapses onto a flat colour.
     """
     terms = quadratic_terms(points)
-    columns = np.ascontiguousarray(terms.T)
     groups = np.array([len(means) for means in starts])
     offsets = offsets_of(groups)
     moments = quadratic_terms(np.vstack(starts).T).T / groups.repeat(groups)[:, None]
-    coefficients = _maximize(moments.astype(np.float32, order="C"), np.full_like(ridge, spread**2))
-    shares, likelihoods = _expect(coefficients @ terms, offsets)
+    coefficients = _maximize(moments.astype(np.float32, order="C"), spread**2)
+    shares, likelihoods = _expect(_log_densities(coefficients, terms), offsets)
     for _ in range(MOST_ITERATIONS):
-        coefficients = _maximize(shares @ columns / np.float32(len(columns)), ridge)
+        coefficients = _maximize(_moments(shares, terms), ridge**2)
         before = likelihoods
-        shares, likelihoods = _expect(coefficients @ terms, offsets)
+        shares, likelihoods = _expect(_log_densities(coefficients, terms), offsets)
         if (likelihoods - before < LEAST_GAIN * abs(before)).all():
             break
     parts = np.split(coefficients, offsets[1:-1])
@@ -57,11 +77,48 @@ def fit(points: Floats, starts: list[Floats], spread: float, ridge: Floats) -> l
 
 
 def _expect(densities: Floats, offsets: Ints) -> tuple[Floats, Floats]:
-    """Turn log densities into each Gaussian's share of each point; add each mixture's likelihood."""
+    """Turn log densities into each Gaussian's share of each point, and mixtures' likelihoods."""
     peaks = _subtract_peaks(densities, offsets)
     shares = np.exp(densities, out=densities)
     totals = _normalize(shares, offsets)
     return shares, (peaks + np.log(totals)).mean(axis=1)
+
+
+@kernel
+def _log_densities(coefficients: Floats, terms: Floats) -> Floats:
+    """Return `coefficients @ terms`, (Gaussians, points)."""
+    densities = np.zeros((len(coefficients), terms.shape[1]), np.float32)
+    for t in range(0, len(terms), _STRIDE):
+        for g in range(len(coefficients)):
+            a, b, c, d, e = coefficients[g, t : t + _STRIDE]
+            for i in range(terms.shape[1]):
+                densities[g, i] += (
+                    a * terms[t, i]
+                    + b * terms[t + 1, i]
+                    + c * terms[t + 2, i]
+                    + d * terms[t + 3, i]
+                    + e * terms[t + 4, i]
+                )
+    return densities
+
+
+@kernel
+def _moments(shares: Floats, terms: Floats) -> Floats:
+    """Return `shares @ terms.T` over the number of points, (Gaussians, terms)."""
+    count = terms.shape[1]
+    moments = np.empty((len(shares), len(terms)), np.float32)
+    for t in range(0, len(terms), _STRIDE):
+        for g in range(len(shares)):
+            a = b = c = d = e = np.float32(0)
+            for i in range(count):
+                a += shares[g, i] * terms[t, i]
+                b += shares[g, i] * terms[t + 1, i]
+                c += shares[g, i] * terms[t + 2, i]
+                d += shares[g, i] * terms[t + 3, i]
+                e += shares[g, i] * terms[t + 4, i]
+            for step, total in enumerate((a, b, c, d, e)):
+                moments[g, t + step] = total / count
+    return moments
 
 
 @kernel
