@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import psycopg
 
+from blobsql.client.judging import Judging
 from blobsql.client.managing import Managing
 from blobsql.client.searching import Searching
 from blobsql.client.session import ClientSession
@@ -14,7 +15,7 @@ from blobsql.store import catalog, library
 from blobsql.store.session import Row
 
 
-class Collection(Searching, Managing):
+class Collection(Searching, Managing, Judging):
     """One collection. Examples, results and writes stay inside it: another's id is just unknown."""
 
     def __init__(self, session: ClientSession, name: str) -> None:
@@ -26,7 +27,7 @@ class Collection(Searching, Managing):
         library.drop(self.session, self._target(None))
 
 
-class Database(Searching, Managing):
+class Database(Searching, Managing, Judging):
     """All collections. Use it in a `with` block, or `close` it."""
 
     def __init__(self, connection: psycopg.Connection[Any], owned: bool) -> None:

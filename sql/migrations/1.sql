@@ -103,3 +103,17 @@ CREATE TABLE blobsql.example (
     blob jsonb NOT NULL,
     PRIMARY KEY (name, collection)
 );
+
+-- One row for each image shown in a round, so that a judgement is hidden or deleted with its image.
+CREATE TABLE blobsql.judgement (
+    image_id bigint NOT NULL REFERENCES blobsql.image ON DELETE CASCADE,
+    judged_at timestamptz NOT NULL DEFAULT statement_timestamp(),
+    round uuid NOT NULL,
+    rank integer NOT NULL,
+    shard smallint NOT NULL DEFAULT 0,
+    ticked boolean NOT NULL,
+    query text NOT NULL,
+    criterion text NOT NULL CHECK (criterion IN ('meaning', 'looks')),
+    judge text NOT NULL,
+    PRIMARY KEY (image_id, round, shard)
+);

@@ -13,7 +13,7 @@ BEGIN
                 'SELECT FROM blobsql.image WHERE image.id = %I.image_id %s)',
                 name, CASE name WHEN 'source' THEN 'AND image.collection = source.collection' END
             )
-            FROM unnest(ARRAY['source', 'blob', 'scene', 'picture']) name
+            FROM unnest(ARRAY['source', 'blob', 'scene', 'picture', 'judgement']) name
             UNION ALL
             -- A pack holds many images, so it is only for those who may read them all.
             SELECT name, 'ALL', 'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') '

@@ -1,0 +1,52 @@
+"""Rounds of judgements, through the Python client."""
+
+import pytest
+
+import paintings
+from blobsql import UsageError, like
+
+
+def test_rounds_come_back_in_rank_order_and_go_with_their_images(db):
+    a, b, c = paintings.ingest(db, range(3))
+    (other,) = paintings.ingest(db.collection("shop"), [4])
+    db.judge("LIKE( b1 ) -- a comment", "meaning", [c, a, b], {b, c}, judge="first judge")
+    db.judge(like(1), "looks", [a], [])
+    db.collection("shop").judge("like(b2)", "looks", [other], [other])
+
+    assert db.judgements("default") == [
+        ("like(b1)", "meaning", "first judge", [c, a, b], [c, b]),
+        ("like(b1)", "looks", "", [a], []),
+    ]
+    assert [x.shown for x in db.collection("shop").judgements()] == [[other]]
+    db.remove(a)
+    assert [x.shown for x in db.judgements()] == [[c, b], [other]]
+
+
+def test_a_wrong_round_stores_nothing(db):
+    a, b = paintings.ingest(db, range(2))
+    (other,) = paintings.ingest(db.collection("shop"), [4])
+    for message, arguments in {
+        'did you mean "looks"': ("like(b1)", "look", [a], []),
+        "at least one image": ("like(b1)", "looks", [], []),
+        "each image once": ("like(b1)", "looks", [a, a], []),
+        "ticked but not shown": ("like(b1)", "looks", [a], [b]),
+        "unknown image i99": ("like(b1)", "looks", [a, 99], []),
+        "one collection": ("like(b1)", "looks", [a, other], []),
+        f"unknown image i{a}": ("like(b1)", "looks", [a], [], "", "shop"),
+        "can't name a judge": ("like(b1)", "looks", [a], [], "\0"),
+        "ends early": ("like(", "looks", [a], []),
+    }.items():
+        with pytest.raises(UsageError, match=message):
+            db.judge(*arguments)
+    assert db.judgements() == []
+
+
+def test_judgements_follow_the_policy_on_images(db, sql):
+    seen, hidden = paintings.ingest(db, range(2))
+    db.judge("like(b1)", "looks", [hidden, seen], [hidden])
+    sql("ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY")
+    sql(f"CREATE POLICY some_images ON blobsql.image USING (id = {seen})")
+    sql("SET ROLE blobsql_writer")
+    db.judge("like(b2)", "looks", [seen], [seen])
+    assert [(x.shown, x.ticked) for x in db.judgements()] == [([seen], []), ([seen], [seen])]
+    assert sql("SELECT DISTINCT image_id FROM blobsql.judgement") == [(seen,)]
