@@ -16,6 +16,6 @@ RECIPE = Recipe(
         "position": 0,
         "shape": 0,
     },
-    image_weights={"categories": 1, "correlogram": 1, "color": 0},
-    cutoff=0.6,
+    image_weights={"categories": 1, "correlogram": 1},
+    cutoff=0.43,
 )

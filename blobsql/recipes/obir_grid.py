@@ -5,5 +5,5 @@ from dataclasses import replace
 from blobsql.recipes import obir
 
 RECIPE = replace(
-    obir.RECIPE, name="obir_grid", segmenter="grid", parameters={"cells": 1}, cutoff=0.5
+    obir.RECIPE, name="obir_grid", segmenter="grid", parameters={"cells": 1}, cutoff=0.37
 )

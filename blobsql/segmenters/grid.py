@@ -23,7 +23,7 @@ def prepare(recipe: Recipe, samples: Iterable[Picture]) -> Recipe:
 def cut(picture: Picture, recipe: Recipe) -> Ints:
     """Return a map that is 1 in the centre cell, and with two `cells` in the one below it too."""
     rows, columns = picture.rgb.shape[:2]
-    top, left = round(rows / 3), round(columns / 3)
+    top, left = rows // 3, columns // 3
     bottom = rows - top if recipe.parameters["cells"] == 1 else rows
     labels = np.zeros((rows, columns), np.uint8)
     labels[top:bottom, left : columns - left] = 1
