@@ -68,7 +68,7 @@ def main():
     parser.add_argument("folder", type=Path, help="with bsds500/, corel5k/, corel1k/ and msrc/")
     folder = parser.parse_args().folder
 
-    recipe = recipes.find("semantic")
+    recipe = recipes.find("semantic").with_options({"join": 1.0})  # Joining needs the bank.
     checkpoint = locate(recipe)
     sharp, small = unreported(folder, SHARP), unreported(folder, SMALL)
     patch_mean, whole_mean = means(infer([read(path, recipe.side) for path in sharp], checkpoint))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from blobsql.regions import Regions
 
 # The score is exp(−SCALE·(1 − cosine)): this puts the line between match and non-match near 0.5.
-SCALE = 1.2
+SCALE = 1.25
 # Patches on a region's edge also show its neighbours, so they count for much less than their share.
 FOCUS = 3
 

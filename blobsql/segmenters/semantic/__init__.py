@@ -1,7 +1,6 @@
 """Regions from a vision transformer's patch tokens, with their edges where the pixels' are."""
 
 from collections.abc import Iterable
-from math import inf
 
 import numpy as np
 
@@ -9,22 +8,25 @@ from blobsql.arrays import Ints
 from blobsql.errors import UsageError
 from blobsql.pictures.picture import Picture
 from blobsql.pixels.lab import lab
-from blobsql.pixels.learned.frame import unit
+from blobsql.pixels.learned.frame import Frame, unit
 from blobsql.pixels.learned.pooling import pool
 from blobsql.pixels.learned.tokens import coordinates, preview
 from blobsql.recipe import Recipe
+from blobsql.segmenters.semantic.joining import join
 from blobsql.segmenters.semantic.merging import Graph, merge
 from blobsql.segmenters.semantic.pinning import pin
 from blobsql.segmenters.semantic.superpixels import edges, superpixels
 
 __all__ = ["cut", "prepare", "preview"]
 
+RANGES = {"threshold": (0.1, 100), "join": (0, 1)}
+
 
 def prepare(recipe: Recipe, samples: Iterable[Picture]) -> Recipe:
     """Pin the model and freeze its frame, which never depends on the samples."""
-    threshold = recipe.parameters["threshold"]
-    if not 0 < threshold < inf:
-        raise UsageError(f'option "threshold" must be above 0: {threshold!r}')
+    for name, (low, high) in RANGES.items():
+        if not low <= (value := recipe.parameters[name]) <= high:
+            raise UsageError(f'option "{name}" must be in {low}..{high}: {value!r}')
     return pin(recipe)
 
 
@@ -36,5 +38,14 @@ def cut(picture: Picture, recipe: Recipe) -> Ints:
     if not pieces.any():
         return pieces
     sums = pool(unit(coordinates(picture, recipe)), pieces, int(pieces.max()))
-    owners = merge(Graph.of(pieces, sums, planes, strength), float(recipe.parameters["threshold"]))
-    return np.append(0, owners + 1).take(pieces)
+    graph = Graph.of(pieces, sums, planes, strength)
+    names, parts = np.unique(
+        merge(graph, float(recipe.parameters["threshold"])), return_inverse=True
+    )
+    things = join(
+        (parts == np.arange(len(names))[:, None]) @ sums,
+        graph.borders[np.ix_(names, names)] > 0,
+        Frame.from_bytes(recipe.frozen),
+        recipe.parameters["join"],
+    )
+    return np.append(0, things[parts] + 1).take(pieces)

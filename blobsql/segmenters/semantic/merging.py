@@ -58,23 +58,26 @@ def _borders(pieces: Ints, strength: Floats, count: int) -> tuple[Floats, Floats
 
 @kernel
 def merge(graph: Graph, threshold: float) -> Ints:
-    """Return, for each piece, the piece that names its region. The graph is used up."""
+    """Return, for each piece, the piece that names its region. The graph is merged in place."""
     count = len(graph.areas)
     owners = np.arange(count)
     costs = np.full((count, count), _NEVER)
-    for i in range(count):
-        _price(graph, costs, i)
+    for k in range(count):
+        _price(graph, costs, k)
+    partners = np.array([row.argmin() for row in costs])
     cheapest = np.array([row.min() for row in costs])
-    while cheapest.min() < min(threshold, _NEVER):
+    while cheapest.min() < threshold:
         i = int(cheapest.argmin())
-        j = int(costs[i].argmin())
+        j = partners[i]
         _absorb(graph, i, j)
         owners[owners == j] = i
-        costs[j] = costs[:, j] = cheapest[j] = _NEVER
+        costs[:, j] = cheapest[j] = _NEVER
         _price(graph, costs, i)
-        cheapest[i] = costs[i].min()
-        for k in np.flatnonzero(graph.borders[i]):
-            cheapest[k] = costs[k].min()
+        for k in range(count):
+            stale = partners[k] == i or partners[k] == j or costs[k, i] < cheapest[k]
+            if stale and owners[k] == k:
+                partners[k] = costs[k].argmin()
+                cheapest[k] = costs[k, partners[k]]
     return owners
 
 
@@ -83,10 +86,13 @@ def _absorb(graph: Graph, i: int, j: int) -> None:
     """Add region j to region i, and leave j without neighbours."""
     graph.areas[i] += graph.areas[j]
     graph.colors[i] += graph.colors[j]
-    for matrix in (graph.products, graph.borders, graph.edges):
-        matrix[i] += matrix[j]
-        matrix[:, i] += matrix[:, j]
-    graph.borders[j] = graph.borders[:, j] = graph.borders[i, i] = 0
+    graph.products[i] += graph.products[j]
+    graph.products[:, i] += graph.products[:, j]
+    for k in np.flatnonzero(graph.borders[j]):
+        if k != i:
+            graph.borders[i, k] = graph.borders[k, i] = graph.borders[i, k] + graph.borders[j, k]
+            graph.edges[i, k] = graph.edges[k, i] = graph.edges[i, k] + graph.edges[j, k]
+        graph.borders[j, k] = graph.borders[k, j] = 0
 
 
 @kernel

@@ -1,0 +1,42 @@
+"""The peer of the semantic recipe: a plain float32 transformers loop that embeds whole images."""
+
+from contextlib import contextmanager
+from uuid import uuid4
+
+import numpy as np
+import torch
+from PIL import Image
+from transformers import AutoModel, BitImageProcessorPil
+
+import blobsql
+from blobsql import recipes
+
+MODEL = recipes.find("semantic").model["model"]
+BATCH = 16
+
+
+class Peer:
+    def __init__(self):
+        self.processor = BitImageProcessorPil.from_pretrained(MODEL)
+        self.model = AutoModel.from_pretrained(MODEL)
+
+    def embed(self, paths):
+        """Return each photo's class token at unit length."""
+        found = []
+        for start in range(0, len(paths), BATCH):
+            images = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
+            with torch.inference_mode():
+                output = self.model(**self.processor(images=images, return_tensors="pt"))
+            found.append(torch.nn.functional.normalize(output.pooler_output).numpy())
+        return np.concatenate(found)
+
+
+@contextmanager
+def scratch_collection():
+    """Yield a new collection in the default database, and drop it afterwards."""
+    with blobsql.connect() as db:
+        collection = db.collection(f"benchmark_{uuid4().hex[:8]}")
+        try:
+            yield collection
+        finally:
+            collection.drop()
