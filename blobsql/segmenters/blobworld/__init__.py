@@ -13,7 +13,7 @@ from blobsql.pixels.lab import lab
 from blobsql.pixels.texture import texture
 from blobsql.recipe import Recipe
 from blobsql.segmenters.blobworld.boundaries import refine
-from blobsql.segmenters.blobworld.components import components
+from blobsql.segmenters.blobworld.connectivity import components
 from blobsql.segmenters.blobworld.grouping import FEWEST_GROUPS, group
 from blobsql.segmenters.blobworld.joining import join
 
