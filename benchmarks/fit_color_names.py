@@ -17,8 +17,8 @@ from sklearn.linear_model import LogisticRegression
 from blobsql.pixels.names import NAMES, probabilities, terms
 
 FOLDS = 5
-# The survey showed its colours on a white page, against which snow and clouds would look grey, as
-# would most of a photo's muted colours. These log-odds lean the other way.
+# People seldom answered "white", and photos are full of muted colours, so the plain fit calls over
+# a third of their pixels grey and almost none white. These log-odds lean the other way.
 LEANING = {"white": 1.5, "grey": -1.0}
 
 

@@ -37,7 +37,7 @@ _SPELLINGS = {"gray": "grey"}
 _HEX = re.compile(r"#(?:[0-9a-f]{3}){1,2}")
 _LEVELS = 64  # of each channel in the lookup table
 _SWATCH_LEVELS = 18
-_SWATCH_SHARPNESS = 4  # favours the colours whose name people agree on
+_SWATCH_SHARPNESS = 16  # favours the colours whose name people agree on
 _SWATCH_CHROMA = 15  # in photos, colours get e times rarer with each such step in chroma
 
 
