@@ -11,7 +11,6 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from bsds import overlaps, resized
 from PIL import Image
 
 from blobsql import features, recipes, segmenters
@@ -19,6 +18,7 @@ from blobsql.blob import Blob
 from blobsql.pictures.decoding import read
 from blobsql.recipe import Recipe
 from blobsql.segmentation import segment
+from bsds import overlaps, resized
 
 VOID = 0
 PRESENT = 0.02  # of an image's pixels

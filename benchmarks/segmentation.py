@@ -13,13 +13,13 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-import bsds
 import numpy as np
-import plain_blobworld
 from skimage.segmentation import felzenszwalb
 from threadpoolctl import threadpool_limits
 
 import blobsql
+import bsds
+import plain_blobworld
 from blobsql.pixels import texture
 from blobsql.pixels.polarity import CONTRAST, POLARITY
 from blobsql.recipes.blobworld import RECIPE
