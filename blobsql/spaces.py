@@ -113,17 +113,14 @@ class Histogram(Space):
         entries["bin"], entries["count"] = bins, vector[bins]
         return entries.tobytes()
 
-    def shares(self, descriptor: bytes) -> Floats:
-        """Return the share of each bin."""
-        entries = np.frombuffer(descriptor, self._ENTRY)
-        counts = np.bincount(entries["bin"], entries["count"], len(self._root))
-        if len(counts) > len(self._root):
-            raise ValueError(f"expected a histogram of {len(self._root)} bins")
-        shares: Floats = counts / max(counts.sum(), 1)
-        return shares
-
     def point(self, descriptor: bytes) -> Floats:
-        return self.shares(descriptor) @ self._root
+        entries = np.frombuffer(descriptor, self._ENTRY)
+        counts = entries["count"].astype(np.float64)
+        try:
+            point: Floats = counts @ self._root.take(entries["bin"], axis=0)
+        except IndexError:
+            raise ValueError(f"expected a histogram of {len(self._root)} bins") from None
+        return point / max(counts.sum(), 1)
 
     def stack(self, data: Bytes, sizes: Ints) -> Column:
         entries = data.view(self._ENTRY)

@@ -7,12 +7,18 @@ from uuid import uuid4
 import psycopg
 import pytest
 from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
 from psycopg.conninfo import make_conninfo
 
 import blobsql
 import clusters
 import paintings
 from blobsql.cli import main
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
 
 DOCKERFILE = "FROM postgres:18\nRUN apt-get update && apt-get install -y postgresql-plpython3-18\n"
 

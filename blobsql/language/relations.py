@@ -28,8 +28,8 @@ class Relation(NamedTuple):
     array: Callable[[Pairs], Floats]
 
 
-_DX = "(k.x::float8 - j.x) * image.width"
-_DY = "(k.y::float8 - j.y) * image.height"
+_DX = "image.width * (k.x - j.x)"
+_DY = "image.height * (k.y - j.y)"
 _J_ALONG_K = "get_byte(j.borders, k.number - 1) / 255.0"
 _K_ALONG_J = "get_byte(k.borders, j.number - 1) / 255.0"
 
