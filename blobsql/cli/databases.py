@@ -1,5 +1,6 @@
 """The commands about the database and the embedded server."""
 
+import json
 import os
 import shutil
 import sys
@@ -7,7 +8,8 @@ from collections.abc import Sequence
 
 import click
 
-from blobsql.cli.program import connect, database_option, given_address, main
+from blobsql.cli.program import connect, database_option, given_address, json_option, main
+from blobsql.text import printable
 
 
 @main.command()
@@ -27,6 +29,23 @@ def init(reindex: bool) -> None:
         )
     if setup.no_roles:
         click.echo(f"The roles blobsql_reader and blobsql_writer were not made: {setup.no_roles}.")
+
+
+@main.command()
+@json_option
+@database_option
+def doctor(as_json: bool) -> None:
+    """Say what is wrong with the set-up, and the remedy. The exit status is 1 for a fault."""
+    from blobsql.client.doctor import examine
+
+    findings = list(examine(given_address()))
+    if as_json:
+        click.echo(json.dumps([finding._asdict() for finding in findings]))
+    else:
+        for verdict, text, remedy in findings:
+            lines = map(printable, f"{text}\n{remedy or ''}".strip().split("\n"))
+            click.echo(f"{verdict:<7}" + f"\n{'':<7}".join(lines))
+    sys.exit(1 if any(finding.verdict == "fault" for finding in findings) else 0)
 
 
 @main.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})

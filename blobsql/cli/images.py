@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -96,6 +96,23 @@ def drop(name: str, yes: bool) -> None:
         click.confirm(f"Drop {quoted(name)} and its {counts[name]:,} images?", abort=True, err=True)
     database.collection(name).drop()
     click.echo(f"Dropped {quoted(name)}.")
+
+
+@main.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@collection_option
+@click.option(
+    "--key", metavar="COLUMN", help="The column that names images. Default: key, path, ..."
+)
+@click.option("--encoding", default="utf-8", show_default=True, help="Such as cp1252 or utf-16.")
+@click.option("--skip-unknown", is_flag=True, help="Pass over rows that name no image.")
+@database_option
+def meta(file: str, **options: Any) -> None:
+    """Attach the rows of a CSV FILE to images, as their metadata."""
+    images, unknown = connect().attach_csv(file, **options)
+    for name in unknown:
+        note(f"skipped: no image is called {quoted(name, 500)}")
+    click.echo(f"Attached metadata to {images:,} image{'s' * (images != 1)}.")
 
 
 @main.command()

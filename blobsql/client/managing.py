@@ -1,14 +1,18 @@
 """The calls that add, show and remove images."""
 
+import os
 from collections.abc import Generator, Iterable, Mapping
 from concurrent.futures import Executor
 from operator import index
 from typing import TYPE_CHECKING, Any
 
+from blobsql.client import attaching
+from blobsql.client.attaching import Attached
 from blobsql.client.results import Report
 from blobsql.client.scope import Scoped
-from blobsql.ingest import pipeline, sources
+from blobsql.ingest import pipeline, sources, spreadsheets
 from blobsql.store import catalog, library
+from blobsql.store.sources import forget_absent
 
 if TYPE_CHECKING:
     from blobsql.arrays import Array
@@ -95,14 +99,27 @@ class Managing(Scoped):
         )
 
     def attach(
-        self, meta: Mapping[int | str, Mapping[str, Any]], *, collection: str | None = None
-    ) -> None:
+        self,
+        meta: Mapping[int | str, Mapping[str, Any]],
+        *,
+        skip_unknown: bool = False,
+        collection: str | None = None,
+    ) -> Attached:
         """Merge metadata into that of images, given by id or by name. It is all or nothing."""
-        from blobsql.store.sources import add_meta
+        return attaching.attach(self.session, self._named(collection), meta, skip_unknown)
 
-        additions = [(self._id(x, collection), sources.to_json(new)) for x, new in meta.items()]
-        library.listed(self.session, self._named(collection), [x for x, _ in additions])
-        add_meta(self.session, additions)
+    def attach_csv(
+        self,
+        path: "str | os.PathLike[str]",
+        *,
+        key: str | None = None,
+        encoding: str = "utf-8",
+        skip_unknown: bool = False,
+        collection: str | None = None,
+    ) -> Attached:
+        """Attach each row of a CSV file, as text, to the image that its column `key` names."""
+        meta = spreadsheets.read(path, key, encoding)
+        return self.attach(meta, skip_unknown=skip_unknown, collection=collection)
 
     def remove(
         self,
@@ -124,7 +141,10 @@ class Managing(Scoped):
         ids += library.retired(self.session, named) if retired else []
         found = library.listed(self.session, named, ids)
         if not dry_run:
-            library.remove(self.session, found)
+            with self.session.transaction():
+                library.remove(self.session, found)
+                if missing:
+                    forget_absent(self.session, named)
         return found
 
     def forget_example(self, name: str, *, collection: str | None = None) -> None:

@@ -6,14 +6,39 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
+from threading import RLock
 from typing import Any
 
 import psycopg
-from psycopg.rows import dict_row
+from psycopg.pq import TransactionStatus
+from psycopg.rows import dict_row, tuple_row
 
 from blobsql import errors
 from blobsql.store import catalog
 from blobsql.store.session import Row
+
+# What the store's statements run under, as in the server: no other schema can offer a function or
+# an operator, and a table that has just been filled is not scanned for want of statistics.
+_SETTINGS = {"search_path": "pg_catalog, pg_temp", "enable_seqscan": "off", "jit": "off"}
+_PIN = ";".join(f"SET LOCAL {name} = {value}" for name, value in _SETTINGS.items())
+_SHOW = "SELECT " + ", ".join(f"pg_catalog.current_setting('{x}')" for x in _SETTINGS)
+_RESTORE = "SELECT " + ", ".join(
+    f"set_config('{x}', ${n}, true)" for n, x in enumerate(_SETTINGS, 1)
+)
+
+# The two entry points set all that by themselves, which saves a query three round trips.
+_CALL = "SELECT blobsql.call($1, $2, $3) AS line"
+_CHANGE = "SELECT blobsql.change($1, $2) AS line"
+
+
+@contextmanager
+def atomic(connection: psycopg.Connection[Any]) -> Iterator[None]:
+    """Make a block atomic, without ever committing an application's transaction."""
+    status = connection.info.transaction_status
+    if not connection.autocommit and status != TransactionStatus.INTRANS:
+        connection.execute("SELECT", prepare=False)  # begins it, or says that it has failed
+    with connection.transaction():
+        yield
 
 
 class ClientSession:
@@ -23,15 +48,33 @@ class ClientSession:
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
+        self._turn, self._pinned = RLock(), False
+        self._theirs: tuple[str, ...] = ()  # the settings that the pinned ones replace
 
     def execute(self, sql: str, *parameters: object) -> list[Row]:
+        with self._turn:
+            if self._pinned:
+                return self._execute(sql, *parameters)
+            with self.transaction():
+                return self._execute(sql, *parameters)
+
+    def execute_as_user(self, sql: str, *parameters: object) -> list[Row]:
+        with self._turn, atomic(self.connection):
+            if not self._pinned:
+                return self._execute(sql, *parameters)
+            self._execute(_RESTORE, *self._theirs)
+            rows = self._execute(sql, *parameters)
+            self.run_script(_PIN)
+            return rows
+
+    def _execute(self, sql: str, *parameters: object) -> list[Row]:
         with psycopg.RawCursor(self.connection, row_factory=dict_row) as cursor:
             cursor.execute(sql, parameters, prepare=False, binary=True)  # type: ignore[arg-type, unused-ignore]
             return cursor.fetchall() if cursor.description else []
 
     def run_script(self, script: str) -> None:
         with psycopg.RawCursor(self.connection) as cursor:
-            cursor.execute(script.encode(), prepare=False)
+            cursor.execute(script, prepare=False)  # type: ignore[arg-type, unused-ignore]
 
     def copy(self, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
         names = ", ".join(f'"{name}"' for name in columns)
@@ -43,10 +86,21 @@ class ClientSession:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        if not self.connection.autocommit:
-            self.execute("SELECT 1")  # begins the application's transaction, if it hasn't yet
-        with self.connection.transaction():
-            yield
+        with self._turn:
+            idle = self.connection.info.transaction_status == TransactionStatus.IDLE
+            with atomic(self.connection):
+                if self._pinned:
+                    yield
+                    return
+                with psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor:
+                    (self._theirs,) = cursor.execute(f"{_SHOW}; {_PIN}", prepare=False)
+                self._pinned = True
+                try:
+                    yield
+                finally:
+                    self._pinned = False
+                if not (idle and self.connection.autocommit):  # the application's goes on
+                    self._execute(_RESTORE, *self._theirs)
 
     def pulse(self) -> None:
         """Nothing to do: Ctrl-C stops Python by itself."""
@@ -62,8 +116,9 @@ class ClientSession:
     @cached_property
     def has_extension(self) -> bool:
         """Whether the server runs the procedures. Asking checks the schema's version."""
-        catalog.check_version(self)
-        return bool(self.execute("SELECT true WHERE to_regproc('blobsql.call') IS NOT NULL"))
+        with self.transaction():
+            catalog.check_version(self)
+            return bool(self.execute("SELECT true WHERE to_regproc('blobsql.call') IS NOT NULL"))
 
     def call(self, procedure: str, among: bytes | None = None, /, **arguments: Any) -> list[Any]:
         """Run a procedure: in the server if it has the extension, and else here."""
@@ -71,14 +126,13 @@ class ClientSession:
         if not self.has_extension:
             from blobsql import procedures
 
-            return list(procedures.run(self, procedure, json.loads(text), among))
-        if procedure == "save_example":
-            rows = self.execute(
-                "SELECT blobsql.change($1::text, $2::text) AS line", procedure, text
-            )
-        else:
-            sql = "SELECT blobsql.call($1::text, $2::text, $3::bytea) AS line"
-            rows = self.execute(sql, procedure, text, among)
+            with self.transaction():
+                return list(procedures.run(self, procedure, json.loads(text), among))
+        with self._turn:
+            if procedure == "save_example":
+                rows = self._execute(_CHANGE, procedure, text)
+            else:
+                rows = self._execute(_CALL, procedure, text, among)
         if rows and rows[0]["line"].startswith("!"):
             raise _error(**json.loads(rows[0]["line"][1:]))
         decoded: list[Any] = json.loads(f"[{','.join(row['line'] for row in rows)}]")

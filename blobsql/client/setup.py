@@ -24,10 +24,7 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
     if connection.info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
         raise SetupError(str(deploy.obstacle(connection)))
     with session.transaction():
-        session.execute("SELECT pg_catalog.pg_advisory_xact_lock($1::bigint)", _LOCK)
-        # Bodies are bound to their functions and operators now, so no other schema may offer any.
-        (before,) = session.execute("SELECT pg_catalog.current_setting('search_path') AS path")
-        session.execute("SET LOCAL search_path = pg_catalog, pg_temp")
+        session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
         for script in schema.upgrade_scripts(session):
             session.run_script(script)
         if not (no_functions := deploy.obstacle(connection)):
@@ -39,13 +36,11 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
 
             for row in library.collections(session):
                 indexing.rebuild(session, row["name"])
-        session.execute("SELECT set_config('search_path', $1::text, true)", before["path"])
     return Setup(no_functions, no_roles)
 
 
 def keep_current(session: ClientSession) -> None:
     """Run `init` on the embedded server if this program has changed since it last did."""
-
     if not schema.is_current(session):
         init(session)
     elif not deploy.is_current(session.connection, schema.extension_script()):

@@ -1,32 +1,33 @@
 """Drive an ingest: skip what is stored, keep the workers fed, and commit in batches."""
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blobsql import recipes
 from blobsql.errors import PictureError, SetupError, UsageError
-from blobsql.ingest.sources import Failure, Item
+from blobsql.ingest.sources import Failure, Item, digest_of
 from blobsql.ingest.workers import Workers, cores
 from blobsql.recipe import Recipe
-from blobsql.store import catalog, sources
+from blobsql.store import catalog, sources, writing
 from blobsql.store.session import Writer
+from blobsql.store.writing import Arrival, Content
 from blobsql.text import quoted
 
 if TYPE_CHECKING:
-    from blobsql.ingest.work import Task
     from blobsql.pictures.picture import Picture
-    from blobsql.store.writing import Arrival
 
 _LOOKED_UP = 4096  # items at once, unless they hold more bytes than this:
 _HELD_BYTES = 2**26
+_LEAST_WEIGHT = 2**14  # what a file counts for, which bounds the copies that wait
 _CHUNK = 8  # pictures in a task
-_HASH_CHUNK = 64
 _AHEAD = 12  # tasks waiting for each worker, enough to last while a batch is committed
-_BATCH, _BATCH_SECONDS = 256, 3
+_BATCH, _BATCH_SECONDS = 256, 3  # a commit comes after this many new pictures, or this long
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,19 @@ class Outcome(NamedTuple):
     failure: Failure | None = None
 
 
-def run(session: Writer, items: Iterable[Item | Failure], settings: Settings) -> Generator[Outcome]:
+class _Placed(NamedTuple):
+    place: int
+    item: Item
+
+
+def run(
+    session: Writer, items: Generator[Item | Failure], settings: Settings
+) -> Generator[Outcome]:
     """Ingest items, yielding each one's outcome once it is stored. Outcomes come in any order."""
-    ingest = _Ingest(session, settings)
-    try:
+    with closing(items), closing(_Ingest(session, settings)) as ingest:
         for start, group in _groups(items):
             yield from ingest.take(start, group)
         yield from ingest.finish()
-    finally:
-        ingest.close()
 
 
 def _groups(items: Iterable[Item | Failure]) -> Iterator[tuple[int, list[Item | Failure]]]:
@@ -68,7 +73,8 @@ def _groups(items: Iterable[Item | Failure]) -> Iterator[tuple[int, list[Item | 
     start = held = 0
     for item in items:
         group.append(item)
-        held += item.size if isinstance(item, Item) and item.digest else 0
+        if isinstance(item, Item) and item.digest:
+            held += item.size
         if len(group) == _LOOKED_UP or held > _HELD_BYTES:
             yield start, group
             start, group, held = start + len(group), [], 0
@@ -84,10 +90,12 @@ class _Ingest:
         self._recipe, self._exists = _chosen(stored, settings), stored is not None
         self._workers: Workers | None = None
         self._ahead = 0
-        self._places: dict[int, int] = {}  # by the id() of each item under way
+        self._under_way: dict[int, list[_Placed]] = {}  # each item with its copies, by its id()
         self._held = 0  # bytes of those that are in memory
         self._batch: list[tuple[int, Arrival]] = []
+        self._described = 0  # how many of the batch are new pictures
         self._committed = time.monotonic()
+        self._unsettled = False
 
     def take(self, start: int, group: list[Item | Failure]) -> Iterator[Outcome]:
         stamps = [x.stamp for x in group if isinstance(x, Item)]
@@ -96,38 +104,59 @@ class _Ingest:
         for place, item in enumerate(group, start):
             if isinstance(item, Failure):
                 yield Outcome(place, item.path, "failed", None, item)
-            elif item.stamp in done:
-                yield Outcome(place, item.key, "unchanged", done[item.stamp])
+            elif image := done.get(item.stamp):
+                yield Outcome(place, item.key, "unchanged", image, None)
             else:
-                self._places[id(item)] = place
-                waiting.append(item)
+                waiting.append(_Placed(place, item))
         if waiting:
-            yield from self._work_on(waiting, alone=start == 0 and len(group) <= _CHUNK)
+            self._unsettled = True
+            yield from self._work_on(self._unknown(waiting), start == 0 and len(group) <= _CHUNK)
 
     def finish(self) -> Iterator[Outcome]:
         while self._workers:
+            yield from self._commit_if_due()
             yield from self._collect()
         self.close()
-        if self._exists:
+        if self._unsettled:
             yield from self._commit(settle=True)
 
     def close(self) -> None:
         if self._workers is not None:
             self._workers.close()
 
-    def _work_on(self, items: list[Item], alone: bool) -> Iterator[Outcome]:
-        from blobsql.ingest.work import Task
+    def _unknown(self, waiting: list[_Placed]) -> list[list[_Placed]]:
+        """Put stored content in the batch, and return each other item followed by its copies."""
+        # Only content whose size has been met can have been met. The rest is read just once.
+        sizes = Counter(item.size for _, item in waiting)
+        sizes.update(sources.sizes(self._session, self._collection, list(sizes)))
+        digests = [digest_of(item) if sizes[item.size] > 1 else None for _, item in waiting]
+        hashed = {
+            (x.item.size, digest) for x, digest in zip(waiting, digests, strict=True) if digest
+        }
+        stored = sources.by_content(self._session, self._collection, list(hashed))
 
-        if self._workers is None:
-            self._workers = self._start(items, alone)
-        # Only content of a stored size can be stored already. That is hashed before it is decoded.
-        sizes = sources.sizes(self._session, self._collection, [item.size for item in items])
-        for suspect, size in ((True, _HASH_CHUNK), (False, _CHUNK)):
-            tasks = [Task(item, suspect) for item in items if (item.size in sizes) == suspect]
-            for start in range(0, len(tasks), size):
-                self._submit(tasks[start : start + size])
-                while len(self._workers) > self._ahead or self._held > _HELD_BYTES:
-                    yield from self._collect()
+        copies: dict[bytes | int, list[_Placed]] = {}
+        for placed, digest in zip(waiting, digests, strict=True):
+            if digest and digest in stored:
+                self._arrive(placed, Content(placed.item.size, digest))
+            else:
+                alike = digest if digest and placed.item.labels is None else placed.place
+                copies.setdefault(alike, []).append(placed)
+        return list(copies.values())
+
+    def _work_on(self, unknown: list[list[_Placed]], alone: bool) -> Iterator[Outcome]:
+        for start in range(0, len(unknown), _CHUNK):
+            if self._workers is None:
+                self._workers = self._start([copies[0].item for copies in unknown], alone)
+            chunk = unknown[start : start + _CHUNK]
+            for copies in chunk:
+                self._under_way[id(copies[0].item)] = copies
+                self._held += sum(map(_weight, copies))
+            self._workers.submit([copies[0].item for copies in chunk])
+            while len(self._workers) > self._ahead or self._held > _HELD_BYTES:
+                yield from self._collect()
+                yield from self._commit_if_due()
+        yield from self._commit_if_due()
 
     def _start(self, items: list[Item], alone: bool) -> Workers:
         from blobsql.ingest import work
@@ -150,39 +179,32 @@ class _Ingest:
         job = partial(work.process, recipe=self._recipe, gps=settings.gps)
         return Workers(job, count, settings.executor)
 
-    def _submit(self, tasks: "Sequence[Task]") -> None:
-        assert self._workers is not None
-        self._held += sum(task.item.size for task in tasks if task.item.digest)
-        self._workers.submit(tasks)
-
     def _collect(self) -> Iterator[Outcome]:
-        from blobsql.store.writing import Arrival
-
         assert self._workers is not None
-        results = list(self._workers.collect())
-        hashed = [x for task, x in results if task.suspect and not isinstance(x, str)]
-        stored = sources.by_content(self._session, self._collection, [x[:2] for x in hashed])
-        new = []
-        for task, result in results:
-            item = task.item
-            self._held -= item.size if item.digest else 0
+        for item, result in self._workers.collect():
+            copies = self._under_way.pop(id(item))
+            self._held -= sum(map(_weight, copies))
             if isinstance(result, str):
-                yield _failed(self._places.pop(id(item)), item.key, item.path, result)
-            elif task.suspect and result.digest not in stored:
-                new.append(task._replace(suspect=False))
-            else:
-                arrival = Arrival(item.key, item.path, item.stamp, item.modified, item.meta, result)
-                self._batch.append((self._places.pop(id(item)), arrival))
-        for start in range(0, len(new), _CHUNK):
-            self._submit(new[start : start + _CHUNK])
+                yield from (_failed(place, x.key, x.path, result) for place, x in copies)
+                continue
+            self._described += 1
+            self._arrive(copies[0], result)
+            for copy in copies[1:]:
+                # Hashed again, since the first may have been edited after they were compared.
+                self._arrive(copy, Content(copy.item.size, digest_of(copy.item) or b""))
+
+    def _arrive(self, placed: _Placed, content: Content) -> None:
+        place, item = placed
+        arrival = Arrival(item.key, item.path, item.stamp, item.modified, item.meta, content)
+        self._batch.append((place, arrival))
+
+    def _commit_if_due(self) -> Iterator[Outcome]:
         overdue = self._batch and time.monotonic() > self._committed + _BATCH_SECONDS
-        if (len(self._batch) >= _BATCH or overdue) and (self._workers or self._ahead):
+        if overdue or self._described >= _BATCH or len(self._batch) >= _LOOKED_UP // 2:
             yield from self._commit(settle=False)
 
     def _commit(self, settle: bool) -> Iterator[Outcome]:
-        from blobsql.store import writing
-
-        batch, self._batch = self._batch, []
+        batch, self._batch, self._described = self._batch, [], 0
         arrivals = [arrival for _, arrival in batch]
         stored = writing.store(self._session, self._collection, self._recipe, arrivals, settle)
         self._committed = time.monotonic()
@@ -190,7 +212,13 @@ class _Ingest:
             if found:
                 yield Outcome(place, arrival.key, *found)
             else:
-                yield _failed(place, arrival.key, arrival.path, "it was removed during the ingest")
+                reason = "it was changed or removed during the ingest; run it again"
+                yield _failed(place, arrival.key, arrival.path, reason)
+
+
+def _weight(placed: _Placed) -> int:
+    """Return the bytes that an item takes while it waits."""
+    return max(placed.item.size if placed.item.digest else 0, _LEAST_WEIGHT)
 
 
 def _failed(place: int, key: str, path: str | None, reason: str) -> Outcome:

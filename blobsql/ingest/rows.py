@@ -7,6 +7,7 @@ from uuid import uuid4
 import psycopg
 from psycopg.rows import tuple_row
 
+from blobsql.client.session import atomic
 from blobsql.errors import UsageError
 from blobsql.ingest.sources import Source
 
@@ -23,19 +24,19 @@ def from_sql(connection: psycopg.Connection[Any], select: str) -> Iterator[Sourc
     become metadata. The rows are read in one transaction, so give this a connection of its own
     if the ingest should commit as it goes.
     """
-    from blobsql.client.session import ClientSession
-
     name = f"blobsql_{uuid4().hex}"
     with (
-        ClientSession(connection).transaction(),
+        atomic(connection),
         psycopg.RawServerCursor(connection, name, row_factory=tuple_row) as cursor,
     ):
-        cursor.execute(select.strip().rstrip(";").encode())
+        cursor.execute(select)  # type: ignore[arg-type, unused-ignore]
         columns = cursor.description or []
         picture = _picture_column(columns)
         cursor.itersize = _ROWS_AT_ONCE[picture.type_code == _BYTEA]
         for row in cursor:
             meta = {column.name: value for column, value in zip(columns, row, strict=True)}
+            if meta.get("key", "") is None:
+                meta["key"] = ""  # which fails the row, where None would pass for no key
             data, key = meta.pop(picture.name), meta.pop("key", None)
             yield Source(data, key, {x: v for x, v in meta.items() if not isinstance(v, bytes)})
 

@@ -4,9 +4,10 @@ import json
 import math
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from hashlib import blake2b, sha256
+from decimal import Decimal
+from hashlib import blake2b, file_digest, sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from blobsql import paths
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from blobsql.pictures.decoding import Readable
 
 LONGEST_KEY = 2000  # bytes; a B-tree entry holds 2,700
+LARGEST_FILE = 2**31  # bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,18 +64,33 @@ class Failure(NamedTuple):
     reason: str
 
 
-def items(given: "Ingestible | Iterable[Ingestible]") -> Iterator[Item | Failure]:
+def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Item | Failure]:
     """Yield an item for each picture given, or found in a folder given, in order."""
     seen: dict[int, int] = {}  # the caller's keys, hashed, with their stamps
-    for source in _each(given):
-        try:
-            for item in _expand(source):
-                keyed = isinstance(item, Item) and source.key is not None
-                if keyed and seen.setdefault(hash(item[0]), item.stamp) != item.stamp:  # type: ignore[union-attr]
-                    raise PictureError("this key was already given to another picture or row")
-                yield item
-        except (OSError, PictureError, UsageError) as error:
-            yield Failure(_name(source), reason(error))
+    try:
+        for source in _each(given):
+            try:
+                if isinstance(source.data, str | os.PathLike):
+                    found = _files(source, os.fspath(source.data))
+                else:
+                    found = iter([_in_memory(source)])
+                yield from found if source.key is None else (_once(x, seen) for x in found)
+            except (OSError, PictureError, UsageError) as error:
+                yield Failure(_name(source), reason(error))
+    finally:
+        if isinstance(given, Generator):
+            given.close()  # or one of rows would keep its transaction open after an error
+
+
+def digest_of(item: Item) -> bytes | None:
+    """Return the hash of an item's content, or None if a worker will fail to read it."""
+    if item.digest or item.size > LARGEST_FILE:
+        return item.digest
+    try:
+        with open(item.data, "rb", buffering=0) as file:
+            return file_digest(file, sha256).digest()
+    except OSError:
+        return None
 
 
 def reason(error: BaseException) -> str:
@@ -97,25 +114,30 @@ def _each(given: Any) -> Iterator[Source]:
 def _name(source: Source) -> str:
     if isinstance(source.data, str | os.PathLike):
         return paths.to_text(os.fsdecode(source.data))
-    return f"<{type(source.data).__name__}>" if source.key is None else str(source.key)
+    return f"<{type(source.data).__name__}>" if source.key in (None, "") else str(source.key)
 
 
-def _expand(source: Source) -> Iterator[Item | Failure]:
-    key = None if source.key is None else _checked_key(str(source.key))
-    meta = to_json(source.meta or {})
-    if not isinstance(source.data, str | os.PathLike):
-        data, size, digest = _content(source.data)
-        key = f"sha256:{digest.hex()}" if key is None else key
-        stamp = _stamp(f"{key}\0{digest.hex()}\0{meta}")
-        yield Item(key, stamp, data, size, None, None, meta, source.labels, digest)
-        return
+def _once(item: Item | Failure, seen: dict[int, int]) -> Item | Failure:
+    if isinstance(item, Item) and seen.setdefault(hash(item.key), item.stamp) != item.stamp:
+        raise PictureError("this key was already given to another picture or row")
+    return item
 
-    if not os.fspath(source.data) or "\0" in os.fspath(source.data):
+
+def _in_memory(source: Source) -> Item:
+    data, size, digest = _content(source.data)
+    key, meta = _key(source) or f"sha256:{digest.hex()}", to_json(source.meta or {})
+    stamp = _stamp(f"{key}\0{digest.hex()}\0{meta}")
+    return Item(key, stamp, data, size, None, None, meta, source.labels, digest)
+
+
+def _files(source: Source, given: str) -> Iterator[Item | Failure]:
+    key, meta, labels = _key(source), to_json(source.meta or {}), source.labels
+    if not given or "\0" in given:
         raise PictureError("not a path")
-    root = paths.absolute(source.data)
+    root = paths.absolute(given)
     status = os.stat(root)
     is_folder = stat.S_ISDIR(status.st_mode)
-    if is_folder and (key is not None or source.labels is not None):
+    if is_folder and (key or labels is not None):
         raise PictureError("a folder can't take a key or labels")
     if not is_folder and not stat.S_ISREG(status.st_mode):
         raise PictureError("not a regular file")
@@ -129,7 +151,7 @@ def _expand(source: Source) -> Iterator[Item | Failure]:
             # The change time catches an editor that puts the modification time back.
             size, modified = found.st_size, found.st_mtime_ns
             stamp = _stamp(f"{key}\0{text}\0{size}\0{modified}\0{found.st_ctime_ns}\0{meta}")
-            yield Item(key or text, stamp, path, size, text, modified % 2**63, meta, source.labels)
+            yield Item(key or text, stamp, path, size, text, modified % 2**63, meta, labels)
 
 
 def _content(data: Any) -> tuple[Any, int, bytes]:
@@ -156,7 +178,10 @@ def _stamp(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
-def _checked_key(key: str) -> str:
+def _key(source: Source) -> str | None:
+    if source.key is None:
+        return None
+    key = str(source.key)
     if not key or not _storable(key) or len(key.encode()) > LONGEST_KEY:
         raise UsageError(f"a key must be text of 1 to {LONGEST_KEY} bytes, not {quoted(key)}")
     return key
@@ -167,7 +192,7 @@ def _storable(text: str) -> bool:
 
 
 def to_json(meta: Mapping[str, Any]) -> str:
-    """Return metadata as JSON that jsonb takes. Dates, decimals and the like become text."""
+    """Return metadata as JSON that jsonb takes. Dates and the like become text."""
     if not isinstance(meta, Mapping):
         raise UsageError(f"metadata must be a mapping, not {quoted(meta)}")
     return json.dumps(_plain(meta), ensure_ascii=False, sort_keys=True)
@@ -180,6 +205,9 @@ def _plain(value: Any) -> Any:
         return [_plain(x) for x in value]
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
+    if isinstance(value, Decimal) and value.is_finite():
+        number = int(value) if value == value.to_integral_value() else float(value)
+        return number if Decimal(repr(number)) == value else str(value)  # no digit is lost
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, int | None):

@@ -1,8 +1,8 @@
 """Find the pictures under a folder."""
 
 import os
+import stat
 from collections.abc import Iterator
-from operator import attrgetter
 
 from blobsql.pictures.formats import HEAD_SIZE, SUFFIXES, identify
 
@@ -11,6 +11,7 @@ from blobsql.pictures.formats import HEAD_SIZE, SUFFIXES, identify
 _SIDECARS = ".thm .xmp .aae .pp3 .dop .json .xml .txt .md .csv .db .ini .bak .tmp .part .crdownload"
 _RAW = ".3fr .arw .cr2 .dcr .dng .erf .iiq .kdc .mef .mos .nef .nrw .pef .sr2 .srf .srw"
 _PASSED_OVER = frozenset(f"{_SIDECARS} {_RAW}".split())
+_BACKUPS = ("~", "_original")  # as editors and exiftool leave them
 _SYSTEM_FOLDERS = frozenset(
     ["@eaDir", "__MACOSX", "$RECYCLE.BIN", "#recycle", "System Volume Information", "lost+found"]
 )
@@ -31,31 +32,36 @@ def walk(root: str) -> Iterator[tuple[str, os.stat_result | OSError]]:
             if (status.st_dev, status.st_ino) in entered:
                 continue
             entered.add((status.st_dev, status.st_ino))
-            entries = sorted(os.scandir(folder), key=attrgetter("name"))
+            names = sorted(os.listdir(folder))  # a tenth of the memory that its entries take
         except OSError as error:
             yield folder, error
             continue
 
-        subfolders = []
-        for entry in entries:
-            name = entry.name
+        subfolders, prefix = [], os.path.join(folder, "")
+        for name in names:
             if name[0] == ".":
                 continue
-            suffix = name[name.rfind(".") :].lower()
+            path, suffix = prefix + name, name[name.rfind(".") :].lower()
             try:
-                if entry.is_file():
-                    if suffix in SUFFIXES or (suffix not in _PASSED_OVER and _looks_right(entry)):
-                        yield entry.path, entry.stat()
-                elif entry.is_dir():
-                    subfolders += [] if name in _SYSTEM_FOLDERS else [entry.path]
-                elif suffix in SUFFIXES:
-                    entry.stat()  # a broken link raises, and a pipe or a device is passed over
+                status = os.stat(path)
+                if stat.S_ISREG(status.st_mode):
+                    if suffix in SUFFIXES or _looks_right(path, suffix):
+                        yield path, status
+                elif stat.S_ISDIR(status.st_mode) and name not in _SYSTEM_FOLDERS:
+                    subfolders.append(path)
             except OSError as error:
-                if suffix in SUFFIXES:
-                    yield entry.path, error
+                if suffix in SUFFIXES or _may_be_folder(path):
+                    yield path, error
         waiting += reversed(subfolders)
 
 
-def _looks_right(entry: os.DirEntry[str]) -> bool:
-    with open(entry, "rb", buffering=0) as file:
+def _looks_right(path: str, suffix: str) -> bool:
+    if suffix in _PASSED_OVER or suffix.endswith(_BACKUPS):
+        return False
+    with open(path, "rb", buffering=0) as file:
         return identify(file.read(HEAD_SIZE)) is not None
+
+
+def _may_be_folder(path: str) -> bool:
+    """Return whether a name has no ending, in a folder that can be listed but not entered."""
+    return not os.path.lexists(path) and not os.path.splitext(path)[1]

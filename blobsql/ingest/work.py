@@ -5,57 +5,45 @@ import os
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from blobsql import segmenters
 from blobsql.errors import PictureError, SetupError
-from blobsql.ingest.sources import Item, reason
+from blobsql.ingest.sources import LARGEST_FILE, Item, reason
 from blobsql.pictures import decoding, labelmaps, storing
 from blobsql.pictures.picture import Picture
 from blobsql.recipe import Recipe
 from blobsql.store.writing import Content, Described
 
-LARGEST_FILE = 2**31  # bytes
-
-
-class Task(NamedTuple):
-    """An item, and whether it may be stored already, so that it is only hashed for now."""
-
-    item: Item
-    suspect: bool
-
-
 Result: TypeAlias = Content | str  # or the reason why there is none
 
 
-def process(tasks: Sequence[Task], recipe: Recipe, gps: bool) -> list[Result]:
-    """Return a result for each task. One picture's failure is no other's."""
-    results: list[Result] = []
-    pictures: dict[int, Picture] = {}
-    for place, (item, suspect) in enumerate(tasks):
+def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
+    """Return a result for each item. One picture's failure is no other's."""
+    results: dict[int, Result] = {}
+    decoded: dict[int, tuple[Content, Picture]] = {}
+    for place, item in enumerate(items):
         try:
             data = read(item)
             content = Content(item.size, item.digest) if item.digest else _hashed(data)
-            if not suspect:
-                pictures[place] = decoding.read(data, recipe.side, gps=gps)
-            results.append(content)
+            decoded[place] = content, decoding.read(data, recipe.side, gps=gps)
         except Exception as error:
-            results.append(reason(error))
+            results[place] = reason(error)
 
-    if pictures:
-        segmenters.preview(list(pictures.values()), recipe)
-    for place in list(pictures):
+    if decoded:
+        segmenters.preview([picture for _, picture in decoded.values()], recipe)
+    for place, (content, picture) in decoded.items():
         try:
-            described = _describe(pictures.pop(place), recipe, tasks[place].item.labels)
-            results[place] = results[place]._replace(described=described)  # type: ignore[union-attr]
+            described = _describe(picture, recipe, items[place].labels)
+            results[place] = content._replace(described=described)
         except SetupError:
             raise
         except Exception as error:
             results[place] = reason(error)
-    return results
+    return [results[place] for place in range(len(items))]
 
 
 def read(item: Item) -> decoding.Readable:

@@ -1,6 +1,6 @@
 """List, name and remove images and collections. A `collection` of None stands for all."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from psycopg import errors
@@ -11,6 +11,7 @@ from blobsql.store import blobs, catalog, writing
 from blobsql.store.session import Row, Session, Writer
 
 _WITHIN = "collection = coalesce($1::text, collection)"
+_IS = "OPERATOR(pg_catalog.=)"  # for statements that run under the user's search_path
 
 
 class Listed(NamedTuple):
@@ -37,10 +38,41 @@ def image_id(session: Writer, collection: str | None, name: str) -> int:
     return found
 
 
-def where(session: Session, collection: str | None, condition: str) -> list[int]:
+def where(session: Writer, collection: str | None, condition: str) -> list[int]:
     """Return the images that meet a condition, in SQL, on the view `images`."""
-    sql = f"SELECT array_agg(id) AS ids FROM blobsql.images WHERE {_WITHIN} AND (\n{condition}\n)"
-    return session.execute(sql, collection)[0]["ids"] or []
+    sql = f"""
+        SELECT ARRAY(
+            SELECT id FROM blobsql.images WHERE collection {_IS} coalesce($1, collection) AND (
+                {condition}
+            )
+        ) AS ids
+    """
+    ids: list[int] = session.execute_as_user(sql, collection)[0]["ids"]
+    return ids
+
+
+def by_name(session: Session, collection: str | None, names: Set[str]) -> dict[str, set[int]]:
+    """Return the images that each name may mean, as `image_id` reads it, in one pass."""
+    rows = session.execute(
+        f"""
+        SELECT key, path, image_id FROM blobsql.source
+        WHERE {_WITHIN} AND (key = ANY($2::text[]) OR name = ANY($3::text[]))
+        """,
+        collection,
+        list(names),
+        list({name.rpartition("/")[2] for name in names}),
+    )
+    keys: dict[str, set[int]] = {}
+    endings: dict[str, set[int]] = {}
+    for row in rows:
+        if row["key"] in names:
+            keys.setdefault(row["key"], set()).add(row["image_id"])
+        ending = row["path"]
+        while ending:
+            if ending in names:
+                endings.setdefault(ending, set()).add(row["image_id"])
+            ending = ending.partition("/")[2]
+    return endings | keys
 
 
 def page(session: Session, collection: str | None, after: int, limit: int | None) -> list[Listed]:
@@ -69,13 +101,18 @@ def missing(session: Session, collection: str | None) -> list[int]:
     ]
 
 
-def listed(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
-    """Return some images, retired ones too. Raise UsageError for one that is unknown."""
+def known(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
+    """Return those of some images that are there, retired ones too."""
     sql = f"""
         SELECT id, collection, path FROM blobsql.image WHERE {_WITHIN} AND id = ANY($2::bigint[])
         ORDER BY id
     """
-    found = [Listed(**row) for row in session.execute(sql, collection, blobs.possible(ids))]
+    return [Listed(**row) for row in session.execute(sql, collection, blobs.possible(ids))]
+
+
+def listed(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
+    """Return some images, retired ones too. Raise UsageError for one that is unknown."""
+    found = known(session, collection, ids)
     if unknown := set(ids).difference(image.id for image in found):
         raise UsageError(f"unknown image i{min(unknown)}")
     return found
@@ -83,7 +120,7 @@ def listed(session: Session, collection: str | None, ids: Sequence[int]) -> list
 
 def remove(session: Writer, images: Sequence[Listed]) -> None:
     with session.transaction():
-        _delete(session, "id = ANY($1::bigint[])", [image.id for image in images])
+        _delete(session, f"id {_IS} ANY($1::bigint[])", [image.id for image in images])
         for name in {image.collection for image in images}:
             writing.index(session, name, [], settle=True)
 
@@ -92,8 +129,9 @@ def drop(session: Writer, name: str) -> None:
     """Remove a collection with all that it holds. Under a policy, only its visible images go."""
     catalog.find(session, name)
     with session.transaction():
-        _delete(session, "collection = $1::text", name)
+        # First, since a policy shows an example only while it shows the example's image.
         session.execute("DELETE FROM blobsql.examples WHERE collection = $1::text", name)
+        _delete(session, f"collection {_IS} $1", name)
         session.execute("DELETE FROM blobsql.collection WHERE name = $1::text", name)
 
 
@@ -105,9 +143,9 @@ def forget_example(session: Session, collection: str, name: str) -> None:
         raise UsageError(f"no example is saved as {name!r}")
 
 
-def _delete(session: Session, condition: str, parameter: object) -> None:
-    try:
-        session.execute(f"DELETE FROM blobsql.image WHERE {condition}", parameter)
+def _delete(session: Writer, condition: str, parameter: object) -> None:
+    try:  # The deletion may cascade into a user's tables, and fire their triggers.
+        session.execute_as_user(f"DELETE FROM blobsql.image WHERE {condition}", parameter)
     except errors.ForeignKeyViolation as error:
         raise Error(
             f'nothing was removed, since table "{error.diag.table_name}" refers to these images',

@@ -30,6 +30,9 @@ class Writer(Session, Protocol):
     def transaction(self) -> AbstractContextManager[object]:
         """Make a block atomic. It commits only where the connection is in autocommit."""
 
+    def execute_as_user(self, sql: str, *parameters: object) -> Sequence[Row]:
+        """Run a statement that holds or fires a user's own SQL, under their `search_path`."""
+
     def copy(self, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
         """Load rows by binary COPY. `columns` gives each one's type."""
 

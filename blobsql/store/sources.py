@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 # What decoding reads from a file. The rest of an image's metadata is its user's.
 _FILE_META = ["taken", "camera", "gps"]
+_SPARE_CANDIDATES = 64  # old paths to look at, beyond one for each file that may have moved
+_META_ROWS = 10_000  # in a statement
 
 
 def by_stamp(session: Session, collection: str, stamps: Sequence[int]) -> dict[int, int]:
@@ -89,7 +92,7 @@ def link(
             "modified": arrival.modified,
             "key": key,
             "path": arrival.path,
-            "name": (arrival.path or key).replace(os.sep, "/").rpartition("/")[2],
+            "name": _name(arrival),
             "meta": json.loads(arrival.meta),
         }
         for key, (arrival, image) in by_key.items()
@@ -121,6 +124,31 @@ def link(
     return moved
 
 
+def forget_absent(session: Session, collection: str | None) -> None:
+    """Drop the paths of files that are gone, so that their images show a copy that is there."""
+    rows = session.execute(
+        """
+        SELECT collection, key FROM blobsql.source
+        WHERE collection = coalesce($1::text, collection) AND key = path
+        """,
+        collection,
+    )
+    gone = session.execute(
+        """
+        DELETE FROM blobsql.source
+        USING json_to_recordset($1::text::json) gone (collection text, key text)
+        WHERE (source.collection, source.key) = (gone.collection, gone.key COLLATE "C")
+        RETURNING image_id
+        """,
+        json.dumps([row for row in rows if paths.is_absent(row["key"])]),
+    )
+    _refresh(session, {row["image_id"] for row in gone}, {})
+
+
+def _name(arrival: "Arrival") -> str:
+    return (arrival.path or arrival.key).replace(os.sep, "/").rpartition("/")[2]
+
+
 def _moves(
     session: Session,
     collection: str,
@@ -138,13 +166,20 @@ def _moves(
     newcomers = [(arrival, image) for arrival, image in files if arrival.key not in before]
     if not newcomers:
         return moved
+    # An image may have thousands of copies, so only its likeliest old paths are looked for.
+    counts = Counter(image for _, image in newcomers)
     gone: dict[int, list[Row]] = {}
     for row in session.execute(
         """
-        SELECT image_id, key, modified FROM blobsql.source
-        WHERE image_id = ANY($1::bigint[]) AND key = path
+        SELECT old.* FROM unnest($1::bigint[], $2::integer[]) newcomers (id, count), LATERAL (
+            SELECT image_id, key, modified FROM blobsql.source WHERE image_id = id AND key = path
+            ORDER BY name = ANY($3::text[]) DESC, modified = ANY($4::bigint[]) DESC LIMIT count
+        ) old
         """,
-        [image for _, image in newcomers],
+        list(counts),
+        [count + _SPARE_CANDIDATES for count in counts.values()],
+        list({_name(arrival) for arrival, _ in newcomers}),
+        list({arrival.modified for arrival, _ in newcomers}),
     ):
         if paths.is_absent(row["key"]):
             gone.setdefault(row["image_id"], []).append(row)
@@ -212,11 +247,12 @@ def add_meta(session: Session, additions: Sequence[tuple[int, str]]) -> None:
     merged: dict[int, Row] = {}
     for image, meta in additions:
         merged.setdefault(image, {}).update(json.loads(meta))
-    if merged:
+    images = list(merged)
+    for start in range(0, len(images), _META_ROWS):
         session.execute(
             """
             UPDATE blobsql.image SET meta = meta || value FROM jsonb_each($1::text::jsonb)
             WHERE id = key::bigint AND meta || value <> meta
             """,
-            json.dumps(merged),
+            json.dumps({image: merged[image] for image in images[start : start + _META_ROWS]}),
         )

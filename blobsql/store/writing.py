@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import uuid4
 
-from psycopg.errors import DeadlockDetected
+from psycopg.errors import DeadlockDetected, SerializationFailure
 
-from blobsql.blob import Blob
 from blobsql.recipe import Recipe
 from blobsql.store import sources
 from blobsql.store.session import Writer
+
+if TYPE_CHECKING:
+    from blobsql.blob import Blob
 
 _ATTEMPTS = 5
 _BLOB_COLUMNS = (
@@ -27,8 +30,8 @@ class Described(NamedTuple):
     meta: str
     labels: bytes
     thumbnail: bytes
-    blobs: tuple[Blob, ...]
-    whole: Blob
+    blobs: "tuple[Blob, ...]"
+    whole: "Blob"
 
 
 class Content(NamedTuple):
@@ -57,7 +60,7 @@ def store(
     for _ in range(_ATTEMPTS - 1):
         try:
             return _store(session, collection, recipe, arrivals, settle)
-        except DeadlockDetected:
+        except (DeadlockDetected, SerializationFailure):
             continue  # two writers met the same images in another order; the other goes ahead
     return _store(session, collection, recipe, arrivals, settle)
 
@@ -65,16 +68,19 @@ def store(
 def _store(
     session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], settle: bool
 ) -> list[tuple[str, int] | None]:
-    contents = [x.content[:2] for x in arrivals]
+    contents = list({x.content[:2] for x in arrivals})
     with session.transaction():
-        stored = sources.by_content(session, collection, contents)
+        ids = sources.by_content(session, collection, contents)
         firsts = {x.content.digest: x for x in reversed(arrivals) if x.content.described}
         new = [x for x in arrivals if firsts.get(x.content.digest) is x]
-        added = _insert(
-            session, collection, recipe, [x for x in new if x.content.digest not in stored]
-        )
-        ids = stored | added
-        ids |= sources.by_content(session, collection, [x for x in contents if x[1] not in ids])
+        added: dict[bytes, int] = {}
+        # What can be neither inserted nor seen has met an image that a policy hides.
+        for salt in ("", uuid4().hex):
+            if new := [x for x in new if x.content.digest not in ids]:
+                added |= _insert(session, collection, recipe, new, salt)
+                ids |= added
+                others = {x for x in contents if x[1] not in ids}
+                ids |= sources.by_content(session, collection, list(others))
 
         linked = [(x, ids[x.content.digest]) for x in arrivals if x.content.digest in ids]
         moved = sources.link(session, collection, linked, set(added.values())) if linked else set()
@@ -105,12 +111,10 @@ def index(session: Writer, collection: str, new: list[int], settle: bool) -> Non
 
 
 def _insert(
-    session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival]
+    session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], salt: str
 ) -> dict[bytes, int]:
     """Insert images that no other writer has meanwhile, and return their ids by hash."""
     described = {x.content.digest: x.content.described for x in arrivals if x.content.described}
-    if not described:
-        return {}
     rows = [
         {
             "size": x.content.size,
@@ -133,13 +137,15 @@ def _insert(
         INSERT INTO blobsql.image (id, collection, size, hash, path, width, height, meta, tenancy)
         SELECT id, $1::text, size, decode(hash, 'hex'), path, width, height, meta,
             CASE WHEN row_security_active('blobsql.image'::regclass)
-                THEN hashtextextended(concat(current_user, path, meta), 0) ELSE 0 END
+                THEN hashtextextended(concat(current_user, hash, path, meta, $3::text), 0)
+                ELSE 0 END
         FROM new ORDER BY hash
         ON CONFLICT DO NOTHING
         RETURNING id, hash
         """,
         collection,
         json.dumps(rows),
+        salt,
     )
     images = sorted((row["id"], described[row["hash"]]) for row in inserted)
     _copy(
@@ -163,7 +169,7 @@ def _insert(
     return {row["hash"]: row["id"] for row in inserted}
 
 
-def _blob_row(image: int, blob: Blob, recipe: Recipe) -> tuple[Any, ...]:
+def _blob_row(image: int, blob: "Blob", recipe: Recipe) -> tuple[Any, ...]:
     from blobsql.pixels.names import NAMES
     from blobsql.store.blobs import NAME_STEPS
 
@@ -182,7 +188,14 @@ def _copy(
         return
     # COPY is refused under a policy, and every role but the owner is under those of these tables.
     names = ", ".join(f'"{name}"' for name in columns)
-    session.execute(f"CREATE TABLE pg_temp.blobsql_new AS SELECT {names} FROM {target} LIMIT 0")
-    session.copy("pg_temp.blobsql_new", columns, rows)
-    session.execute(f"INSERT INTO {target} ({names}) SELECT * FROM pg_temp.blobsql_new")
-    session.execute("DROP TABLE pg_temp.blobsql_new")
+    session.execute(
+        f"""
+        INSERT INTO {target} ({names})
+        SELECT {names} FROM json_populate_recordset(NULL::{target}, $1::text::json)
+        """,
+        json.dumps([dict(zip(columns, row, strict=True)) for row in rows], default=_as_json),
+    )
+
+
+def _as_json(value: Any) -> object:
+    return "\\x" + value.hex() if isinstance(value, bytes) else value.item()

@@ -8,11 +8,13 @@ BEGIN
     IF name IS NULL THEN
         RETURN NULL;
     END IF;
-    -- A whole key beats the end of a path.
+    -- A whole key beats the end of a path. Listing the collections lets the keys' index serve.
     SELECT array_agg(DISTINCT s.image_id), array_agg(s.collection || ': ' || s.key) INTO ids, keys
     FROM blobsql.source s
     JOIN blobsql.image i ON (i.id, i.shard) = (s.image_id, s.shard)
-    WHERE s.collection = coalesce(image_id.collection, s.collection) AND (
+    WHERE s.collection = ANY(CASE WHEN image_id.collection IS NULL
+        THEN ARRAY(SELECT c.name FROM blobsql.collection c) ELSE ARRAY[image_id.collection] END
+    ) AND (
         s.key = image_id.name
         OR s.name = substring(image_id.name FROM '[^/]*$')
         AND (s.path = image_id.name OR right(s.path, length(image_id.name) + 1) = '/' || image_id.name)

@@ -9,7 +9,7 @@ BEGIN
     FOR policy IN
         SELECT * FROM (
             SELECT name, 'ALL', format(
-                'NOT row_security_active(''blobsql.image''::regclass) OR EXISTS ('
+                '(SELECT NOT row_security_active(''blobsql.image''::regclass)) OR EXISTS ('
                 'SELECT FROM blobsql.image WHERE image.id = %I.image_id %s)',
                 name, CASE name WHEN 'source' THEN 'AND image.collection = source.collection' END
             )

@@ -1,0 +1,155 @@
+"""`doctor`: find what is wrong with a set-up, and the remedy."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import psycopg
+
+from blobsql.client.database import connect
+from blobsql.client.session import ClientSession
+from blobsql.errors import Error
+from blobsql.server import deploy, extension
+from blobsql.store import catalog, health, schema
+from blobsql.text import quoted
+
+_INIT = 'Run "blobsql init" as the owner of the schema blobsql.'
+_SUPERUSER_INIT = 'Run "blobsql init" as a superuser.'
+_REINDEX = 'Run "blobsql init --reindex" as the owner of the schema blobsql.'
+_ADDRESS = "Check that the server runs, and the host, database, user and password that you gave."
+
+
+class Finding(NamedTuple):
+    """What a check found. A note is a limit that may be intended."""
+
+    verdict: Literal["ok", "note", "fault"]
+    text: str
+    remedy: str | None = None
+
+
+def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Finding]:
+    """Check the database that `connect` would give, as far as its faults allow."""
+    try:
+        with connect(target) as database:
+            for check in (_server, _reading, _schema):  # each needs the one before
+                yield (finding := check(database.session))
+                if finding.verdict == "fault":
+                    return
+            for check in (_scripts, _functions, _writing, _row_security, _index):
+                yield check(database.session)
+    except Error as error:
+        text = "\n".join(filter(None, [error.message, error.detail]))
+        yield Finding("fault", text, error.hint or _ADDRESS)
+
+
+def _server(session: ClientSession) -> Finding:
+    info = session.connection.info
+    server = f"PostgreSQL {info.server_version // 10000}"
+    if info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
+        return Finding(
+            "fault", f"the server is {server}", f"Use {deploy.OLDEST_POSTGRESQL} or later."
+        )
+    text = f"connected to {quoted(info.dbname)} on {server}"
+    if (encoding := info.parameter_status("server_encoding")) != "UTF8":
+        text += f", whose encoding {encoding} can't be relied on for every file name"
+        return Finding("note", text, "Use a database made with ENCODING 'UTF8'.")
+    return Finding("ok", text)
+
+
+def _reading(session: ClientSession) -> Finding:
+    role = _role(session)
+    if lacking := health.lacking(session, health.READING):
+        remedy = f'GRANT blobsql_reader TO {role}; if it has that already, run "blobsql init".'
+        return Finding("fault", f"role {role} may not read {', '.join(lacking)}", remedy)
+    return Finding("ok", f"role {role} lacks no privilege to search")
+
+
+def _schema(session: ClientSession) -> Finding:
+    catalog.check_version(session)
+    return Finding("ok", f"the schema has format {catalog.FORMAT}")
+
+
+def _scripts(session: ClientSession) -> Finding:
+    if not schema.is_current(session):
+        return Finding("fault", "the views are those of another version of blobsql", _INIT)
+    return Finding("ok", "the views are current")
+
+
+def _functions(session: ClientSession) -> Finding:
+    connection, script = session.connection, schema.extension_script()
+    with session.transaction():
+        obstacle = deploy.obstacle(connection)
+    if not session.has_extension:
+        text = "SQL lacks query() and the other PL/Python functions, so searches run in the client"
+        if obstacle:
+            remedy = 'For them, run "blobsql init" as a superuser, on a server with PL/Python.'
+            return Finding("note", f"{text}: {obstacle}", remedy)
+        return Finding("fault", f"{text}, though this server could have them", _SUPERUSER_INIT)
+    try:
+        session.execute("SELECT blobsql.call('', '{}', NULL)")  # imports it, and finds no such call
+    except psycopg.DatabaseError as error:
+        text = f"the server can't load blobsql's Python package: {error.diag.message_primary}"
+        return Finding("fault", text, _SUPERUSER_INIT)
+    with session.transaction():
+        # Only a superuser can read which package the server has.
+        is_current = extension.is_installed if obstacle else deploy.is_current
+        if not is_current(connection, script):
+            text = "the server's Python package or functions are those of another version"
+            return Finding("fault", text, _SUPERUSER_INIT)
+    return Finding("ok", "the server runs the PL/Python functions")
+
+
+def _writing(session: ClientSession) -> Finding:
+    role = _role(session)
+    if session.execute("SELECT true WHERE current_setting('transaction_read_only')::boolean"):
+        return Finding("note", "this connection is read-only", "Ingest on the primary server.")
+    lacking, grant = health.lacking(session, health.WRITING), f"GRANT blobsql_writer TO {role};"
+    if len(lacking) == len(health.WRITING):
+        return Finding("note", f"role {role} may not ingest", grant)
+    if lacking:
+        return Finding("fault", f"role {role} may not insert into {', '.join(lacking)}", grant)
+    if not health.can_index(session):
+        return Finding("fault", f"role {role} may add images, but not to the index", _INIT)
+    return Finding("ok", f"role {role} may ingest")
+
+
+def _row_security(session: ClientSession) -> Finding:
+    found = health.row_security(session)
+    if found["open"]:
+        text = f"policies on images would not hide their rows in {', '.join(found['open'])}"
+        alter = "ALTER TABLE blobsql.{} ENABLE ROW LEVEL SECURITY;"
+        return Finding("fault", text, " ".join(map(alter.format, found["open"])))
+    if not found["enabled"]:
+        if found["policies"]:
+            remedy = "ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;"
+            return Finding("fault", "the policies on blobsql.image are not enforced", remedy)
+        return Finding("ok", "no policy hides images")
+    if found["forced"]:
+        return Finding(
+            "fault",
+            "row-level security is forced on blobsql.image, but its owner reads the other tables",
+            "ALTER TABLE blobsql.image NO FORCE ROW LEVEL SECURITY; and let applications connect "
+            "as a role that doesn't own the tables.",
+        )
+    if not found["policies"]:
+        text = "blobsql.image has row-level security and no policy, so other roles see no image"
+        return Finding("fault", text, "CREATE POLICY ... ON blobsql.image USING (...);")
+    applies = "applies" if found["active"] else "does not apply"
+    return Finding("note", f"row-level security is on, and {applies} to role {_role(session)}")
+
+
+def _index(session: ClientSession) -> Finding:
+    if health.row_security(session)["active"]:
+        return Finding("note", "a role under a policy can't check the index", "Ask its owner to.")
+    problems = [
+        f"the index of collection {quoted(row['collection'])} lacks {row['count']:,} of its images"
+        for row in health.unindexed(session)
+    ]
+    problems += [f"the index of collection {quoted(x)} is damaged" for x in health.damaged(session)]
+    if problems:
+        return Finding("fault", "\n".join(problems), _REINDEX)
+    return Finding("ok", "the index holds every image")
+
+
+def _role(session: ClientSession) -> str:
+    name: str = session.execute("SELECT quote_ident(current_user) AS name")[0]["name"]
+    return name
