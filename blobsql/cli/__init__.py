@@ -1,6 +1,6 @@
 """The command line. Each module adds its commands, and imports the library only when one runs."""
 
-from blobsql.cli import databases, demo, images, ingest, queries
+from blobsql.cli import databases, demo, evaluate, images, ingest, queries, serve
 from blobsql.cli.program import main
 
-__all__ = ["databases", "demo", "images", "ingest", "main", "queries"]
+__all__ = ["databases", "demo", "evaluate", "images", "ingest", "main", "queries", "serve"]

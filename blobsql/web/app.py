@@ -1,0 +1,64 @@
+"""The application: the page's files, the API's routes, and the guards round both."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, HTTPException, Response
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+from blobsql.web import catalog, failures, images, judging, queries
+from blobsql.web.guard import SameOrigin
+from blobsql.web.pool import Databases
+
+LARGEST_BODY = 32 * 2**20
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+def create(conninfo: str) -> FastAPI:
+    """Return the ASGI application for a database, given by a libpq connection string."""
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Databases]]:
+        with Databases(conninfo) as databases:
+            yield {"databases": databases}
+
+    app = FastAPI(
+        title="blobsql",
+        version=version("blobsql"),
+        lifespan=lifespan,
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # both viewers load scripts from the internet
+        redoc_url=None,
+    )
+    for module in (catalog, images, queries, judging):
+        app.include_router(module.router, prefix="/api")
+    for kind in failures.KINDS:
+        app.add_exception_handler(kind, failures.respond)
+
+    # Read once, so that no request ever names a file.
+    files = {
+        x.name: (x.read_bytes(), _TYPES[x.suffix]) for x in _STATIC.iterdir() if x.suffix in _TYPES
+    }
+
+    @app.get("/", include_in_schema=False)
+    @app.get("/{name}", include_in_schema=False)
+    async def page(name: str = "index.html") -> Response:
+        if name not in files:
+            raise HTTPException(404)
+        content, kind = files[name]
+        return Response(content, media_type=kind, headers={"Cache-Control": "no-cache"})
+
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=LARGEST_BODY)
+    app.add_middleware(SameOrigin)
+    # Another site could point its own name at this machine, and so become the same origin.
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    return app

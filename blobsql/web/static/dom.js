@@ -1,0 +1,93 @@
+// Build elements. Strings become text nodes, so no file name or message is ever read as HTML.
+
+export const $ = (selector) => document.querySelector(selector);
+
+/** Make an element. `on…` attributes are listeners, and `style` maps properties to values. */
+export const html = (tag, attributes, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.entries(value).forEach((x) => element.style.setProperty(...x));
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...present(children));
+  return element;
+}
+
+const present = (children) => children.flat(Infinity).filter(Boolean);
+
+/** Replace an element's children. Those with the same `data-key` stay focused, or open. */
+export function refill(parent, ...children) {
+  const keyed = (key) => parent.querySelector(`[data-key="${key}"]`);
+  const focused = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  const open = [...parent.querySelectorAll("details[open]")].map((x) => x.dataset.key);
+  parent.replaceChildren(...present(children));
+  for (const key of open) keyed(key)?.setAttribute("open", "");
+  if (focused) (keyed(focused) ?? keyed(focused.split(" ")[0]) ?? parent.querySelector("button"))?.focus();
+}
+
+/** A labelled slider from 0 to `max`. `change` gets each value as it moves. */
+export function slider({ label, key, value, max, step, change, show = String }) {
+  const output = html("output", { "aria-hidden": "true" });
+  const input = html("input", {
+    type: "range", min: 0, max: Math.max(max, value), step, value, "data-key": key,
+    oninput() {
+      display(input.valueAsNumber);
+      change(input.valueAsNumber);
+    },
+  });
+  function display(number) {
+    output.value = show(number);
+    input.style.setProperty("--filled", number / input.max);
+  }
+  display(value);
+  return html("label", { class: "slider" }, html("span", {}, label), input, output);
+}
+
+/** An empty or failed state: a title, then whatever says what to do. */
+export const notice = (title, ...advice) =>
+  html("div", { class: "notice" }, html("h3", {}, title), advice);
+
+export const failed = (error, retry) =>
+  notice(
+    sentence(error.message),
+    html("p", {}, error.hint ?? error.detail),
+    html("button", { class: "button", onclick: retry }, "Try again"),
+  );
+
+export const placeholders = (count) =>
+  Array.from({ length: count }, () => html("li", { class: "card loading", "aria-hidden": "true" }));
+
+let toastTimer;
+
+export function toast(text, kind = "") {
+  const element = $("#toast");
+  element.hidePopover(); // so that it shows above a dialog opened since
+  element.className = kind;
+  element.showPopover();
+  element.textContent = text;
+  clearTimeout(toastTimer);
+  if (kind !== "waiting") toastTimer = setTimeout(() => element.hidePopover(), kind ? 7000 : 2500);
+}
+
+export const complain = (error) => toast(advice(error), "error");
+
+export const advice = (error) =>
+  sentence(error.message) + (error.hint ? `. ${error.hint}` : "");
+
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const clamp = (value, low = 0, high = 1) => Math.min(Math.max(value, low), high);
+
+/** Return where a pointer is in an SVG element, in 0..1 of its view box. */
+export function pointIn(element, event) {
+  const { width, height } = element.viewBox.baseVal;
+  const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(element.getScreenCTM().inverse());
+  return { x: point.x / width, y: point.y / height };
+}

@@ -1,0 +1,60 @@
+// The query's text. A copy of it behind the text area carries the colours and marks the fault.
+
+import * as api from "./api.js";
+import { $, advice, complain, html, refill, toast } from "./dom.js";
+import * as search from "./search.js";
+import { on, state, termColor } from "./state.js";
+import { likes } from "./tree.js";
+
+const input = $("#text");
+let burst = {}; // typing makes one history entry, until Enter or the focus leaves
+
+input.oninput = () => {
+  if (state.view === "browse") search.show("results");
+  search.write(input.value, burst);
+  mark([]);
+};
+input.onblur = () => (burst = {});
+input.onkeydown = (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  burst = {};
+};
+
+on("answer", () => {
+  const { text, error, answer } = state;
+  if (input.value !== text) input.value = text;
+  const fault = error?.span && error;
+  const examples = likes(answer?.text === text && answer.tree);
+  mark(fault ? [{ span: fault.span }] : examples.map(({ span }, place) => ({ span, color: termColor(place) })));
+  input.ariaInvalid = String(Boolean(fault));
+  $("#fault").textContent = fault ? advice(fault) : "";
+  $("#fold-text").textContent = fault ? advice(fault) : text || "Tap a blob to start";
+  $("#panel").classList.toggle("faulty", Boolean(fault));
+  $("#copy").hidden = !answer || Boolean(error);
+});
+
+function mark(marks) {
+  const characters = [...input.value]; // spans count code points
+  const parts = [];
+  let done = 0;
+  for (const { span: [start, end], color } of marks) {
+    const text = characters.slice(start, end).join("");
+    parts.push(characters.slice(done, start).join(""));
+    parts.push(color ? html("span", { style: { color } }, text) : html("mark", {}, text));
+    done = end;
+  }
+  refill($("#marks"), parts, characters.slice(done).join(""), "\n");
+}
+
+$("#copy").onclick = async ({ target }) => {
+  const { language } = target.dataset;
+  if (!language) return;
+  const code = api.post("code", { ...search.request(state.text), language });
+  // Safari lets a page write to the clipboard only during the click, so hand it a promise.
+  const text = code.then((x) => new Blob([x.code], { type: "text/plain" }));
+  const written = navigator.clipboard.write([new ClipboardItem({ "text/plain": text })]);
+  await Promise.all([text, written]).then(() => toast("Copied"), complain);
+};
+
+$("#fold").onclick = ({ currentTarget: fold }) => (fold.ariaExpanded = String(fold.ariaExpanded !== "true"));
