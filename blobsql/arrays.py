@@ -29,7 +29,7 @@ def spread(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
 def reduce_runs(operation: np.ufunc, values: Array, offsets: Ints, empty: float) -> Floats:
     """Reduce each run of `values`, giving `empty` for a run of length zero."""
     filled = offsets[1:] > offsets[:-1]
-    if filled.all():
+    if np.count_nonzero(filled) == len(filled):
         return operation.reduceat(values, offsets[:-1])
     result = np.full(len(filled), empty, np.float64)
     result[filled] = operation.reduceat(values, offsets[:-1][filled])

@@ -7,14 +7,14 @@ of their differences raised to the space's `power`. A column holds many descript
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from blobsql.arrays import Array, Bytes, Floats, Ints, offsets_of, reduce_runs, spread
 
 Column: TypeAlias = Mapping[str, Array]
-Measure: TypeAlias = Callable[[Column, Ints], Floats]
+Measure: TypeAlias = Callable[[Any], Floats]
 
 
 class Space(ABC):
@@ -48,9 +48,13 @@ class Space(ABC):
         lengths: Floats = np.einsum("...i->...", parts)
         return lengths
 
+    def gather(self, column: Column, rows: Ints) -> Any:
+        """Read some rows, once for all the examples that will be compared with them."""
+        return self.points(column, rows)
+
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
-        """Return a function giving the distances from a descriptor, at `point`, to rows."""
-        return lambda column, rows: self.lengths(self.points(column, rows) - point)
+        """Return a function giving the distances from a descriptor, at `point`, to gathered rows."""
+        return lambda points: self.lengths(points - point)
 
 
 class Euclidean(Space):
@@ -90,10 +94,10 @@ class Histogram(Space):
     order, each as one byte for the bin and two for its count.
     """
 
-    axes = 15
+    axes = 14
     _ENTRY = np.dtype([("bin", "u1"), ("count", "<u2")])
     _MOST = 0xFFFF
-    _CHUNK = 4096
+    _CHUNK = 512
 
     def __init__(self, similarity: Callable[[], Floats]) -> None:
         self._similarity = similarity
@@ -147,15 +151,20 @@ class Histogram(Space):
         shares[owners, bins] = counts / column["totals"][rows][owners]
         return shares @ self._root
 
+    def gather(self, column: Column, rows: Ints) -> tuple[Array, ...]:
+        bins, counts, runs = self._entries(column, rows)
+        totals, norms = column["totals"].take(rows), column["norms"].take(rows)
+        return bins.astype(np.intp), counts.astype(np.float64), runs, totals, norms
+
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
         # |p − xR|² = |p|² − 2·x(Rp) + |xR|², which reads only the bins that x uses.
         pull, norm = -2 * (self._root @ point), point @ point
 
-        def distances(column: Column, rows: Ints) -> Floats:
-            bins, counts, runs = self._entries(column, rows)
+        def distances(gathered: tuple[Array, ...]) -> Floats:
+            bins, counts, runs, totals, norms = gathered
             products = reduce_runs(np.add, pull.take(bins) * counts, runs, 0)
-            found = products / column["totals"].take(rows) + column["norms"].take(rows) + norm
-            return np.maximum(found, 0)
+            found: Floats = np.maximum(products / totals + norms + norm, 0)
+            return found
 
         return distances
 
@@ -169,7 +178,7 @@ class Histogram(Space):
 class Embedding(Space):
     """A direction, one signed byte for each dimension, under `scale·|x − y|²` at unit length."""
 
-    axes = 47
+    axes = 62
 
     def __init__(self, dimensions: int, scale: float) -> None:
         self.dimensions, self.scale = dimensions, scale
@@ -195,14 +204,17 @@ class Embedding(Space):
         points: Floats = column["codes"][rows] * np.sqrt(self.scale / column["squares"][rows, None])
         return points
 
+    def gather(self, column: Column, rows: Ints) -> tuple[Array, ...]:
+        return column["codes"].take(rows, axis=0).astype(np.float32), column["squares"].take(rows)
+
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
         # Sums of products of bytes stay under 2²⁴, so float32 is exact in any order of addition.
         codes = np.frombuffer(descriptor, np.int8).astype(np.float32)
         square = np.float64(codes @ codes)
 
-        def distances(column: Column, rows: Ints) -> Floats:
-            products = column["codes"].take(rows, axis=0).astype(np.float32) @ codes
-            cosines = products / np.sqrt(column["squares"].take(rows) * square)
+        def distances(gathered: tuple[Array, ...]) -> Floats:
+            others, squares = gathered
+            cosines = (others @ codes) / np.sqrt(squares * square)
             found: Floats = 2 * self.scale * np.maximum(1 - cosines, 0)
             return found
 

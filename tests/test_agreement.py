@@ -60,14 +60,16 @@ def test_query_compiled_sql_and_reference_agree(stocked):
 def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     """With tiny cells and no short cuts, a small collection goes through every stage."""
     from blobsql import procedures
-    from blobsql.engine import bounds, pairs
+    from blobsql.engine import bounds, pairs, scanner
     from blobsql.store import contents, packs
 
     db, reference = stocked
-    for module in (building, bounds, pairs):
+    for module in (building, bounds, pairs, scanner):
         monkeypatch.setattr(module, "CELL", 4)
     monkeypatch.setattr(search, "_FEW", 2)
-    monkeypatch.setattr(bounds, "_GUESS_SLOTS", 2)
+    monkeypatch.setattr(bounds, "_FIRST_SLOTS", 2)
+    monkeypatch.setattr(search, "_GUESSES", 2)
+    monkeypatch.setattr(search, "_WORTH", 4)
     recipe = blobsql.recipe.Recipe(**reference.recipe)
     halves = np.array_split(sorted(reference.images), 2)
     small = [pack for ids in halves for pack in contents.transient(db.session, recipe, ids)]

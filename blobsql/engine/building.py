@@ -1,6 +1,6 @@
 """Build the arrays of a pack from stored descriptors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,12 @@ from blobsql import features
 from blobsql.arrays import Array, Bytes, Floats, Ints, Mask, offsets_of
 from blobsql.engine import proxies
 from blobsql.recipe import Recipe, Scope
-from blobsql.spaces import Column, Space
+from blobsql.spaces import Column
 
 CELL = 128  # slots in a cell
 _SAMPLE = 8192  # rows that principal axes are fitted to
 _SPLIT_SAMPLE = 512  # rows that choose a split's axis
-_CHUNK = 2048
+_CHUNK = 512
 
 
 class Contents(NamedTuple):
@@ -52,42 +52,42 @@ def _table(
     yield f"{scope}/starts", offsets_of(counts)
     yield from _under(f"{scope}/facts", facts)
 
-    # The features that count by default decide the cells, so the others wait until those exist.
+    # The features that count by default decide the cells, so they go first.
     weights = recipe.weights_of(scope)
-    leading: dict[str, Floats] = {}
-    rows = None
-    for name in sorted(weights, key=lambda name: not weights[name]):
-        space = features.find(name, scope).space
-        column = space.stack(*contents.descriptors.pop((scope, name)))
-        reduction, reduced = _reduce(space, column, int(counts.sum()))
-        yield from _under(f"{scope}/columns/{name}", column)
-        yield from _under(f"{scope}/proxies/{name}", reduction)
-        leading[name] = reduced
-        if rows is None and len(leading) == sum(map(bool, weights.values())):
-            scaled = [
-                x[:, :-1] * weights[name] ** (1 / features.find(name, scope).space.power)
-                for name, x in leading.items()
-            ]
-            rows = _cells(np.hstack(scaled), facts["center"])
-            del scaled
-            yield from _under(f"{scope}/cells", _directory(rows, counts, facts))
-        while rows is not None and leading:
-            name, reduced = leading.popitem()
-            yield from _under(f"{scope}/proxies/{name}", _boxed(reduced.take(rows, axis=0)))
+    leading, scales = {}, []
+    for name in filter(weights.__getitem__, weights):
+        leading[name] = yield from _feature(scope, name, contents)
+        scales.append(weights[name] ** (1 / features.find(name, scope).space.power))
+    rows = _cells(
+        np.hstack([x * scale for x, scale in zip(leading.values(), scales, strict=True)]),
+        facts["center"],
+    )
+    yield from _under(f"{scope}/cells", _directory(rows, counts, facts))
+    for name in weights:
+        reduced = (
+            leading.pop(name) if weights[name] else (yield from _feature(scope, name, contents))
+        )
+        yield from _under(f"{scope}/proxies/{name}", proxies.store(reduced, rows))
+
+
+def _feature(
+    scope: Scope, name: str, contents: Contents
+) -> Generator[tuple[str, Array], None, Floats]:
+    """Yield a feature's column and reduction, and return its proxies."""
+    space = features.find(name, scope).space
+    data, sizes = contents.descriptors.pop((scope, name))
+    column, size = space.stack(data, sizes), len(sizes)
+    del data
+    yield from _under(f"{scope}/columns/{name}", column)
+    reduction = proxies.fit(space, space.points(column, np.arange(0, size, size // _SAMPLE + 1)))
+    yield from _under(f"{scope}/proxies/{name}", reduction)
+    chunks = np.array_split(np.arange(size), size // _CHUNK + 1)
+    reduced = (proxies.project(space.points(column, rows), reduction) for rows in chunks)
+    return np.concatenate([chunk.astype(np.float32) for chunk in reduced])
 
 
 def _under(folder: str, arrays: Column) -> Iterator[tuple[str, Array]]:
     return ((f"{folder}/{name}", array) for name, array in arrays.items())
-
-
-def _reduce(space: Space, column: Column, size: int) -> tuple[Column, Floats]:
-    reduction = proxies.fit(space, space.points(column, np.arange(0, size, size // _SAMPLE + 1)))
-    chunks = np.array_split(np.arange(size), size // _CHUNK + 1)
-    reduced = [
-        proxies.with_norms(proxies.project(space.points(column, rows), reduction))
-        for rows in chunks
-    ]
-    return reduction, np.concatenate(reduced)
 
 
 def _cells(points: Floats, center: Mask) -> Ints:
@@ -119,8 +119,3 @@ def _directory(rows: Ints, counts: Ints, facts: Column) -> Column:
         "area": facts["area"][rows].max(axis=1),  # by cell
         "center": facts["center"][rows[:, 0]],
     }
-
-
-def _boxed(cells: Floats) -> Column:
-    """Keep (cells, CELL, axes + 1) proxies, and the box round each cell as (axes, cells)."""
-    return {"slots": cells, "lows": cells.min(axis=1).T[:-1], "highs": cells.max(axis=1).T[:-1]}

@@ -6,13 +6,14 @@ import numpy as np
 
 from blobsql.arrays import Floats
 from blobsql.engine import scoring
+from blobsql.engine.batch import Batch
 from blobsql.engine.pack import Pack
 from blobsql.language.plan import Combination, Negation, Step, Term, matches, terms
 
 
 def explain(step: Step, pack: Pack) -> list[dict[str, Any]]:
     """Return a row for each feature of each blob that a term chose, in a pack of one image."""
-    scored = scoring.score(step, pack, np.array([0]), lambda: None)
+    scored = scoring.score(step, Batch(pack, np.array([0])), lambda: None)
     scores = dict(zip(terms(step), scored.term_scores.T, strict=True))
     decider = _decider(step, scores)
     rows = []
@@ -27,7 +28,9 @@ def explain(step: Step, pack: Pack) -> list[dict[str, Any]]:
             parts: list[dict[str, Any]] = [
                 {
                     "feature": part.feature,
-                    "distance": float(part.measure(table.columns[part.feature], row)[0]),
+                    "distance": float(
+                        part.measure(part.space.gather(table.columns[part.feature], row))[0]
+                    ),
                     "weight": part.weight,
                 }
                 for part in (match.parts if len(row) else ())

@@ -8,9 +8,10 @@ import numpy as np
 
 from blobsql.arrays import Floats, Ints, Mask
 from blobsql.engine import proxies
+from blobsql.engine.batch import Pulse
 from blobsql.engine.building import CELL
 from blobsql.engine.pack import Pack
-from blobsql.engine.scoring import Pulse, settled
+from blobsql.engine.scoring import settled
 from blobsql.engine.search import Selection
 from blobsql.errors import UsageError
 from blobsql.language.operators import distance_at, similarity
@@ -65,7 +66,7 @@ def find(
     A pair is the lower blob id, its image id, the higher blob id and its image id.
     """
     limit = min(distance_at(min_score), 1e6) + 1e-9
-    sides = [_Side(pack, min_area, selection) for pack in packs]
+    sides = [_Side(x, min_area, selection) for x in packs if x.tables["blob"].size]
     found, scores, count = [np.empty((0, 4), np.int64)], [np.empty(0)], 0
     for far, near in combinations_with_replacement(sorted(sides, key=lambda x: -x.table.size), 2):
         for first, second in _candidates(parts, near, far, limit, pulse):
@@ -100,9 +101,12 @@ def _candidates(
     lows, highs = (
         joined([x[edge].T for x in indexes], far.rows.shape[:1]) for edge in ("lows", "highs")
     )
-    vectors = joined([x["slots"][..., :-1] for x in indexes], far.rows.shape)
+    stored = [x["codes"][:, :-1] * x["steps"][:-1] for x in indexes]
+    vectors = joined(stored, (far.rows.size,)).reshape(*far.rows.shape, -1)
+    del stored
     norms = np.einsum("...i,...i", vectors, vectors)
-    reach = limit + proxies.rounding(float(norms.max(initial=0)))
+    step = float(np.linalg.norm(joined([x["steps"][:-1] for x in indexes], ())))
+    reach = (limit**0.5 + step) ** 2 + proxies.rounding(float(norms.max(initial=0)))
     columns = np.dstack([vectors, np.where(far.open, norms, _OUT_OF_REACH), np.ones_like(norms)])
     del vectors
 

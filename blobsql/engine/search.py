@@ -1,18 +1,22 @@
 """The exact top k: guess a good score, rule out by cells and by bounds, then score what is left."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from time import perf_counter
-from typing import NamedTuple, SupportsInt
+from typing import NamedTuple
 
 import numpy as np
 
 from blobsql.arrays import Ints, Mask
-from blobsql.engine.bounds import Bounds
+from blobsql.engine.batch import Pulse, split
+from blobsql.engine.bounds import Bounds, Clause, cost
 from blobsql.engine.pack import Pack
-from blobsql.engine.scoring import BATCH, Pulse, Scored, score
-from blobsql.language.plan import Step, terms
+from blobsql.engine.scoring import Scored, score
+from blobsql.language.plan import Match, Step, terms
 
 _FEW = 96  # so few images are scored sooner than they are bounded
+_GUESSES_ALONE, _GUESSES = 2, 24  # images guessed at first for each one wanted
+_GROWTH = 6  # of each further guess
+_WORTH = 100  # slots that the full search must cost, for each image of a further guess
 _MARGIN = 1e-9  # allows for `settled`, and for undoing weights
 
 
@@ -34,11 +38,11 @@ class Stages:
         self.totals: dict[str, tuple[int, float]] = {}
         self._since = perf_counter()
 
-    def end(self, stage: str, images: SupportsInt) -> None:
+    def end(self, stage: str, images: int) -> None:
         """Count the time since the last call, and `images`, to a stage."""
         now = perf_counter()
         count, seconds = self.totals.get(stage, (0, 0))
-        self.totals[stage] = (count + int(images), seconds + now - self._since)
+        self.totals[stage] = (count + images, seconds + now - self._since)
         self._since = now
 
 
@@ -87,60 +91,77 @@ def search(
     leaders = Leaders(k, min_score, len(terms(step)))
     # The largest pack sets the highest floor for the others.
     for pack in sorted(packs, key=len, reverse=True) if k != 0 else ():
-        _PackSearch(step, pack, leaders, pulse, stages).run(selection.mask(pack))
+        _PackSearch(step, pack, selection.mask(pack), leaders, pulse, stages).run()
     return leaders.ranking()
 
 
-def batches(pack: Pack, images: Ints) -> Iterator[Ints]:
-    """Split images into runs of about BATCH blobs."""
-    size = max(BATCH * len(pack) // max(pack.tables["blob"].size, len(pack)), 1)
-    return (images[start : start + size] for start in range(0, len(images), size))
-
-
 class _PackSearch:
-    def __init__(
-        self, step: Step, pack: Pack, leaders: Leaders, pulse: Pulse, stages: Stages
-    ) -> None:
-        self._step, self._pack, self._leaders = step, pack, leaders
-        self._pulse, self._stages = pulse, stages
+    """Each image that is scored or ruled out leaves `_open`."""
 
-    def run(self, allowed: Mask) -> None:
-        leaders, count = self._leaders, int(np.count_nonzero(allowed))
+    def __init__(
+        self, step: Step, pack: Pack, allowed: Mask, leaders: Leaders, pulse: Pulse, stages: Stages
+    ) -> None:
+        self._step, self._pack, self._open = step, pack, allowed
+        self._leaders, self._pulse, self._stages = leaders, pulse, stages
+
+    def run(self) -> None:
+        leaders, count = self._leaders, _count(self._open)
         self._stages.end("selected", count)
         wanted = leaders.k or count
         if count <= _FEW or (count <= 2 * wanted and leaders.floor <= 0):
-            self._score(allowed.nonzero()[0], allowed)
+            self._score(self._open.nonzero()[0])
             return
 
         bounds = Bounds(self._step, self._pack, self._pulse)
-        if not leaders.full and count > 2 * wanted:
-            guessed = bounds.promising(wanted, allowed)
-            self._stages.end("guessed", len(guessed))
-            self._refine(bounds, guessed, allowed)
-        reaching = bounds.reaching(leaders.floor - _MARGIN, allowed)
-        self._stages.end("cells", len(reaching))
-        self._refine(bounds, reaching, allowed)
+        alone = isinstance(self._step, Match)
+        guesses = wanted * (_GUESSES_ALONE if alone else _GUESSES)
+        clauses = bounds.clauses(self._floor)
+        # A higher floor makes the full search cheaper, so guess while that costs far less.
+        while guesses * 2 < count and (
+            not leaders.full or min(map(cost, clauses), default=np.inf) > guesses * _WORTH
+        ):
+            if bounds.wanted:
+                guessed = bounds.promising(guesses, self._open, len(self._open) / count)
+            else:
+                guessed = self._open & (np.arange(len(self._open)) % (count // guesses) == 0)
+            self._stages.end("guessed", _count(guessed))
+            self._examine(bounds, clauses, guessed)
+            clauses, guesses = bounds.clauses(self._floor), guesses * _GROWTH
+        self._examine(bounds, clauses, self._open.copy())
 
-    def _refine(self, bounds: Bounds, images: Ints, allowed: Mask) -> None:
-        """Score images from the highest ceiling down, until none can join the leaders."""
+    @property
+    def _floor(self) -> float:
+        return self._leaders.floor - _MARGIN
+
+    def _examine(self, bounds: Bounds, clauses: list[Clause], chosen: Mask) -> None:
+        """Let those of some images that belong among the leaders join them."""
+        self._open &= ~chosen
+        for clause in clauses:
+            if _count(chosen) <= _FEW:
+                break
+            chosen = bounds.passing(clause, chosen)
+        (images,) = chosen.nonzero()
+        self._stages.end("cells", len(images))
         if len(images) <= _FEW:
-            self._score(images, allowed)
+            self._score(images)
             return
-        leaders = self._leaders
-        ceilings = np.concatenate([bounds.ceilings(x) for x in batches(self._pack, images)])
-        allowed[images] = False
-        size = max(2 * (leaders.k or len(images)), _FEW // 2)
-        self._stages.end("bounds", np.count_nonzero(ceilings >= leaders.floor - _MARGIN))
-        while len(kept := (ceilings >= leaders.floor - _MARGIN).nonzero()[0]):
-            if len(kept) <= 2 * size:
-                self._score(images[kept], allowed)
-                return
-            kept = kept[(-ceilings[kept]).argpartition(size)]
-            self._score(images[kept[:size]], allowed)
-            images, ceilings, size = images[kept[size:]], ceilings[kept[size:]], size * 3
 
-    def _score(self, images: Ints, allowed: Mask) -> None:
-        for batch in batches(self._pack, images):
-            self._leaders.add(score(self._step, self._pack, batch, self._pulse))
-        allowed[images] = False
+        # Score from the highest ceiling down, until none can reach the floor.
+        batches = split(self._pack, images)
+        ceilings = np.concatenate([bounds.ceilings(batch, self._floor) for batch in batches])
+        self._stages.end("bounds", _count(ceilings >= self._floor))
+        size = (self._leaders.k or len(images)) * 3 // 2 + 1
+        while len(kept := (ceilings >= self._floor).nonzero()[0]) > 2 * size:
+            kept = kept[(-ceilings[kept]).argpartition(size)]
+            self._score(images[kept[:size]])
+            images, ceilings, size = images[kept[size:]], ceilings[kept[size:]], size * 3
+        self._score(images[kept])
+
+    def _score(self, images: Ints) -> None:
+        for batch in split(self._pack, images):
+            self._leaders.add(score(self._step, batch, self._pulse))
         self._stages.end("scored", len(images))
+
+
+def _count(mask: Mask) -> int:
+    return int(np.count_nonzero(mask))

@@ -1,0 +1,126 @@
+"""pgvector and FAISS, holding the same descriptors as a collection.
+
+Each gets a blob as one vector, with the query's weights built in, so that one operator gives the
+distance. pgvector's table stores vectors inline, as its README advises for parallel scans.
+"""
+
+import numpy as np
+
+from blobsql import features
+from blobsql.store import blobs, catalog, packs
+
+CHUNK = 20_000
+SESSIONS = {
+    "serial": "SET max_parallel_workers_per_gather = 0",
+    "parallel": "SET max_parallel_workers_per_gather = 4",
+}
+
+
+def use_pgvector(connection, prefix):
+    """Load pgvector from a conda prefix that holds its build for PostgreSQL 18."""
+    for name, value in (
+        ("extension_control_path", f"{prefix}/share:$system"),
+        ("dynamic_library_path", f"$libdir:{prefix}/lib"),
+    ):
+        connection.execute("SELECT set_config(%s, %s, false)", (name, value))
+    connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
+
+
+class Vectors:
+    """A collection's blobs as vectors, for some feature weights."""
+
+    def __init__(self, db, collection, weights):
+        self.db, self.collection = db, catalog.find(db.session, collection)
+        self.spaces = {name: features.find(name).space for name in weights}
+        (self.power,) = {space.power for space in self.spaces.values()}
+        self.scales = {name: weight ** (1 / self.power) for name, weight in weights.items()}
+
+    def of(self, blob):
+        row = blobs.one(self.db.session, int(blob), None)
+        return self._joined(lambda name, space: space.point(row[name]))
+
+    def chunks(self):
+        """Yield image ids, centroids in pixels, centre flags and vectors."""
+        for pack in packs.of(self.db.session, self.collection):
+            table = pack.tables["blob"]
+            for rows in np.array_split(np.arange(table.size), table.size // CHUNK + 1):
+                images, facts = table.owners(rows), table.facts
+                x, y = facts["x"][rows] * pack.widths[images], facts["y"][rows] * pack.heights[images]
+                points = self._joined(lambda name, space: space.points(table.columns[name], rows))  # noqa: B023
+                yield pack.ids[images], x, y, facts["center"][rows], points
+
+    def _joined(self, points):
+        scaled = [points(name, space) * self.scales[name] for name, space in self.spaces.items()]
+        return np.concatenate(scaled, axis=-1).astype(np.float32)
+
+
+class Table:
+    """A pgvector table, which is filled only if it is not there yet."""
+
+    def __init__(self, connection, name, vectors, centers_only=False):
+        self.connection, self.name, self.vectors = connection, name, vectors
+        self.operator = "<->" if vectors.power == 2 else "<+>"
+        if not connection.execute("SELECT to_regclass(%s)", (name,)).fetchone()[0]:
+            self._fill(centers_only)
+        connection.execute(f"VACUUM ANALYZE {name}")
+
+    def _fill(self, centers_only):
+        dimensions = next(self.vectors.chunks())[-1].shape[1]
+        # A row of COPY's binary format: a count of fields, and each field after its length.
+        row = np.dtype(
+            [
+                *[("fields", ">i2"), ("a", ">i4"), ("image", ">i8")],
+                *[("b", ">i4"), ("x", ">f4"), ("c", ">i4"), ("y", ">f4"), ("d", ">i4")],
+                *[("dimensions", ">i2"), ("unused", ">i2"), ("v", ">f4", dimensions)],
+            ]
+        )
+        with self.connection.transaction():
+            self.connection.execute(
+                f"""CREATE UNLOGGED TABLE {self.name} (
+                    id bigserial, image_id bigint, x real, y real, v vector({dimensions}) STORAGE PLAIN
+                )"""
+            )
+            statement = f"COPY {self.name} (image_id, x, y, v) FROM STDIN (FORMAT binary, FREEZE)"
+            with self.connection.cursor().copy(statement) as copy:
+                copy.write(b"PGCOPY\n\xff\r\n\0" + bytes(8))
+                for images, x, y, center, points in self.vectors.chunks():
+                    rows = np.zeros(len(images), row)
+                    rows[["fields", "a", "b", "c", "d"]] = (4, 8, 4, 4, 4 + 4 * dimensions)
+                    rows["image"], rows["x"], rows["y"] = images, x, y
+                    rows["dimensions"], rows["v"] = dimensions, points
+                    copy.write((rows[center] if centers_only else rows).tobytes())
+                copy.write(b"\xff\xff")
+
+    def size(self):
+        return self.connection.execute("SELECT pg_table_size(%s)", (self.name,)).fetchone()[0]
+
+    def run(self, template, examples, **values):
+        """Run SQL in which {a}, {b} and {c} are distances, and {A}, {B} and {C} the best scores."""
+        for letter, blob in zip("abc", examples, strict=False):
+            vector = ",".join(map("{:.8g}".format, self.vectors.of(blob).tolist()))
+            values[letter] = f"(v {self.operator} '[{vector}]')"
+            values[letter.upper()] = f"exp(-(min{values[letter]} ^ {self.vectors.power}) / 2)"
+        sql = template.format(table=self.name, **values)
+        return lambda: self.connection.execute(sql, prepare=False).fetchall()
+
+    def add_hnsw(self):
+        self.connection.execute("SET maintenance_work_mem = '4GB'")
+        self.connection.execute(
+            f"CREATE INDEX IF NOT EXISTS {self.name}_hnsw ON {self.name} USING hnsw (v vector_l2_ops)"
+        )
+        self.connection.execute(
+            f"CREATE INDEX IF NOT EXISTS {self.name}_image ON {self.name} (image_id)"
+        )
+
+
+def faiss_flat(vectors, k):
+    """Return a function from a vector to its top k image ids, by a flat index in this process."""
+    import faiss
+
+    index, owners = None, []
+    for images, *_, points in vectors.chunks():
+        index = index or faiss.IndexFlatL2(points.shape[1])
+        index.add(points)
+        owners.append(images)
+    owners = np.concatenate(owners)
+    return lambda vector: list(dict.fromkeys(owners[index.search(vector[None], 5 * k)[1][0]]))[:k]
