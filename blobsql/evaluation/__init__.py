@@ -1,0 +1,14 @@
+"""Whether a recipe works on some images: queries marked against labels, or by people."""
+
+from blobsql.evaluation.judged import Verdict, verdicts
+from blobsql.evaluation.labels import from_folders, from_sql, from_table
+from blobsql.evaluation.metrics import Estimate
+from blobsql.evaluation.report import Evaluation, Summary, Trial
+from blobsql.evaluation.sets import RULES, SETS
+from blobsql.evaluation.trials import evaluate
+from blobsql.evaluation.tuning import Tuning, tune
+
+__all__ = [  # noqa: RUF022
+    "evaluate", "tune", "verdicts", "from_folders", "from_sql", "from_table", "RULES", "SETS",
+    "Estimate", "Evaluation", "Summary", "Trial", "Tuning", "Verdict",
+]  # fmt: skip
