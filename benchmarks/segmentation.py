@@ -64,16 +64,18 @@ DEPARTURES = {
 }
 
 
-def quality(cut: Cutter, samples: list) -> tuple[bsds.Scores, float]:
-    """Return the mean scores, and the mean number of regions."""
+def quality(cut: Cutter, samples: list) -> tuple[bsds.Scores, float, float]:
+    """Return the mean scores, number of regions and milliseconds."""
+    start = time.process_time()
     maps = [cut(picture.rgb) for picture, _ in samples]
+    spent = 1000 * (time.process_time() - start) / len(samples)
     scores = (bsds.score(labels, truths) for labels, (_, truths) in zip(maps, samples, strict=True))
-    return bsds.mean(scores), np.mean([labels.max() for labels in maps])
+    return bsds.mean(scores), np.mean([labels.max() for labels in maps]), spent
 
 
-def report(name: str, scores: bsds.Scores, regions: float) -> None:
+def report(name: str, scores: bsds.Scores, regions: float, spent: float) -> None:
     figures = " | ".join(f"{score:.3f}" for score in scores)
-    print(f"| {name} | {figures} | {regions:.1f} |", flush=True)
+    print(f"| {name} | {figures} | {regions:.1f} | {spent:.1f} |", flush=True)
 
 
 def milliseconds(cutters: list[Cutter], samples: list) -> np.ndarray:
@@ -100,8 +102,9 @@ def main() -> None:
     parser.add_argument("--departures", action="store_true", help="undo each; takes minutes")
     arguments = parser.parse_args()
     samples = bsds.load(arguments.folder, arguments.split, RECIPE.side)
+    blobworld(samples[0][0].rgb)  # loads the compiled kernels
 
-    print("| Method | Covering | PRI | VI | Regions |\n|---|---|---|---|---|")
+    print("| Method | Covering | PRI | VI | Regions | ms |\n|---|---|---|---|---|---|")
     report("blobworld", *quality(blobworld, samples))
     peers = {scale: quality(partial(peer, scale=scale), samples) for scale in SCALES}
     best = max(peers, key=lambda scale: peers[scale][0].covering)
