@@ -87,13 +87,13 @@ def index_images(collection: str, ids: list[int], settle: bool) -> None:
     indexing.update(ServerSession(), collection, ids, settle)
 
 
-def distance(feature: str, scope: Scope, a: bytes, b: bytes) -> float:
+def distance(feature: str, scope: Scope, a: bytes, b: bytes) -> float | str:
     space = features.find(feature, scope).space
     try:
         return float(space.lengths(_example(feature, scope, a) - space.point(b)))
     except ValueError:
-        plpy.error(f'malformed "{feature}" descriptor', sqlstate="22023")
-        raise
+        # PostgreSQL refuses this as a number, and quotes it, without showing a traceback.
+        return f"malformed {feature} descriptor"
 
 
 @lru_cache(maxsize=256)

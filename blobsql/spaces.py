@@ -119,12 +119,12 @@ class Histogram(Space):
 
     def point(self, descriptor: bytes) -> Floats:
         entries = np.frombuffer(descriptor, self._ENTRY)
+        if max(len(entries) - 1, *descriptor[:: self._ENTRY.itemsize], 0) >= len(self._root):
+            raise ValueError(f"expected a histogram of {len(self._root)} bins")
         counts = entries["count"].astype(np.float64)
-        try:
-            point: Floats = counts @ self._root.take(entries["bin"], axis=0)
-        except IndexError:
-            raise ValueError(f"expected a histogram of {len(self._root)} bins") from None
-        return point / max(counts.sum(), 1)
+        point: Floats = counts @ self._root.take(entries["bin"], axis=0)
+        point /= max(np.add.reduce(counts), 1)
+        return point
 
     def stack(self, data: Bytes, sizes: Ints) -> Column:
         entries = data.view(self._ENTRY)

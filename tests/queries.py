@@ -18,7 +18,9 @@ def sketches(features):
         st.fixed_dictionaries({"elongation": FRACTIONS}, optional={"orientation": st.just(90)}),
     ]
     if "texture" in features:
-        parts += [st.fixed_dictionaries({"contrast": FRACTIONS}, optional={"anisotropy": FRACTIONS})]
+        parts += [
+            st.fixed_dictionaries({"contrast": FRACTIONS}, optional={"anisotropy": FRACTIONS})
+        ]
     return st.lists(st.one_of(parts), min_size=1, max_size=3).map(
         lambda found: sketch(**{name: value for part in found for name, value in part.items()})
     )
@@ -48,8 +50,12 @@ def queries(recipe, blobs, centered, max_leaves=5):
     related = st.builds(tree.Related, st.sampled_from(list(RELATIONS)), of_blobs, of_blobs)
 
     def compound(inner):
-        operands = st.lists(inner | st.builds(tree.Weighted, inner, FRACTIONS), min_size=2, max_size=3)
-        joined = st.builds(lambda x, y: tree.Junction.of(x, *y), st.sampled_from(["AND", "OR"]), operands)
+        operands = st.lists(
+            inner | st.builds(tree.Weighted, inner, FRACTIONS), min_size=2, max_size=3
+        )
+        joined = st.builds(
+            lambda x, y: tree.Junction.of(x, *y), st.sampled_from(["AND", "OR"]), operands
+        )
         return joined | inner.map(tree.Not)
 
     return st.recursive(of_blobs | related | of_images, compound, max_leaves=max_leaves)

@@ -50,7 +50,9 @@ class Reference:
             case tree.Like():
                 return max((mu for _, mu in self.similarities(query, image)), default=0)
             case tree.Related(name, first, second):
-                p, q = ({b["id"]: mu for b, mu in self.similarities(x, image)} for x in (first, second))
+                p, q = (
+                    {b["id"]: mu for b, mu in self.similarities(x, image)} for x in (first, second)
+                )
                 return max(
                     (
                         min(p[j["id"]], q[k["id"]], relation(name, j, k, image))
@@ -81,7 +83,8 @@ class Reference:
         return [
             (blob, math.exp(-self.distance(example, blob, weights | settings, whole) / 2))
             for blob in candidates
-            if whole or (np.float32(blob["area"]).item() >= min_area and (blob["center"] or not center))
+            if whole
+            or (np.float32(blob["area"]).item() >= min_area and (blob["center"] or not center))
         ]
 
     def example(self, node):
@@ -91,7 +94,9 @@ class Reference:
             case tree.ImageId(number):
                 return self.wholes[number], self.recipe["image_weights"]
             case tree.Center(tree.ImageId(number)):
-                (blob,) = (x for x in self.blobs.values() if x["image_id"] == number and x["center"])
+                (blob,) = (
+                    x for x in self.blobs.values() if x["image_id"] == number and x["center"]
+                )
                 return blob, self.recipe["weights"]
         color = "categories" if "categories" in self.recipe["weights"] else "color"
         given = {}
@@ -104,7 +109,9 @@ class Reference:
         return descriptors, dict.fromkeys(given, 1)
 
     def distance(self, a, b, weights, whole=False):
-        return sum(w * self.between(name, a[name], b[name], whole) for name, w in weights.items() if w)
+        return sum(
+            w * self.between(name, a[name], b[name], whole) for name, w in weights.items() if w
+        )
 
     def between(self, name, a, b, whole):
         if name in ("color", "background"):

@@ -76,7 +76,8 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     monkeypatch.setattr(packs, "of", lambda *_: small)
 
     def run(name, **arguments):
-        return list(procedures.run(db.session, name, arguments, None))
+        with db.session.transaction():
+            return list(procedures.run(db.session, name, arguments, None))
 
     @settings(max_examples=150)
     @given(queries.for_reference(reference), st.integers(1, 5), st.sampled_from([0, 0, 0.5, 0.9]))

@@ -77,4 +77,4 @@ def _settings(settings: dict[str, tree.Value]) -> tuple[tree.Setting, ...]:
 def _name(text: str) -> str:
     if not text.isidentifier():
         raise UsageError(f"{quoted(text)} is not a name", hint="Use letters, digits and _.")
-    return text.lower()
+    return tree.folded(text)

@@ -180,10 +180,10 @@ class _Builder(Transformer[Token, tree.Query]):
         return tree.ImageId(_id(token), span=_span(token))
 
     def bound(self, token: Token) -> tree.Bound:
-        return tree.Bound(token[1:].lower(), span=_span(token))
+        return tree.Bound(tree.folded(token[1:]), span=_span(token))
 
     def setting(self, name: Token, value: Token) -> tree.Setting:
-        return tree.Setting(name.lower(), _value(value), span=_span(name, value))
+        return tree.Setting(tree.folded(name), _value(value), span=_span(name, value))
 
     def _settings(
         self, keyword: Token, rest: tuple[tree.Setting | Token, ...]

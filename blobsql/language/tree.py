@@ -175,6 +175,11 @@ class Junction(Query):
         return f" {self.operator} ".join(_enclosed(x, Junction) for x in self.operands)
 
 
+def folded(name: str) -> str:
+    """Return a name in lower case, letter for letter, since names ignore case."""
+    return name.lower() if name.isascii() else "".join(letter.lower()[0] for letter in name)
+
+
 def literal(value: Value) -> str:
     """Write a value as the language does."""
     if isinstance(value, str):

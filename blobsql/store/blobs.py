@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from blobsql.blob import Blob
 from blobsql.errors import UsageError
+from blobsql.language.tree import folded
 from blobsql.recipe import Recipe
 from blobsql.store import catalog
 from blobsql.store.session import Row, Session
@@ -82,7 +83,7 @@ def saved(session: Session, names: Sequence[str], collection: str | None) -> Seq
 
 def save(session: Session, name: str, blob: int | Blob, collection: str | None) -> str:
     """Save a stored blob in its own collection, or any other blob in `collection`, as `:name`."""
-    name = name.removeprefix(":").lower()
+    name = folded(name.removeprefix(":"))
     if not name.isidentifier() or len(name) > 100:
         raise UsageError(f"{quoted(name)} can't name an example", hint="Use letters, digits and _.")
     image_id = None

@@ -68,7 +68,7 @@ def prepare(session: Session, request: Request) -> tuple[Step, Collection]:
 def _by_name(bindings: object) -> dict[str, Any]:
     if not isinstance(bindings, Mapping | None):
         raise UsageError("bindings must be an object", hint='For example: {"tiger": 12}')
-    named = {name.removeprefix(":").lower(): value for name, value in (bindings or {}).items()}
+    named = {tree.folded(name.removeprefix(":")): value for name, value in (bindings or {}).items()}
     if len(named) < len(bindings or {}):
         raise UsageError("a name is bound twice", hint="Names ignore case.")
     return named

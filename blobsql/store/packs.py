@@ -1,6 +1,7 @@
 """Open the packs of a collection."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 
 from blobsql.engine.pack import Pack
@@ -9,6 +10,7 @@ from blobsql.store import cache, catalog, contents
 from blobsql.store.catalog import Collection
 from blobsql.store.session import Session
 
+_ATTEMPTS = 100
 _last_listed: dict[tuple[str, str], list[bytes]] = {}
 loaded: dict[bytes, Pack] = {}  # how `blobsql.load_pack`, which returns nothing, hands one over
 
@@ -44,14 +46,18 @@ def _fetch(session: Session, digest: bytes) -> Pack:
 def load(session: Session, digest: bytes) -> Pack:
     """Copy a pack from its rows to the cache. The session must be free to read packs."""
     folder = session.cache_folder()
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    with session.lock(folder / "lock"):
-        if pack := cache.find(folder, digest):
-            return pack
-        cache.sweep(
-            folder, (x["digest"] for x in session.execute("SELECT digest FROM blobsql.pack"))
-        )
-        return cache.store(folder, digest, _parts(session, digest))
+    for _ in range(_ATTEMPTS):
+        # The folder may be deleted at any time, even between these steps.
+        with suppress(FileNotFoundError, FileExistsError):
+            folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(0o700, exist_ok=True)
+            with session.lock(folder / "lock"):
+                if pack := cache.find(folder, digest):
+                    return pack
+                stored = session.execute("SELECT digest FROM blobsql.pack")
+                cache.sweep(folder, (row["digest"] for row in stored))
+                return cache.store(folder, digest, _parts(session, digest))
+    raise Error(f"can't keep the index cache in {folder}", hint="See that it can be a folder.")
 
 
 def _parts(session: Session, digest: bytes) -> Iterator[bytes]:
