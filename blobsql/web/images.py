@@ -46,7 +46,7 @@ def stored_pictures(
     pool: Pool, ids: Annotated[list[int], Query(alias="id", max_length=MOST_IMAGES)]
 ) -> list[dict[str, Any]]:
     """Return the thumbnails, label maps and blobs of several images at once."""
-    with pool.borrow() as db:
+    with pool.borrow() as db, db.session.transaction():
         found = pictures.read(db.session, ids, None)
     facts = ("id", "collection", "path", "width", "height", "meta")
     return [

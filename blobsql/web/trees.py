@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from blobsql.language import builder, tree
 
-Settings: TypeAlias = dict[str, tree.Value]
+Settings: TypeAlias = dict[str, bool | float | str]  # bool first, or true is written as 1.0
 
 
 class Model(BaseModel):

@@ -12,7 +12,11 @@ export function read() {
 
 /** Add a history entry, or amend the last one if the same drag or burst of typing made it. */
 export function record(gesture = null) {
-  const fields = { collection: state.collection.name, view: state.view, ...(state.text && { q: state.text }) };
+  const fields = {
+    collection: state.collection.name,
+    view: state.view,
+    ...(state.text && { q: state.text }),
+  };
   const address = `#${new URLSearchParams(fields)}`;
   clearTimeout(timer);
   if (gesture && gesture === lastGesture) {

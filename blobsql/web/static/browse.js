@@ -44,7 +44,11 @@ async function extend() {
   if (!mine.wanting) return;
   mine.wanting = false;
   try {
-    const listed = await api.get("images", { collection: mine.collection, after: mine.after, limit: PAGE });
+    const listed = await api.get("images", {
+      collection: mine.collection,
+      after: mine.after,
+      limit: PAGE,
+    });
     const found = await pictures.load(listed.map((x) => x.id));
     if (mine !== shelf) return;
     if (!mine.after) refill($("#library"));
@@ -61,9 +65,13 @@ async function extend() {
 
 function card(picture) {
   const photo = new Photo(picture, (choice) => take(picture, choice));
-  return html("li", { class: "card", style: { "--ratio": ratio(picture) } },
+  return html(
+    "li",
+    { class: "card", style: { "--ratio": ratio(picture) } },
     photo.element,
-    html("button", { class: "caption", title: picture.path, onclick: () => inspect(picture) },
+    html(
+      "button",
+      { class: "caption", title: picture.path, onclick: () => inspect(picture) },
       html("span", { class: "name" }, pictures.title(picture)),
       html("span", { class: "count" }, counted(picture.blobs.length, "blob")),
     ),
@@ -71,7 +79,8 @@ function card(picture) {
 }
 
 export const noImages = () =>
-  notice("No images yet",
+  notice(
+    "No images yet",
     html("p", {}, "Add some from a terminal, then reload this page."),
     html("pre", {}, "blobsql ingest ~/Pictures"),
     html("p", {}, "Or try the samples with ", html("code", {}, "blobsql demo"), "."),

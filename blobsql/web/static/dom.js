@@ -12,8 +12,10 @@ export const svg = (tag, attributes, ...children) =>
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.entries(value).forEach((x) => element.style.setProperty(...x));
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (name === "style")
+      Object.entries(value).forEach((x) => element.style.setProperty(...x));
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...present(children));
   return element;
@@ -28,14 +30,20 @@ export function refill(parent, ...children) {
   const open = [...parent.querySelectorAll("details[open]")].map((x) => x.dataset.key);
   parent.replaceChildren(...present(children));
   for (const key of open) keyed(key)?.setAttribute("open", "");
-  if (focused) (keyed(focused) ?? keyed(focused.split(" ")[0]) ?? parent.querySelector("button"))?.focus();
+  if (focused)
+    (keyed(focused) ?? keyed(focused.split(" ")[0]) ?? parent.querySelector("button"))?.focus();
 }
 
 /** A labelled slider from 0 to `max`. `change` gets each value as it moves. */
 export function slider({ label, key, value, max, step, change, show = String }) {
   const output = html("output", { "aria-hidden": "true" });
   const input = html("input", {
-    type: "range", min: 0, max: Math.max(max, value), step, value, "data-key": key,
+    type: "range",
+    min: 0,
+    max: Math.max(max, value),
+    step,
+    value,
+    "data-key": key,
     oninput() {
       display(input.valueAsNumber);
       change(input.valueAsNumber);
@@ -77,17 +85,19 @@ export function toast(text, kind = "") {
 
 export const complain = (error) => toast(advice(error), "error");
 
-export const advice = (error) =>
-  sentence(error.message) + (error.hint ? `. ${error.hint}` : "");
+export const advice = (error) => sentence(error.message) + (error.hint ? `. ${error.hint}` : "");
 
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const clamp = (value, low = 0, high = 1) => Math.min(Math.max(value, low), high);
 
 /** Return where a pointer is in an SVG element, in 0..1 of its view box. */
 export function pointIn(element, event) {
   const { width, height } = element.viewBox.baseVal;
-  const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(element.getScreenCTM().inverse());
+  const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(
+    element.getScreenCTM().inverse(),
+  );
   return { x: point.x / width, y: point.y / height };
 }

@@ -26,7 +26,11 @@ on("answer", () => {
   if (input.value !== text) input.value = text;
   const fault = error?.span && error;
   const examples = likes(answer?.text === text && answer.tree);
-  mark(fault ? [{ span: fault.span }] : examples.map(({ span }, place) => ({ span, color: termColor(place) })));
+  mark(
+    fault
+      ? [{ span: fault.span }]
+      : examples.map(({ span }, place) => ({ span, color: termColor(place) })),
+  );
   input.ariaInvalid = String(Boolean(fault));
   $("#fault").textContent = fault ? advice(fault) : "";
   $("#fold-text").textContent = fault ? advice(fault) : text || "Tap a blob to start";
@@ -38,7 +42,10 @@ function mark(marks) {
   const characters = [...input.value]; // spans count code points
   const parts = [];
   let done = 0;
-  for (const { span: [start, end], color } of marks) {
+  for (const {
+    span: [start, end],
+    color,
+  } of marks) {
     const text = characters.slice(start, end).join("");
     parts.push(characters.slice(done, start).join(""));
     parts.push(color ? html("span", { style: { color } }, text) : html("mark", {}, text));
@@ -57,4 +64,10 @@ $("#copy").onclick = async ({ target }) => {
   await Promise.all([text, written]).then(() => toast("Copied"), complain);
 };
 
-$("#fold").onclick = ({ currentTarget: fold }) => (fold.ariaExpanded = String(fold.ariaExpanded !== "true"));
+// The text grows and shrinks as a slider moves, which must not shift the slider under the pointer.
+$("#terms").onpointerdown = () => ($("#editor").style.height = `${$("#editor").offsetHeight}px`);
+for (const name of ["pointerup", "pointercancel"])
+  addEventListener(name, () => ($("#editor").style.height = ""));
+
+$("#fold").onclick = ({ currentTarget: fold }) =>
+  (fold.ariaExpanded = String(fold.ariaExpanded !== "true"));

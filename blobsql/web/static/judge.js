@@ -48,18 +48,26 @@ form.onsubmit = async (event) => {
 
 function deal(answer) {
   judged = answer;
-  const shuffled = (answer?.results ?? []).slice(0, SHOWN)
+  const shuffled = (answer?.results ?? [])
+    .slice(0, SHOWN)
     .map(({ picture }) => ({ picture, order: Math.random() }))
     .sort((a, b) => a.order - b.order);
   // No file names, which often give the subject away.
-  refill($("#candidates"), shuffled.map(({ picture }, place) =>
-    html("li", { class: "card", style: { "--ratio": ratio(picture) } },
-      html("label", { class: "photo" },
-        thumbnail(picture, `Image ${place + 1}`),
-        html("input", { type: "checkbox", name: "ticked", value: picture.id }),
+  refill(
+    $("#candidates"),
+    shuffled.map(({ picture }, place) =>
+      html(
+        "li",
+        { class: "card", style: { "--ratio": ratio(picture) } },
+        html(
+          "label",
+          { class: "photo" },
+          thumbnail(picture, `Image ${place + 1}`),
+          html("input", { type: "checkbox", name: "ticked", value: picture.id }),
+        ),
       ),
     ),
-  ));
+  );
   count();
 }
 
@@ -70,19 +78,46 @@ function count() {
 
 async function list() {
   const rounds = await api.get("judgements", { collection: state.collection.name });
-  const row = ({ query, criterion, judge, shown, ticked }) => html("tr", {},
-    html("td", {}, html("code", {}, query)),
-    [criterion, judge, `${ticked.length} of ${shown.length}`, percent(ticked.length / shown.length)].map((x) => html("td", {}, x)),
-  );
-  refill($("#rounds"),
-    form.hidden && notice("Nothing to judge yet", html("p", {}, "Make a query, and its best images will show here.")),
-    rounds.length > 0 && [
-      html("div", { class: "heading" },
-        html("h2", {}, "Latest rounds"),
-        html("p", {}, `${counted(rounds.length, "round")} in all, which `, html("code", {}, "blobsql evaluate"), " reports on"),
+  const row = ({ query, criterion, judge, shown, ticked }) =>
+    html(
+      "tr",
+      {},
+      html("td", {}, html("code", {}, query)),
+      [
+        criterion,
+        judge,
+        `${ticked.length} of ${shown.length}`,
+        percent(ticked.length / shown.length),
+      ].map((x) => html("td", {}, x)),
+    );
+  refill(
+    $("#rounds"),
+    form.hidden &&
+      notice(
+        "Nothing to judge yet",
+        html("p", {}, "Make a query, and its best images will show here."),
       ),
-      html("table", {},
-        html("tr", {}, ["Query", "For", "Judge", "Ticked", "Precision"].map((x) => html("th", {}, x))),
+    rounds.length > 0 && [
+      html(
+        "div",
+        { class: "heading" },
+        html("h2", {}, "Latest rounds"),
+        html(
+          "p",
+          {},
+          `${counted(rounds.length, "round")} in all, which `,
+          html("code", {}, "blobsql evaluate"),
+          " reports on",
+        ),
+      ),
+      html(
+        "table",
+        {},
+        html(
+          "tr",
+          {},
+          ["Query", "For", "Judge", "Ticked", "Precision"].map((x) => html("th", {}, x)),
+        ),
         rounds.slice(-LISTED).reverse().map(row),
       ),
     ],

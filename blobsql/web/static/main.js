@@ -13,7 +13,12 @@ import "./sketch.js";
 import { announce, on, state } from "./state.js";
 import "./terms.js";
 
-const SECTIONS = { browse: ["browse"], results: ["results"], sketch: ["sketch", "results"], judge: ["judge"] };
+const SECTIONS = {
+  browse: ["browse"],
+  results: ["results"],
+  sketch: ["sketch", "results"],
+  judge: ["judge"],
+};
 const tabs = document.querySelectorAll("[data-view]");
 const main = $("main");
 let collections = [];
@@ -23,7 +28,8 @@ on("view", () => {
   if (main.dataset.showing === state.view) return;
   if (main.dataset.showing === "browse") browsed = main.scrollTop;
   main.dataset.showing = state.view;
-  for (const section of main.querySelectorAll("section")) section.hidden = !SECTIONS[state.view].includes(section.id);
+  for (const section of main.querySelectorAll("section"))
+    section.hidden = !SECTIONS[state.view].includes(section.id);
   for (const tab of tabs) tab.ariaCurrent = tab.dataset.view === state.view ? "page" : null;
   main.scrollTop = state.view === "browse" ? browsed : 0;
 });
@@ -40,7 +46,10 @@ $("#skip").onclick = () => main.focus();
 $("#collection").onchange = ({ target }) => {
   const next = collections.find((x) => x.name === target.value);
   const kept = next.recipe === state.collection.recipe && state.text; // else its blobs can't be compared
-  location.hash = new URLSearchParams({ collection: next.name, ...(kept && { view: state.view, q: kept }) });
+  location.hash = new URLSearchParams({
+    collection: next.name,
+    ...(kept && { view: state.view, q: kept }),
+  });
 };
 
 function followAddress() {
@@ -49,27 +58,32 @@ function followAddress() {
   const collection = named(name) ?? named("default") ?? collections[0];
   if (name && !named(name)) complain({ message: `there is no collection "${name}"` });
   if (collection !== state.collection) {
-    Object.assign(state, { collection, answer: null });
+    Object.assign(state, { collection, tree: null, answer: null, error: null });
     $("#collection").value = collection.name;
     $("#home").hash = new URLSearchParams({ collection: collection.name });
     announce("collection");
+    announce("tree");
   }
   $("#inspector").close();
   search.show(Object.hasOwn(SECTIONS, view) ? view : q ? "results" : "browse");
-  Object.assign(state, { tree: null, error: null });
-  announce("tree");
   search.write(q);
 }
 
 async function start() {
   try {
-    [state.language, collections] = await Promise.all([api.get("language"), api.get("collections")]);
+    [state.language, collections] = await Promise.all([
+      api.get("language"),
+      api.get("collections"),
+    ]);
   } catch (error) {
     return refill($("#notice"), failed(error, start));
   }
   if (!collections.length) return refill($("#notice"), noImages());
   $("#notice").remove();
-  refill($("#collection"), collections.map(({ name }) => html("option", { value: name }, name)));
+  refill(
+    $("#collection"),
+    collections.map(({ name }) => html("option", { value: name }, name)),
+  );
   document.body.classList.add("ready");
   addEventListener("popstate", followAddress);
   followAddress();

@@ -10,11 +10,18 @@ export function matchesOf(tree, { picture, matches }) {
   return terms(tree).map(({ node, against }, place) => {
     const match = matches[place];
     const colors = likes(node).map((like) => termColor(all.indexOf(like)));
-    const blobs = [match.blob_id, match.other_blob_id].map((id) => picture.blobs.find((x) => x.id === id));
+    const blobs = [match.blob_id, match.other_blob_id].map((id) =>
+      picture.blobs.find((x) => x.id === id),
+    );
     return {
       ...match,
-      marks: colors.map((color, side) => ({ blob: blobs[side], color, against })).filter((x) => x.blob),
-      dots: () => colors.map((color) => html("i", { class: against ? "dot against" : "dot", style: { "--term": color } })),
+      marks: colors
+        .map((color, side) => ({ blob: blobs[side], color, against }))
+        .filter((x) => x.blob),
+      dots: () =>
+        colors.map((color) =>
+          html("i", { class: against ? "dot against" : "dot", style: { "--term": color } }),
+        ),
     };
   });
 }

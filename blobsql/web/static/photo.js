@@ -20,31 +20,47 @@ export class Photo {
   #lit = svg("path", { class: "lit" });
   #label = html("span", { class: "label" });
   #pressed = null;
+  #picking = false;
 
-  /** `pick` gets `{ blob }` after a click or `{ box }` after a drag, and the pointer's event. */
+  /**
+   * `pick` gets `{ blob }` after a click or `{ box }` after a drag, and the pointer's event.
+   * The choice stays lit until the promise that it returns is settled.
+   */
   constructor(picture, pick) {
     const { columns, rows } = picture.labels;
     this.picture = picture;
-    this.overlay = svg("svg", {
-      viewBox: `0 0 ${columns} ${rows}`,
-      "aria-hidden": "true",
-      onpointerenter: () => this.outlineAll(),
-      onpointerdown: (event) => this.#press(event),
-      onpointermove: (event) => this.#move(event),
-      onpointerleave: () => this.light(null),
-      onpointercancel: () => (this.#pressed = null),
-      onclick: (event) => {
-        const choice = this.#choice(event);
-        this.#pressed = null;
-        if (choice.blob || choice.box) pick(choice, event);
+    this.overlay = svg(
+      "svg",
+      {
+        viewBox: `0 0 ${columns} ${rows}`,
+        "aria-hidden": "true",
+        onpointerenter: () => this.outlineAll(),
+        onpointerdown: (event) => this.#press(event),
+        onpointermove: (event) => this.#move(event),
+        onpointerleave: () => this.light(null),
+        onpointercancel: () => (this.#pressed = null),
+        onclick: (event) => this.#click(event, pick),
       },
-    }, this.#marks, this.#others, this.#veil, this.#lit);
+      this.#others,
+      this.#marks,
+      this.#veil,
+      this.#lit,
+    );
     const style = { "--ratio": ratio(picture) };
-    this.element = html("div", { class: "photo", style }, thumbnail(picture), this.overlay, this.#label);
+    this.element = html(
+      "div",
+      { class: "photo", style },
+      thumbnail(picture),
+      this.overlay,
+      this.#label,
+    );
   }
 
   outlineAll() {
-    this.#others.setAttribute("d", this.picture.blobs.map((x) => outline(this.picture, x)).join(""));
+    this.#others.setAttribute(
+      "d",
+      this.picture.blobs.map((x) => outline(this.picture, x)).join(""),
+    );
   }
 
   /** Outline blobs, each given as `{ blob, color, against }`, and dim the rest a little. */
@@ -57,7 +73,11 @@ export class Photo {
         // Where terms share a blob, the earlier lines are wider, so that each shows.
         const above = marks.slice(place + 1).filter((x) => x.blob === blob).length;
         const style = { "--term": color, "--above": above };
-        return svg("path", { class: against ? "mark against" : "mark", d: outline(this.picture, blob), style });
+        return svg("path", {
+          class: against ? "mark against" : "mark",
+          d: outline(this.picture, blob),
+          style,
+        });
       }),
     );
   }
@@ -65,10 +85,12 @@ export class Photo {
   /** Light up a blob, or a `{ box }`, or nothing. */
   light(blob) {
     const path = blob ? outline(this.picture, blob) : "";
-    if (path === this.#lit.getAttribute("d")) return;
+    if (this.#picking || path === this.#lit.getAttribute("d")) return;
     this.#lit.setAttribute("d", path);
     this.#veil.setAttribute("d", path && boxPath(this.picture, WHOLE) + path);
-    this.#label.textContent = blob?.number ? [blob.id && `b${blob.id}`, colorNames(blob)].filter(Boolean).join(" · ") : "";
+    this.#label.textContent = blob?.number
+      ? [blob.id && `b${blob.id}`, colorNames(blob)].filter(Boolean).join(" · ")
+      : "";
   }
 
   #press(event) {
@@ -83,10 +105,24 @@ export class Photo {
     this.light(box ? { box } : blob);
   }
 
+  async #click(event, pick) {
+    const { blob, box } = this.#choice(event);
+    this.#pressed = null;
+    if (this.#picking || !(blob || box)) return;
+    this.light(box ? { box } : blob);
+    this.#picking = true;
+    await pick({ blob, box }, event);
+    this.#picking = false;
+    this.light(null);
+  }
+
   #choice(event) {
     const [start, end] = [this.#pressed ?? event, event];
     const [a, b] = [pointIn(this.overlay, start), pointIn(this.overlay, end)];
-    const shorter = Math.min(Math.abs(end.clientX - start.clientX), Math.abs(end.clientY - start.clientY));
+    const shorter = Math.min(
+      Math.abs(end.clientX - start.clientX),
+      Math.abs(end.clientY - start.clientY),
+    );
     if (shorter < SHORTEST_DRAG) return { blob: blobAt(this.picture, b) };
     const box = [Math.min(a.x, b.x), Math.min(a.y, b.y), Math.max(a.x, b.x), Math.max(a.y, b.y)];
     return { box: box.map((x) => clamp(x)) };
@@ -97,10 +133,16 @@ export class Photo {
 export function closeUp(picture, blob) {
   const { columns, rows } = picture.labels;
   const [left, top, right, bottom] = blob?.box ?? WHOLE;
-  const side = Math.min(1.2 * Math.max((right - left) * columns, (bottom - top) * rows), columns, rows);
+  const side = Math.min(
+    1.2 * Math.max((right - left) * columns, (bottom - top) * rows),
+    columns,
+    rows,
+  );
   const x = clamp(((left + right) * columns - side) / 2, 0, columns - side);
   const y = clamp(((top + bottom) * rows - side) / 2, 0, rows - side);
-  return svg("svg", { class: "close-up", viewBox: `${x} ${y} ${side} ${side}`, "aria-hidden": "true" },
+  return svg(
+    "svg",
+    { class: "close-up", viewBox: `${x} ${y} ${side} ${side}`, "aria-hidden": "true" },
     svg("image", { href: picture.thumbnail, width: columns, height: rows }),
     blob && svg("path", { class: "veil", d: boxPath(picture, WHOLE) + outline(picture, blob) }),
     blob && svg("path", { class: "mark", d: outline(picture, blob) }),

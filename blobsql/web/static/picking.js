@@ -22,18 +22,26 @@ export async function take(picture, { blob, box }, way = WAYS[0]) {
   }
 }
 
-/** Ask, beside the pointer, in which way to add it. */
+/** Ask, beside the pointer, in which way to add it. The promise ends when the menu closes. */
 export function offer(picture, choice, event) {
   const menu = $("#menu");
-  const item = (way) => html("button", {
-    onclick() {
-      menu.hidePopover();
-      take(picture, choice, way);
-    },
-  }, way.label, html("code", {}, way.keyword));
+  const item = (way) =>
+    html(
+      "button",
+      {
+        onclick() {
+          menu.hidePopover();
+          take(picture, choice, way);
+        },
+      },
+      way.label,
+      html("code", {}, way.keyword),
+    );
+  menu.hidePopover();
   menu.replaceChildren(...WAYS.map(item));
   menu.showPopover();
   menu.style.left = `${clamp(event.clientX, 8, innerWidth - menu.offsetWidth - 8)}px`;
   menu.style.top = `${clamp(event.clientY, 8, innerHeight - menu.offsetHeight - 8)}px`;
   menu.firstChild.focus();
+  return new Promise((closed) => menu.addEventListener("beforetoggle", closed, { once: true }));
 }

@@ -36,10 +36,11 @@ export async function sourceOf(example) {
   else if (example.blob) picture = await holding(example.blob);
   const isMeant = (blob) => {
     if (example.center) return blob.center;
-    return example.blob ? blob.id === example.blob : exampleOf(picture, blob).name === (example.name ?? "");
+    return example.blob
+      ? blob.id === example.blob
+      : exampleOf(picture, blob).name === (example.name ?? "");
   };
-  if (example.name && picture?.region?.name === example.name) return { picture, blob: picture.region };
-  return { picture, blob: picture?.blobs.find(isMeant) };
+  return { picture, blob: picture?.boxes?.[example.name] ?? picture?.blobs.find(isMeant) };
 }
 
 async function holding(blobId) {
@@ -54,4 +55,6 @@ export const title = (picture) => picture.path?.split(/[\\/]/).pop() || `i${pict
 
 /** Name a blob's main colours, as in "orange, black". */
 export const colorNames = (blob) =>
-  Object.keys(blob.colors).filter((name, place) => place === 0 || blob.colors[name] >= 0.2).join(", ");
+  Object.keys(blob.colors)
+    .filter((name, place) => place === 0 || blob.colors[name] >= 0.2)
+    .join(", ");

@@ -11,10 +11,15 @@ import * as trees from "./tree.js";
 import * as uploads from "./uploads.js";
 
 export const PAGE = 24;
-let waiting = null;
+let latest = null; // the newest job
+let waiting = null; // the same, until it starts
 
 /** Return the fields that every call about a query takes. */
-export const request = (query) => ({ query, collection: state.collection.name, bindings: uploads.bindings(query) });
+export const request = (query) => ({
+  query,
+  collection: state.collection.name,
+  bindings: uploads.bindings(query),
+});
 
 export function show(view) {
   state.view = view;
@@ -45,10 +50,10 @@ export function add(example, operator = "AND", negated = false) {
 }
 
 /** Search again for the same query, maybe for more results. */
-export const repeat = (k) => enqueue({ query: state.text, k });
+export const repeat = (k) => enqueue({ ...latest, k });
 
 async function enqueue(job) {
-  waiting = job;
+  latest = waiting = job;
   if (state.busy) return;
   setBusy(true);
   try {
@@ -87,7 +92,7 @@ function settle(job, { written, answer = state.answer, error = null }) {
   if (written && job.edited) {
     state.text = written.text;
     address.record(job.gesture);
-  } else if (written && !job.k) {
+  } else if (written) {
     state.tree = structuredClone(written.tree);
     announce("tree");
   }

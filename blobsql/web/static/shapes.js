@@ -3,8 +3,17 @@
 import { svg } from "./dom.js";
 
 export const PAINTS = {
-  red: "#d8342c", orange: "#f08a24", yellow: "#f2d53c", green: "#4a9a3f", blue: "#3f7fd9", purple: "#8a4bb8",
-  pink: "#f08fb8", brown: "#85583a", white: "#f4f4f2", grey: "#8d9094", black: "#08080a",
+  red: "#d8342c",
+  orange: "#f08a24",
+  yellow: "#f2d53c",
+  green: "#4a9a3f",
+  blue: "#3f7fd9",
+  purple: "#8a4bb8",
+  pink: "#f08fb8",
+  brown: "#85583a",
+  white: "#f4f4f2",
+  grey: "#8d9094",
+  black: "#08080a",
 };
 
 export const TEXTURES = {
@@ -22,7 +31,9 @@ export function textureOf({ contrast, anisotropy }) {
 
 /** Return the circles that draw a sketch round the origin. */
 export function disc(sketch, r) {
-  const fill = /^#[\da-f]+$/i.test(sketch.color) ? sketch.color : (PAINTS[sketch.color] ?? "#555a63");
+  const fill = /^#[\da-f]+$/i.test(sketch.color)
+    ? sketch.color
+    : (PAINTS[sketch.color] ?? "#555a63");
   const texture = textureOf(sketch);
   return [
     svg("circle", { r, fill }),
@@ -32,4 +43,8 @@ export function disc(sketch, r) {
 }
 
 export const swatch = (sketch) =>
-  svg("svg", { class: "close-up", viewBox: "-24 -24 48 48", "aria-hidden": "true" }, disc(sketch, 18));
+  svg(
+    "svg",
+    { class: "close-up", viewBox: "-24 -24 48 48", "aria-hidden": "true" },
+    disc(sketch, 18),
+  );

@@ -22,8 +22,16 @@ on("tree", () => {
 function controls(node, parent, key) {
   if (node.kind === "like") return card(node, parent, key);
   const framed = parent || node.kind === "relation" || node.negated;
-  return html("div", { class: framed ? "group framed" : "group" },
-    framed && html("div", { class: "group-head" }, importance(node, parent, key) || html("span", {}), negation(node, key)),
+  return html(
+    "div",
+    { class: framed ? "group framed" : "group" },
+    framed &&
+      html(
+        "div",
+        { class: "group-head" },
+        importance(node, parent, key) || html("span", {}),
+        negation(node, key),
+      ),
     node.operands.map((operand, place) => [
       place > 0 && joint(node, place - 1, `${key} joint${place}`),
       controls(operand, node, `${key}.${place}`),
@@ -35,34 +43,60 @@ function joint(node, place, key) {
   const pair = node.operands.slice(place, place + 2);
   const relatable = pair.every((x) => x.kind === "like" && !x.negated && !isWhole(x.example));
   const operators = ["AND", "OR", ...(relatable ? state.language.relations : [])];
-  return html("select", {
-    class: "joint",
-    "aria-label": "Joined by",
-    "data-key": key,
-    onchange({ target }) {
-      trees.rejoin(node, place, target.value);
-      search.restructure();
+  return html(
+    "select",
+    {
+      class: "joint",
+      "aria-label": "Joined by",
+      "data-key": key,
+      onchange({ target }) {
+        trees.rejoin(node, place, target.value);
+        search.restructure();
+      },
     },
-  }, operators.map((x) => html("option", { value: x, selected: x === node.operator }, x.replace("_", " "))));
+    operators.map((x) =>
+      html("option", { value: x, selected: x === node.operator }, x.replace("_", " ")),
+    ),
+  );
 }
 
 function card(node, parent, key) {
   const defaults = defaultWeights(node.example);
   const features = Object.keys(defaults);
   const isUsual = (x) => defaults[x] > 0 || x === "background" || x in node.settings;
-  const weight = (x) => setting(node, key, x, defaults[x], { label: LABELS[x] ?? sentence(x), max: HEAVIEST, step: 0.1 });
+  const weight = (x) =>
+    setting(node, key, x, defaults[x], {
+      label: LABELS[x] ?? sentence(x),
+      max: HEAVIEST,
+      step: 0.1,
+    });
   const remove = () => search.restructure(trees.without(state.tree, node));
   const name = exampleName(node.example);
   const style = { "--term": termColor(trees.likes(state.tree).indexOf(node)) };
-  return html("section", { class: "term", "aria-label": name, style },
-    html("header", {},
+  return html(
+    "section",
+    { class: "term", "aria-label": name, style },
+    html(
+      "header",
+      {},
       identity(node.example, name),
       parent?.kind !== "relation" && negation(node, key),
-      html("button", { class: "icon", "aria-label": `Remove ${name}`, "data-key": `${key} remove`, onclick: remove }, "×"),
+      html(
+        "button",
+        {
+          class: "icon",
+          "aria-label": `Remove ${name}`,
+          "data-key": `${key} remove`,
+          onclick: remove,
+        },
+        "×",
+      ),
     ),
     features.filter(isUsual).map(weight),
     importance(node, parent, key),
-    html("details", { "data-key": `${key} more`, hidden: isWhole(node.example) && features.every(isUsual) },
+    html(
+      "details",
+      { "data-key": `${key} more`, hidden: isWhole(node.example) && features.every(isUsual) },
       html("summary", {}, "More"),
       features.filter((x) => !isUsual(x)).map(weight),
       !isWhole(node.example) && filters(node, key),
@@ -78,7 +112,8 @@ function defaultWeights(example) {
   return Object.fromEntries(given.map((x) => [attributes[x], 1]));
 }
 
-const isWhole = ({ image, name, center }) => !center && Boolean(image || holding(name)?.bindings[name].whole);
+const isWhole = ({ image, name, center }) =>
+  !center && Boolean(image || holding(name)?.bindings[name].whole);
 
 function exampleName({ blob, image, name, center, sketch }) {
   if (sketch) return "sketch";
@@ -91,15 +126,22 @@ function identity(example, name) {
   if (example.sketch) {
     preview.append(swatch(example.sketch));
     preview.onclick = () => $("[data-view=sketch]").click();
-    about.textContent = [example.sketch.color, textureOf(example.sketch)].filter((x) => x && x !== "any").join(", ");
+    about.textContent = [example.sketch.color, textureOf(example.sketch)]
+      .filter((x) => x && x !== "any")
+      .join(", ");
   } else {
     preview.disabled = true;
-    sourceOf(example).then(({ picture, blob }) => {
-      if (!picture) return;
-      preview.append(closeUp(picture, blob));
-      Object.assign(preview, { disabled: false, onclick: () => inspect(picture) });
-      about.textContent = blob ? `${colorNames(blob)} · ${percent(blob.area)}` : "the whole image";
-    }, () => (about.textContent = "not found"));
+    sourceOf(example).then(
+      ({ picture, blob }) => {
+        if (!picture) return;
+        preview.append(closeUp(picture, blob));
+        Object.assign(preview, { disabled: false, onclick: () => inspect(picture) });
+        about.textContent = blob
+          ? `${colorNames(blob)} · ${percent(blob.area)}`
+          : "the whole image";
+      },
+      () => (about.textContent = "not found"),
+    );
   }
   return [preview, html("div", { class: "about" }, html("b", {}, name), about)];
 }
@@ -126,7 +168,9 @@ function filters(node, key) {
   }
   return [
     setting(node, key, "min_area", 0, { label: "Least area", max: 1, step: 0.01, show: percent }),
-    html("label", { class: "check" },
+    html(
+      "label",
+      { class: "check" },
       html("input", { type: "checkbox", checked: node.settings.center === true, onchange }),
       "Only the blob in the center",
     ),
@@ -134,8 +178,13 @@ function filters(node, key) {
 }
 
 const importance = (node, parent, key) =>
-  parent?.kind === "group" && slider({
-    label: "Importance", key: `${key} weight`, value: node.weight, max: 1, step: 0.05,
+  parent?.kind === "group" &&
+  slider({
+    label: "Importance",
+    key: `${key} weight`,
+    value: node.weight,
+    max: 1,
+    step: 0.05,
     change(value) {
       node.weight = value;
       search.adjust(`${key} weight`);
@@ -143,12 +192,16 @@ const importance = (node, parent, key) =>
   });
 
 const negation = (node, key) =>
-  html("button", {
-    class: "not",
-    "aria-pressed": String(node.negated),
-    "data-key": `${key} not`,
-    onclick() {
-      node.negated = !node.negated;
-      search.restructure();
+  html(
+    "button",
+    {
+      class: "not",
+      "aria-pressed": String(node.negated),
+      "data-key": `${key} not`,
+      onclick() {
+        node.negated = !node.negated;
+        search.restructure();
+      },
     },
-  }, "NOT");
+    "NOT",
+  );

@@ -2,7 +2,13 @@
 
 const plain = { negated: false, weight: 1 };
 
-export const like = (example, negated = false) => ({ kind: "like", example, settings: {}, ...plain, negated });
+export const like = (example, negated = false) => ({
+  kind: "like",
+  example,
+  settings: {},
+  ...plain,
+  negated,
+});
 
 export const isJunction = (operator) => operator === "AND" || operator === "OR";
 
@@ -14,12 +20,15 @@ const joining = (operator, operands) =>
     : { kind: "relation", operator, operands: operands.map((x) => Object.assign(x, plain)) };
 
 /** Return the `like` nodes in the order of the text. Each one's place gives its colour. */
-export const likes = (node) => (!node ? [] : node.kind === "like" ? [node] : node.operands.flatMap(likes));
+export const likes = (node) =>
+  !node ? [] : node.kind === "like" ? [node] : node.operands.flatMap(likes);
 
 /** Return what a result has a match for: each `like` or relation, and whether it counts against. */
 export function terms(node, against = false) {
   against = against !== node.negated;
-  return node.kind === "group" ? node.operands.flatMap((x) => terms(x, against)) : [{ node, against }];
+  return node.kind === "group"
+    ? node.operands.flatMap((x) => terms(x, against))
+    : [{ node, against }];
 }
 
 export const added = (root, operator, node) => (root ? joined(operator, [root, node]) : node);
@@ -41,7 +50,8 @@ export const tidied = (root) => root && Object.assign(flattened(root), { weight:
 
 function flattened(node) {
   if (node.kind === "like") return node;
-  const merges = (x) => x.kind === "group" && x.operator === node.operator && !x.negated && x.weight === 1;
+  const merges = (x) =>
+    x.kind === "group" && x.operator === node.operator && !x.negated && x.weight === 1;
   node.operands = node.operands.map(flattened).flatMap((x) => (merges(x) ? x.operands : [x]));
   if (node.operands.length > 1) return node;
   const [only] = node.operands;

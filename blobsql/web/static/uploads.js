@@ -12,19 +12,25 @@ let kept = stored(); // newest first
 
 addEventListener("storage", () => (kept = stored()));
 
-export const photos = () => kept.filter((x) => !x.region && x.collection === state.collection.name);
+export const photos = () => kept.filter((x) => !x.boxes && x.collection === state.collection.name);
 
 export const holding = (name) => kept.find((x) => Object.hasOwn(x.bindings, name));
 
 /** Return the bindings whose names occur in a query's text or tree. */
 export function bindings(query) {
   const words = new Set(JSON.stringify(query).toLowerCase().match(/\w+/g));
-  return Object.fromEntries(kept.flatMap((x) => Object.entries(x.bindings)).filter(([name]) => words.has(name)));
+  return Object.fromEntries(
+    kept.flatMap((x) => Object.entries(x.bindings)).filter(([name]) => words.has(name)),
+  );
 }
 
 export async function addPhoto(file) {
   const collection = state.collection.name;
-  return keep({ ...(await api.upload("segment", { collection }, file)), path: file.name, collection });
+  return keep({
+    ...(await api.upload("segment", { collection }, file)),
+    path: file.name,
+    collection,
+  });
 }
 
 /** Describe a box, [left, top, right, bottom] in 0..1, from a picture's thumbnail. */
@@ -32,7 +38,11 @@ export async function addBox(picture, box) {
   const jpeg = Uint8Array.from(atob(picture.thumbnail.split(",")[1]), (x) => x.charCodeAt(0));
   const parameters = [["collection", state.collection.name], ...box.map((x) => ["box", x])];
   const { name, blob } = await api.upload("region", parameters, jpeg);
-  keep({ ...picture, region: { name, box, area: blob.area, colors: blob.colors }, bindings: { ...picture.bindings, [name]: blob } });
+  keep({
+    ...picture,
+    boxes: { ...picture.boxes, [name]: { box, area: blob.area, colors: blob.colors } },
+    bindings: { ...picture.bindings, [name]: blob },
+  });
   return { name };
 }
 

@@ -1,0 +1,104 @@
+"""Time the web page, in Chromium, from a slider's move to its new results on the screen.
+
+    python benchmarks/web.py CONNECTION_STRING [--collection NAME] [--queries N]
+
+Each query is made of random stored blobs. Its first term's sliders jump to random values, so that
+most moves bring images that the page has not yet fetched. A move lasts from its input event until
+the results' thumbnails are decoded and the next frame is painted. Needs `chromium` on PATH.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+import numpy as np
+from playwright.sync_api import Page, sync_playwright
+
+import blobsql
+
+SHAPES = {
+    "like(a)": "like(b{})",
+    "a AND b": "like(b{}) AND like(b{})",
+    "a AND (b OR left_of(c, d))": "like(b{}) AND (like(b{}) OR left_of(b{}, b{}))",
+}
+MOVES = 6  # for each query
+
+MOVE = """async (slider, fraction) => {
+    const ranking = document.querySelector("#ranking");
+    const shown = () => [...ranking.children].map((card) => card.dataset.image);
+    const before = new Set(shown());
+    const replaced = new Promise((done) => {
+        const watcher = new MutationObserver(() => done(watcher.disconnect()));
+        watcher.observe(ranking, { childList: true });
+    });
+    const start = performance.now();
+    slider.value = fraction * slider.max;
+    slider.dispatchEvent(new Event("input"));
+    await replaced;
+    await Promise.all([...ranking.querySelectorAll("img")].map((image) => image.decode()));
+    await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
+    const elapsed = performance.now() - start;
+    if (document.querySelector(".stale")) throw new Error("the search failed");
+    const requests = performance.getEntriesByType("resource");
+    const search = requests.findLast((request) => request.name.endsWith("/query"));
+    performance.clearResourceTimings();
+    return [elapsed, search.duration, shown().filter((id) => !before.has(id)).length];
+}"""
+
+
+@contextmanager
+def served(conninfo: str) -> Iterator[str]:
+    command = [sys.executable, "-m", "blobsql", "--db", conninfo, "serve", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield re.search(r"http://\S+", server.stdout.readline())[0]
+        finally:
+            server.terminate()
+
+
+def moves(page: Page, address: str, random: np.random.Generator) -> list[list[float]]:
+    """Load a query, and return each move's time, its search's time and its new images."""
+    page.goto("about:blank")
+    page.goto(address)
+    page.wait_for_selector("#ranking .photo")
+    page.wait_for_load_state("networkidle")
+    sliders = page.locator(".term").first.locator("input[type=range]:visible").all()
+    return [sliders[n % len(sliders)].evaluate(MOVE, random.uniform(0.1, 1)) for n in range(MOVES)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("conninfo")
+    parser.add_argument("--collection", default="default")
+    parser.add_argument("--queries", type=int, default=8, help="of each shape")
+    arguments = parser.parse_args()
+    random = np.random.default_rng(0)
+
+    with blobsql.connect(arguments.conninfo) as db:
+        ids = [image.id for image in db.images(collection=arguments.collection)]
+        images = map(db.image, random.choice(ids, 20 * arguments.queries).tolist())
+        blobs = [blob.id for image in images for blob in image.blobs]
+
+    print(f"{len(ids):,} images, {arguments.queries * MOVES} moves of each shape, in ms")
+    print(f"{'query':<28}{'median':>8}{'95%':>8}{'worst':>8}{'search':>8}{'new images':>12}")
+    with served(arguments.conninfo) as site, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1366, "height": 800})
+        for name, shape in SHAPES.items():
+            measured = []
+            for _ in range(arguments.queries):
+                text = shape.format(*random.choice(blobs, 4))
+                fields = urlencode({"collection": arguments.collection, "q": text})
+                measured += moves(page, f"{site}#{fields}", random)
+            total, search, new = np.array(measured).T
+            times = (*np.percentile(total, [50, 95, 100]), np.median(search))
+            print(f"{name:<28}{''.join(f'{x:8.0f}' for x in times)}{new.mean():12.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,225 @@
+"""The JSON API gives what the Python client gives, and refuses what it should."""
+
+import io
+import socket
+
+import numpy as np
+import psycopg
+import pytest
+from fastapi.testclient import TestClient
+from PIL import Image
+
+import blobsql
+import paintings
+from blobsql.web import app
+
+QUERY = "like(b1, texture=2) AND NOT (like(b5) OR left_of(b3, b4)) WEIGHT 0.5"
+OWN = "http://127.0.0.1:8765"
+
+
+@pytest.fixture(scope="module")
+def url(new_database):
+    with new_database() as url:
+        with blobsql.connect(url) as db:
+            db.init()
+            paintings.ingest(db, range(8), meta={"note": "<b>"})
+            paintings.ingest(db.collection("shop"), [8], recipe="obir")
+        yield url
+
+
+@pytest.fixture(scope="module")
+def web(url):
+    with TestClient(app.create(url), base_url=OWN) as client:
+        yield client
+
+
+def post(web, route, **body):
+    response = web.post(f"/api/{route}", json=body)
+    assert response.is_success, response.text
+    return response.json()
+
+
+def test_collections_say_what_a_query_can_weigh_and_sketch(web):
+    default, shop = web.get("/api/collections").json()
+    assert (default["name"], default["images"], shop["recipe"]) == ("default", 8, "obir")
+    assert list(default["weights"].items())[:2] == [("color", 1), ("texture", 0.5)]
+    assert (default["attributes"]["color"], shop["attributes"]["color"]) == ("color", "categories")
+
+
+def test_images_are_paged_by_id(web):
+    def page(after):
+        listed = web.get(
+            "/api/images", params={"collection": "default", "after": after, "limit": 5}
+        )
+        return [image["id"] for image in listed.json()]
+
+    assert [page(0), page(5), page(8)] == [[1, 2, 3, 4, 5], [6, 7, 8], []]
+
+
+def test_pictures_masks_and_blobs_agree_with_what_is_stored(web, db):
+    found, other = web.get("/api/pictures?id=3&id=1").json()
+    stored, runs = db.image(3), found["labels"]
+    lengths = np.diff([*runs["starts"], runs["rows"] * runs["columns"]])
+    assert (np.repeat(runs["values"], lengths).reshape(runs["rows"], -1) == stored.labels).all()
+    assert (found["id"], other["id"], found["meta"]) == (3, 1, stored.meta)
+
+    blob = found["blobs"][1]["id"]
+    mask = Image.open(io.BytesIO(web.get(f"/api/blobs/{blob}/mask.png").content))
+    assert ((np.asarray(mask) > 0) == (stored.labels == 2)).all()
+    assert web.get(f"/api/blobs/{blob}").json() == {
+        "image_id": 3,
+        "blob": stored.blobs[1].to_dict(),
+    }
+    assert web.get("/api/images/3/thumbnail.jpg").content == stored.thumbnail
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        QUERY,
+        "NOT like(i3) WEIGHT 0 OR like(center(i2), center=true, min_area=0.25)",
+        "(like(:a) AND like(center(:b))) WEIGHT 0.3 AND NOT near(b1, like(b2, color=0))",
+        "above(sketch(color='it''s', x=0.5), b9)",
+    ],
+)
+def test_text_goes_to_a_tree_and_back(web, text):
+    tree = post(web, "parse", query=text)["tree"]
+    assert post(web, "parse", query=tree) == {"text": text, "tree": tree}
+
+
+def test_not_and_weight_are_fields_of_a_node(web):
+    first, second = post(web, "parse", query="NOT NOT like(b1) or not like(:Q) weight .5")["tree"][
+        "operands"
+    ]
+    assert (first["example"], first["negated"], first["span"]) == ({"blob": 1}, False, [13, 15])
+    assert (second["example"]["name"], second["negated"], second["weight"]) == ("q", True, 0.5)
+
+
+def test_a_search_and_its_reasons_are_the_clients(web, db):
+    options = {"k": 3, "skip": 1, "exclude": [2], "among": [1, 2, 3, 4, 5, 6]}
+    answer = post(web, "query", query=QUERY, **options)
+    assert answer["results"] == db.query(QUERY, **options).to_dicts()
+    assert post(web, "explain", query=answer["tree"], image_id=4) == db.explain(QUERY, 4)
+
+
+def test_an_upload_becomes_bindings_and_is_not_stored(web, db):
+    picture, box = paintings.png(20), [0.1, 0.2, 0.6, 0.9]
+    found, expected = web.post("/api/segment", content=picture).json(), db.segment(picture)
+    name = found["name"]
+    answer = post(
+        web, "query", query=f"like(:{name}_2) OR like(:{name})", bindings=found["bindings"]
+    )
+    direct = db.query("like(:a) OR like(:b)", bindings={"a": expected.blobs[1], "b": expected})
+    assert [(x["image_id"], x["score"]) for x in answer["results"]] == [
+        (x.image_id, x.score) for x in direct
+    ]
+    region = web.post("/api/region", params={"box": box}, content=picture).json()
+    assert region["blob"] == expected.region(box=box).to_dict()
+    assert len(db.images()) == 9
+
+
+def test_copied_code_runs(web, db, url, sql, monkeypatch):
+    text = "like(:q) AND like(sketch(color='blue')) -- it's \\ fine"
+    request = {"query": text, "collection": "default", "bindings": {"q": db.blob(2).to_dict()}}
+    code = {
+        x: post(web, "code", language=x, **request)["code"] for x in ("sql", "python", "compiled")
+    }
+    expected = db.query(**request)
+
+    assert [row[1] for row in sql(code["sql"])] == [x.image_id for x in expected]
+    assert dict(sql(code["compiled"])) == pytest.approx({x.image_id: x.score for x in expected})
+    monkeypatch.setenv("BLOBSQL_DB", url)
+    exec(code["python"], names := {})
+    assert names["results"] == expected
+
+
+def test_judgements_are_stored(web):
+    judged = {
+        "query": "like(b1)",
+        "criterion": "looks",
+        "judge": "",
+        "shown": [2, 1],
+        "ticked": [1],
+    }
+    assert web.post("/api/judgements", json=judged).status_code == 204
+    assert web.get("/api/judgements").json() == [judged]
+    assert web.get("/api/judgements?collection=shop").json() == []
+
+
+def test_a_wrong_query_is_located(web):
+    response = web.post("/api/query", json={"query": "like(b1, colr=1)"})
+    assert (response.status_code, response.json()["error"]["span"]) == (400, [9, 13])
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "message"),
+    [
+        ("query", '{"query": "SELECT 1"}', "unknown term"),
+        ("query", '{"query": "like(b1)", "where": "true"}', "where: Extra inputs"),
+        ("query", '{"query": "like(b1)", "k": 1001}', "less than or equal to 1000"),
+        ("query", '{"query": "like(b1)", "collection": "\\u0000"}', "can't name a collection"),
+        ("query", '{"query": "like(:q)", "bindings": {"q": "/etc/hostname"}}', "malformed binding"),
+        ("query", '{"query": {"kind": "like", "example": {"blob": 1}, "weight": 0.5}}', "WEIGHT"),
+        ("query", '{"query": "like(\\ud800)"}', "unexpected"),
+        ("query", "{", "JSON"),
+        ("explain", '{"query": "like(b1)", "image_id": 9}', "unknown image"),
+        ("segment", "not a picture", "format"),
+        ("region?box=0&box=2", paintings.png(1), "box"),
+        ("pictures?id=99999999999999999999", None, "unknown image"),
+        ("blobs/999", None, "unknown blob"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_gets_a_message(web, route, body, message):
+    method, headers = "POST" if body else "GET", {"Content-Type": "application/json"}
+    response = web.request(method, f"/api/{route}", content=body, headers=headers)
+    assert response.status_code == 400
+    assert message in response.json()["error"]["message"]
+
+
+def test_an_upload_past_the_limit_is_refused_with_or_without_its_length(web):
+    body = bytes(app.LARGEST_BODY + 1)
+    assert web.post("/api/segment", content=body).status_code == 413
+    assert web.post("/api/segment", content=iter([body])).status_code == 413
+
+
+def test_other_sites_are_refused(web):
+    def status(path="/api/collections", **headers):
+        return web.get(
+            path, headers={x.replace("_", "-"): y for x, y in headers.items()}
+        ).status_code
+
+    assert status(origin=OWN, sec_fetch_site="same-origin") == 200
+    assert status(origin="http://127.0.0.1:9000") == status(origin="null") == 403
+    assert status(sec_fetch_site="cross-site") == status(sec_fetch_site="same-site") == 403
+    assert status(host="rebound.example:8765") == status("/", host="rebound.example") == 400
+    assert status("/", sec_fetch_site="cross-site") == 200  # a shared link
+    assert "frame-ancestors 'none'" in web.get("/").headers["content-security-policy"]
+
+
+def test_only_the_pages_own_files_are_served(web):
+    assert web.get("/main.js").headers["content-type"].startswith("text/javascript")
+    for path in ("/app.py", "/..%2Fapp.py", "/%2E%2E/app.py", "/static/main.js", "/docs"):
+        assert web.get(path).status_code == 404
+
+
+def test_the_api_describes_itself(web):
+    assert {"/api/query", "/api/segment"} <= set(web.get("/api/openapi.json").json()["paths"])
+
+
+def test_a_lost_connection_is_replaced(web, url):
+    with psycopg.connect(url) as connection:
+        connection.execute(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+    assert web.get("/api/collections").status_code == 200
+
+
+def test_serve_says_why_it_cannot_start(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        busy, unknown = cli("serve", "--port", port), cli("serve", "--port", port, "-c", "nope")
+    assert (busy.exit_code, unknown.exit_code) == (1, 2)
+    assert f"can't listen on port {port}" in busy.stderr
+    assert 'unknown collection "nope"' in unknown.stderr
