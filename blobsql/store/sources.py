@@ -24,12 +24,14 @@ def by_stamp(session: Session, collection: str, stamps: Sequence[int]) -> dict[i
     (row,) = session.execute(
         """
         SELECT string_agg(int8send(stamp) || int8send(image_id), '') AS pairs
-        FROM unnest($2::text::bigint[]) wanted,
-            LATERAL (SELECT * FROM blobsql.source WHERE stamp = wanted OFFSET 0) source
+        FROM (
+            SELECT stamp, image_id, collection FROM blobsql.source
+            WHERE stamp = ANY($2::text::bigint[]) OFFSET 0  -- which keeps to the stamps' index
+        ) source
         WHERE collection = $1::text
         """,
         collection,
-        "{" + ",".join(map(str, stamps)) + "}",
+        "{" + json.dumps(stamps)[1:-1] + "}",
     )
     return dict(struct.iter_unpack(">qq", row["pairs"] or b""))
 

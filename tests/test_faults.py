@@ -1,0 +1,196 @@
+"""Ingests that are interrupted, killed, raced or short of disk, as real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psycopg
+import pytest
+
+import blobsql
+import clusters
+import paintings
+from blobsql import Source
+from blobsql.server import embedded
+
+COUNT = 400  # more than a batch and all that waits for one worker
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("library")
+    for seed in range(COUNT):
+        (folder / f"{seed:03}.png").write_bytes(paintings.png(seed, (24, 16)))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A server to mistreat."""
+    with clusters.embedded() as cluster:
+        blobsql.connect(cluster.url).init()
+        yield cluster
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def living(group):
+    """Return the command line of each process in a process group, by its id."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            state, _, its_group = (folder / "stat").read_text().rpartition(")")[2].split()[:3]
+            if int(its_group) == group and state != "Z":
+                found[int(folder.name)] = (folder / "cmdline").read_text()
+    return found
+
+
+@contextmanager
+def halfway(url, library, ingests=1):
+    """Start ingests, and hold them in a transaction that has written images but not all parts."""
+    command = [sys.executable, "-m", "blobsql", "ingest", library, "--db", url, "-j1", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    waiting = """
+        SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event_type = 'Lock'
+    """
+    with blobsql.connect(url) as db, psycopg.connect(url) as holder:
+        db.ingest(library / "000.png")
+        holder.execute("LOCK blobsql.picture IN SHARE MODE")
+        started = [subprocess.Popen(command, process_group=0, **pipes) for _ in range(ingests)]
+        try:
+            wait_for(
+                lambda: (
+                    db.connection.execute(waiting).fetchone() == (ingests,)
+                    or any(process.poll() is not None for process in started)
+                )
+            )
+            for process in started:
+                assert process.poll() is None, process.communicate()
+            yield started
+        finally:
+            holder.close()
+
+
+def whole_images(url):
+    """Return how many images there are, having checked that none lacks any part."""
+    with psycopg.connect(url) as connection:
+        (counts,) = connection.execute(
+            """
+            SELECT (SELECT count(*) FROM blobsql.image), (SELECT count(*) FROM blobsql.source),
+                (SELECT count(*) FROM blobsql.scene), (SELECT count(*) FROM blobsql.picture),
+                (SELECT count(DISTINCT image_id) FROM blobsql.blob),
+                (SELECT coalesce(sum(images), 0) FROM blobsql.pack)
+            """
+        )
+    assert len(set(counts)) == 1
+    return counts[0]
+
+
+def check_rerun(url, library):
+    stored = whole_images(url)
+    assert 0 < stored < COUNT
+    with blobsql.connect(url) as db, ThreadPoolExecutor(1) as executor:
+        report = db.ingest(library, executor=executor, jobs=1)
+        assert (report.added, report.unchanged) == (COUNT - stored, stored)
+        assert len(db.query(f"like(i{report.ids[0]})", None)) == whole_images(url) == COUNT
+
+
+def test_ctrl_c(url, library):
+    with halfway(url, library) as (ingest,):
+        os.killpg(ingest.pid, signal.SIGINT)  # as a terminal does
+        _, said = ingest.communicate(timeout=60)
+    assert (ingest.returncode, said.strip()) == (1, "Aborted!")
+    wait_for(lambda: not living(ingest.pid))
+    check_rerun(url, library)
+
+
+def test_a_killed_ingest_takes_its_workers_with_it(url, library):
+    with halfway(url, library) as (ingest,):
+        assert len(living(ingest.pid)) > 1
+        ingest.kill()
+        ingest.communicate(timeout=60)
+    wait_for(lambda: not living(ingest.pid))
+    check_rerun(url, library)
+
+
+def test_a_killed_worker_loses_nothing(url, library):
+    with halfway(url, library) as (ingest,):
+        (worker,) = (pid for pid, line in living(ingest.pid).items() if "LokyProcess" in line)
+        os.kill(worker, signal.SIGKILL)
+    printed, _ = ingest.communicate(timeout=180)
+    assert json.loads(printed) == {"added": COUNT - 1, "unchanged": 1, "moved": 0, "failed": []}
+    assert whole_images(url) == COUNT
+
+
+def test_a_worker_that_dies_on_one_file_fails_only_that(db, url, photos):
+    class Fatal:
+        def __array__(self, *_, **__):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    files = sorted(photos.iterdir())
+    report = db.ingest([Source(files[0], labels=Fatal()), *files[1:]], jobs=1)
+    ((path, reason),) = report.failed
+    assert path == str(files[0]) and "died" in reason
+    assert whole_images(url) == 5
+
+
+def test_two_ingests_at_once_store_each_image_once(url, library):
+    with halfway(url, library, ingests=2) as ingests:
+        pass
+    reports = [json.loads(ingest.communicate(timeout=180)[0]) for ingest in ingests]
+    assert [ingest.returncode for ingest in ingests] == [0, 0]
+    assert sum(report["added"] for report in reports) + 1 == whole_images(url) == COUNT
+
+
+def test_a_killed_server(cluster, library):
+    with halfway(cluster.url, library) as (ingest,):
+        postmaster = embedded.status(cluster.home).pid
+        children = Path(f"/proc/{postmaster}/task/{postmaster}/children").read_text().split()
+        for pid in [postmaster, *map(int, children)]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        _, said = ingest.communicate(timeout=60)
+    assert ingest.returncode == 1 and said.startswith("error:") and "Traceback" not in said
+    wait_for(lambda: not embedded.status(cluster.home).running)
+    check_rerun(embedded.url(cluster.home), library)
+
+
+def test_a_full_disk(cluster, library):
+    with TemporaryDirectory(dir="/tmp") as disk:
+        options = f"size=16m,mode=700,uid={cluster.data.stat().st_uid}"
+        if subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", disk]).returncode:
+            pytest.skip("needs the right to mount a tmpfs")
+        url, filler = f"{cluster.url} dbname=cramped", Path(disk, "filler")
+        admin = psycopg.connect(embedded.url(cluster.home), autocommit=True)
+        try:
+            admin.execute(f"CREATE TABLESPACE cramped LOCATION '{disk}'")
+            admin.execute("CREATE DATABASE cramped TEMPLATE template0 TABLESPACE cramped")
+            with blobsql.connect(url) as db, ThreadPoolExecutor(1) as executor:
+                db.init()
+                db.ingest(library / "000.png")
+                room = os.statvfs(disk)
+                filler.write_bytes(bytes(room.f_bavail * room.f_frsize - 2**17))
+                with pytest.raises(psycopg.errors.DiskFull):
+                    db.ingest(library, executor=executor, jobs=1)
+            filler.unlink()
+            check_rerun(url, library)
+        finally:
+            admin.execute("DROP DATABASE IF EXISTS cramped WITH (FORCE)")
+            admin.execute("DROP TABLESPACE IF EXISTS cramped")
+            admin.close()
+            subprocess.run(["umount", "--lazy", disk], check=True)
