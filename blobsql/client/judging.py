@@ -6,7 +6,6 @@ from operator import index
 from blobsql.client.scope import Scoped
 from blobsql.errors import UsageError, suggestion
 from blobsql.language import tree
-from blobsql.language.parser import parse
 from blobsql.store import judgements, library
 from blobsql.store.judgements import Round
 from blobsql.text import quoted
@@ -41,6 +40,8 @@ class Judging(Scoped):
             raise UsageError("a round shows at least one image, and each image once")
         if strays := set(ticks).difference(images):
             raise UsageError(f"image i{min(strays)} was ticked but not shown")
+        from blobsql.language.parser import parse
+
         text = str(parse(str(query_text)))
         found = library.listed(self.session, self._named(collection), images)
         if len({image.collection for image in found}) > 1:

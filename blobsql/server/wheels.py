@@ -7,8 +7,6 @@ from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from filelock import FileLock
-
 from blobsql.errors import SetupError
 from blobsql.server import folders, packages
 
@@ -55,6 +53,8 @@ def numpy_for(target: Target) -> Path:
     abi = target.abi()
     if any(f"Tag: {abi}-{abi}-{platform}" in ours for platform in target.platforms()):
         return packages.folder_of("numpy")
+    from filelock import FileLock
+
     folder = folders.cache() / f"numpy-{abi}-{target.platforms()[0]}"
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
