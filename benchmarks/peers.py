@@ -45,7 +45,10 @@ class Vectors:
             table = pack.tables["blob"]
             for rows in np.array_split(np.arange(table.size), table.size // CHUNK + 1):
                 images, facts = table.owners(rows), table.facts
-                x, y = facts["x"][rows] * pack.widths[images], facts["y"][rows] * pack.heights[images]
+                x, y = (
+                    facts["x"][rows] * pack.widths[images],
+                    facts["y"][rows] * pack.heights[images],
+                )
                 points = self._joined(lambda name, space: space.points(table.columns[name], rows))  # noqa: B023
                 yield pack.ids[images], x, y, facts["center"][rows], points
 
@@ -94,13 +97,18 @@ class Table:
     def size(self):
         return self.connection.execute("SELECT pg_table_size(%s)", (self.name,)).fetchone()[0]
 
-    def run(self, template, examples, **values):
-        """Run SQL in which {a}, {b} and {c} are distances, and {A}, {B} and {C} the best scores."""
+    def sql(self, template, examples, **values):
+        """Fill in SQL in which {a}, {b}, {c} are distances, and {A}, {B}, {C} the best scores."""
+        cutoff = self.vectors.collection.recipe.cutoff
+        values |= {"d": (1 - cutoff) ** 2, "e": cutoff**2, "power": self.vectors.power}
         for letter, blob in zip("abc", examples, strict=False):
             vector = ",".join(map("{:.8g}".format, self.vectors.of(blob).tolist()))
             values[letter] = f"(v {self.operator} '[{vector}]')"
             values[letter.upper()] = f"exp(-(min{values[letter]} ^ {self.vectors.power}) / 2)"
-        sql = template.format(table=self.name, **values)
+        return template.format(table=self.name, **values)
+
+    def run(self, template, examples, **values):
+        sql = self.sql(template, examples, **values)
         return lambda: self.connection.execute(sql, prepare=False).fetchall()
 
     def add_hnsw(self):

@@ -72,7 +72,10 @@ def figures(times):
 
 def ours(db, collection, texts, among="NULL"):
     sql = f"SELECT * FROM blobsql.query(%s, collection => %s, among => {among})"
-    return [partial(lambda text: db.connection.execute(sql, (text, collection)).fetchall(), x) for x in texts]
+    return [
+        partial(lambda text: db.connection.execute(sql, (text, collection)).fetchall(), x)
+        for x in texts
+    ]
 
 
 def examples_for(db, recipe, count, seed):
@@ -82,10 +85,9 @@ def examples_for(db, recipe, count, seed):
     return np.random.default_rng(seed).choice(blobs, (count, 3))
 
 
-def scan(table, template, examples, expected, recipe):
+def scan(table, template, examples, expected):
     """Return the times of the exact SQL, serial or parallel, whichever is faster."""
-    constants = {"d": (1 - recipe.cutoff) ** 2, "e": recipe.cutoff**2, "power": table.vectors.power}
-    calls = [table.run(template, triple, **constants) for triple in examples]
+    calls = [table.run(template, triple) for triple in examples]
     table.connection.execute("SET enable_indexscan = off")
     calls[0]()
     runs = []
@@ -141,18 +143,23 @@ def main():
 
             def report(peer, times, form=form, mine=mine):
                 ratio = np.median(times) / np.median(mine)
-                print(f"{form:<11}{figures(mine)}    {figures(times)} {ratio:7.1f}  {peer}", flush=True)
+                print(
+                    f"{form:<11}{figures(mine)}    {figures(times)} {ratio:7.1f}  {peer}",
+                    flush=True,
+                )
 
             more = {"background": 0.5} if form == "background" else {}
             vectors = peers.Vectors(db, given.collection, weights | more)
             suffix = form if form in ("background", "center") else "blobs"
             name = f"pgvector_{given.collection}_{suffix}"
             table = peers.Table(other.connection, name, vectors, centers_only=form == "center")
-            times = scan(table, exact, examples[: given.scans], expected, recipe)
+            times = scan(table, exact, examples[: given.scans], expected)
             report(f"pgvector scan of {table.size() / 1e6:,.0f} MB", times)
             if given.faiss and form == "like":
                 search = peers.faiss_flat(vectors, K)
-                report("FAISS flat", timed(partial(search, vectors.of(x[0])) for x in examples[:50])[0])
+                report(
+                    "FAISS flat", timed(partial(search, vectors.of(x[0])) for x in examples[:50])[0]
+                )
             if given.hnsw and form in HNSW:
                 table.add_hnsw()
                 times, setting = shortlists(table, HNSW[form], examples[:50], expected)

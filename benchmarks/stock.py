@@ -82,12 +82,12 @@ def copy_rows(db, table, rows, recipe, ids, random):
     db.session.copy(f"blobsql.{table}", {x: types[x] for x in columns}, values)
 
 
-def multiply(db, source, name, count):
+def multiply(db, source, name, count, seed=0):
     recipe = catalog.stored_recipe(db.session, source)
     catalog.create(db.session, name, recipe)
     cursor = db.connection.cursor(row_factory=dict_row, binary=True)
-    originals = [image.id for image in db.images(collection=source)]
-    random, done, waiting = np.random.default_rng(0), 0, []
+    originals = [image.id for image in db.images(limit=count, collection=source)]
+    random, done, waiting = np.random.default_rng(seed), 0, []
     while done < count:
         start = done % len(originals)
         some = originals[start : start + min(COPIES_AT_ONCE, count - done)]

@@ -1,0 +1,60 @@
+"""Time ingest, from files to committed rows, for each core.
+
+    python benchmarks/ingest.py DATA/corel1k
+
+The peers are the plain SciPy and scikit-learn version of the same steps, and `blobsql.segment` alone
+on pictures that are already decoded. The whole benchmark, the server's backend included, is held to
+one core, so the time on the clock is the cost for each core.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import plain_blobworld
+
+import blobsql
+from blobsql import recipes
+from blobsql.pictures import decoding
+
+PLAIN_SAMPLE = 20
+
+
+def seconds_each(function, items):
+    start = time.perf_counter()
+    for item in items:
+        function(item)
+    return (time.perf_counter() - start) / len(items)
+
+
+def main(folder):
+    files = sorted(folder.rglob("*.jpg"))
+    all_cores = os.sched_getaffinity(0)
+    times = {}
+    with blobsql.connect() as db:
+        for cores in ({min(all_cores)}, all_cores):
+            for process in (0, db.connection.info.backend_pid):
+                os.sched_setaffinity(process, cores)
+            scratch = db.collection("ingest-benchmark")
+            start = time.perf_counter()
+            report = scratch.ingest(folder, jobs=len(cores))
+            times[len(cores)] = (time.perf_counter() - start) / report.added
+            scratch.drop()
+
+    os.sched_setaffinity(0, {min(all_cores)})
+    pictures = [decoding.read(file, recipes.find("blobworld").side).rgb for file in files]
+    blobsql.segment(pictures[0])
+    segment = seconds_each(blobsql.segment, pictures)
+    plain = seconds_each(plain_blobworld.describe, files[:: len(files) // PLAIN_SAMPLE])
+    print(f"plain version: {plain * 1000:.0f} ms; segment alone: {segment * 1000:.2f} ms")
+    for cores, seconds in times.items():
+        print(
+            f"ingest on {cores} core(s): {1 / seconds:.0f} images a second; for each core, "
+            f"{plain / seconds / cores:.0f}× the plain version and "
+            f"{segment / seconds / cores:.0%} of segment's rate"
+        )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

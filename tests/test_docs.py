@@ -1,0 +1,141 @@
+"""The examples in the README, the docs and examples/ run as they are written."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+import blobsql
+import paintings
+from blobsql.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def run(url, *arguments, script=None):
+    """Run Python, and return what it prints."""
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | {"BLOBSQL_DB": url}
+    done = subprocess.run(command, input=script, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def psql(url, *arguments, script=None):
+    return run(url, "-m", "blobsql", "psql", "-XAv", "ON_ERROR_STOP=1", *arguments, script=script)
+
+
+@pytest.fixture(scope="module")
+def demo(new_database, tmp_path_factory):
+    with new_database() as url, pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("demo"))
+        assert CliRunner().invoke(main, ["--db", url, "init"]).exit_code == 0
+        output = CliRunner().invoke(main, ["--db", url, "demo"], catch_exceptions=False).stdout
+        yield url, output
+
+
+def test_the_demo_says_what_to_type_next(demo):
+    url, output = demo
+    assert "14 added" in output
+    show, query, select, *_ = (shlex.split(x)[1:] for x in output.split("Next\n")[1].splitlines())
+    for command in (show, query):
+        assert CliRunner().invoke(main, ["--db", url, *command]).exit_code == 0
+    assert "(5 rows)" in psql(url, *select[1:])
+
+
+def test_the_psql_walk_through(demo):
+    url, _ = demo
+    script = "".join(blocks("docs/psql.md", "sql")) + "\\echo :seventh\n"
+    lines = psql(url, script=script).splitlines()
+    (seventh,) = (line.split("|") for line in lines if line.startswith("7|"))
+    assert seventh[1] == lines[-1]
+    why = [line.split("|") for line in lines if line.startswith("like(b")]
+    assert [row[2] for row in why] == ["color", "texture"] * 2
+    assert sorted(row[6] for row in why) == ["f", "f", "t", "t"]
+    assert float(why[0][7]) == pytest.approx(float(seventh[3]), abs=5e-4)
+
+
+@pytest.mark.parametrize("page", ["docs/sql.md", "README.md"])
+def test_sql_examples_give_rows(demo, page):
+    output = psql(demo[0], script="".join(blocks(page, "sql")))
+    assert "rows)" in output
+    assert "(0 rows)" not in output
+
+
+def test_query_examples_run(demo):
+    texts = [x for page in PAGES for block in blocks(page, "query") for x in block.splitlines()]
+    assert len(texts) > 5
+    with blobsql.connect(demo[0]) as db:
+        for text in texts:
+            assert len(db.query(text, 3, bindings=dict.fromkeys(["tiger", "grass"], 1))) == 3
+
+
+@pytest.mark.parametrize("page", ["docs/python.md", "README.md"])
+def test_python_examples_run(url, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    paintings.write(tmp_path / "photos", range(8))
+    Image.fromarray(paintings.paint(20, (120, 90))).save("upload.jpg")
+    assert str(tmp_path / "photos") in run(url, "-", script="".join(blocks(page, "python")))
+
+
+def test_the_inspection_example(demo):
+    variables = ["-v", "example=coffee.png", "-v", "other=chelsea.png"]
+    output = psql(demo[0], *variables, "-f", ROOT / "examples/inspect.sql")
+    assert {line.split("|")[2] for line in output.splitlines()[-4:-1]} == {
+        "color",
+        "texture",
+        "background",
+    }
+
+
+def test_the_catalogue_example(url, sql, cli):
+    sql("CREATE TABLE products (sku text, category text, in_stock boolean, photo bytea)")
+    for number, seed in enumerate([1, 1, 1, *range(2, 12)], 1):
+        row = (f"SKU-{number}", "ab"[number % 2], number != 3, paintings.png(seed))
+        sql("INSERT INTO products VALUES (%s, %s, %s, %s)", *row)
+    example = ROOT / "examples/catalogue.sql"
+    ingest = re.search("blobsql (ingest .*)", example.read_text())[1]
+    assert cli(*shlex.split(ingest)).stdout.startswith("11 added, 2 unchanged")
+    output = psql(url, "-v", "sku=SKU-1", "-f", example)
+    assert "1|SKU-1|1.000\n1|SKU-2|1.000\n2|" in output
+    assert "a|SKU-2|1.000\nb|SKU-1|1.000\nb|SKU-3|1.000\n" in output
+    assert sql("SELECT meta ->> 'label' FROM blobsql.images WHERE id = 1") == [("hero",)]
+
+
+def test_the_tenants_example(url, photos):
+    output = run(url, ROOT / "examples/tenants.py", photos / "0.png", photos / "1.png")
+    assert "north finds image 1 with score 1.0" in output
+    assert "south tries north's blob: {'error': 'unknown blob b1 " in output
+
+
+def test_every_command_and_option_is_documented():
+    manual = (ROOT / "docs/cli.md").read_text()
+    for name, command in main.commands.items():
+        (section,) = re.findall(rf"^## {name}\n(.*?)(?=^## |\Z)", manual, re.M | re.S)
+        for page in re.findall(r"\[(\w+\.md)\]", section):
+            section += (ROOT / "docs" / page).read_text()
+        options = {max(x.opts, key=len) for x in command.params if x.opts[0].startswith("-")}
+        words = options | set(getattr(command, "commands", ()))
+        assert not {word for word in words - {"--db"} if word not in section}, name
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall("^#+ (.*)", path.read_text().lower(), re.M)
+                slugs = {re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings}
+                assert anchor in slugs, (page.name, target, anchor)
