@@ -241,7 +241,8 @@ def test_tuning_finds_the_threshold_that_keeps_the_subject(run, store):
 
 
 def test_tuning_tries_values_round_the_present_one(store):
-    found = tune(store.collection(), k=1, images=2)
+    found = tune(store.collection(), k=1, images=2, only=["blue"])
+    assert (found.labels, found.evaluations[0.5].images) == (["blue"], 4)
     assert list(found.evaluations) == [0.25, 0.375, 0.5, 0.625, 0.75]
     assert str(found).splitlines()[1].split()[:3] == ["blue", "1.000", "(11%)"]
 

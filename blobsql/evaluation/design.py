@@ -15,12 +15,14 @@ from blobsql.text import printable, quoted
 class Design(NamedTuple):
     """The first source of each image searched, and each label's `members` and `queries`.
 
-    `unknown` are the names or ids that were given a label, and mean no image.
+    `strangers` are drawn as one more label's queries would be, from the images that have none of
+    those labels. `unknown` are the names or ids that were given a label, and mean no image.
     """
 
     sources: Mapping[int, Row]
     members: Mapping[str, set[int]]
     queries: Mapping[str, list[int]]
+    strangers: list[int]
     unknown: list[int | str]
 
 
@@ -58,7 +60,8 @@ def draw(
     }
     if not drawn:
         raise UsageError("none of the query images has a label to evaluate")
-    return Design(sources, members, drawn, unknown)
+    rest = (allowed & set(sources)).difference(*(members[label] for label in drawn))
+    return Design(sources, members, drawn, sorted(rest, key=lot)[:most], unknown)
 
 
 def _telling(members: Mapping[str, set[int]], only: Iterable[str] | None, total: int) -> list[str]:

@@ -89,7 +89,7 @@ def tune(
     recipe = catalog.stored_recipe(collection.session, collection.name)
     assert recipe is not None
     recipes = _candidates(recipe, option, values)
-    sample = sorted({image for drawn in design.queries.values() for image in drawn})
+    sample = sorted(set(design.strangers).union(*design.queries.values()))
     files = [_file(design.sources[image]["path"], image) for image in sample]
     shown = [[x for x in design.queries if image in design.members[x]] for image in sample]
 
