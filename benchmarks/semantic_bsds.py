@@ -8,9 +8,8 @@ Label maps are enlarged to the photos' full size, and scored there.
 import argparse
 from pathlib import Path
 
-import bsds
-
 import blobsql
+import bsds
 
 FULL_SIDE = 481
 

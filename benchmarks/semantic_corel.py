@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+
 from semantic_peer import scratch_collection
 
 K = 20

@@ -12,9 +12,9 @@ from pathlib import Path
 from time import perf_counter
 
 import torch
-from semantic_peer import BATCH, Peer, scratch_collection
 
 import blobsql
+from semantic_peer import BATCH, Peer, scratch_collection
 
 
 def timed(function, *arguments, **options):

@@ -6,6 +6,9 @@ A class is present above 2% of an image's pixels. Each pair of classes found tog
 images, and each apart in at least 5, is drawn `draws` times: the example for `a` is the blob that
 best overlaps it in a random image without `b`, and the reverse. Both images are left out.
 
+A relation is judged by the centroids of the instance masks, for the pairs that are so placed in at
+least 4 images. It is "rare" for a pair if it holds in at most half of the images with both.
+
 The recipe was tuned on the photos whose second number is a multiple of 4, so every figure is given
 again for the other photos alone, with those counts halved.
 """
@@ -17,16 +20,16 @@ from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
-from bsds import intersection_over_union, overlaps, resized
 from PIL import Image
-from semantic_peer import Peer, scratch_collection
 
 from blobsql import recipes, segmenters
-from blobsql.features.semantic import FOCUS
+from blobsql.features.semantic import FOCUS, in_scene
 from blobsql.pictures.decoding import read
 from blobsql.pixels.learned.frame import Frame
 from blobsql.pixels.learned.pooling import pool
 from blobsql.pixels.learned.tokens import tokens
+from bsds import intersection_over_union, overlaps, resized
+from semantic_peer import Peer, scratch_collection
 
 VOID = 0
 PRESENT = 0.02
@@ -62,9 +65,10 @@ class Photo:
 def uncompressed(path, labels, recipe):
     """Return the blobs' embeddings as floats, in all the model's dimensions."""
     frame = Frame.from_bytes(recipe.frozen)
-    patches = tokens(read(path, recipe.side), recipe).patches - frame.patches.mean
+    seen = tokens(read(path, recipe.side), recipe)
+    sums = pool(seen.patches - frame.patches.mean, labels, int(labels.max()), FOCUS)
     wide = replace(frame, bank=frame.bank @ frame.patches.basis.T)
-    return wide.settle(pool(patches, labels, int(labels.max()), FOCUS))
+    return in_scene(wide.settle(sums), seen.whole[None] - frame.whole.mean)
 
 
 def load(path, stored, whole, recipe):
@@ -135,8 +139,12 @@ def trial(collection, photos, first, second, share):
             relevant = [photo.relates(a[0], b[0], direction) for photo in others]
             if sum(relevant) >= RELATED * share:
                 text = f"{name}(:a, :b)"
-                yield f"{name}: {text}", average_precision(search(text, a, b), relevant)
-                yield f"{name}: {BOTH}", average_precision(both, relevant)
+                related = search(text, a, b)
+                # Sky is above grass wherever both are seen, so there AND is already the answer.
+                rare = sum(relevant) <= sum(photo.holds(a[0], b[0]) for photo in others) / 2
+                for group in [name, f"{name}, if rare"] if rare else [name]:
+                    yield f"{group}: {text}", average_precision(related, relevant)
+                    yield f"{group}: {BOTH}", average_precision(both, relevant)
 
 
 def report(collection, photos, count, share):

@@ -6,7 +6,7 @@ from uuid import uuid4
 import numpy as np
 import torch
 from PIL import Image
-from transformers import AutoModel, BitImageProcessorPil
+from transformers import AutoImageProcessor, AutoModel
 
 import blobsql
 from blobsql import recipes
@@ -17,7 +17,7 @@ BATCH = 16
 
 class Peer:
     def __init__(self):
-        self.processor = BitImageProcessorPil.from_pretrained(MODEL)
+        self.processor = AutoImageProcessor.from_pretrained(MODEL)
         self.model = AutoModel.from_pretrained(MODEL)
 
     def embed(self, paths):

@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from blobsql.arrays import Floats
 from blobsql.feature import Feature
-from blobsql.pixels.learned.frame import DIMENSIONS, Frame
+from blobsql.pixels.learned.frame import DIMENSIONS, Frame, unit
 from blobsql.spaces import Embedding
 
 if TYPE_CHECKING:
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
 SCALE = 1.25
 # Patches on a region's edge also show its neighbours, so they count for much less than their share.
 FOCUS = 3
+# All skies are alike, so among equals the blob in a like scene should come first. The scene takes
+# this share of the cosine between two blobs, and this many of the dimensions.
+SCENE_SHARE, SCENE_DIMENSIONS = 0.2, 32
 
 
 def describe(regions: "Regions") -> Floats:
@@ -21,7 +26,15 @@ def describe(regions: "Regions") -> Floats:
     from blobsql.pixels.learned.tokens import coordinates
 
     sums = pool(coordinates(regions.picture, regions.recipe), regions.labels, regions.count, FOCUS)
-    return Frame.from_bytes(regions.recipe.frozen).settle(sums)
+    things = Frame.from_bytes(regions.recipe.frozen).settle(sums)
+    scene = describe_whole(regions)
+    return in_scene(things[:, :-SCENE_DIMENSIONS], scene[:, :SCENE_DIMENSIONS])
+
+
+def in_scene(things: Floats, scene: Floats) -> Floats:
+    """Append the one row of `scene` to each row of `things`, each part scaled to its share."""
+    scenes = unit(scene).repeat(len(things), axis=0)
+    return np.hstack([np.sqrt(1 - SCENE_SHARE) * unit(things), np.sqrt(SCENE_SHARE) * scenes])
 
 
 def describe_whole(regions: "Regions") -> Floats:
@@ -33,7 +46,7 @@ def describe_whole(regions: "Regions") -> Floats:
 
 SPACE = Embedding(DIMENSIONS, SCALE)
 BLOB = Feature(
-    f"{SCALE} times the squared distance between unit embeddings of the blobs' patches",
+    f"{SCALE} times the squared distance between unit embeddings of blobs in their scenes",
     SPACE,
     describe,
 )

@@ -13,7 +13,7 @@ DIMENSIONS = 256
 # A region is drawn towards the bank's entries that lie within this cosine of it.
 NEAR = 0.3
 # The pull of a dense neighbourhood, against 1 for the region itself.
-PULL = 1.5
+PULL = 2.5
 # The sum of the entries' margins over NEAR at which the pull is half of that.
 HALF_PULL = 2.0
 
