@@ -131,11 +131,11 @@ def test_a_dump_restores_where_there_is_no_plpython(fifteen, managed, original, 
 
 
 @pytest.mark.parametrize(
-    ("server", "reason"),
+    ("cluster", "reason"),
     [("managed", "plpython3u is not available"), ("fifteen", "not a superuser")],
 )
-def test_without_a_superuser_the_client_gives_the_same_answers(request, original, server, reason):
-    url = database(request.getfixturevalue(server), "photos")
+def test_without_a_superuser_the_client_gives_the_same_answers(request, original, cluster, reason):
+    url = database(request.getfixturevalue(cluster), "photos")
     with accounts.owner(url) as owner:
         said = CliRunner().invoke(main, ["init", "--db", owner])
         assert said.exit_code == 0 and reason in said.stdout
@@ -156,6 +156,14 @@ def test_without_a_superuser_the_client_gives_the_same_answers(request, original
         assert missing and all(
             f" {name}()" in said.stdout.replace("\n", " ") for (name,) in missing
         )
+
+
+def test_a_database_in_sql_ascii_takes_any_text(managed):
+    with blobsql.connect(database(managed, "ascii", "ENCODING SQL_ASCII LOCALE 'C'")) as db:
+        db.init()
+        db.ingest(blobsql.Source(paintings.png(0), "猫", {"é": "ü"}))
+        db.attach({"猫": {"b": "ñ"}})
+        assert db.image("猫").meta == '{"b": "ñ", "é": "ü"}'
 
 
 def test_a_schema_made_for_a_role_is_all_that_init_needs(managed):

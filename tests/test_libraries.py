@@ -211,6 +211,14 @@ def test_removal_is_all_or_nothing_and_fires_a_users_triggers(db, sql, cli):
     assert sql("SELECT * FROM log") == [(2,)]
 
 
+def test_a_number_that_is_one_images_id_and_anothers_key_removes_neither(db, cli):
+    db.ingest({2: paintings.png(0), 1: paintings.png(1)})
+    refused = cli("remove", 2)
+    assert refused.exit_code == 2 and "i2 or i1" in refused.stderr
+    assert cli("remove", "i2").exit_code == 0
+    assert [image.id for image in db.images()] == [db.image_id("2")] == [1]
+
+
 def test_collections_are_listed_and_dropped(db, sql, cli):
     paintings.ingest(db, range(2), collection="kept")
     paintings.ingest(db, range(3), collection="gone")

@@ -168,7 +168,8 @@ def everything(site, db, **names):
         for arguments in CALLS[name]
     ]
     found = {statement: outcome(db, statement) for statement in statements}
-    # These two list names of collections and hashes of packs, as the manual says.
+    assert not any(str(rows).startswith("42883") for rows in found.values())  # no such function
+    # Hashes of packs show that something was written, as the manual says.
     found = {x: rows for x, rows in found.items() if "pack_digests t" not in x}
     for text in ("like(b1)", "like(b{b})", "like(i{i})", "like(:{key})"):
         try:

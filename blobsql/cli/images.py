@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,10 +27,19 @@ if TYPE_CHECKING:
 
 def image_id(database: "Database", image: str, collection: str | None) -> int:
     """Read an IMAGE argument: 42 or i42, a file's path, the end of a stored path, or a key."""
-    if re.fullmatch("i?[0-9]{1,30}", image, re.IGNORECASE):
-        return int(image.lstrip("iI"))
-    name = paths.absolute(image) if Path(image).is_file() else image
-    return database.image_id(paths.to_text(name), collection=collection)
+    name = paths.to_text(paths.absolute(image) if Path(image).is_file() else image)
+    if not re.fullmatch("i?[0-9]{1,30}", image, re.IGNORECASE):
+        return database.image_id(name, collection=collection)
+    number = named = int(image.lstrip("iI"))
+    if image.isdecimal():  # keys are often numbers too
+        with suppress(UsageError):
+            named = database.image_id(name, collection=collection)
+    if named != number:
+        raise UsageError(
+            f"{image} could be an id, but is also a name of image i{named}",
+            hint=f"Write i{number} or i{named}.",
+        )
+    return number
 
 
 @main.command()

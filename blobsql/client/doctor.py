@@ -39,6 +39,8 @@ def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Fin
     except Error as error:
         text = "\n".join(filter(None, [error.message, error.detail]))
         yield Finding("fault", text, error.hint or _ADDRESS)
+    except psycopg.Error as error:
+        yield Finding("fault", f"a check failed: {error}", _INIT)
 
 
 def _server(session: ClientSession) -> Finding:

@@ -6,7 +6,6 @@ from psycopg import errors
 
 from blobsql.client.session import ClientSession
 from blobsql.errors import SetupError
-from blobsql.server import deploy
 from blobsql.store import schema
 
 _LOCK = 0x626C6F62_696E6974  # "blobinit", an advisory lock's key
@@ -20,6 +19,8 @@ class Setup(NamedTuple):
 
 
 def init(session: ClientSession, reindex: bool = False) -> Setup:
+    from blobsql.server import deploy
+
     connection = session.connection
     if connection.info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
         raise SetupError(str(deploy.obstacle(connection)))
@@ -41,6 +42,8 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
 
 def keep_current(session: ClientSession) -> None:
     """Run `init` on the embedded server if this program has changed since it last did."""
+    from blobsql.server import deploy
+
     if not schema.is_current(session):
         init(session)
     elif not deploy.is_current(session.connection, schema.extension_script()):

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blobsql import recipes
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _LOOKED_UP = 4096  # items at once, unless they hold more bytes than this:
 _HELD_BYTES = 2**26
 _LEAST_WEIGHT = 2**14  # what a file counts for, which bounds the copies that wait
+_HASHED_BYTES = 2**28  # read in one go, while the workers get nothing new
 _CHUNK = 8  # pictures in a task
 _AHEAD = 12  # tasks waiting for each worker, enough to last while a batch is committed
 _BATCH, _BATCH_SECONDS = 256, 3  # a commit comes after this many new pictures, or this long
@@ -81,11 +83,18 @@ def _groups(items: Iterable[Item | Failure]) -> Iterator[tuple[int, list[Item | 
     yield start, group
 
 
+def _portions(waiting: list[_Placed]) -> Iterator[list[_Placed]]:
+    ends = accumulate(item.size for _, item in waiting)
+    for _, some in groupby(waiting, lambda _: next(ends) // _HASHED_BYTES):
+        yield list(some)
+
+
 class _Ingest:
     def __init__(self, session: Writer, settings: Settings) -> None:
         if settings.jobs is not None and settings.jobs < 1:
             raise UsageError(f"jobs can't be {settings.jobs}", hint="Use 1 or more.")
         self._session, self._settings, self._collection = session, settings, settings.collection
+        catalog.check_version(session)  # again, since a connection may outlive an upgrade
         stored = catalog.stored_recipe(session, settings.collection)
         self._recipe, self._exists = _chosen(stored, settings), stored is not None
         self._workers: Workers | None = None
@@ -108,9 +117,9 @@ class _Ingest:
                 yield Outcome(place, item.key, "unchanged", image, None)
             else:
                 waiting.append(_Placed(place, item))
-        if waiting:
+        for some in _portions(waiting):
             self._unsettled = True
-            yield from self._work_on(self._unknown(waiting), start == 0 and len(group) <= _CHUNK)
+            yield from self._work_on(self._unknown(some), start == 0 and len(group) <= _CHUNK)
 
     def finish(self) -> Iterator[Outcome]:
         while self._workers:
@@ -126,7 +135,7 @@ class _Ingest:
 
     def _unknown(self, waiting: list[_Placed]) -> list[list[_Placed]]:
         """Put stored content in the batch, and return each other item followed by its copies."""
-        # Only content whose size has been met can have been met. The rest is read just once.
+        # Content of a new size is new. It needs no hash yet, so only its worker reads it.
         sizes = Counter(item.size for _, item in waiting)
         sizes.update(sources.sizes(self._session, self._collection, list(sizes)))
         digests = [digest_of(item) if sizes[item.size] > 1 else None for _, item in waiting]

@@ -19,6 +19,11 @@ _SPARE_CANDIDATES = 64  # old paths to look at, beyond one for each file that ma
 _META_ROWS = 10_000  # in a statement
 
 
+def as_json(value: object) -> str:
+    """Return JSON without \\u escapes, which a database in SQL_ASCII refuses."""
+    return json.dumps(value, ensure_ascii=False)
+
+
 def by_stamp(session: Session, collection: str, stamps: Sequence[int]) -> dict[int, int]:
     """Return the image id of each stamp that is stored. A rescan spends its time here."""
     (row,) = session.execute(
@@ -113,7 +118,7 @@ def link(
             (image_id, stamp, modified, path, name, meta) = (excluded.image_id, excluded.stamp,
                 excluded.modified, excluded.path, excluded.name, excluded.meta)
         """,
-        json.dumps(rows),
+        as_json(rows),
     )
 
     successors = {row["image_id"]: by_key[key][1] for key, row in before.items()}
@@ -142,7 +147,7 @@ def forget_absent(session: Session, collection: str | None) -> None:
         WHERE (source.collection, source.key) = (gone.collection, gone.key COLLATE "C")
         RETURNING image_id
         """,
-        json.dumps([row for row in rows if paths.is_absent(row["key"])]),
+        as_json([row for row in rows if paths.is_absent(row["key"])]),
     )
     _refresh(session, {row["image_id"] for row in gone}, {})
 
@@ -256,5 +261,5 @@ def add_meta(session: Session, additions: Sequence[tuple[int, str]]) -> None:
             UPDATE blobsql.image SET meta = meta || value FROM jsonb_each($1::text::jsonb)
             WHERE id = key::bigint AND meta || value <> meta
             """,
-            json.dumps({image: merged[image] for image in images[start : start + _META_ROWS]}),
+            as_json({image: merged[image] for image in images[start : start + _META_ROWS]}),
         )

@@ -144,7 +144,7 @@ def _insert(
         RETURNING id, hash
         """,
         collection,
-        json.dumps(rows),
+        sources.as_json(rows),
         salt,
     )
     images = sorted((row["id"], described[row["hash"]]) for row in inserted)
@@ -193,9 +193,9 @@ def _copy(
         INSERT INTO {target} ({names})
         SELECT {names} FROM json_populate_recordset(NULL::{target}, $1::text::json)
         """,
-        json.dumps([dict(zip(columns, row, strict=True)) for row in rows], default=_as_json),
+        json.dumps([dict(zip(columns, row, strict=True)) for row in rows], default=_plain),
     )
 
 
-def _as_json(value: Any) -> object:
+def _plain(value: Any) -> object:
     return "\\x" + value.hex() if isinstance(value, bytes) else value.item()
