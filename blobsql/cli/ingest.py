@@ -15,6 +15,7 @@ from blobsql.cli.program import (
     connect,
     database_option,
     json_option,
+    json_or_text,
     main,
     note,
 )
@@ -28,14 +29,8 @@ if TYPE_CHECKING:
 
 
 def _options(_context: click.Context, _parameter: object, given: Sequence[str]) -> dict[str, Any]:
-    options = {}
-    for option in given:
-        name, _, value = option.partition("=")
-        try:
-            options[name] = json.loads(value)
-        except ValueError:
-            options[name] = value
-    return options
+    parts = (option.partition("=") for option in given)
+    return {name: json_or_text(value) for name, _, value in parts}
 
 
 recipe_option = click.option(

@@ -1,7 +1,9 @@
 """The `blobsql` program: what its commands share, and how errors end it."""
 
+import json
 import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -40,6 +42,13 @@ def connect() -> "Database":
     from blobsql.client.database import connect
 
     return click.get_current_context().with_resource(connect(given_address()))
+
+
+def json_or_text(text: str) -> Any:
+    """Read the value in NAME=VALUE."""
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
 
 
 def note(text: str) -> None:

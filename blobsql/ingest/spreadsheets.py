@@ -30,11 +30,24 @@ class _Header(NamedTuple):
 def read(
     path: "str | os.PathLike[str]", key: str | None, encoding: str
 ) -> dict[int | str, dict[str, str]]:
-    """Return each row's cells that aren't empty, by the name or id in its column `key`."""
+    """Return the cells that aren't empty, by the name or id in their rows' column `key`."""
+    rows: dict[int | str, dict[str, str]] = {}
+    for line, image, values in records(path, key, encoding):
+        row = rows.setdefault(image, {})
+        for column, value in values.items():
+            if row.setdefault(column, value) != value:
+                problem = f"{quoted(image)} already has {quoted(row[column])} for {quoted(column)}"
+                raise _fault(line, problem, "Keep one of the rows.")
+    return rows
+
+
+def records(
+    path: "str | os.PathLike[str]", key: str | None, encoding: str
+) -> Iterator[tuple[int, int | str, dict[str, str]]]:
+    """Yield each row's line number, the image that it names, and its cells that aren't empty."""
     text = _text(Path(path), encoding)
     header = _header(text, (key.strip().casefold(),) if key else NAMING_COLUMNS)
     columns, naming = header.columns, header.columns[header.naming]
-    rows: dict[int | str, dict[str, str]] = {}
     for line, cells in _rows(text, header.delimiter, strict=True):
         if line <= header.line or cells[: len(columns)] == columns:
             continue
@@ -48,12 +61,7 @@ def read(
                 line, f"its {quoted(naming)} is empty", "Name an image, or delete the row."
             )
         image = _id(line, name) if naming.casefold() == ID_COLUMN else name.removeprefix("./")
-        row = rows.setdefault(image, {})
-        for column, value in values.items():
-            if value and row.setdefault(column, value) != value:
-                problem = f"{quoted(name)} already has {quoted(row[column])} for {quoted(column)}"
-                raise _fault(line, problem, "Keep one of the rows.")
-    return rows
+        yield line, image, {column: value for column, value in values.items() if value}
 
 
 def _text(path: Path, encoding: str) -> str:
