@@ -78,7 +78,7 @@ def test_query_examples_run(demo):
     assert len(texts) > 5
     with blobsql.connect(demo[0]) as db:
         for text in texts:
-            assert len(db.query(text, 3, bindings=dict.fromkeys(["tiger", "grass"], 1))) == 3
+            assert len(db.collection("demo").query(text, 3, bindings={"tiger": 1, "grass": 2})) == 3
 
 
 @pytest.mark.parametrize("page", ["docs/python.md", "README.md"])

@@ -262,3 +262,9 @@ def test_tuning_refuses(store, tmp_path):
     with pytest.raises(UsageError, match="no such file"):
         tune(store.collection(), images=2)
     assert [row["name"] for row in store.collections()] == ["default", "paintings"]
+
+
+def test_a_table_may_give_an_image_several_rows(tmp_path):
+    table = tmp_path / "labels.csv"
+    table.write_text("path,label\na.jpg,cow\nb.jpg,sky\na.jpg,grass\n")
+    assert evaluation.from_table(table) == {"a.jpg": ["cow", "grass"], "b.jpg": ["sky"]}

@@ -4,12 +4,18 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from blobsql.cli.program import collection_option, connect, database_option, json_option, main
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    json_option,
+    json_or_text,
+    main,
+)
 from blobsql.errors import UsageError
 from blobsql.text import quoted
 
@@ -125,15 +131,9 @@ def tune(collection: str | None, values: Sequence[str], as_json: bool, **options
     from blobsql import evaluation
 
     handle, labels = _labelled(collection, options)
-    tried = [_value(text) for text in values]
+    tried = [json_or_text(text) for text in values]
     found = evaluation.tune(handle, labels, values=tried, progress=_progress, **options)
     click.echo(json.dumps(found.to_dict()) if as_json else found)
-
-
-def _value(text: str) -> Any:
-    with suppress(ValueError):
-        return json.loads(text)
-    return text
 
 
 def _labelled(name: str | None, options: dict[str, Any]) -> "tuple[Collection, Labels | None]":

@@ -51,13 +51,13 @@ def from_table(
     key: str | None = None,
     encoding: str = "utf-8",
 ) -> Labels:
-    """Take labels from a CSV or TSV file, with a row for each image, as `attach_csv` reads it.
+    """Take labels from a CSV or TSV file, read as `attach_csv` reads one.
 
     They are in `column`: by default that called label, or the only one besides the image's.
-    `separator` parts several labels in one cell.
+    An image may have several rows, and `separator` parts several labels in one cell.
     """
-    rows = spreadsheets.read(path, key, encoding)
-    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
+    rows = [(image, row) for _, image, row in spreadsheets.records(path, key, encoding)]
+    columns = list(dict.fromkeys(name for _, row in rows for name in row))
     if not columns:
         raise UsageError(f"{quoted(path, 500)} holds no labels")
     column = column or (columns[0] if len(columns) == 1 else "label")
@@ -66,8 +66,11 @@ def from_table(
             f"no column is called {quoted(column)}{printable(suggestion(column, columns))}",
             hint="Say which holds the labels: --column NAME, or column= in Python.",
         )
-    cells = {image: row[column] for image, row in rows.items() if column in row}
-    return {image: cell.split(separator) if separator else cell for image, cell in cells.items()}
+    labels: dict[int | str, list[str]] = {}
+    for image, row in rows:
+        if cell := row.get(column):
+            labels.setdefault(image, []).extend(cell.split(separator) if separator else [cell])
+    return labels
 
 
 def from_sql(collection: Collection, select: str) -> Labels:

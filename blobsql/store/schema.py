@@ -64,6 +64,7 @@ def upgrade_scripts(session: Session) -> list[str]:
     constants = {
         "bins": ", ".join(str((n, *x)) for n, x in enumerate(bins.CENTERS.tolist(), 1)),
         "names": ", ".join(map(_literal, names.NAMES)),
+        "shares": ", ".join(f"get_byte(names, {n})" for n in range(len(names.NAMES))),
     }
     scripts += [_filled(path, **constants) for path in sorted((SQL / "objects").glob("*.sql"))]
     return [*scripts, f"UPDATE blobsql.format SET scripts = '{fingerprint()}'"]

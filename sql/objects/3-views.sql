@@ -24,7 +24,7 @@ CREATE OR REPLACE VIEW blobsql.blobs WITH (security_invoker) AS
 SELECT
     blob.id, blob.image_id, blob.number, blob.area, blob.x, blob.y,
     blob.x_min, blob.y_min, blob.x_max, blob.y_max, blob.center, blob.contrast, blob.anisotropy,
-    (SELECT name FROM blobsql.named_shares(blob.names) LIMIT 1) AS color_name,
+    blobsql.commonest_name(blob.names) AS color_name,
     (
         SELECT string_agg(name || ' ' || round(share * 100) || '%', ', ')
         FROM blobsql.named_shares(blob.names) WHERE share >= 0.1
