@@ -149,6 +149,7 @@ def test_another_model_is_frozen_and_refused_once_it_changes(tiny, recipe, monke
     other = prepared(model=tiny.name)
     assert other.model["model"] == str(tiny.resolve())
     assert other.signature != recipe.signature
+    assert other.parameters["join"] == 1
     red, blue = (np.full((60, 60, 3), color, np.uint8) for color in ([200, 0, 0], [0, 0, 200]))
     found = blobsql.segment(np.hstack([red, blue, red]), other)
     first, middle, last = (found.at(x, 0.5) for x in (0.1, 0.5, 0.9))
@@ -180,6 +181,13 @@ def test_a_wrong_folder_gets_a_clear_error(tiny, file, content, message):
         prepared(model=str(tiny))
 
 
+def test_a_model_with_weights_missing_is_refused(tiny):
+    config = json.loads((tiny / "config.json").read_text())
+    (tiny / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
+    with pytest.raises(blobsql.SetupError, match="lacks weights"):
+        prepared(model=str(tiny))
+
+
 @pytest.mark.parametrize("name", ["", "./no/such/folder"])
 def test_a_wrong_name_gets_a_clear_error(name):
     with pytest.raises(blobsql.UsageError, match="neither a folder nor"):
@@ -191,14 +199,14 @@ def test_queries_find_things_together_apart_and_in_colour(db, cat_and_wall):
     ids = db.ingest([np.hstack(scene) for scene in scenes], recipe="semantic").ids
     bindings = {"cat": cat_and_wall.at(*LEFT), "wall": cat_and_wall.at(*RIGHT)}
 
-    def matches(text):
-        rows = db.query(text, bindings=bindings, min_score=0.5)
+    def top(k, text):
+        rows = db.query(text, k=k, bindings=bindings)
         return sorted(ids.index(row.image_id) for row in rows)
 
-    assert matches("like(:cat)") == [0, 1, 3]
-    assert matches("like(:cat) AND like(:wall)") == [0, 3]
-    assert matches("like(:cat) AND NOT like(:wall)") == [1]
-    assert matches("left_of(:wall, :cat)") == [3]
+    assert top(3, "like(:cat)") == [0, 1, 3]
+    assert top(2, "like(:cat) AND like(:wall)") == [0, 3]
+    assert top(1, "like(:cat) AND NOT like(:wall)") == [1]
+    assert top(1, "left_of(:wall, :cat)") == [3]
     plain, tinted = (
         {row.image_id: row.score for row in db.query(text, bindings=bindings)}
         for text in ("like(:cat)", "like(:cat, semantic=1, color=0.5)")

@@ -18,7 +18,7 @@ SCALE = 1.25
 FOCUS = 3
 # All skies are alike, so among equals the blob in a like scene should come first. The scene takes
 # this share of the cosine between two blobs, and this many of the dimensions.
-SCENE_SHARE, SCENE_DIMENSIONS = 0.2, 32
+SCENE_SHARE, SCENE_DIMENSIONS = 0.22, 64
 
 
 def describe(regions: "Regions") -> Floats:

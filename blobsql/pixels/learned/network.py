@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from inspect import signature
+from typing import cast
 
 import numpy as np
 import torch
@@ -79,14 +80,18 @@ def _read(
     # Every worker would otherwise draw a bar of its own over the ingest's.
     transformers.logging.disable_progress_bar()
     try:
-        model: transformers.PreTrainedModel = transformers.AutoModel.from_pretrained(
+        model, report = transformers.AutoModel.from_pretrained(
             checkpoint.folder,
             dtype=dtype,
             attn_implementation=attention,
             use_safetensors=True,
             trust_remote_code=False,
+            output_loading_info=True,
         )
     except Exception as error:  # A damaged file raises whatever its parser does.
         detail = str(error).strip().partition("\n")[0]
         raise SetupError(f'could not load model "{checkpoint.name}"', detail) from error
-    return model
+    # Missing weights are drawn at random, differently in each worker. The pooler is never read.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise SetupError(f'model "{checkpoint.name}" lacks weights, such as {missing[0]}')
+    return cast(transformers.PreTrainedModel, model)

@@ -10,6 +10,7 @@ from blobsql.pixels.learned.checkpoint import Checkpoint
 from blobsql.pixels.learned.frame import Frame
 from blobsql.pixels.learned.tokens import infer, means
 from blobsql.recipe import Recipe
+from blobsql.recipes.semantic import RECIPE
 
 # The commits that a model's bare name means, so that all collections made with it agree.
 REVISIONS = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
@@ -41,7 +42,14 @@ def pin(recipe: Recipe) -> Recipe:
         Checkpoint.pinned(recipe.model)
         return recipe
     checkpoint = locate(recipe)
-    return freeze(recipe, checkpoint, _frame(checkpoint, recipe.side))
+    frame = _frame(checkpoint, recipe.side)
+    # The default cosine was chosen with a bank. A classifier's patches are all closer than that.
+    if (
+        recipe.parameters["join"] == RECIPE.parameters["join"]
+        and not Frame.from_bytes(frame).bank.size
+    ):
+        recipe = recipe.with_options({"join": 1.0})
+    return freeze(recipe, checkpoint, frame)
 
 
 def locate(recipe: Recipe) -> Checkpoint:

@@ -1,7 +1,7 @@
 """Pieces smaller than a patch that don't cross an edge, from which regions are built."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter  # type: ignore[import-untyped, unused-ignore]
 from skimage.segmentation import watershed
 
 from blobsql.arrays import Floats, Ints, Mask
