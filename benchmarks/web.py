@@ -3,7 +3,7 @@
     python benchmarks/web.py CONNECTION_STRING [--collection NAME] [--queries N]
 
 Each query is made of random stored blobs. Its first term's sliders jump to random values, so that
-most moves bring images that the page has not yet fetched. A move lasts from its input event until
+moves bring images that the page has not yet fetched. A move lasts from its input event until
 the results' thumbnails are decoded and the next frame is painted. Needs `chromium` on PATH.
 """
 
@@ -32,14 +32,14 @@ MOVE = """async (slider, fraction) => {
     const ranking = document.querySelector("#ranking");
     const shown = () => [...ranking.children].map((card) => card.dataset.image);
     const before = new Set(shown());
-    const replaced = new Promise((done) => {
-        const watcher = new MutationObserver(() => done(watcher.disconnect()));
-        watcher.observe(ranking, { childList: true });
-    });
+    await new Promise((rested) => setTimeout(rested, 300));
     const start = performance.now();
     slider.value = fraction * slider.max;
     slider.dispatchEvent(new Event("input"));
-    await replaced;
+    await new Promise((done) => {
+        const watcher = new MutationObserver(() => done(watcher.disconnect()));
+        watcher.observe(document.querySelector("main"), { attributeFilter: ["aria-busy"] });
+    });
     await Promise.all([...ranking.querySelectorAll("img")].map((image) => image.decode()));
     await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
     const elapsed = performance.now() - start;

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from urllib.parse import urlencode
@@ -41,7 +42,8 @@ def site(url):
         try:
             yield re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
         finally:
-            server.terminate()
+            server.send_signal(signal.SIGINT)
+    assert server.returncode == 0
 
 
 @pytest.fixture(scope="module")
@@ -282,6 +284,7 @@ def test_the_keyboard_alone_builds_a_query_and_asks_why(page, db):
 def test_a_phone_shows_names_and_metadata_as_text_within_its_width(page):
     page.set_viewport_size({"width": 360, "height": 700})
     visit(page)
+    page.wait_for_selector("#library .photo")
     page.get_by_label("Collection").select_option("odd")
     page.get_by_role("button", name=MARKUP).click()
     expect(page.locator("#inspector-title")).to_have_text(f"{MARKUP}.png")

@@ -1,6 +1,7 @@
 """`blobsql serve`."""
 
 import os
+from contextlib import suppress
 
 import click
 
@@ -52,4 +53,5 @@ def serve(port: int, collection: str | None, launch: bool) -> None:
     if launch:
         click.launch(page)
     config = uvicorn.Config(application, log_level="warning", timeout_keep_alive=60)
-    uvicorn.Server(config).run([listener])
+    with suppress(KeyboardInterrupt):  # the usual way to stop, and so no failure
+        uvicorn.Server(config).run([listener])

@@ -2,35 +2,39 @@
 
 import { state } from "./state.js";
 
-const SETTLE_MS = 200; // browsers limit how often an address may change
+const SETTLE_MS = 200;
 let lastGesture, pending, timer;
 
 export function read() {
   lastGesture = pending = null;
-  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const fields = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  entitle(fields.q);
+  return fields;
 }
 
-/** Add a history entry, or amend the last one if the same drag or burst of typing made it. */
+/**
+ * Add a history entry, or amend the last one if the same drag or burst of typing made it.
+ * A gesture's entry waits for a pause: changing the address is slow, and browsers ration it.
+ */
 export function record(gesture = null) {
-  const fields = {
-    collection: state.collection.name,
-    view: state.view,
-    ...(state.text && { q: state.text }),
-  };
-  const address = `#${new URLSearchParams(fields)}`;
+  if (gesture !== pending?.gesture) commit();
+  const { collection, view, text } = state;
+  pending = { gesture, fields: { collection: collection.name, view, ...(text && { q: text }) } };
   clearTimeout(timer);
-  if (gesture && gesture === lastGesture) {
-    pending = address;
-    timer = setTimeout(amend, SETTLE_MS);
-    return;
-  }
-  amend();
-  if (address === location.hash) return;
-  history.pushState(null, "", address);
-  lastGesture = gesture;
+  if (gesture) timer = setTimeout(commit, SETTLE_MS);
+  else commit();
 }
 
-function amend() {
-  if (pending) history.replaceState(null, "", pending);
+function commit() {
+  if (!pending) return;
+  const { gesture, fields } = pending;
+  const address = `#${new URLSearchParams(fields)}`;
   pending = null;
+  if (address === location.hash) return;
+  if (gesture && gesture === lastGesture) history.replaceState(null, "", address);
+  else history.pushState(null, "", address);
+  lastGesture = gesture;
+  entitle(fields.q);
 }
+
+const entitle = (text) => (document.title = text ? `${text} · blobsql` : "blobsql");

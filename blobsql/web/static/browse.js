@@ -36,7 +36,7 @@ $("#forget").onclick = uploads.forget;
 
 function watch() {
   nearEnd.disconnect(); // observing anew reports at once if the end is still in sight
-  nearEnd.observe($("#browse-end"));
+  nearEnd.observe($(shelf.after ? "#browse-end" : "#library")); // placeholders may hide the end
 }
 
 async function extend() {

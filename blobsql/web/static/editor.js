@@ -12,7 +12,6 @@ let burst = {}; // typing makes one history entry, until Enter or the focus leav
 input.oninput = () => {
   if (state.view === "browse") search.show("results");
   search.write(input.value, burst);
-  mark([]);
 };
 input.onblur = () => (burst = {});
 input.onkeydown = (event) => {
@@ -21,9 +20,14 @@ input.onkeydown = (event) => {
   burst = {};
 };
 
+on("text answer", () => {
+  if (input.value !== state.text) input.value = state.text;
+  $("#steps").hidden = Boolean(state.text);
+  mark([]);
+});
+
 on("answer", () => {
   const { text, error, answer } = state;
-  if (input.value !== text) input.value = text;
   const fault = error?.span && error;
   const examples = likes(answer?.text === text && answer.tree);
   mark(

@@ -106,7 +106,7 @@ async function list() {
           "p",
           {},
           `${counted(rounds.length, "round")} in all, which `,
-          html("code", {}, "blobsql evaluate"),
+          html("code", {}, "blobsql evaluate --judgements"),
           " reports on",
         ),
       ),

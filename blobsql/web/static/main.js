@@ -34,7 +34,6 @@ on("view", () => {
   main.scrollTop = state.view === "browse" ? browsed : 0;
 });
 on("busy", () => (main.ariaBusy = String(state.busy)));
-on("answer", () => (document.title = state.text ? `${state.text} · blobsql` : "blobsql"));
 
 for (const tab of tabs) {
   tab.onclick = () => {

@@ -19,6 +19,7 @@ export class Photo {
   #veil = svg("path", { class: "veil" });
   #lit = svg("path", { class: "lit" });
   #label = html("span", { class: "label" });
+  #marked = "";
   #pressed = null;
   #picking = false;
 
@@ -65,6 +66,9 @@ export class Photo {
 
   /** Outline blobs, each given as `{ blob, color, against }`, and dim the rest a little. */
   mark(marks) {
+    const summary = marks.map((x) => [x.blob.number, x.color, x.against]).join();
+    if (summary === this.#marked) return;
+    this.#marked = summary;
     const wanted = new Set(marks.filter((x) => !x.against).map((x) => x.blob));
     const clear = [...wanted].map((blob) => outline(this.picture, blob)).join("");
     this.#marks.replaceChildren(

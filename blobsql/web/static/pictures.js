@@ -57,4 +57,5 @@ export const title = (picture) => picture.path?.split(/[\\/]/).pop() || `i${pict
 export const colorNames = (blob) =>
   Object.keys(blob.colors)
     .filter((name, place) => place === 0 || blob.colors[name] >= 0.2)
+    .slice(0, 2)
     .join(", ");

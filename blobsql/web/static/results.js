@@ -10,7 +10,7 @@ import * as search from "./search.js";
 import { on, state } from "./state.js";
 
 const MOST_RESULTS = 960;
-let photos = new Map(); // those on show, by image id, kept so that they don't blink
+let cards = new Map(); // those on show, by image id
 
 on("answer", render);
 on("busy", () => state.answer || render());
@@ -18,61 +18,64 @@ on("busy", () => state.answer || render());
 function render() {
   const { answer, error, busy } = state;
   const results = error && !error.span ? [] : (answer?.results ?? []);
-  const before = photos;
-  photos = new Map(
-    results.map(({ picture }) => [picture.id, before.get(picture.id) ?? photoOf(picture)]),
-  );
-  refill($("#ranking"), !answer && busy && !error ? placeholders(search.PAGE) : results.map(card));
+  const before = cards;
+  cards = new Map(results.map((x) => [x.image_id, before.get(x.image_id) ?? card(x.picture)]));
+  const elements = results.map((x) => cards.get(x.image_id)(x));
+  arrange($("#ranking"), !answer && busy && !error ? placeholders(search.PAGE) : elements);
   refill($("#results-end"), ending(results));
   $("#results").classList.toggle("stale", Boolean(error));
-  $("#results-note").textContent = !results.length
-    ? ""
-    : error
-      ? "For the last query that worked"
-      : `Top ${results.length} of ${counted(state.collection.images, "image")}. Click a blob to refine.`;
+  const note = error
+    ? "For the last query that worked"
+    : `Top ${results.length} of ${counted(state.collection.images, "image")}. Click a blob to refine.`;
+  $("#results-note").textContent = results.length ? note : "";
 }
 
-const photoOf = (picture) => new Photo(picture, (choice, event) => offer(picture, choice, event));
+/** Make these the children, moving few of them: the browser lays out anew each one that moves. */
+function arrange(parent, elements) {
+  const wanted = new Set(elements);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  elements.forEach((element, place) => {
+    if (parent.children[place + 1] === element) parent.children[place].remove();
+    if (parent.children[place] !== element) parent.insertBefore(element, parent.children[place]);
+  });
+}
 
-function card(result) {
-  const { picture, rank, score } = result;
-  const matches = matchesOf(state.answer.tree, result);
-  const photo = photos.get(picture.id);
-  photo.mark(matches.flatMap((x) => x.marks));
-  return html(
-    "li",
-    { class: "card", "data-image": picture.id, style: { "--ratio": ratio(picture) } },
-    photo.element,
+/** Make an image's card. Return a function that shows a result in it, and returns its element. */
+function card(picture) {
+  const photo = new Photo(picture, (choice, event) => offer(picture, choice, event));
+  const [rank, score] = [html("span", { class: "rank" }), html("b", {})];
+  const name = html("span", { class: "name" }, title(picture));
+  const caption = html("button", { class: "caption", title: "Why this image?" }, rank, name, score);
+  const chips = html("div", { class: "chips" });
+  const attributes = {
+    class: "card",
+    "data-image": picture.id,
+    style: { "--ratio": ratio(picture) },
+  };
+  const element = html("li", attributes, photo.element, caption, chips);
+
+  const chip = (match) =>
     html(
-      "button",
+      "span",
       {
-        class: "caption",
-        title: "Why this image?",
-        "data-key": `i${picture.id}`,
-        onclick: () => inspect(picture, result),
+        class: "chip",
+        title: match.term,
+        onpointerenter: () => photo.light(match.marks[0]?.blob),
+        onpointerleave: () => photo.light(null),
       },
-      html("span", { class: "rank" }, String(rank)),
-      html("span", { class: "name" }, title(picture)),
-      html("b", {}, score.toFixed(3)),
-    ),
-    html(
-      "div",
-      { class: "chips" },
-      matches.map((match) =>
-        html(
-          "span",
-          {
-            class: "chip",
-            title: match.term,
-            onpointerenter: () => photo.light(match.marks[0]?.blob),
-            onpointerleave: () => photo.light(null),
-          },
-          match.dots(),
-          match.score.toFixed(2),
-        ),
-      ),
-    ),
-  );
+      match.dots(),
+      match.score.toFixed(2),
+    );
+
+  return (result) => {
+    const matches = matchesOf(state.answer.tree, result);
+    photo.mark(matches.flatMap((x) => x.marks));
+    rank.textContent = result.rank;
+    score.textContent = result.score.toFixed(3);
+    caption.onclick = () => inspect(picture, result);
+    chips.replaceChildren(...matches.map(chip));
+    return element;
+  };
 }
 
 function ending(results) {

@@ -29,6 +29,7 @@ export function show(view) {
 /** Search for text: from the editor, or else from the address. */
 export function write(text, gesture) {
   state.text = text;
+  announce("text");
   if (gesture) address.record(gesture);
   enqueue({ query: text.trim() ? text : null });
 }

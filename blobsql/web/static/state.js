@@ -13,7 +13,7 @@ export const state = {
 
 const events = new EventTarget();
 
-/** Listen to some of "collection", "view", "tree", "answer", "busy" and "uploads". */
+/** Listen to some of "collection", "view", "text", "tree", "answer", "busy" and "uploads". */
 export function on(names, listener) {
   for (const name of names.split(" ")) events.addEventListener(name, () => listener());
 }

@@ -13,10 +13,7 @@ import { holding } from "./uploads.js";
 const LABELS = { semantic: "Meaning", categories: "Color names", correlogram: "Texture" };
 const HEAVIEST = 4; // on a slider; the text takes more
 
-on("tree", () => {
-  refill($("#terms"), state.tree && controls(state.tree, null, "q"));
-  $("#steps").hidden = Boolean(state.tree);
-});
+on("tree", () => refill($("#terms"), state.tree && controls(state.tree, null, "q")));
 
 /** `key` names a node by its place in the tree, so that the focus survives a rebuild. */
 function controls(node, parent, key) {
@@ -29,7 +26,12 @@ function controls(node, parent, key) {
       html(
         "div",
         { class: "group-head" },
-        importance(node, parent, key) || html("span", {}),
+        importance(node, parent, key) ||
+          html(
+            "span",
+            { class: "tip" },
+            node.kind === "relation" ? "Two blobs, arranged" : "The whole query",
+          ),
         negation(node, key),
       ),
     node.operands.map((operand, place) => [
