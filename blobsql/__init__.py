@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from blobsql.blob import Blob
     from blobsql.client.database import Collection, Database, connect
     from blobsql.client.results import Report, Result, Results
+    from blobsql.client.rows import from_sql
     from blobsql.errors import Error, PictureError, QueryError, SetupError, UsageError
-    from blobsql.ingest.rows import from_sql
     from blobsql.ingest.sources import Source
     from blobsql.language.builder import (
         above,
@@ -31,8 +31,8 @@ _MODULES = {
     "blob": "Blob",
     "client.database": "Collection Database connect",
     "client.results": "Report Result Results",
+    "client.rows": "from_sql",
     "errors": "Error PictureError QueryError SetupError UsageError",
-    "ingest.rows": "from_sql",
     "ingest.sources": "Source",
     "language.builder": "above below center image inside left_of like near right_of sketch touches",
     "language.parser": "parse",

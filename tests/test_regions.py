@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from skimage import data, measure
 
-from blobsql import Blob, UsageError, features, geometry
+from blobsql import Blob, UsageError, features
 from blobsql.pictures.picture import Picture
 from blobsql.pixels.bins import COUNT, color_bins
 from blobsql.pixels.texture import texture
 from blobsql.recipes.blobworld import RECIPE
+from blobsql.regions import geometry
 from blobsql.segmentation import segment
 
 PHOTO = Picture(np.ascontiguousarray(data.coffee()[:360:6, :540:6]), None, 900, 600)

@@ -77,7 +77,7 @@ def ingest(
     database = connect()
     pictures: Iterable[Ingestible] = _with_maps(paths, label_maps) if label_maps else paths
     if from_sql:
-        from blobsql.ingest import rows
+        from blobsql.client import rows
 
         pictures = rows.from_sql(connect().connection, from_sql)
     chosen = Settings(collection or "default", isolated=True, **settings)

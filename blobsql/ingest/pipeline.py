@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -249,8 +249,13 @@ def _chosen(stored: Recipe | None, settings: Settings) -> Recipe:
         raise UsageError(problem, hint="Ingest into a new collection.")
     recipe = stored.with_options(settings.options)
     if recipe.signature != stored.signature:
-        raise UsageError(f"collection {name} has another model", hint="Ingest into a new one.")
-    return recipe
+        from blobsql import segmenters
+
+        # The stored model may go by another name, such as a relative path.
+        asked = recipes.find(stored.name).with_options(settings.options)
+        if segmenters.prepare(asked).signature != stored.signature:
+            raise UsageError(f"collection {name} has another model", hint="Ingest into a new one.")
+    return replace(recipe, model=stored.model)
 
 
 def _samples(items: list[Item], recipe: Recipe) -> "Iterator[Picture]":

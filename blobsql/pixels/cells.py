@@ -5,7 +5,7 @@ from math import ceil
 import numpy as np
 
 from blobsql.arrays import Array, Floats
-from blobsql.kernels import kernel
+from blobsql.pixels.kernels import kernel
 
 SIDE = 2
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from blobsql.arrays import Bytes, Ints
-from blobsql.kernels import kernel
 from blobsql.pictures.picture import Picture
+from blobsql.pixels.kernels import kernel
 from blobsql.pixels.names import NAMES, categories
 
 _STEPS = ((0, 1), (1, 1), (1, 0), (1, -1))  # down and right: distance 1 in four directions

@@ -6,8 +6,8 @@ Everything here is made from sums over the window, so a larger window is a blur 
 import numpy as np
 
 from blobsql.arrays import Floats, Mask
-from blobsql.kernels import kernel
 from blobsql.pixels.cells import SIDE
+from blobsql.pixels.kernels import kernel
 
 # The planes of sums over opaque pixels: their number, their colour, the gradient (gx, gy), its
 # outer product, and its unsigned projections |gx|, |gy|, |gx + gy| and |gx − gy|.

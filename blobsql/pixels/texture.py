@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from blobsql.arrays import Floats, Mask
-from blobsql.kernels import kernel
 from blobsql.pictures.picture import Picture, layer
 from blobsql.pixels import cells
+from blobsql.pixels.kernels import kernel
 from blobsql.pixels.lab import lab
 from blobsql.pixels.polarity import ANISOTROPY, CONTRAST, POLARITY, WEIGHT, cell_sums, measure
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from blobsql.arrays import Floats, Ints
 from blobsql.errors import UsageError, suggestion
-from blobsql.kernels import kernel
 from blobsql.pictures.picture import Picture
+from blobsql.pixels.kernels import kernel
 from blobsql.pixels.pairs import count_pairs
 from blobsql.recipe import Recipe
 

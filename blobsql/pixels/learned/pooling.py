@@ -3,7 +3,7 @@
 import numpy as np
 
 from blobsql.arrays import Array, Floats
-from blobsql.kernels import kernel
+from blobsql.pixels.kernels import kernel
 
 
 def pool(patches: Floats, labels: Array, count: int, focus: int = 1) -> Floats:

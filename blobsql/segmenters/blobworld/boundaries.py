@@ -3,8 +3,8 @@
 import numpy as np
 
 from blobsql.arrays import Array, Bytes, Ints
-from blobsql.kernels import kernel
 from blobsql.pixels.bins import COUNT
+from blobsql.pixels.kernels import kernel
 
 PASSES = 4
 

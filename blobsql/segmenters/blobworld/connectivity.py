@@ -3,7 +3,7 @@
 import numpy as np
 
 from blobsql.arrays import Ints
-from blobsql.kernels import kernel
+from blobsql.pixels.kernels import kernel
 
 SPECK = 0.001  # of the picture
 

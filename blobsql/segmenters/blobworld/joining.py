@@ -7,7 +7,7 @@ within it, and a seam is all the adjacent pairs that lie between two regions.
 import numpy as np
 
 from blobsql.arrays import Array, Floats, Ints, Mask
-from blobsql.kernels import kernel
+from blobsql.pixels.kernels import kernel
 
 # A gap this wide between two regions' mean (a, b) doubles their difference.
 HUE_GAP = 10

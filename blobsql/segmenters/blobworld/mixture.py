@@ -12,7 +12,7 @@ from math import comb, log
 import numpy as np
 
 from blobsql.arrays import Floats, Ints, offsets_of
-from blobsql.kernels import kernel
+from blobsql.pixels.kernels import kernel
 
 MOST_ITERATIONS = 10
 LEAST_GAIN = 0.01

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blobsql.arrays import Floats, Ints
-from blobsql.kernels import kernel
+from blobsql.pixels.kernels import kernel
 
 # A pair's cost is the product of four factors: unlike tokens, large sizes, unlike colours and a
 # strong edge. The tokens' has the power 1. Floors keep one factor from deciding alone.

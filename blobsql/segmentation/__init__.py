@@ -6,14 +6,15 @@ from typing import Any
 
 from PIL import Image
 
-from blobsql import description, masks, segmenters
+from blobsql import segmenters
 from blobsql.arrays import Array, Bytes
 from blobsql.blob import Blob
 from blobsql.errors import UsageError
 from blobsql.pictures import labelmaps
 from blobsql.pictures.picture import Picture
 from blobsql.recipe import Recipe
-from blobsql.regions import SMALLEST_BLOB, Regions
+from blobsql.regions import SMALLEST_BLOB, Regions, masks
+from blobsql.segmentation import description
 
 
 @dataclass(frozen=True, eq=False)

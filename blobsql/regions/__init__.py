@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from blobsql.arrays import Array, Bytes, Floats, Ints, Mask
-from blobsql.geometry import Geometry
 from blobsql.pictures.picture import Picture
 from blobsql.recipe import Recipe
+from blobsql.regions.geometry import Geometry
 
 SMALLEST_BLOB = 0.01
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from blobsql.arrays import Bytes, Floats, Ints
-from blobsql.kernels import kernel
+from blobsql.pixels.kernels import kernel
 
 WIDEST_SLIVER = 2
 

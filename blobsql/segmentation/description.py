@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from blobsql import features, geometry
+from blobsql import features
 from blobsql.blob import Blob
 from blobsql.features import texture
 from blobsql.pictures.picture import Picture
 from blobsql.pixels.names import NAMES, categories
 from blobsql.recipe import Recipe, Scope
-from blobsql.regions import Regions
+from blobsql.regions import Regions, geometry
 
 
 def blobs(regions: Regions) -> tuple[Blob, ...]:
