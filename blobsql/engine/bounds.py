@@ -14,7 +14,7 @@ from blobsql.language.operators import AND, complement, distance_at, similarity
 from blobsql.language.plan import Match, Negation, Pair, Step, Term, matches, terms
 
 _SLOTS_FOR_GUESS = 4  # slots looked at for each image guessed, beyond the first few:
-_FIRST_SLOTS = 1024
+_FIRST_SLOTS = 2048
 
 
 class Test(NamedTuple):

@@ -14,9 +14,9 @@ from blobsql.engine.scoring import Scored, score
 from blobsql.language.plan import Match, Step, terms
 
 _FEW = 96  # so few images are scored sooner than they are bounded
-_GUESSES_ALONE, _GUESSES = 2, 24  # images guessed at first for each one wanted
+_GUESSES_ALONE, _GUESSES = 2, 36  # images guessed at first for each one wanted
 _GROWTH = 6  # of each further guess
-_WORTH = 100  # slots that the full search must cost, for each image of a further guess
+_WORTH = 70  # slots that the full search must cost, for each image of a further guess
 _MARGIN = 1e-9  # allows for `settled`, and for undoing weights
 
 
