@@ -59,6 +59,7 @@ options_option = click.option(
 )
 @click.option("--gps", is_flag=True, help="Also store where each photo was taken.")
 @click.option("--jobs", "-j", type=click.IntRange(1), help="Worker processes. Default: all cores.")
+@click.option("--scheduler", metavar="ADDRESS", help="Segment on this Dask cluster's workers.")
 @json_option
 @database_option
 def ingest(
@@ -66,12 +67,16 @@ def ingest(
     collection: str | None,
     from_sql: str | None,
     label_maps: Path | None,
+    scheduler: str | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
     """Segment and store pictures, and those in folders. What is stored already is skipped."""
     from blobsql.ingest.pipeline import Settings
+    from blobsql.ingest.urls import is_url
 
+    if label_maps and any(map(is_url, paths)):
+        raise click.UsageError("--label-maps goes with local paths, not URLs")
     if bool(paths) == bool(from_sql) or (label_maps and from_sql):
         raise click.UsageError("give either paths or --from-sql; --label-maps goes with paths")
     database = connect()
@@ -80,6 +85,10 @@ def ingest(
         from blobsql.client import rows
 
         pictures = rows.from_sql(connect().connection, from_sql)
+    if scheduler:
+        from blobsql.ingest.scheduler import client
+
+        settings["executor"] = click.get_current_context().with_resource(client(scheduler))
     chosen = Settings(collection or "default", isolated=True, **settings)
     report = run(database, pictures, chosen, paths)
     click.echo(json.dumps(report.to_dict()) if as_json else summary(report))

@@ -15,6 +15,8 @@ from blobsql.store import catalog, library
 from blobsql.store.sources import forget_absent
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from blobsql.arrays import Array
     from blobsql.blob import Blob
     from blobsql.pictures.decoding import Readable
@@ -32,12 +34,13 @@ class Managing(Scoped):
         options: Mapping[str, Any] | None = None,
         gps: bool = False,
         jobs: int | None = None,
-        executor: Executor | None = None,
+        executor: "Executor | Client | None" = None,
     ) -> Report:
         """Store pictures: a path, bytes, a PIL image, an array, a Source, or a list or dict.
 
         A picture that fails is reported, and stops nothing. `options` replace the recipe's
-        parameters. On an application's own connection, nothing is committed.
+        parameters. `executor` may be a Dask client, and a path an fsspec URL such as s3://photos.
+        On an application's own connection, nothing is committed.
         """
         settings = pipeline.Settings(
             self._target(collection), recipe, options or {}, gps, jobs, executor

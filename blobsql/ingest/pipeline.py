@@ -21,6 +21,8 @@ from blobsql.store.writing import Arrival, Content
 from blobsql.text import quoted
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from blobsql.pictures.picture import Picture
 
 _LOOKED_UP = 4096  # items at once, unless they hold more bytes than this:
@@ -41,7 +43,7 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
     gps: bool = False
     jobs: int | None = None
-    executor: Executor | None = None
+    executor: "Executor | Client | None" = None
     isolated: bool = False  # use worker processes even for a few pictures
 
 
@@ -183,10 +185,15 @@ class _Ingest:
             self._exists = True
         # A few pictures, such as an upload, take less time than a process takes to start.
         here = alone and not (settings.isolated or settings.jobs or settings.executor)
-        count = 0 if here else settings.jobs or cores()
+        count, executor = 0 if here else settings.jobs or cores(), settings.executor
+        if not isinstance(executor, Executor | None):
+            from blobsql.ingest.scheduler import DaskExecutor
+
+            executor = DaskExecutor(executor)
+            count = settings.jobs or executor.threads()
         self._ahead = count * _AHEAD
         job = partial(work.process, recipe=self._recipe, gps=settings.gps)
-        return Workers(job, count, settings.executor)
+        return Workers(job, count, executor)
 
     def _collect(self) -> Iterator[Outcome]:
         assert self._workers is not None

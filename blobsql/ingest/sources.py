@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from blobsql import paths
 from blobsql.errors import PictureError, UsageError
+from blobsql.ingest import urls
 from blobsql.ingest.walking import walk
 from blobsql.text import quoted
 
@@ -70,7 +71,9 @@ def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Item | Failur
     try:
         for source in _each(given):
             try:
-                if isinstance(source.data, str | os.PathLike):
+                if urls.is_url(source.data):
+                    found = _objects(source, str(source.data))
+                elif isinstance(source.data, str | os.PathLike):
                     found = _files(source, os.fspath(source.data))
                 else:
                     found = iter([_in_memory(source)])
@@ -83,9 +86,11 @@ def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Item | Failur
 
 
 def digest_of(item: Item) -> bytes | None:
-    """Return the hash of an item's content, or None if a worker will fail to read it."""
+    """Return the hash of an item's content, or None if it is left to a worker to read."""
     if item.digest or item.size > LARGEST_FILE:
         return item.digest
+    if urls.is_url(item.data):
+        return None  # fetching it is a worker's job
     try:
         with open(item.data, "rb", buffering=0) as file:
             return file_digest(file, sha256).digest()
@@ -112,6 +117,8 @@ def _each(given: Any) -> Iterator[Source]:
 
 
 def _name(source: Source) -> str:
+    if urls.is_url(source.data):
+        return urls.public(str(source.data))
     if isinstance(source.data, str | os.PathLike):
         return paths.to_text(os.fsdecode(source.data))
     return f"<{type(source.data).__name__}>" if source.key in (None, "") else str(source.key)
@@ -152,6 +159,19 @@ def _files(source: Source, given: str) -> Iterator[Item | Failure]:
             size, modified = found.st_size, found.st_mtime_ns
             stamp = _stamp(f"{key}\0{text}\0{size}\0{modified}\0{found.st_ctime_ns}\0{meta}")
             yield Item(key or text, stamp, path, size, text, modified % 2**63, meta, labels)
+
+
+def _objects(source: Source, url: str) -> Iterator[Item | Failure]:
+    key, meta, labels = _key(source), to_json(source.meta or {}), source.labels
+    for found in urls.walk(url):
+        if found.url != url and (key or labels is not None):
+            raise PictureError("a folder can't take a key or labels")
+        path, own_key = urls.public(found.url), urls.key(found.url)
+        if key is None and len(own_key.encode()) > LONGEST_KEY:
+            yield Failure(path, f"its URL is longer than {LONGEST_KEY} bytes")
+        else:
+            stamp = _stamp(f"{key}\0{own_key}\0{found.size}\0{found.version}\0{meta}")
+            yield Item(key or own_key, stamp, found.url, found.size, path, None, meta, labels)
 
 
 def _content(data: Any) -> tuple[Any, int, bytes]:

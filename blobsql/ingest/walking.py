@@ -55,6 +55,13 @@ def walk(root: str) -> Iterator[tuple[str, os.stat_result | OSError]]:
         waiting += reversed(subfolders)
 
 
+def is_wanted(relative: str) -> bool:
+    """Return whether to take a file by its path alone, where looking inside costs a request."""
+    *folders, name = parts = relative.split("/")
+    hidden = any(x.startswith(".") for x in parts) or not _SYSTEM_FOLDERS.isdisjoint(folders)
+    return not hidden and os.path.splitext(name)[1].lower() in SUFFIXES
+
+
 def _looks_right(path: str, suffix: str) -> bool:
     if suffix in _PASSED_OVER or suffix.endswith(_BACKUPS):
         return False

@@ -12,6 +12,7 @@ from PIL import Image
 
 from blobsql import segmenters
 from blobsql.errors import PictureError, SetupError
+from blobsql.ingest import urls
 from blobsql.ingest.sources import LARGEST_FILE, Item, reason
 from blobsql.pictures import decoding, labelmaps, storing
 from blobsql.pictures.picture import Picture
@@ -50,6 +51,8 @@ def read(item: Item) -> decoding.Readable:
     """Return an item's bytes, or the picture that it holds."""
     if item.size > LARGEST_FILE and item.path:
         raise PictureError(f"larger than the limit of {LARGEST_FILE >> 30} GiB")
+    if urls.is_url(item.data):
+        return urls.read(item.data)
     data: decoding.Readable = Path(item.data).read_bytes() if item.path else item.data
     return data
 
