@@ -17,9 +17,9 @@ _VIEWS = {"blob": "descriptors", "image": "image_descriptors"}
 _RELATED_COLUMNS = ("id", "number", "x", "y", "borders")
 
 
-def compile_plan(step: Step, collection: str) -> str:
+def compile_plan(step: Step, collection: str, distributed: bool) -> str:
     """Return one SELECT giving `image_id, score` for every image of a collection."""
-    statement = _Statement()
+    statement = _Statement(distributed)
     score = statement.score(step)
     select = statement.select.select("image.id AS image_id", score.as_("score"), copy=False)
     select.where(exp.column("collection", "image").eq(collection), copy=False)
@@ -29,8 +29,11 @@ def compile_plan(step: Step, collection: str) -> str:
 class _Statement:
     """The SELECT under construction."""
 
-    def __init__(self) -> None:
+    def __init__(self, distributed: bool) -> None:
         self.select = exp.Select().from_(_view("images", "image"))
+        if distributed:  # Citus needs to see the joins on `shard`, which that view leaves out
+            self.select = exp.Select().from_(_view("image", "image")).where("NOT image.retired")
+        self._distributed = distributed
         self._counts: Counter[str] = Counter()
 
     def score(self, step: Step) -> exp.Condition:
@@ -51,18 +54,25 @@ class _Statement:
     def _pairs(self, pair: Pair) -> exp.Select:
         least = f"least(j.score, k.score, greatest({pair.relation.sql}, 0))"
         select = exp.select(_best(parse_one(least, dialect="postgres", into=exp.Condition)))
+        sides: list[exp.Subquery] = []
         for name, match in (("j", pair.first), ("k", pair.second)):
             candidates, similarity = self._candidates(match)
             columns = (exp.column(column, "candidate") for column in _RELATED_COLUMNS)
             scored = candidates.select(*columns, similarity.as_("score"))
             # Materialised, so that distances are computed for each blob, not for each pair.
-            select = select.with_(name, scored, materialized=True)
-        return select.from_("j").join("k", on="k.id <> j.id")
+            if self._distributed:  # Citus refuses a WITH that reads the outer row
+                sides.append(scored.offset(0).subquery(name))
+            else:
+                select = select.with_(name, scored, materialized=True)
+        j, k = sides or ("j", "k")
+        return select.from_(j).join(k, on="k.id <> j.id")
 
     def _candidates(self, match: Match) -> tuple[exp.Select, exp.Condition]:
         """Return a SELECT from each `candidate` of the image, and a candidate's similarity."""
         select = exp.Select().from_(_view(_VIEWS[match.scope], "candidate"))
         select = select.where("candidate.image_id = image.id")
+        if self._distributed:
+            select = select.where("candidate.shard = image.shard")
         if match.min_area:
             select = select.where(exp.column("area", "candidate") >= _number(match.min_area))
         if match.center:

@@ -37,5 +37,8 @@ BEGIN
         REVOKE INSERT, UPDATE, DELETE ON blobsql.pack, blobsql.pack_part FROM blobsql_writer;
         GRANT EXECUTE ON FUNCTION blobsql.index_images TO blobsql_writer;
     END IF;
+    IF to_regproc('blobsql.index_shard') IS NOT NULL THEN  -- on a Citus cluster
+        GRANT EXECUTE ON FUNCTION blobsql.index_shard TO blobsql_writer;
+    END IF;
 END
 $$;

@@ -1,6 +1,16 @@
 """The command line. Each module adds its commands, and imports the library only when one runs."""
 
-from blobsql.cli import databases, demo, evaluate, images, ingest, queries, serve
+from blobsql.cli import databases, demo, distribute, evaluate, images, ingest, queries, serve
 from blobsql.cli.program import main
 
-__all__ = ["databases", "demo", "evaluate", "images", "ingest", "main", "queries", "serve"]
+__all__ = [
+    "databases",
+    "demo",
+    "distribute",
+    "evaluate",
+    "images",
+    "ingest",
+    "main",
+    "queries",
+    "serve",
+]

@@ -9,7 +9,7 @@ from blobsql.client.judging import Judging
 from blobsql.client.managing import Managing
 from blobsql.client.searching import Searching
 from blobsql.client.session import ClientSession
-from blobsql.client.setup import Setup, init, keep_current
+from blobsql.client.setup import Setup, distribute, init, keep_current
 from blobsql.errors import SetupError
 from blobsql.store import catalog, library
 from blobsql.store.session import Row
@@ -48,6 +48,10 @@ class Database(Searching, Managing, Judging):
     def init(self, reindex: bool = False) -> Setup:
         """Set the database up, or upgrade it, and say what had to be left out."""
         return init(self.session, reindex)
+
+    def distribute(self, shards: int | None = None) -> int:
+        """Spread the tables over a Citus cluster's workers, and return the number of shards."""
+        return distribute(self.session, shards)
 
     def collection(self, name: str = catalog.DEFAULT) -> Collection:
         """Return a handle on a collection, which its first ingest creates."""

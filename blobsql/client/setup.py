@@ -6,7 +6,7 @@ from psycopg import errors
 
 from blobsql.client.session import ClientSession
 from blobsql.errors import SetupError
-from blobsql.store import schema
+from blobsql.store import citus, schema
 
 _LOCK = 0x626C6F62_696E6974  # "blobinit", an advisory lock's key
 
@@ -19,6 +19,7 @@ class Setup(NamedTuple):
 
 
 def init(session: ClientSession, reindex: bool = False) -> Setup:
+    from blobsql.client import cluster
     from blobsql.server import deploy
 
     connection = session.connection
@@ -26,9 +27,14 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
         raise SetupError(str(deploy.obstacle(connection)))
     with session.transaction():
         session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
+        no_functions = deploy.obstacle(connection)
+        if citus.is_installed(session):
+            cluster.prepare(session)
         for script in schema.upgrade_scripts(session):
             session.run_script(script)
-        if not (no_functions := deploy.obstacle(connection)):
+        if citus.is_distributed(session):
+            cluster.deploy_to_coordinator(session)
+        elif not no_functions:
             deploy.deploy(connection, schema.extension_script())
         no_roles = _grant(session)
         vars(session).pop("has_extension", None)
@@ -38,6 +44,22 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
             for row in library.collections(session):
                 indexing.rebuild(session, row["name"])
     return Setup(no_functions, no_roles)
+
+
+def distribute(session: ClientSession, shards: int | None) -> int:
+    """Spread the tables over a Citus cluster, all or nothing, and return the number of shards."""
+    from blobsql.client import cluster
+
+    with session.transaction():
+        session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
+        cluster.check(session, shards)
+        if not citus.is_distributed(session):
+            cluster.deploy_to_workers(session)
+            init(session)
+            cluster.propagate(session, True)
+            session.run_script(schema.distribute_script(shards))
+            init(session, reindex=True)
+        return citus.shard_count(session)
 
 
 def keep_current(session: ClientSession) -> None:

@@ -72,9 +72,12 @@ def query_groups(
     names = sorted(set(groups), key=lambda name: (name is None, name))
     numbers = {name: number for number, name in enumerate(names)}
     ids = np.array([x or 0 for x in image_ids], np.int64)
-    selection = ranking.visible(session, collection, Selection(ids))
-    held = packs.of(session, collection)
-    scored = search(step, held, None, min_score, selection, session.pulse, Stages())
+    if collection.distributed:
+        scored = ranking.rank(session, step, collection, None, min_score, Selection(ids)).scored
+    else:
+        selection = ranking.visible(session, collection, Selection(ids))
+        held = packs.of(session, collection)
+        scored = search(step, held, None, min_score, selection, session.pulse, Stages())
 
     # Each member is a group and a place in the overall ranking, so sorting them ranks each group.
     ranked = np.isin(ids, scored.ids)
@@ -96,7 +99,7 @@ def compile(session: Session, text: str, **options: Any) -> list[str]:
     from blobsql.compiler import compile_plan
 
     step, collection = prepare(session, arguments.request(text, **options))
-    return [compile_plan(step, collection.name)]
+    return [compile_plan(step, collection.name, collection.distributed)]
 
 
 def explain(session: Session, text: str, image_id: int, **options: Any) -> list[Row]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from blobsql.errors import SetupError, UsageError
 from blobsql.recipe import Recipe
+from blobsql.store import citus
 from blobsql.store.session import Session
 from blobsql.text import quoted
 
@@ -20,6 +21,8 @@ class Collection(NamedTuple):
     recipe: Recipe
     digests: list[bytes]
     restricted: bool
+    distributed: bool = False  # over a Citus cluster, whose shards hold the packs
+    shard: int = 0  # on a worker of one, the shard whose packs these are
 
 
 def version(session: Session) -> int:
@@ -38,6 +41,11 @@ def version(session: Session) -> int:
 def check_version(session: Session) -> None:
     """Refuse a database that is not set up, or is of another format."""
     if (found := version(session)) < FORMAT:
+        if not found and citus.is_distributed(session):
+            raise SetupError(
+                "this function was called on a Citus worker, and runs only on the coordinator",
+                hint="Select its arguments in a subquery that ends with OFFSET 0.",
+            )
         problem = f"has the older format {found}" if found else "is not set up for blobsql"
         raise SetupError(f"this database {problem}", hint='Run "blobsql init".')
 
@@ -56,6 +64,7 @@ def find(session: Session, name: str) -> Collection:
     rows = session.execute(
         """
         SELECT recipe::text, row_security_active('blobsql.image'::regclass) AS restricted,
+            to_regclass('blobsql.shard') IS NOT NULL AS distributed,
             ARRAY(SELECT digest FROM blobsql.pack_digests WHERE collection = $1::text) AS digests
         FROM blobsql.collection WHERE name = $1::text
         """,
@@ -63,7 +72,9 @@ def find(session: Session, name: str) -> Collection:
     )
     if not rows:
         raise unknown(name)
-    return Collection(name, _recipe(rows[0]["recipe"]), rows[0]["digests"], rows[0]["restricted"])
+    (row,) = rows
+    recipe = _recipe(row["recipe"])
+    return Collection(name, recipe, row["digests"], row["restricted"], row["distributed"])
 
 
 def unknown(name: str) -> UsageError:

@@ -79,7 +79,10 @@ def damaged(session: Session) -> list[str]:
     packs = session.execute(
         """
         SELECT id, collection, digest,
-            ARRAY(SELECT number FROM blobsql.pack_part WHERE pack_id = id ORDER BY 1) AS parts
+            ARRAY(
+                SELECT number FROM blobsql.pack_part WHERE pack_id = id AND shard = pack.shard
+                ORDER BY 1
+            ) AS parts
         FROM blobsql.pack
         """
     )

@@ -24,8 +24,30 @@ _BUSY, _SETTLED = 1 / 15, 8
 def update(session: Session, name: str, new: Sequence[int], settle: bool) -> None:
     """Index `new` images in the caller's transaction. To `settle` is to expect no more soon."""
     collection = catalog.find(session, name)
+    if collection.distributed:
+        from blobsql.store import shards
+
+        shards.index(session, collection, new, settle)
+    else:
+        extend(session, collection, new, settle)
+
+
+def rebuild(session: Session, name: str) -> None:
+    """Replace a collection's packs with ones made from its rows."""
+    collection = catalog.find(session, name)
+    session.execute("LOCK blobsql.image, blobsql.pack IN SHARE ROW EXCLUSIVE MODE")
+    if collection.distributed:
+        from blobsql.store import shards
+
+        shards.index(session, collection, None)
+    else:
+        repack(session, collection)
+
+
+def extend(session: Session, collection: Collection, new: Sequence[int], settle: bool) -> None:
+    """Do an `update` on one server, or on one shard."""
     # A session under a policy would merge only the images that it sees, and lose the others.
-    packs = [] if collection.restricted else _lock_packs(session, name, settle)
+    packs = [] if collection.restricted else _lock_packs(session, collection.name, settle)
     (blobs,) = session.execute(
         "SELECT count(*) FROM blobsql.blob WHERE image_id = ANY($1::bigint[])", list(new)
     )
@@ -39,10 +61,9 @@ def update(session: Session, name: str, new: Sequence[int], settle: bool) -> Non
             _replace(session, collection, [pack], [])
 
 
-def rebuild(session: Session, name: str) -> None:
-    """Replace a collection's packs with ones made from its rows."""
-    collection = catalog.find(session, name)
-    session.execute("LOCK blobsql.image, blobsql.pack IN SHARE ROW EXCLUSIVE MODE")
+def repack(session: Session, collection: Collection) -> None:
+    """Do a `rebuild` on one server, or on one shard."""
+    name = collection.name
     session.execute("DELETE FROM blobsql.pack WHERE collection = $1::text", name)
     ids = np.sort(contents.all_images(session, name, retired=True))
     (blobs,) = session.execute(
@@ -100,17 +121,18 @@ def _replace(
         digest.update(part)
         session.execute(
             """
-            INSERT INTO blobsql.pack_part (pack_id, number, data)
-            VALUES ($1::bigint, $2::integer, $3::bytea)
+            INSERT INTO blobsql.pack_part (pack_id, number, data, shard)
+            VALUES ($1::bigint, $2::integer, $3::bytea, $4::smallint)
             """,
             pack["id"],
             number,
             part,
+            collection.shard,
         )
     session.execute(
         """
-        INSERT INTO blobsql.pack (id, images, blobs, collection, digest, sample, image_ids)
-        VALUES ($1::bigint, $2::integer, $3::integer, $4::text, $5::bytea,
+        INSERT INTO blobsql.pack (id, images, blobs, collection, digest, shard, sample, image_ids)
+        VALUES ($1::bigint, $2::integer, $3::integer, $4::text, $5::bytea, $8::smallint,
             ARRAY(SELECT unnest($6::bigint[]) ORDER BY random() LIMIT $7::integer), $6::bigint[])
         """,
         pack["id"],
@@ -120,6 +142,7 @@ def _replace(
         digest.digest(),
         found.ids.tolist(),
         _SAMPLE,
+        collection.shard,
     )
 
 

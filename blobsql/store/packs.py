@@ -17,6 +17,11 @@ loaded: dict[bytes, Pack] = {}  # how `blobsql.load_pack`, which returns nothing
 
 def of(session: Session, collection: Collection) -> list[Pack]:
     """Return packs that hold every image of the collection that the caller may see."""
+    if collection.distributed:
+        raise Error(
+            "this function is not available on a Citus cluster",
+            "It needs the whole index in one place.",
+        )
     if collection.restricted and not session.in_server:
         # Nothing here may read the index, so one is made from the rows that the policy shows.
         ids = contents.all_images(session, collection.name)

@@ -44,6 +44,10 @@ def rank(
 ) -> Ranking:
     """Return the top `k` images, or blobs, widening the search until `k` are visible."""
     stages = stages or Stages()
+    if collection.distributed:
+        from blobsql.store import shards
+
+        return shards.rank(session, step, collection, k, min_score, selection, stages, by_blob)
     held = packs.of(session, collection)
     searched = [pack.by_blob() for pack in held if pack.tables["blob"].size] if by_blob else held
     stages.end("index", sum(map(len, searched)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from blobsql import features, plugins
 from blobsql.recipe import SCOPES
-from blobsql.store import catalog
+from blobsql.store import catalog, citus
 from blobsql.store.session import Session
 
 SQL = Path(__file__).parents[1] / "sql"
@@ -67,7 +67,19 @@ def upgrade_scripts(session: Session) -> list[str]:
         "shares": ", ".join(f"get_byte(names, {n})" for n in range(len(names.NAMES))),
     }
     scripts += [_filled(path, **constants) for path in sorted((SQL / "objects").glob("*.sql"))]
+    if citus.is_distributed(session):
+        scripts.append(_filled(SQL / "citus.sql", prelude=_PRELUDE, shard_of=_shard_of()))
     return [*scripts, f"UPDATE blobsql.format SET scripts = '{fingerprint()}'"]
+
+
+def distribute_script(shards: int | None) -> str:
+    """Return what spreads the tables over so many shards, or over Citus's default number."""
+    count = "current_setting('citus.shard_count')::integer" if shards is None else f"{shards:d}"
+    return _filled(SQL / "distribute.sql", shards=count, shard_of=_shard_of())
+
+
+def _shard_of() -> str:
+    return _filled(SQL / "shard_of.sql")
 
 
 def roles_script() -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from blobsql import paths
+from blobsql.store import citus
 from blobsql.store.session import Row, Session
 
 if TYPE_CHECKING:
@@ -43,16 +44,13 @@ def by_stamp(session: Session, collection: str, stamps: Sequence[int]) -> dict[i
 
 def sizes(session: Session, collection: str, candidates: Sequence[int]) -> set[int]:
     """Return those of some sizes, in bytes, that a stored image has."""
-    rows = session.execute(
-        """
+    sql = """
         SELECT wanted FROM unnest($2::bigint[]) wanted
         WHERE EXISTS (
             SELECT FROM blobsql.image WHERE collection = $1::text AND size = wanted OFFSET 0
         )
-        """,
-        collection,
-        list(set(candidates)),
-    )
+    """
+    rows = session.execute(citus.twin(session, "sizes", sql), collection, list(set(candidates)))
     return {row["wanted"] for row in rows}
 
 
@@ -62,17 +60,15 @@ def by_content(
     """Return, by hash, the ids of the images that have these sizes and hashes."""
     if not contents:
         return {}
-    rows = session.execute(
-        """
+    sql = """
         SELECT wanted.hash, id FROM unnest($2::bigint[], $3::bytea[]) wanted (size, hash), LATERAL (
             SELECT id FROM blobsql.image
             WHERE collection = $1::text AND size = wanted.size AND hash = wanted.hash
             ORDER BY tenancy LIMIT 1
         ) image
-        """,
-        collection,
-        *map(list, zip(*contents, strict=True)),
-    )
+    """
+    columns = map(list, zip(*contents, strict=True))
+    rows = session.execute(citus.twin(session, "by_content", sql), collection, *columns)
     return {row["hash"]: row["id"] for row in rows}
 
 
@@ -142,8 +138,10 @@ def forget_absent(session: Session, collection: str | None) -> None:
     )
     gone = session.execute(
         """
-        DELETE FROM blobsql.source
-        USING json_to_recordset($1::text::json) gone (collection text, key text)
+        WITH gone AS MATERIALIZED (
+            SELECT * FROM json_to_recordset($1::text::json) AS (collection text, key text)
+        )
+        DELETE FROM blobsql.source USING gone
         WHERE (source.collection, source.key) = (gone.collection, gone.key COLLATE "C")
         RETURNING image_id
         """,
@@ -176,13 +174,14 @@ def _moves(
     # An image may have thousands of copies, so only its likeliest old paths are looked for.
     counts = Counter(image for _, image in newcomers)
     gone: dict[int, list[Row]] = {}
-    for row in session.execute(
-        """
+    sql = """
         SELECT old.* FROM unnest($1::bigint[], $2::integer[]) newcomers (id, count), LATERAL (
             SELECT image_id, key, modified FROM blobsql.source WHERE image_id = id AND key = path
             ORDER BY name = ANY($3::text[]) DESC, modified = ANY($4::bigint[]) DESC LIMIT count
         ) old
-        """,
+    """
+    for row in session.execute(
+        citus.twin(session, "old_paths", sql),
         list(counts),
         [count + _SPARE_CANDIDATES for count in counts.values()],
         list({_name(arrival) for arrival, _ in newcomers}),
@@ -216,17 +215,18 @@ def _refresh(session: Session, images: set[int], moved_to: dict[int, str | None]
         """
         UPDATE blobsql.image SET (path, retired) = (fresh.path, fresh.retired)
         FROM (
-            SELECT id, source.key IS NULL AS retired,
+            SELECT id, image.shard, source.key IS NULL AS retired,
                 CASE WHEN source.key IS NULL THEN image.path
                     ELSE coalesce(moved_to, source.path) END AS path
             FROM unnest($1::bigint[], $2::text[]) touched (id, moved_to)
             JOIN blobsql.image USING (id)
             LEFT JOIN LATERAL (
-                SELECT key, path FROM blobsql.source WHERE image_id = image.id
+                SELECT key, path FROM blobsql.source
+                WHERE image_id = image.id AND shard = image.shard
                 ORDER BY source.path = image.path DESC NULLS LAST, path, key LIMIT 1
             ) source ON true
         ) fresh
-        WHERE image.id = fresh.id
+        WHERE image.id = fresh.id AND image.shard = fresh.shard
             AND (image.path, image.retired) IS DISTINCT FROM (fresh.path, fresh.retired)
         """,
         sorted(images),
@@ -239,9 +239,12 @@ def _inherit(session: Session, successors: dict[int, int]) -> None:
     if successors:
         session.execute(
             """
+            WITH old AS MATERIALIZED (  -- on a cluster, the two are in different shards
+                SELECT new_id, meta FROM unnest($1::bigint[], $2::bigint[]) edit (old_id, new_id)
+                JOIN blobsql.image ON id = old_id AND retired
+            )
             UPDATE blobsql.image new SET meta = (old.meta - $3::text[]) || new.meta
-            FROM unnest($1::bigint[], $2::bigint[]) edit (old_id, new_id), blobsql.image old
-            WHERE new.id = new_id AND old.id = old_id AND old.retired
+            FROM old WHERE new.id = new_id
             """,
             list(successors),
             list(successors.values()),

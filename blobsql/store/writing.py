@@ -8,15 +8,17 @@ from uuid import uuid4
 from psycopg.errors import DeadlockDetected, SerializationFailure
 
 from blobsql.recipe import Recipe
-from blobsql.store import sources
+from blobsql.store import citus, sources
 from blobsql.store.session import Writer
 
 if TYPE_CHECKING:
     from blobsql.blob import Blob
 
 _ATTEMPTS = 5
+_OWNER = {"image_id": "int8", "shard": "int2"}
 _BLOB_COLUMNS = (
-    {"image_id": "int8", "number": "int2", "center": "bool", "names": "bytea", "borders": "bytea"}
+    _OWNER
+    | {"number": "int2", "center": "bool", "names": "bytea", "borders": "bytea"}
     | dict.fromkeys(["area", "x", "y", "contrast", "anisotropy"], "float4")
     | dict.fromkeys(["x_min", "y_min", "x_max", "y_max"], "float4")
 )
@@ -101,7 +103,7 @@ def _store(
 
 def index(session: Writer, collection: str, new: list[int], settle: bool) -> None:
     """Update the index, in the server if it can, where a policy doesn't stand in the way."""
-    if session.has_extension:
+    if session.has_extension and not citus.is_distributed(session):
         sql = "SELECT blobsql.index_images($1::text, $2::bigint[], $3::boolean)"
         session.execute(sql, collection, new, settle)
     else:
@@ -134,49 +136,51 @@ def _insert(
             FROM json_to_recordset($2::text::json)
                 AS (size bigint, hash text, path text, width integer, height integer, meta jsonb)
         )
-        INSERT INTO blobsql.image (id, collection, size, hash, path, width, height, meta, tenancy)
-        SELECT id, $1::text, size, decode(hash, 'hex'), path, width, height, meta,
+        INSERT INTO blobsql.image
+            (id, collection, size, hash, shard, path, width, height, meta, tenancy)
+        SELECT id, $1::text, size, decode(hash, 'hex'), blobsql.shard_of(decode(hash, 'hex')),
+            path, width, height, meta,
             CASE WHEN row_security_active('blobsql.image'::regclass)
                 THEN hashtextextended(concat(current_user, hash, path, meta, $3::text), 0)
                 ELSE 0 END
         FROM new ORDER BY hash
         ON CONFLICT DO NOTHING
-        RETURNING id, hash
+        RETURNING id, shard, hash
         """,
         collection,
         sources.as_json(rows),
         salt,
     )
-    images = sorted((row["id"], described[row["hash"]]) for row in inserted)
+    images = sorted(((row["id"], row["shard"]), described[row["hash"]]) for row in inserted)
     _copy(
         session,
         "blob",
         _BLOB_COLUMNS | dict.fromkeys(recipe.weights, "bytea"),
-        (_blob_row(image, blob, recipe) for image, x in images for blob in x.blobs),
+        ((*owner, *_blob_row(blob, recipe)) for owner, x in images for blob in x.blobs),
     )
     _copy(
         session,
         "scene",
-        {"image_id": "int8"} | dict.fromkeys(recipe.image_weights, "bytea"),
-        ((image, *map(x.whole.descriptors.get, recipe.image_weights)) for image, x in images),
+        _OWNER | dict.fromkeys(recipe.image_weights, "bytea"),
+        ((*owner, *map(x.whole.descriptors.get, recipe.image_weights)) for owner, x in images),
     )
     _copy(
         session,
         "picture",
-        {"image_id": "int8", "labels": "bytea", "thumbnail": "bytea"},
-        ((image, x.labels, x.thumbnail) for image, x in images),
+        _OWNER | {"labels": "bytea", "thumbnail": "bytea"},
+        ((*owner, x.labels, x.thumbnail) for owner, x in images),
     )
     return {row["hash"]: row["id"] for row in inserted}
 
 
-def _blob_row(image: int, blob: "Blob", recipe: Recipe) -> tuple[Any, ...]:
+def _blob_row(blob: "Blob", recipe: Recipe) -> tuple[Any, ...]:
     from blobsql.pixels.names import NAMES
     from blobsql.store.blobs import NAME_STEPS
 
     names = bytes(round(blob.colors.get(name, 0) * NAME_STEPS) for name in NAMES)
     facts = (blob.area, blob.x, blob.y, blob.contrast, blob.anisotropy, *blob.box)
     descriptors = map(blob.descriptors.get, recipe.weights)
-    return (image, blob.number, blob.center, names, blob.borders, *facts, *descriptors)
+    return (blob.number, blob.center, names, blob.borders, *facts, *descriptors)
 
 
 def _copy(

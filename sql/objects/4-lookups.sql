@@ -47,3 +47,8 @@ RETURN (
     WHERE image.id = thumbnail.image_id
 );
 COMMENT ON FUNCTION blobsql.thumbnail IS 'The image at working size, as a JPEG file';
+
+CREATE OR REPLACE FUNCTION blobsql.shard_of(hash bytea) RETURNS smallint
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN 0;
+COMMENT ON FUNCTION blobsql.shard_of IS 'Internal: the shard for some content; 0 on one server';

@@ -6,6 +6,9 @@ DO $$
 DECLARE
     policy record;
 BEGIN
+    IF to_regclass('blobsql.shard') IS NOT NULL THEN
+        RETURN;  -- a Citus cluster has no row-level security
+    END IF;
     FOR policy IN
         SELECT * FROM (
             SELECT name, 'ALL', format(

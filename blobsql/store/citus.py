@@ -1,0 +1,100 @@
+"""A Citus cluster as its coordinator sees it: the workers, and what can't be distributed."""
+
+from blobsql.store.session import Session
+
+_TABLES = ["image", "source", "blob", "scene", "picture", "judgement", "pack", "pack_part"]
+
+# Citus runs no subquery for each element of an array. These give the same rows as the statements in
+# sources.py that do, and that keep one server to its indexes even without statistics.
+_TWINS = {
+    "sizes": """
+        SELECT DISTINCT size AS wanted FROM blobsql.image
+        WHERE collection = $1::text AND size = ANY($2::bigint[])
+    """,
+    "by_content": """
+        SELECT hash, id FROM unnest($2::bigint[], $3::bytea[]) wanted (size, hash)
+        JOIN blobsql.image USING (size, hash)
+        WHERE collection = $1::text AND size = ANY($2::bigint[]) ORDER BY tenancy DESC
+    """,
+    "old_paths": """
+        SELECT image_id, key, modified FROM (
+            SELECT image_id, key, modified, count, row_number() OVER (
+                PARTITION BY shard, image_id
+                ORDER BY name = ANY($3::text[]) DESC, modified = ANY($4::bigint[]) DESC
+            ) AS place
+            FROM unnest($1::bigint[], $2::integer[]) newcomers (id, count)
+            JOIN blobsql.source ON image_id = id AND key = path
+        ) old WHERE place <= count ORDER BY place
+    """,
+}
+
+
+def twin(session: Session, name: str, sql: str) -> str:
+    """Return `sql` on one server, and on a cluster its twin of this name."""
+    return _TWINS[name] if is_distributed(session) else sql
+
+
+def is_distributed(session: Session) -> bool:
+    return bool(session.execute("SELECT true WHERE to_regclass('blobsql.shard') IS NOT NULL"))
+
+
+def is_installed(session: Session) -> bool:
+    return bool(session.execute("SELECT true FROM pg_extension WHERE extname = 'citus'"))
+
+
+def shard_count(session: Session) -> int:
+    count: int = session.execute("SELECT count(*) FROM blobsql.shard")[0]["count"]
+    return count
+
+
+def workers(session: Session) -> list[tuple[str, int]]:
+    """Return each worker's host and port. A server without Citus has none."""
+    if not is_installed(session):
+        return []
+    rows = session.execute(
+        """
+        SELECT nodename, nodeport FROM pg_dist_node
+        WHERE isactive AND noderole = 'primary' AND groupid <> 0 ORDER BY nodeid
+        """
+    )
+    return [(row["nodename"], row["nodeport"]) for row in rows]
+
+
+def obstacles(session: Session) -> list[str]:
+    """Name what users have attached to the tables, and Citus can't keep."""
+    rows = session.execute(
+        """
+        WITH ours AS (SELECT to_regclass('blobsql.' || unnest($1::text[])) AS relation)
+        SELECT format('foreign key %I on %s', conname, conrelid::regclass) AS name
+        FROM pg_constraint JOIN ours ON relation IN (conrelid, confrelid)
+        WHERE contype = 'f' AND conname <> ALL($2::text[])
+            OR contype = 'f' AND conrelid NOT IN (SELECT relation FROM ours)
+        UNION
+        SELECT format('policy %I on %s', polname, relation)
+        FROM pg_policy JOIN ours ON relation = polrelid
+        WHERE NOT starts_with(polname, 'follow_') OR relation = to_regclass('blobsql.image')
+        UNION
+        SELECT format('policy %I on blobsql.collection', polname) FROM pg_policy
+        WHERE polrelid = to_regclass('blobsql.collection')
+            AND NOT starts_with(polname, 'follow_')
+        UNION
+        SELECT 'row-level security on blobsql.image' FROM pg_class
+        WHERE oid = to_regclass('blobsql.image') AND relrowsecurity
+        UNION
+        SELECT format('trigger %I on %s', tgname, relation)
+        FROM pg_trigger JOIN ours ON relation = tgrelid WHERE NOT tgisinternal
+        UNION
+        SELECT format('unique index %s', indexrelid::regclass)
+        FROM pg_index JOIN ours ON relation = indrelid
+        JOIN pg_attribute ON (attrelid, attname) = (indrelid, 'shard')
+        WHERE (indisunique OR indisexclusion) AND NOT indisprimary AND attnum <> ALL(indkey)
+        ORDER BY 1
+        """,
+        _TABLES,
+        [
+            f"{table}_{column}_fkey"
+            for table in _TABLES
+            for column in ("image_id", "pack_id", "collection")
+        ],
+    )
+    return [row["name"] for row in rows]

@@ -1,0 +1,78 @@
+-- What differs on a Citus cluster. `init` runs this there after the scripts in objects/.
+-- `collection`, `example` and `format` stay ordinary tables on the coordinator.
+
+COMMENT ON TABLE blobsql.shard IS 'Internal: one value of the column shard for each Citus shard';
+
+{shard_of};
+
+-- Citus runs these two on the workers, once for each row of blobsql.shard.
+CREATE OR REPLACE FUNCTION blobsql.search_shard(shard smallint, request text, among bytea)
+RETURNS text
+LANGUAGE plpython3u STABLE PARALLEL UNSAFE SECURITY INVOKER
+SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
+AS $$
+{prelude}
+from blobsql.store import shards
+return shards.search_here(plpython.ServerSession(), shard, request, among)
+$$;
+COMMENT ON FUNCTION blobsql.search_shard IS 'Internal: one shard''s own top k, as JSON';
+
+CREATE OR REPLACE FUNCTION blobsql.index_shard(shard smallint, request text) RETURNS void
+LANGUAGE plpython3u VOLATILE PARALLEL UNSAFE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+AS $$
+{prelude}
+from blobsql.store import shards
+shards.index_here(plpython.ServerSession(), shard, request)
+$$;
+COMMENT ON FUNCTION blobsql.index_shard IS 'Internal: update one shard''s packs';
+REVOKE EXECUTE ON FUNCTION blobsql.index_shard FROM PUBLIC;
+
+-- Citus has no foreign key from a distributed table to an ordinary one, so this stands in for two.
+CREATE OR REPLACE FUNCTION blobsql.release_collection() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    gone text := OLD.name;
+    rebuild text := json_build_object('name', gone, 'recipe', OLD.recipe::text, 'new', NULL);
+BEGIN
+    PERFORM id FROM blobsql.image WHERE collection = gone LIMIT 1;
+    IF FOUND THEN
+        RAISE foreign_key_violation USING
+            MESSAGE = format('collection %s still has images', to_json(gone));
+    END IF;
+    PERFORM blobsql.index_shard(shard, rebuild) FROM blobsql.shard;  -- which leaves no pack
+    RETURN OLD;
+END
+$$;
+COMMENT ON FUNCTION blobsql.release_collection IS 'Internal: delete an empty collection''s packs';
+CREATE OR REPLACE TRIGGER release BEFORE DELETE ON blobsql.collection
+FOR EACH ROW EXECUTE FUNCTION blobsql.release_collection();
+
+-- Citus can't plan a RETURN body. A picture never changes, so a worker may fetch it from another.
+CREATE OR REPLACE FUNCTION blobsql.thumbnail(image_id bigint) RETURNS bytea
+LANGUAGE sql STABLE STRICT
+SET search_path = pg_catalog, pg_temp SET citus.allow_nested_distributed_execution = on
+AS 'SELECT thumbnail FROM blobsql.picture WHERE picture.image_id = $1';
+
+-- Citus can't run a subquery on shards for each row of an ordinary table.
+CREATE OR REPLACE VIEW blobsql.collections WITH (security_invoker) AS
+SELECT
+    name,
+    recipe ->> 'name' AS recipe,
+    coalesce(counts.images, 0) AS images,
+    (recipe ->> 'cutoff')::float8 AS cutoff,
+    (recipe -> 'weights')::jsonb AS weights,
+    (recipe -> 'parameters')::jsonb || (recipe -> 'model')::jsonb AS options
+FROM blobsql.collection
+LEFT JOIN (
+    SELECT collection AS name, count(*) AS images FROM blobsql.images GROUP BY 1
+) counts USING (name);
+
+CREATE OR REPLACE VIEW blobsql.examples WITH (security_barrier, check_option = local) AS
+SELECT collection, name, image_id, blob FROM blobsql.example;
+
+-- Each shard lists its own packs, and the coordinator has none.
+CREATE OR REPLACE VIEW blobsql.pack_digests WITH (security_barrier) AS
+SELECT NULL::text AS collection, NULL::bytea AS digest WHERE false;

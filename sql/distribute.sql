@@ -1,0 +1,70 @@
+-- Turn one server's tables into Citus's. `blobsql distribute` runs this once, in a transaction.
+
+-- One row in each Citus shard. A function of this table's rows thus runs once beside each shard.
+CREATE TABLE blobsql.shard (shard smallint PRIMARY KEY);
+SELECT create_distributed_table(
+    'blobsql.shard', 'shard', shard_count => {shards}, colocate_with => 'none'
+);
+INSERT INTO blobsql.shard
+SELECT min(value) FROM generate_series(0, 32767) value
+GROUP BY get_shard_id_for_distribution_column('blobsql.shard', value::smallint);
+
+{shard_of};
+
+DO $$
+DECLARE
+    sides text[] := ARRAY['source', 'blob', 'scene', 'picture', 'judgement'];
+    tables text[] := ARRAY['image', 'pack', 'pack_part'] || sides;
+    relation text;
+    statement text;
+BEGIN
+    -- A pack must hold one shard's images, so the index is made anew.
+    TRUNCATE blobsql.pack, blobsql.pack_part;
+
+    -- The policies only follow a user's on `image`, and there is none.
+    FOR statement IN
+        SELECT format('DROP POLICY %I ON blobsql.%I', policyname, tablename)
+        FROM pg_policies WHERE schemaname = 'blobsql' AND starts_with(policyname, 'follow_')
+        UNION ALL
+        SELECT format('ALTER TABLE blobsql.%I DISABLE ROW LEVEL SECURITY', name)
+        FROM unnest(tables || 'collection'::text) name
+        UNION ALL
+        SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
+        FROM pg_constraint
+        WHERE contype = 'f' AND conrelid IN (SELECT ('blobsql.' || unnest(tables))::regclass)
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+
+    UPDATE blobsql.image SET shard = blobsql.shard_of(hash);
+    FOREACH relation IN ARRAY sides LOOP
+        EXECUTE format(
+            'UPDATE blobsql.%I SET shard = image.shard FROM blobsql.image WHERE image.id = image_id',
+            relation
+        );
+    END LOOP;
+
+    -- Citus wants the distribution column in every unique key.
+    ALTER TABLE blobsql.image DROP CONSTRAINT image_pkey, ADD PRIMARY KEY (id, shard);
+    ALTER TABLE blobsql.blob DROP CONSTRAINT blob_pkey, ADD PRIMARY KEY (id, shard);
+    ALTER TABLE blobsql.pack DROP CONSTRAINT pack_pkey, ADD PRIMARY KEY (id, shard);
+    ALTER TABLE blobsql.scene DROP CONSTRAINT scene_pkey, ADD PRIMARY KEY (image_id, shard);
+    ALTER TABLE blobsql.picture DROP CONSTRAINT picture_pkey, ADD PRIMARY KEY (image_id, shard);
+
+    FOREACH relation IN ARRAY tables LOOP
+        relation := 'blobsql.' || relation;
+        PERFORM create_distributed_table(relation, 'shard', colocate_with => 'blobsql.shard');
+        PERFORM truncate_local_data_after_distributing_table(relation);
+    END LOOP;
+
+    FOREACH relation IN ARRAY sides LOOP
+        EXECUTE format(
+            'ALTER TABLE blobsql.%I ADD CONSTRAINT %I FOREIGN KEY (image_id, shard) '
+            'REFERENCES blobsql.image (id, shard) ON DELETE CASCADE',
+            relation, relation || '_image_id_fkey'
+        );
+    END LOOP;
+    ALTER TABLE blobsql.pack_part ADD CONSTRAINT pack_part_pack_id_fkey FOREIGN KEY (pack_id, shard)
+        REFERENCES blobsql.pack (id, shard) ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED;
+END
+$$;

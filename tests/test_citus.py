@@ -1,0 +1,291 @@
+"""On a Citus cluster the answers are those of one server.
+
+BLOBSQL_TEST_CITUS is a superuser's connection string for a coordinator with two or more workers.
+The tests create and drop a database on each node.
+"""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from uuid import uuid4
+
+import psycopg
+import pytest
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+import blobsql
+import citus
+import paintings
+import queries
+from blobsql import errors
+from blobsql.cli import main
+from blobsql.store import health, shards
+from reference import Reference, assert_top
+
+SHARDS = 4
+UNCHANGED = [
+    "SELECT * FROM blobsql.query('like(b1) AND (like(b9) OR left_of(b3, b4))', 7, skip => 2)",
+    "SELECT * FROM blobsql.query('like(:kept) AND NOT like(i3)', NULL, min_score => 0.2)",
+    """SELECT * FROM blobsql.query('like(b1)', among => ARRAY(
+        SELECT id FROM blobsql.images WHERE width > 60 OFFSET 0))""",
+    "SELECT * FROM blobsql.query_groups('like(b1)', '{1,2,3,4,5}', '{a,a,b,b,b}', 2)",
+    "SELECT * FROM blobsql.explain('like(b1) OR near(b2, b3)', 5)",
+    "SELECT * FROM blobsql.similar_blobs(1, 9)",
+    """SELECT * FROM blobsql.classify('{"a": [1], "b": [9]}')""",
+    "SELECT blobsql.distance(1, 9), blobsql.blob_at(2, 0.5, 0.5), blobsql.mask(3)",
+    "SELECT blobsql.show(blobsql.image_id('p7'))",
+    "SELECT id, blobsql.thumbnail(id) FROM blobsql.images ORDER BY id",
+    "SELECT * FROM blobsql.blobs ORDER BY id",
+    "SELECT * FROM blobsql.sources ORDER BY key",
+    "SELECT * FROM blobsql.collections",
+    "SELECT image_id, rank, ticked FROM blobsql.judgement ORDER BY rank",
+]
+
+
+@pytest.fixture(scope="module")
+def coordinator():
+    if not (url := os.environ.get("BLOBSQL_TEST_CITUS")):
+        pytest.skip("needs a Citus coordinator's connection string in BLOBSQL_TEST_CITUS")
+    return url
+
+
+@pytest.fixture(scope="module")
+def story(coordinator):
+    """A database that began as one server's, and what it said on its way to the cluster."""
+    with citus.database(coordinator) as url, blobsql.connect(url) as db:
+        db.init()
+        paintings.ingest(db, range(40))
+        db.save_example("kept", 5)
+        db.judge("like(b1)", shown=[1, 2, 3], ticked=[2], criterion="looks")
+        before = [citus.run(url, statement) for statement in UNCHANGED]
+
+        citus.join(url, coordinator)
+        db.connection.execute(
+            """
+            CREATE TABLE listing (photo bigint CONSTRAINT shows REFERENCES blobsql.image);
+            CREATE POLICY mine ON blobsql.image USING (true);
+            CREATE UNIQUE INDEX one_path ON blobsql.image (path);
+            """
+        )
+        refused = CliRunner().invoke(main, ["--db", url, "distribute"])
+        db.connection.execute(
+            "DROP TABLE listing; DROP POLICY mine ON blobsql.image; DROP INDEX blobsql.one_path"
+        )
+        assert db.distribute(SHARDS) == SHARDS
+        after = [citus.run(url, statement) for statement in UNCHANGED]
+        paintings.ingest(db, range(40, 70))
+        yield {"url": url, "db": db, "before": before, "after": after, "refused": refused}
+
+
+@pytest.fixture
+def url(story):
+    return story["url"]
+
+
+@pytest.fixture
+def db(story):
+    return story["db"]
+
+
+@pytest.fixture
+def shop(db):
+    """A new collection, which is dropped afterwards."""
+    collection = db.collection(f"shop {uuid4().hex}")
+    yield collection
+    collection.drop()
+
+
+def test_one_server_is_told_what_it_lacks(new_database):
+    with new_database() as url:
+        result = CliRunner().invoke(main, ["--db", url, "distribute"])
+    assert result.exit_code == 1
+    assert "not a Citus coordinator" in result.stderr
+
+
+def test_an_empty_database_can_begin_on_the_cluster(coordinator):
+    with citus.database(coordinator) as url:
+        citus.join(url, coordinator)
+        with blobsql.connect(url) as db:
+            assert db.distribute(2) == 2
+            ids = paintings.ingest(db, range(6))
+            assert db.query(f"like(i{ids[3]})")[0].image_id == ids[3]
+
+
+def test_what_citus_cannot_keep_is_refused_by_name(story):
+    assert story["refused"].exit_code == 1
+    assert story["refused"].stderr.splitlines()[1:-1] == [
+        "  foreign key shows on public.listing",
+        "  policy mine on blobsql.image",
+        "  unique index blobsql.one_path",
+    ]
+
+
+@pytest.mark.parametrize("place", range(len(UNCHANGED)))
+def test_distributing_changes_no_answer(story, place):
+    assert story["before"][place]
+    assert story["after"][place] == story["before"][place], UNCHANGED[place]
+
+
+def test_each_image_is_in_the_shard_of_its_hash_and_in_one_pack_there(db, sql):
+    keys = [key for (key,) in sql("SELECT shard FROM blobsql.shard ORDER BY 1")]
+    images = sql("SELECT id, shard, hash FROM blobsql.image")
+    assert all(shard == keys[int.from_bytes(digest[:2]) % SHARDS] for _, shard, digest in images)
+    packed = sql("SELECT unnest(image_ids), shard FROM blobsql.pack")
+    assert sorted(packed) == sorted(image[:2] for image in images)
+    assert {shard for _, shard in packed} == set(keys)
+    assert not health.damaged(db.session)
+
+
+def test_query_compiled_sql_and_reference_agree(db):
+    reference = Reference(db.connection)
+    ids = sorted(reference.images)
+
+    @settings(max_examples=30)
+    @given(queries.for_reference(reference), st.integers(1, 12), st.integers(0, 3), st.data())
+    def check(query, k, skip, data):
+        expected = reference.scores(query)
+        compiled = dict(db.connection.execute(db.compile(query)).fetchall())
+        assert compiled == pytest.approx(expected, abs=1e-6)
+        assert_top(db.query(query, None), expected)
+        assert_top(db.query(query, k, skip=skip), expected, k, skip)
+
+        exclude = data.draw(st.sets(st.sampled_from(ids), max_size=20))
+        among = ids[:: data.draw(st.integers(1, 3))]
+        chosen = {x: expected[x] for x in among if x not in exclude}
+        assert_top(db.query(query, k, among=among, exclude=exclude), chosen, k)
+
+    check()
+
+
+def test_each_shard_sends_only_its_top_k(db, monkeypatch):
+    from blobsql import procedures
+
+    sent, execute = [], db.session.execute
+
+    def watched(statement, *parameters):
+        rows = execute(statement, *parameters)
+        if statement == shards.SEARCH:
+            plan = execute(f"EXPLAIN (VERBOSE) {statement}", *parameters)
+            sent.append((rows, "\n".join(row["QUERY PLAN"] for row in plan)))
+        return rows
+
+    monkeypatch.setattr(db.session, "execute", watched)
+    procedures.run(db.session, "query", {"text": "like(b1)", "k": 3}, None)
+    ((replies, plan),) = sent
+    assert [row["reply"].count('"path"') for row in replies] == [3] * SHARDS
+    assert f"Task Count: {SHARDS}" in plan
+    assert "Query: SELECT blobsql.search_shard(" in plan
+
+
+def test_deleted_and_retired_images_stay_invisible(shop, sql):
+    ids = paintings.ingest(shop, range(100, 130))
+    query = blobsql.like(blobsql.image(ids[0]))
+    ranked = [row.image_id for row in shop.query(query, None)]
+    sql("DELETE FROM blobsql.image WHERE id = ANY(%s)", ranked[1:15])
+    sql("UPDATE blobsql.image SET retired = true WHERE id = ANY(%s)", ranked[15:22])
+    assert [row.image_id for row in shop.query(query, 3)] == [ranked[0], *ranked[22:24]]
+    assert set(dict(sql(shop.compile(query)))) == {ranked[0], *ranked[22:]}
+
+
+def test_files_are_followed_through_copies_moves_and_edits(shop, photos):
+    first = shop.ingest(photos)
+    assert (first.added, shop.ingest(photos).unchanged) == (6, 6)
+    shop.attach({"2.png": {"price": 3}})
+
+    shutil.copy(photos / "0.png", photos / "copy.png")
+    (photos / "1.png").rename(photos / "moved.png")
+    (photos / "2.png").write_bytes(paintings.png(200))
+    (photos / "3.png").unlink()
+    report = shop.ingest(photos)
+    assert (report.added, report.moved, report.unchanged) == (1, 1, 4)
+    assert shop.image_id("copy.png") == first.ids[0]
+    assert shop.image(first.ids[1]).path == str(photos / "moved.png")
+    assert shop.where("meta ->> 'price' = '3'") == [shop.image_id("2.png")] != [first.ids[2]]
+    assert [x.id for x in shop.remove(missing=True, retired=True)] == first.ids[2:4]
+    assert len(shop.query("like(sketch(color='blue'))")) == 5
+
+
+def test_two_writers_store_each_image_once(db, url, shop):
+    paintings.ingest(shop, [300])
+
+    def write(seeds):
+        with blobsql.connect(url) as own:
+            return sorted(paintings.ingest(own.collection(shop.name), seeds))
+
+    with ThreadPoolExecutor(2) as pool:
+        forward, backward = pool.map(write, [range(300, 320), range(319, 299, -1)])
+    found = shop.query("like(sketch(color='blue'))", None)
+    assert forward == backward == sorted(row.image_id for row in found)
+    assert not health.unindexed(db.session)
+
+
+def test_an_ingest_rolls_back_with_the_application(db, url):
+    with psycopg.connect(url) as connection:
+        undone = blobsql.connect(connection).collection("undone")
+        ids = paintings.ingest(undone, range(5))
+        assert len(undone.query(f"like(i{ids[0]})")) == 5
+        connection.rollback()
+    for table in ("image", "pack"):
+        assert not citus.run(url, f"SELECT id FROM blobsql.{table} WHERE collection = 'undone'")
+
+
+def test_a_collection_with_images_cannot_be_deleted(sql):
+    with pytest.raises(psycopg.errors.ForeignKeyViolation):
+        sql("DELETE FROM blobsql.collection")
+
+
+def test_init_and_distribute_can_be_run_again(db, sql, cli):
+    before = db.query("like(b1)", None)
+    assert cli("init", "--reindex").exit_code == 0
+    assert f"over {SHARDS} shards" in cli("distribute").stdout
+    assert cli("distribute", "--shards", 9).exit_code == 2
+    assert cli("doctor").exit_code == 0
+    assert db.query("like(b1)", None) == before
+    assert not sql("SELECT 1 FROM pg_policies WHERE schemaname = 'blobsql'")
+
+
+@contextmanager
+def member_of(group, url):
+    name = f"blobsql_test_{uuid4().hex[:12]}"
+    citus.run(url, f"CREATE ROLE {name} LOGIN IN ROLE {group}")
+    try:
+        with blobsql.connect(make_conninfo(url, user=name)) as db:
+            yield db
+    finally:
+        citus.run(url, f"DROP ROLE {name}")
+
+
+def test_readers_read_and_writers_write(db, url):
+    with member_of("blobsql_writer", url) as writer:
+        for seeds in (range(3), range(3, 9)):
+            paintings.ingest(writer.collection("theirs"), seeds)
+        writer.collection("theirs").drop()
+    with member_of("blobsql_reader", url) as reader:
+        assert reader.query("like(:kept)") == db.query("like(:kept)")
+        assert len(reader.connection.execute(reader.compile("like(b1)")).fetchall()) == 70
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            reader.remove([1])
+
+
+def test_what_cannot_work_is_refused(db, sql):
+    with pytest.raises(errors.Error, match="not available on a Citus cluster"):
+        db.similar_pairs(0.9)
+    with pytest.raises(psycopg.Error, match="OFFSET 0"):
+        sql(
+            "SELECT * FROM blobsql.query('like(b1)', among => ARRAY(SELECT id FROM blobsql.images))"
+        )
+
+
+def test_a_worker_that_is_down_gives_an_error(coordinator, url):
+    worker, name = citus.workers(coordinator)[0], conninfo_to_dict(url)["dbname"]
+    allow = f"SET citus.enable_ddl_propagation = off; ALTER DATABASE {name} ALLOW_CONNECTIONS "
+    citus.run(worker, allow + "false")
+    try:
+        with blobsql.connect(url) as db, pytest.raises(psycopg.OperationalError):
+            db.query("like(sketch(color='blue'))")
+    finally:
+        citus.run(worker, allow + "true")
