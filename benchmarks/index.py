@@ -1,9 +1,9 @@
 """Measure what the index costs besides a warm query.
 
-    python benchmarks/index.py COLLECTION [among] [first] [memory] [storage] [cancel] [pairs] [tenants]
+    python benchmarks/index.py COLLECTION among|first|memory|storage|cancel|pairs|tenants...
 
-`stock.py` makes the collection. `storage` counts whole tables, so it scales them by the collection's
-share of the blobs.
+`stock.py` makes the collection. `storage` counts whole tables, so it scales them by the
+collection's share of the blobs.
 """
 
 import sys
@@ -14,12 +14,12 @@ from pathlib import Path
 
 import numpy as np
 import psycopg
-import stock
-from search import FORMS, examples_for, ours, timed
 
 import blobsql
+import stock
 from blobsql.server import embedded
 from blobsql.store import catalog
+from search import FORMS, examples_for, ours, timed
 
 PAIR_SCORE = 0.9999
 TENANTS, TENANT_IMAGES = 1000, 20

@@ -2,9 +2,9 @@
 
     python benchmarks/ingest.py DATA/corel1k
 
-The peers are the plain SciPy and scikit-learn version of the same steps, and `blobsql.segment` alone
-on pictures that are already decoded. The whole benchmark, the server's backend included, is held to
-one core, so the time on the clock is the cost for each core.
+The peers are the plain SciPy and scikit-learn version of the same steps, and `blobsql.segment`
+alone on pictures that are already decoded. For the one-core run, the driver, the worker and the
+server's backend are all held to that core.
 """
 
 import os
@@ -12,9 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-import plain_blobworld
-
 import blobsql
+import plain_blobworld
 from blobsql import recipes
 from blobsql.pictures import decoding
 

@@ -11,10 +11,10 @@ import tempfile
 import time
 
 import numpy as np
-from search import examples_for
 
 import blobsql
 from blobsql.store import catalog
+from search import examples_for
 
 
 def report(name, call):

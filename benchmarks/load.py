@@ -16,14 +16,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import peers
-from index import private_megabytes
 from PIL import Image
-from search import FORMS, examples_for
 
 import blobsql
+import peers
 from blobsql.server import embedded
 from blobsql.store import catalog
+from index import private_megabytes
+from search import FORMS, examples_for
 
 MIX = ("like", "compound", "not", "left_of")
 SCRIPTS = 24  # for each form
@@ -78,7 +78,8 @@ def main():
         recipe = catalog.find(db.session, given.collection).recipe
         examples = examples_for(db, recipe, SCRIPTS, seed=4)
         mine = [
-            f"SELECT * FROM blobsql.query('{FORMS[form][0].format(*x)}', collection => '{given.collection}')"
+            "SELECT * FROM blobsql.query("
+            f"'{FORMS[form][0].format(*x)}', collection => '{given.collection}')"
             for form in MIX
             for x in examples
         ]

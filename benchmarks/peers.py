@@ -80,7 +80,8 @@ class Table:
         with self.connection.transaction():
             self.connection.execute(
                 f"""CREATE UNLOGGED TABLE {self.name} (
-                    id bigserial, image_id bigint, x real, y real, v vector({dimensions}) STORAGE PLAIN
+                    id bigserial, image_id bigint, x real, y real,
+                    v vector({dimensions}) STORAGE PLAIN
                 )"""
             )
             statement = f"COPY {self.name} (image_id, x, y, v) FROM STDIN (FORMAT binary, FREEZE)"
@@ -114,7 +115,8 @@ class Table:
     def add_hnsw(self):
         self.connection.execute("SET maintenance_work_mem = '4GB'")
         self.connection.execute(
-            f"CREATE INDEX IF NOT EXISTS {self.name}_hnsw ON {self.name} USING hnsw (v vector_l2_ops)"
+            f"CREATE INDEX IF NOT EXISTS {self.name}_hnsw ON {self.name} "
+            "USING hnsw (v vector_l2_ops)"
         )
         self.connection.execute(
             f"CREATE INDEX IF NOT EXISTS {self.name}_image ON {self.name} (image_id)"

@@ -11,9 +11,9 @@ import time
 from functools import partial
 
 import numpy as np
-import peers
 
 import blobsql
+import peers
 from blobsql.store import catalog
 
 K = 20
@@ -24,7 +24,8 @@ LEFT_OF = """
         SELECT image_id, id, x, y, exp(-({a} ^ 2) / 2) AS p, exp(-({b} ^ 2) / 2) AS q FROM {table}
     )
     SELECT j.image_id, max(least(j.p, k.q, 2 - degrees(atan2(abs(k.y - j.y), k.x - j.x)) / 45))
-    FROM b j JOIN b k ON k.image_id = j.image_id AND k.x > j.x GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 20
+    FROM b j JOIN b k ON k.image_id = j.image_id AND k.x > j.x
+    GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 20
 """
 # For each form: the query, and pgvector's exact SQL for it.
 FORMS = {
@@ -47,7 +48,8 @@ FORMS = {
 SHORTLIST = "(SELECT image_id FROM {{table}} ORDER BY {{{}}} LIMIT {{n}})"
 HNSW = {
     "like": f"""
-        SELECT image_id, min(d) FROM (SELECT image_id, {{a}} AS d FROM {{table}} ORDER BY 2 LIMIT {{n}}) x
+        SELECT image_id, min(d)
+        FROM (SELECT image_id, {{a}} AS d FROM {{table}} ORDER BY 2 LIMIT {{n}}) x
         GROUP BY 1 ORDER BY 2 LIMIT {K}""",
     "compound": FORMS["compound"][1].replace(
         "GROUP BY",

@@ -53,7 +53,7 @@ class Space(ABC):
         return self.points(column, rows)
 
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
-        """Return a function giving the distances from a descriptor, at `point`, to gathered rows."""
+        """Return a function for the distances from a descriptor, at `point`, to gathered rows."""
         return lambda points: self.lengths(points - point)
 
 

@@ -4,6 +4,7 @@ BLOBSQL_TEST_CITUS is a superuser's connection string for a coordinator with two
 The tests create and drop a database on each node.
 """
 
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,9 @@ import paintings
 import queries
 from blobsql import errors
 from blobsql.cli import main
-from blobsql.store import health, shards
+from blobsql.language import wire
+from blobsql.store import health, ranking, shards
+from blobsql.store.examples import Request, prepare
 from reference import Reference, assert_top
 
 SHARDS = 4
@@ -104,6 +107,29 @@ def test_one_server_is_told_what_it_lacks(new_database):
         result = CliRunner().invoke(main, ["--db", url, "distribute"])
     assert result.exit_code == 1
     assert "not a Citus coordinator" in result.stderr
+
+
+def test_a_shard_can_run_the_stores_statements(new_database):
+    """This needs no Citus: two stand-ins make one server's tables pass for a shard's."""
+    with new_database() as url, blobsql.connect(url) as db:
+        db.init()
+        paintings.ingest(db, range(12))
+        db.connection.execute(
+            """
+            CREATE FUNCTION pg_catalog.get_shard_id_for_distribution_column(regclass, smallint)
+                RETURNS bigint RETURN 0;
+            CREATE FUNCTION pg_catalog.shard_name(regclass, bigint) RETURNS text RETURN $1::text;
+            """
+        )
+        step, collection = prepare(db.session, Request("like(b1) AND NOT near(b2, b3)"))
+        for new in (None, []):
+            shards.index_here(db.session, 0, shards._request(collection, new=new, settle=True))
+        for by_blob, plan in ((False, step), (True, step.operands[0][0])):
+            asked = {"plan": wire.encode(plan), "k": 4, "min_score": 0, "exclude": None}
+            request = shards._request(collection, by_blob=by_blob, **asked)
+            reply = json.loads(shards.search_here(db.session, 0, request, None))
+            expected = ranking.rank(db.session, plan, collection, 4, by_blob=by_blob)
+            assert reply["scored"] == [x.tolist() for x in expected.scored]
 
 
 def test_an_empty_database_can_begin_on_the_cluster(coordinator):

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-import clusters
 import psycopg
 import pytest
 from psycopg.rows import dict_row
 
+import clusters
 from blobsql.errors import SetupError
 from blobsql.server import embedded, packages, receiver, wheels
 from blobsql.server.deploy import deploy, is_current, obstacle

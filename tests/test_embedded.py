@@ -6,11 +6,11 @@ import subprocess
 import sys
 import time
 
-import clusters
 import psutil
 import psycopg
 import pytest
 
+import clusters
 from blobsql.errors import SetupError, UsageError
 from blobsql.server import deploy, embedded
 

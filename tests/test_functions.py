@@ -96,7 +96,8 @@ def test_pictures_for_other_tools(sql, scenes):
 
 def test_fuzzy_aggregates(sql):
     rows = "FROM (VALUES (0.2, 0.5), (0.7, 1), (NULL, 1)) t (s, w)"
-    aggregates = "blobsql.fuzzy_and(s), blobsql.fuzzy_and(s, w), blobsql.fuzzy_or(s), blobsql.fuzzy_or(s, 1 - w)"
+    calls = ("fuzzy_and(s)", "fuzzy_and(s, w)", "fuzzy_or(s)", "fuzzy_or(s, 1 - w)")
+    aggregates = ", ".join(f"blobsql.{call}" for call in calls)
     assert sql(f"SELECT {aggregates} {rows}")[0] == pytest.approx((0.2, 0.6, 0.7, 0.1))
     assert sql(f"SELECT {aggregates} {rows} WHERE false") == [(None,) * 4]
     assert sql("SELECT blobsql.fuzzy_not(0.3), blobsql.fuzzy_not(0.9, 0.9)")[0] == pytest.approx(

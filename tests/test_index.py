@@ -191,10 +191,13 @@ def test_connections_share_one_file(cluster):
 
 
 def test_a_replica_answers(cluster):
-    with clusters.embedded(replica_of=cluster) as replica:
-        with blobsql.connect(cluster.url) as primary, blobsql.connect(replica.url) as standby:
-            assert standby.connection.execute("SELECT pg_is_in_recovery()").fetchone() == (True,)
-            assert standby.query(QUERY) == primary.query(QUERY)
+    with (
+        clusters.embedded(replica_of=cluster) as replica,
+        blobsql.connect(cluster.url) as primary,
+        blobsql.connect(replica.url) as standby,
+    ):
+        assert standby.connection.execute("SELECT pg_is_in_recovery()").fetchone() == (True,)
+        assert standby.query(QUERY) == primary.query(QUERY)
 
 
 def test_a_timeout_stops_a_query_and_leaves_the_connection_usable(cluster):

@@ -1,6 +1,7 @@
 """Metadata from CSV files, and pictures with their metadata from a SELECT."""
 
 import json
+from concurrent.futures import Executor
 
 import psycopg
 import pytest
@@ -148,7 +149,7 @@ def test_rows_are_streamed(db, sql):
 
 
 def test_a_failed_ingest_of_rows_leaves_no_transaction_open(db, products):
-    class Failing:
+    class Failing(Executor):
         def submit(self, *_):
             raise KeyboardInterrupt
 

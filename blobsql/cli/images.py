@@ -23,13 +23,21 @@ from blobsql.text import printable, quoted
 
 if TYPE_CHECKING:
     from blobsql.client.database import Database
+    from blobsql.language.tree import ImageId
 
 
 def image_id(database: "Database", image: str, collection: str | None) -> int:
+    found = _naming(database, image, collection)
+    return database.image_id(found, collection=collection) if isinstance(found, str) else found.id
+
+
+def _naming(database: "Database", image: str, collection: str | None) -> "str | ImageId":
     """Read an IMAGE argument: 42 or i42, a file's path, the end of a stored path, or a key."""
+    from blobsql.language.tree import ImageId
+
     name = paths.to_text(paths.absolute(image) if Path(image).is_file() else image)
     if not re.fullmatch("i?[0-9]{1,30}", image, re.IGNORECASE):
-        return database.image_id(name, collection=collection)
+        return name
     number = named = int(image.lstrip("iI"))
     if image.isdecimal():  # keys are often numbers too
         with suppress(UsageError):
@@ -39,7 +47,7 @@ def image_id(database: "Database", image: str, collection: str | None) -> int:
             f"{image} could be an id, but is also a name of image i{named}",
             hint=f"Write i{number} or i{named}.",
         )
-    return number
+    return ImageId(number)
 
 
 @main.command()
@@ -144,16 +152,21 @@ def remove(
     as_json: bool,
 ) -> None:
     """Remove images from the database, and list them. No file is touched."""
+    from blobsql.language.tree import ImageId
+
     if not (images or where or missing or retired):
         raise click.UsageError("name some images, or give --where, --missing or --retired")
     database = connect()
-    ids = [image_id(database, image, collection) for image in images]
-    ids += database.where(where, collection=collection) if where else []
+    given = [_naming(database, image, collection) for image in images]
+    given += map(ImageId, database.where(where, collection=collection) if where else ())
     gone = database.remove(
-        ids, missing=missing, retired=retired, dry_run=dry_run, collection=collection
+        given, missing=missing, retired=retired, dry_run=dry_run, collection=collection
     )
     if as_json:
         click.echo(json.dumps([image._asdict() for image in gone]))
     else:
-        click.echo("".join(f"i{x.id}  {printable(x.path or '')}\n" for x in gone), nl=False)
-    note(f"{'Would remove' if dry_run else 'Removed'} {len(gone):,} image{'s' * (len(gone) != 1)}.")
+        for x in gone:
+            stays = "  (only this name: the image has others)" * x.kept
+            click.echo(f"i{x.id}  {printable(x.path or '')}{stays}")
+    count = sum(not x.kept for x in gone)
+    note(f"{'Would remove' if dry_run else 'Removed'} {count:,} image{'s' * (count != 1)}.")

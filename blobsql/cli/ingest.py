@@ -34,7 +34,9 @@ def _options(_context: click.Context, _parameter: object, given: Sequence[str]) 
 
 
 recipe_option = click.option(
-    "--recipe", metavar="NAME", help="For a new collection: blobworld (default), obir or semantic."
+    "--recipe",
+    metavar="NAME",
+    help="For a new collection: blobworld (default), obir, obir_grid or semantic.",
 )
 options_option = click.option(
     "--option",

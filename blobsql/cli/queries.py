@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +60,7 @@ def query(
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
     database = connect()
-    options["bindings"] = _bindings(database, binds, options["collection"])
+    options["bindings"] = _bindings(database, text, binds, options["collection"])
     if where:
         options["among"] = database.where(where, collection=options["collection"])
     results = database.query(text, **options)
@@ -88,7 +89,7 @@ def query(
 def compile_(text: str, collection: str | None, binds: Sequence[str]) -> None:
     """Print the SELECT that defines TEXT's score for every image."""
     database = connect()
-    bindings = _bindings(database, binds, collection)
+    bindings = _bindings(database, text, binds, collection)
     click.echo(database.compile(text, bindings=bindings, collection=collection))
 
 
@@ -105,7 +106,10 @@ def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_
     from blobsql.drawing import terminal
 
     database = connect()
-    number, bindings = image_id(database, image, collection), _bindings(database, binds, collection)
+    number, bindings = (
+        image_id(database, image, collection),
+        _bindings(database, text, binds, collection),
+    )
     rows = database.explain(text, number, bindings=bindings, collection=collection)
     if as_json:
         click.echo(json.dumps(rows))
@@ -125,15 +129,32 @@ def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_
     )
 
 
-def _bindings(database: "Database", binds: Sequence[str], collection: str | None) -> dict[str, Any]:
+def _bindings(
+    database: "Database", text: str, binds: Sequence[str], collection: str | None
+) -> dict[str, Any]:
     bindings = {}
     for bind in binds:
         name, _, value = bind.partition("=")
         if not name or not value or name in bindings:
             raise click.BadParameter(f"{quoted(bind)}; give NAME=VALUE once", param_hint="--bind")
         is_id = re.fullmatch("[bi]?[0-9]+", value, re.IGNORECASE)
-        bindings[name] = value if is_id else _from_file(database, value, collection)
+        bindings[name] = (
+            value if is_id else _from_file(database, value, collection or _home(database, text))
+        )
     return bindings
+
+
+def _home(database: "Database", text: str) -> str | None:
+    """Return the collection of a query's first stored example."""
+    from blobsql.language import parser, tree
+
+    with suppress(UsageError):  # the query itself will say what is wrong, and where
+        for node in parser.parse(text).walk():
+            if isinstance(node, tree.BlobId):
+                return database.collection_of(node.id)
+            if isinstance(node, tree.ImageId):
+                return database.image(node.id).collection
+    return None
 
 
 def _from_file(database: "Database", value: str, collection: str | None) -> object:

@@ -1,7 +1,6 @@
 """Attach metadata to many images at once."""
 
 from collections.abc import Mapping
-from operator import index
 from typing import Any, NamedTuple
 
 from blobsql.errors import UsageError
@@ -23,12 +22,15 @@ class Attached(NamedTuple):
 def attach(
     session: Writer,
     collection: str | None,
-    meta: Mapping[int | str, Mapping[str, Any]],
+    given: Mapping[Any, Mapping[str, Any]],
     skip_unknown: bool,
 ) -> Attached:
-    names = {x for x in meta if isinstance(x, str) and "\0" not in x}
-    ids = [index(x) for x in meta if not isinstance(x, str)]
+    names = {x for x in given if isinstance(x, str) and "\0" not in x}
+    numbers = [x for x in given if not isinstance(x, str)]
     with session.transaction():
+        ids = library.ids_meant(session, collection, numbers)
+        meant = dict(zip(numbers, ids, strict=True))
+        meta = {meant.get(x, x): new for x, new in given.items()}
         found: dict[int | str, set[int]] = {
             image.id: {image.id} for image in library.known(session, collection, ids)
         }

@@ -6,13 +6,13 @@ from concurrent.futures import Executor
 from operator import index
 from typing import TYPE_CHECKING, Any
 
-from blobsql.client import attaching
+from blobsql.client import attaching, removing
 from blobsql.client.attaching import Attached
 from blobsql.client.results import Report
 from blobsql.client.scope import Scoped
 from blobsql.ingest import pipeline, sources, spreadsheets
+from blobsql.language.tree import ImageId
 from blobsql.store import catalog, library
-from blobsql.store.sources import forget_absent
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -95,6 +95,12 @@ class Managing(Scoped):
         row = blobs.one(self.session, index(blob_id), self._named(None))
         return blobs.to_blob(row, catalog.find(self.session, row["collection"]).recipe)
 
+    def collection_of(self, blob_id: int) -> str:
+        """Return the name of a stored blob's collection."""
+        from blobsql.store import blobs
+
+        return str(blobs.one(self.session, index(blob_id), self._named(None))["collection"])
+
     def mask(self, blob_id: int) -> bytes:
         """Return a PNG file, the size of the thumbnail, that is white on a blob."""
         return bytes.fromhex(
@@ -103,7 +109,7 @@ class Managing(Scoped):
 
     def attach(
         self,
-        meta: Mapping[int | str, Mapping[str, Any]],
+        meta: Mapping[Any, Mapping[str, Any]],
         *,
         skip_unknown: bool = False,
         collection: str | None = None,
@@ -121,38 +127,31 @@ class Managing(Scoped):
         collection: str | None = None,
     ) -> Attached:
         """Attach each row of a CSV file, as text, to the image that its column `key` names."""
-        meta = spreadsheets.read(path, key, encoding)
+        rows = spreadsheets.read(path, key, encoding)
+        meta = {ImageId(x) if isinstance(x, int) else x: row for x, row in rows.items()}
         return self.attach(meta, skip_unknown=skip_unknown, collection=collection)
 
     def remove(
         self,
-        images: int | str | Iterable[int | str] = (),
+        images: removing.Naming | Iterable[removing.Naming] = (),
         *,
         missing: bool = False,
         retired: bool = False,
         dry_run: bool = False,
         collection: str | None = None,
-    ) -> list[library.Listed]:
+    ) -> list[removing.Removed]:
         """Remove images, by id or by name, and return them. Their files are never touched.
 
+        A name takes only its own source from an image that has others.
         `missing` adds those whose files are all absent, and `retired` those replaced by an edit.
         """
-        named = self._named(collection)
-        given = images if isinstance(images, Iterable) and not isinstance(images, str) else [images]
-        ids = [self._id(image, collection) for image in given]
-        ids += library.missing(self.session, named) if missing else []
-        ids += library.retired(self.session, named) if retired else []
-        found = library.listed(self.session, named, ids)
-        if not dry_run:
-            with self.session.transaction():
-                library.remove(self.session, found)
-                if missing:
-                    forget_absent(self.session, named)
-        return found
+        return removing.remove(
+            self.session, self._named(collection), images, missing, retired, dry_run
+        )
 
     def forget_example(self, name: str, *, collection: str | None = None) -> None:
         """Delete what `save_example` kept."""
-        library.forget_example(self.session, self._target(collection), name)
+        library.forget_example(self.session, self._named(collection), name)
 
     def _id(self, image: int | str, collection: str | None) -> int:
         return (

@@ -27,7 +27,7 @@ class Searching(Scoped):
         skip: int = 0,
         min_score: float = 0,
         among: Iterable[int] | None = None,
-        exclude: Iterable[int] = (),
+        exclude: Iterable[int] | None = None,
         collection: str | None = None,
     ) -> Results:
         """Return the exact top `k` images (all if None), `among` some ids if they are given.
@@ -43,7 +43,7 @@ class Searching(Scoped):
             k=k,
             skip=skip,
             min_score=min_score,
-            exclude=[*exclude],
+            exclude=None if exclude is None else [*exclude],
             **request,
         )
         return Results(

@@ -31,7 +31,8 @@ def resample(labels: Bytes, width: int, cell_height: float) -> Bytes:
             (labels.shape[1], max(round(labels.shape[1] * scale), 1)),
         )
     )
-    return labels.take(rows, axis=0).take(columns, axis=1)
+    cells: Bytes = labels[np.ix_(rows, columns)]
+    return cells
 
 
 def outlines(labels: Bytes, width: int) -> list[str]:

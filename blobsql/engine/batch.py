@@ -51,7 +51,7 @@ class Batch:
         read: Callable[[Part, Ints], Any],
         measure: Callable[[Part, Any], Floats],
     ) -> Floats:
-        """Sum a weighted measure over a match's parts. Rows it may not choose are infinitely far."""
+        """Sum a weighted measure over a match's parts. A row it may not choose is at infinity."""
         rows, _ = self.rows(match.scope)
         allowed = eligible(match, self.pack.tables[match.scope].facts, rows)
         chosen = rows if allowed is None else rows[allowed]

@@ -23,7 +23,8 @@ class Scored(NamedTuple):
     blobs: Ints  # (images, terms, 2)
 
     def take(self, chosen: "Ints | Mask | slice") -> "Scored":
-        return self._make(array[chosen] for array in self)
+        ids, scores, term_scores, blobs = self
+        return Scored(ids[chosen], scores[chosen], term_scores[chosen], blobs[chosen])
 
 
 def fold(step: Step, score: Callable[[Term, bool], Floats], positive: bool = True) -> Floats:
@@ -39,7 +40,7 @@ def fold(step: Step, score: Callable[[Term, bool], Floats], positive: bool = Tru
 def score(step: Step, batch: Batch, pulse: Pulse) -> Scored:
     """Score a batch of images."""
     places = {term: place for place, term in enumerate(terms(step))}
-    scores = np.empty((len(batch.images), len(places) + 1))  # each term's, and last the total
+    scores: Floats = np.empty((len(batch.images), len(places) + 1))  # each term's, then the total
     rows = np.full((len(batch.images), len(places), 2), -1)
 
     def score_term(term: Term, _positive: bool) -> Floats:

@@ -177,12 +177,6 @@ class _Ingest:
             from blobsql import segmenters
 
             self._recipe = segmenters.prepare(self._recipe, _samples(items, self._recipe))
-        if not self._exists:
-            catalog.create(self._session, self._collection, self._recipe)
-            stored = catalog.stored_recipe(self._session, self._collection)
-            if stored and stored.signature != self._recipe.signature:  # another ingest was first
-                self._recipe = _chosen(stored, settings)
-            self._exists = True
         # A few pictures, such as an upload, take less time than a process takes to start.
         here = alone and not (settings.isolated or settings.jobs or settings.executor)
         count, executor = 0 if here else settings.jobs or cores(), settings.executor
@@ -209,6 +203,14 @@ class _Ingest:
                 # Hashed again, since the first may have been edited after they were compared.
                 self._arrive(copy, Content(copy.item.size, digest_of(copy.item) or b""))
 
+    def _create(self) -> None:
+        catalog.create(self._session, self._collection, self._recipe)
+        stored = catalog.stored_recipe(self._session, self._collection)
+        if stored and stored.signature != self._recipe.signature:
+            problem = f"another ingest has just given {quoted(self._collection)} another recipe"
+            raise UsageError(problem, hint="Ingest into a new collection.")
+        self._exists = True
+
     def _arrive(self, placed: _Placed, content: Content) -> None:
         place, item = placed
         arrival = Arrival(item.key, item.path, item.stamp, item.modified, item.meta, content)
@@ -221,6 +223,10 @@ class _Ingest:
 
     def _commit(self, settle: bool) -> Iterator[Outcome]:
         batch, self._batch, self._described = self._batch, [], 0
+        if not self._exists:
+            if not batch:  # so an ingest that wholly fails decides no collection's recipe
+                return
+            self._create()
         arrivals = [arrival for _, arrival in batch]
         stored = writing.store(self._session, self._collection, self._recipe, arrivals, settle)
         self._committed = time.monotonic()

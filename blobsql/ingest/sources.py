@@ -5,7 +5,7 @@ import math
 import os
 import stat
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from hashlib import blake2b, file_digest, sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -77,8 +77,9 @@ def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Item | Failur
                     found = _files(source, os.fspath(source.data))
                 else:
                     found = iter([_in_memory(source)])
-                yield from found if source.key is None else (_once(x, seen) for x in found)
-            except (OSError, PictureError, UsageError) as error:
+                plain = source.key is None and not source.meta
+                yield from found if plain else (_once(x, seen) for x in found)
+            except (OSError, ValueError) as error:  # such as a closed file, or our own
                 yield Failure(_name(source), reason(error))
     finally:
         if isinstance(given, Generator):
@@ -109,11 +110,20 @@ def reason(error: BaseException) -> str:
 
 def _each(given: Any) -> Iterator[Source]:
     single = isinstance(given, Source | str | bytes | bytearray | memoryview | os.PathLike)
-    if single or hasattr(given, "tobytes") or not isinstance(given, Iterable):
+    if (
+        single
+        or hasattr(given, "tobytes")
+        or hasattr(given, "read")
+        or not isinstance(given, Iterable)
+    ):
         given = [given]
     if isinstance(given, Mapping):
-        given = (Source(data, key) for key, data in given.items())
-    return (x if isinstance(x, Source) else Source(x) for x in given)
+        return (replace(_source(data), key=key) for key, data in given.items())
+    return map(_source, given)
+
+
+def _source(given: Any) -> Source:
+    return given if isinstance(given, Source) else Source(given)
 
 
 def _name(source: Source) -> str:
@@ -126,13 +136,17 @@ def _name(source: Source) -> str:
 
 def _once(item: Item | Failure, seen: dict[int, int]) -> Item | Failure:
     if isinstance(item, Item) and seen.setdefault(hash(item.key), item.stamp) != item.stamp:
-        raise PictureError("this key was already given to another picture or row")
+        return Failure(
+            item.path or item.key, "this key was already given to another picture or row"
+        )
     return item
 
 
 def _in_memory(source: Source) -> Item:
     data, size, digest = _content(source.data)
-    key, meta = _key(source) or f"sha256:{digest.hex()}", to_json(source.meta or {})
+    meta = to_json(source.meta or {})
+    # Without keys, two rows that share a picture can be told apart only by their metadata.
+    key = _key(source) or f"sha256:{digest.hex()}" + (f"/{_stamp(meta):x}" if source.meta else "")
     stamp = _stamp(f"{key}\0{digest.hex()}\0{meta}")
     return Item(key, stamp, data, size, None, None, meta, source.labels, digest)
 
@@ -176,6 +190,8 @@ def _objects(source: Source, url: str) -> Iterator[Item | Failure]:
 
 def _content(data: Any) -> tuple[Any, int, bytes]:
     """Return data that is in memory, its size and its hash."""
+    if hasattr(data, "read"):
+        data = data.read()
     if isinstance(data, bytes | bytearray | memoryview):
         data = bytes(data)
         return data, len(data), sha256(data).digest()

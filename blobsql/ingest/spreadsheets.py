@@ -94,6 +94,11 @@ def _header(text: str, wanted: tuple[str, ...]) -> _Header:
     header = min(headers, key=lambda found: (found.line, -len(found.columns)))
     if twice := [x for x in header.columns if x and header.columns.count(x) > 1]:
         raise _fault(header.line, f"two columns are called {quoted(twice[0])}", "Rename one.")
+    # Many data sets have an image_id of their own, which is none of ours.
+    present = [name for name in wanted if name in map(str.casefold, header.columns)]
+    if ID_COLUMN in present and len(present) > 1:
+        problem = f"both {quoted(present[0])} and {quoted(present[1])} could name the images"
+        raise _fault(header.line, problem, "Say which does: --key COLUMN, or key= in Python.")
     return header
 
 

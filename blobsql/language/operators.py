@@ -1,4 +1,4 @@
-"""Fuzzy logic on scores. Each operator names its SQL twin, in sql/objects/fuzzy.sql."""
+"""Fuzzy logic on scores. Each operator names its SQL twin, in sql/objects/1-fuzzy.sql."""
 
 from collections.abc import Callable
 from typing import NamedTuple

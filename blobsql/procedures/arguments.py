@@ -1,10 +1,14 @@
 """Checks on arguments, which come from SQL or from Python as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from blobsql.arrays import Ints
 from blobsql.errors import UsageError
 from blobsql.language import builder, tree
+from blobsql.store.blobs import LARGEST_ID
 from blobsql.store.examples import Request
 from blobsql.text import quoted
 
@@ -12,12 +16,14 @@ from blobsql.text import quoted
 def request(text: object, **options: Any) -> Request:
     if not isinstance(text, str):
         raise UsageError("the query is missing")
+    if not isinstance(options.get("confined", False), bool):
+        raise _wrong("confined", options["confined"], "Use true or false.")
     return Request(text, **options)
 
 
-def whole(name: str, value: object, lowest: int = 0, highest: int = 2**63 - 1) -> int:
+def whole(name: str, value: object, lowest: int = 0, highest: int = LARGEST_ID) -> int:
     if type(value) is not int or not lowest <= value <= highest:
-        limits = f"from {lowest} to {highest}" if highest < 2**62 else f"of {lowest} or more"
+        limits = f"from {lowest} to {highest}" if highest < LARGEST_ID else f"of {lowest} or more"
         raise _wrong(name, value, f"Use a whole number {limits}.")
     return value
 
@@ -25,6 +31,15 @@ def whole(name: str, value: object, lowest: int = 0, highest: int = 2**63 - 1) -
 def limit(value: object) -> int | None:
     """Check `k`, where None stands for all."""
     return None if value is None else whole("k", value)
+
+
+def ids(name: str, values: Sequence[object]) -> Ints:
+    """Check a list of ids. Null, or a number that no id can be, becomes 0, which matches none."""
+    if wrong := [x for x in values if not isinstance(x, int | None)]:
+        raise UsageError(f"{name} takes image ids, not {quoted(wrong[0])}")
+    return np.array(
+        [x if isinstance(x, int) and 0 < x <= LARGEST_ID else 0 for x in values], np.int64
+    )
 
 
 def fraction(name: str, value: object) -> float:

@@ -13,7 +13,7 @@ from blobsql.blob import Blob
 from blobsql.engine.search import Selection
 from blobsql.errors import UsageError, suggestion
 from blobsql.language import operators
-from blobsql.language.plan import Match
+from blobsql.language.plan import Match, matches, terms
 from blobsql.language.planner import HEAVIEST
 from blobsql.procedures import arguments
 from blobsql.store import blobs, catalog, packs, ranking
@@ -83,6 +83,8 @@ def classify(
         )
     query = reduce(or_, (arguments.like(example, weights) for _, example in examples))
     step, collection = prepare(session, Request(str(query), **options))
+    if any(x.scope != "blob" for term in terms(step) for x in matches(term)):
+        raise UsageError("the examples must be blobs, not whole images")
     floor = arguments.fraction(
         "min_score", collection.recipe.cutoff if min_score is None else min_score
     )
@@ -130,5 +132,7 @@ def similar_pairs(
 def save_example(
     session: Session, name: str | None, blob: Any, collection: str | None = None
 ) -> list[str]:
-    example = Blob.from_json(blob) if isinstance(blob, dict) else arguments.whole("blob", blob)
+    example = (
+        Blob.from_json(blob) if isinstance(blob, dict | str) else arguments.whole("blob", blob)
+    )
     return [blobs.save(session, name or "", example, collection)]

@@ -32,7 +32,7 @@ def query(
     k, skip = arguments.limit(k), arguments.whole("skip", skip or 0)
     min_score = arguments.fraction("min_score", min_score or 0)
     step, collection = prepare(session, arguments.request(text, **options))
-    selection = Selection(among, np.array(blobs.possible(exclude), np.int64) if exclude else None)
+    selection = Selection(among, arguments.ids("exclude", exclude) if exclude else None)
     if stages:
         if collection.restricted:  # or the counts would tell of hidden images
             selection = ranking.visible(session, collection, selection)
@@ -68,10 +68,12 @@ def query_groups(
     image_ids, groups = image_ids or [], groups or []
     if len(image_ids) != len(groups):
         raise UsageError(f"got {len(image_ids)} image ids and {len(groups)} groups")
+    if not all(isinstance(name, str | None) for name in groups):
+        raise UsageError("groups must be text")
     step, collection = prepare(session, arguments.request(text, **options))
     names = sorted(set(groups), key=lambda name: (name is None, name))
     numbers = {name: number for number, name in enumerate(names)}
-    ids = np.array([x or 0 for x in image_ids], np.int64)
+    ids = arguments.ids("image_ids", image_ids)
     if collection.distributed:
         scored = ranking.rank(session, step, collection, None, min_score, Selection(ids)).scored
     else:
@@ -89,7 +91,7 @@ def query_groups(
     kept = ranks <= (len(ranks) if k is None else k)
 
     best = scored.take(places[kept])
-    rows = ranking.lookup(session, best.ids)
+    rows = ranking.lookup(session, collection, best.ids)
     paths = [rows.get(x, {}).get("path") for x in best.ids.tolist()]
     results = _results(step, best, ranks[kept].tolist(), paths)
     return ({"category": names[n]} | row for n, row in zip(group[kept], results, strict=True))

@@ -3,22 +3,23 @@
 import json
 from collections.abc import Iterable, Sequence
 
+from blobsql import features
 from blobsql.blob import Blob
 from blobsql.errors import UsageError
 from blobsql.language.tree import folded
-from blobsql.recipe import Recipe
+from blobsql.recipe import Recipe, Scope
 from blobsql.store import catalog
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 
 NAME_STEPS = 250  # a colour name's share is stored in one byte
-_LARGEST_ID = 2**63 - 1
+LARGEST_ID = 2**63 - 1
 _WITHIN = "collection = coalesce($2::text, collection)"
 
 
 def possible(ids: Iterable[int]) -> list[int]:
     """Drop ids that no bigint holds: they are as unknown as any other."""
-    return [x for x in ids if 0 <= x <= _LARGEST_ID]
+    return [x for x in ids if 0 <= x <= LARGEST_ID]
 
 
 def by_id(session: Session, ids: Iterable[int], collection: str | None) -> dict[int, Row]:
@@ -96,6 +97,12 @@ def save(session: Session, name: str, blob: int | Blob, collection: str | None) 
         raise UsageError(
             f"the blob is of recipe {quoted(blob.recipe)}, not {quoted(target.recipe.signature)}"
         )
+    try:
+        scope: Scope = "blob" if blob.number else "image"
+        for feature in target.recipe.weights_of(scope):
+            features.find(feature, scope).space.point(blob.descriptors[feature])
+    except (KeyError, ValueError):
+        raise UsageError(f'malformed blob: its "{feature}" is missing or damaged') from None
     parameters = (target.name, name, image_id, json.dumps(blob.to_dict() | {"id": None}))
     if not session.execute(
         """

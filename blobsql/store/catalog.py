@@ -79,7 +79,8 @@ def find(session: Session, name: str) -> Collection:
 
 def unknown(name: str) -> UsageError:
     return UsageError(
-        f"unknown collection {quoted(name)}", hint="Ingest images into it, or name another."
+        f"unknown collection {quoted(name)}",
+        hint='Ingest images into it, or name another: "blobsql collections" lists them.',
     )
 
 

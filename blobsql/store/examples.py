@@ -146,9 +146,9 @@ def _saved(
         homes = {row["collection"]: row["blob"] for row in rows if row["name"] == name}
         if not homes:
             raise _unbound(node, name)
-        if len(homes) > 1 and catalog.DEFAULT not in homes:
+        if len(homes) > 1:
             raise Fault(node.span, f"several collections have a saved {node}", "; name one")
-        home = catalog.DEFAULT if catalog.DEFAULT in homes else next(iter(homes))
+        (home,) = homes
         found[node] = _unstored(Blob.from_json(homes[home]))._replace(collection=home)
     return found
 

@@ -1,12 +1,14 @@
 """List, name and remove images and collections. A `collection` of None stands for all."""
 
 from collections.abc import Sequence, Set
+from operator import index
 from typing import NamedTuple
 
 from psycopg import errors
 
 from blobsql import paths
 from blobsql.errors import Error, UsageError
+from blobsql.language.tree import ImageId, folded
 from blobsql.store import blobs, catalog, writing
 from blobsql.store.session import Row, Session, Writer
 
@@ -67,12 +69,41 @@ def by_name(session: Session, collection: str | None, names: Set[str]) -> dict[s
     for row in rows:
         if row["key"] in names:
             keys.setdefault(row["key"], set()).add(row["image_id"])
-        ending = row["path"]
-        while ending:
-            if ending in names:
-                endings.setdefault(ending, set()).add(row["image_id"])
-            ending = ending.partition("/")[2]
+        for ending in names & names_of(row):
+            endings.setdefault(ending, set()).add(row["image_id"])
     return endings | keys
+
+
+def names_of(source: Row) -> set[str]:
+    """Return a source's key, and each ending of its path."""
+    names, ending = {source["key"]}, source["path"]
+    while ending:
+        names.add(ending)
+        ending = ending.partition("/")[2]
+    return names
+
+
+def sources_of(session: Session, images: Sequence[int]) -> Sequence[Row]:
+    sql = """
+        SELECT collection, key, path, image_id FROM blobsql.source
+        WHERE image_id = ANY($1::bigint[])
+    """
+    return session.execute(sql, list(images))
+
+
+def ids_meant(
+    session: Session, collection: str | None, given: Sequence[int | ImageId]
+) -> list[int]:
+    """Return ids, refusing a bare number that is also another image's key, as a SKU may be."""
+    bare = [index(x) for x in given if not isinstance(x, ImageId)]
+    sql = f"SELECT key, image_id FROM blobsql.source WHERE {_WITHIN} AND key = ANY($2::text[])"
+    for row in session.execute(sql, collection, list(map(str, bare))) if bare else ():
+        if (key := row["key"]) != str(row["image_id"]):
+            raise UsageError(
+                f"{key} could be an id, but is also the key of image i{row['image_id']}",
+                hint=f'Write blobsql.image({key}) for the id, or "{key}" for the key.',
+            )
+    return [x.id if isinstance(x, ImageId) else index(x) for x in given]
 
 
 def page(session: Session, collection: str | None, after: int, limit: int | None) -> list[Listed]:
@@ -135,12 +166,13 @@ def drop(session: Writer, name: str) -> None:
         session.execute("DELETE FROM blobsql.collection WHERE name = $1::text", name)
 
 
-def forget_example(session: Session, collection: str, name: str) -> None:
-    sql = """
-        DELETE FROM blobsql.examples WHERE collection = $1::text AND name = $2::text RETURNING name
-    """
-    if not session.execute(sql, collection, name.removeprefix(":").lower()):
-        raise UsageError(f"no example is saved as {name!r}")
+def forget_example(session: Session, collection: str | None, name: str) -> None:
+    name = folded(name.removeprefix(":"))
+    if len(saved := blobs.saved(session, [name], collection)) != 1:
+        problem = "several collections have an example" if saved else "no example is"
+        raise UsageError(f"{problem} saved as {name!r}")
+    sql = "DELETE FROM blobsql.examples WHERE collection = $1::text AND name = $2::text"
+    session.execute(sql, saved[0]["collection"], name)
 
 
 def _delete(session: Writer, condition: str, parameter: object) -> None:

@@ -17,9 +17,9 @@ _WIDER = 8
 _TRIES = 3  # after which it is cheaper to list all that is visible
 _CHUNK = 8192
 
-_IMAGES = "SELECT id, path FROM blobsql.images WHERE id = ANY($1::bigint[])"
+_IMAGES = "SELECT id, path, collection FROM blobsql.images WHERE id = ANY($1::bigint[])"
 _BLOBS = """
-    SELECT blob.id, image_id, path FROM blobsql.blob
+    SELECT blob.id, image_id, path, collection FROM blobsql.blob
     JOIN blobsql.image ON (image.id, image.shard) = (blob.image_id, blob.shard)
     WHERE blob.id = ANY($1::bigint[]) AND NOT retired
 """
@@ -55,7 +55,7 @@ def rank(
     wanted, tries = None if k is None else k + _SPARE + k // 8, 0
     while True:
         scored = search(step, searched, wanted, min_score, selection, session.pulse, stages)
-        rows = lookup(session, scored.ids, by_blob)
+        rows = lookup(session, collection, scored.ids, by_blob)
         # Popping the rows also keeps an image from showing twice, should two packs hold it.
         shown = [(n, row) for n, x in enumerate(scored.ids.tolist()) if (row := rows.pop(x, None))]
         stages.end("visible", len(shown))
@@ -74,11 +74,14 @@ def visible(session: Session, collection: Collection, selection: Selection) -> S
     return selection._replace(among=among)
 
 
-def lookup(session: Session, ids: Ints, by_blob: bool = False) -> dict[int, Row]:
+def lookup(
+    session: Session, collection: Collection, ids: Ints, by_blob: bool = False
+) -> dict[int, Row]:
     """Return the rows of those of some images, or blobs, that the caller may see."""
     sql = _BLOBS if by_blob else _IMAGES
     return {
         row["id"]: row
         for start in range(0, len(ids), _CHUNK)
         for row in session.execute(sql, ids[start : start + _CHUNK].tolist())
+        if row["collection"] == collection.name
     }

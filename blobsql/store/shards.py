@@ -34,7 +34,7 @@ _KEPT_CONNECTIONS = """
 
 _TABLES = ["image", "blob", "scene", "pack", "pack_part"]
 _VIEWS = {
-    "images": "SELECT id, path FROM blobsql.image WHERE NOT retired",
+    "images": "SELECT * FROM blobsql.image WHERE NOT retired",
     "descriptors": "SELECT collection FROM blobsql.blob JOIN blobsql.image ON image.id = image_id",
 }
 _MENTION = re.compile(r"\b(FROM|JOIN|INTO) blobsql\.(\w+)")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _FILE_META = ["taken", "camera", "gps"]
 _SPARE_CANDIDATES = 64  # old paths to look at, beyond one for each file that may have moved
 _META_ROWS = 10_000  # in a statement
+# Unlike SELECT FOR UPDATE, this also works across a cluster's shards.
+_LOCK = "UPDATE blobsql.image SET retired = retired WHERE id = ANY($1::bigint[])"
 
 
 def as_json(value: object) -> str:
@@ -122,7 +124,8 @@ def link(
     touched |= added - {image for _, image in by_key.values()}
     if touched:
         _refresh(session, touched, {by_key[key][1]: by_key[key][0].path for key in moved})
-        _inherit(session, {old: new for old, new in successors.items() if new in added})
+        files = [row["image_id"] for key, row in before.items() if key == row["path"]]
+        _inherit(session, {old: new for old, new in successors.items() if new in added}, files)
         add_meta(session, [(image, x.meta) for x, image in known if x.meta != "{}"])
     return moved
 
@@ -136,6 +139,13 @@ def forget_absent(session: Session, collection: str | None) -> None:
         """,
         collection,
     )
+    forget(session, [row for row in rows if paths.is_absent(row["key"])])
+
+
+def forget(session: Session, sources: Sequence[Row]) -> None:
+    """Drop sources, each given by its `collection` and `key`."""
+    if not sources:
+        return
     gone = session.execute(
         """
         WITH gone AS MATERIALIZED (
@@ -145,7 +155,7 @@ def forget_absent(session: Session, collection: str | None) -> None:
         WHERE (source.collection, source.key) = (gone.collection, gone.key COLLATE "C")
         RETURNING image_id
         """,
-        as_json([row for row in rows if paths.is_absent(row["key"])]),
+        as_json(sources),
     )
     _refresh(session, {row["image_id"] for row in gone}, {})
 
@@ -211,6 +221,8 @@ def _moves(
 
 def _refresh(session: Session, images: set[int], moved_to: dict[int, str | None]) -> None:
     """Give images the path of one of their sources, and retire those that have none."""
+    # Wait for other writers of these images first, so that the next statement sees their sources.
+    session.execute(_LOCK, sorted(images))
     session.execute(
         """
         UPDATE blobsql.image SET (path, retired) = (fresh.path, fresh.retired)
@@ -234,14 +246,14 @@ def _refresh(session: Session, images: set[int], moved_to: dict[int, str | None]
     )
 
 
-def _inherit(session: Session, successors: dict[int, int]) -> None:
-    """Pass a user's metadata from a retired image to what its file holds after an edit."""
+def _inherit(session: Session, successors: dict[int, int], files: list[int]) -> None:
+    """Pass a user's metadata on to what a file, or an image's last key, holds after an edit."""
     if successors:
         session.execute(
             """
             WITH old AS MATERIALIZED (  -- on a cluster, the two are in different shards
                 SELECT new_id, meta FROM unnest($1::bigint[], $2::bigint[]) edit (old_id, new_id)
-                JOIN blobsql.image ON id = old_id AND retired
+                JOIN blobsql.image ON id = old_id AND (retired OR id = ANY($4::bigint[]))
             )
             UPDATE blobsql.image new SET meta = (old.meta - $3::text[]) || new.meta
             FROM old WHERE new.id = new_id
@@ -249,6 +261,7 @@ def _inherit(session: Session, successors: dict[int, int]) -> None:
             list(successors),
             list(successors.values()),
             _FILE_META,
+            files,
         )
 
 

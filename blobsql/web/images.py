@@ -17,7 +17,6 @@ from blobsql.web.pool import Pool
 router = APIRouter()
 
 MOST_IMAGES = 200
-_LARGEST_ID = 2**63 - 1
 # Not for ever: another database, with other images under the same ids, may get this port next.
 _CACHED = {"Cache-Control": "private, max-age=300"}
 
@@ -33,7 +32,7 @@ Upload = Annotated[bytes, Depends(_body)]
 def images(
     pool: Pool,
     collection: str | None = None,
-    after: Annotated[int, Query(ge=0, le=_LARGEST_ID)] = 0,
+    after: Annotated[int, Query(ge=0, le=blobs.LARGEST_ID)] = 0,
     limit: Annotated[int, Query(ge=1, le=MOST_IMAGES)] = 50,
 ) -> list[dict[str, Any]]:
     """List images by rising id, from the one after an id."""
