@@ -25,7 +25,7 @@ import queries
 from blobsql import errors
 from blobsql.cli import main
 from blobsql.language import wire
-from blobsql.store import health, ranking, shards
+from blobsql.store import catalog, health, ranking, shards
 from blobsql.store.examples import Request, prepare
 from reference import Reference, assert_top
 
@@ -123,7 +123,9 @@ def test_a_shard_can_run_the_stores_statements(new_database):
         )
         step, collection = prepare(db.session, Request("like(b1) AND NOT near(b2, b3)"))
         for new in (None, []):
-            shards.index_here(db.session, 0, shards._request(collection, new=new, settle=True))
+            with db.session.transaction():
+                shards.index_here(db.session, 0, shards._request(collection, new=new, settle=True))
+        collection = catalog.find(db.session, "default")
         for by_blob, plan in ((False, step), (True, step.operands[0][0])):
             asked = {"plan": wire.encode(plan), "k": 4, "min_score": 0, "exclude": None}
             request = shards._request(collection, by_blob=by_blob, **asked)
