@@ -68,3 +68,6 @@ BEGIN
         REFERENCES blobsql.pack (id, shard) ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED;
 END
 $$;
+
+-- Without statistics, a worker reads a whole shard to find one blob.
+ANALYZE blobsql.image, blobsql.source, blobsql.blob, blobsql.scene, blobsql.picture;
