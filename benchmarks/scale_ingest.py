@@ -26,7 +26,7 @@ def timed(db, client, photos, **options):
         own, workers = time.process_time(), sum(client.run(time.process_time).values())
         return time.perf_counter(), own + ended + workers, own
 
-    collection, start = db.collection("scale_ingest"), clocks()
+    collection, start = db.collection(f"scale {time.time_ns()}"), clocks()
     report = collection.ingest(photos, **options)
     taken = [end - begin for begin, end in zip(start, clocks(), strict=True)]
     collection.drop()
