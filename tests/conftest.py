@@ -1,6 +1,7 @@
 """The one place that supplies a database: embedded, by connection string, or in a container."""
 
 import os
+import signal
 from contextlib import contextmanager
 from uuid import uuid4
 
@@ -25,6 +26,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 DOCKERFILE = "FROM postgres:18\nRUN apt-get update && apt-get install -y postgresql-plpython3-18\n"
+
+
+def pytest_configure():
+    # A background job ignores Ctrl-C, and so would every process that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
