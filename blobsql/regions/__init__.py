@@ -7,6 +7,7 @@ import numpy as np
 
 from blobsql.arrays import Array, Bytes, Floats, Ints, Mask
 from blobsql.pictures.picture import Picture
+from blobsql.pixels.kernels import kernel
 from blobsql.recipe import Recipe
 from blobsql.regions.geometry import Geometry
 
@@ -40,9 +41,8 @@ class Regions:
 
     def histograms(self, values: Bytes, length: int) -> Ints:
         """Count opaque pixels by label and value, (count + 1, length). Row 0 is no region."""
-        pairs = self.labels * np.intp(length) + values
-        pairs = pairs.ravel() if self.picture.opaque is None else pairs[self.picture.opaque]
-        return np.bincount(pairs, minlength=(self.count + 1) * length).reshape(-1, length)
+        opaque = ... if self.picture.opaque is None else self.picture.opaque
+        return _count(self.labels[opaque].ravel(), values[opaque].ravel(), self.count + 1, length)
 
     def means(self, values: Array) -> Floats:
         """Average a (rows, columns) array over each region. An empty region gets 0."""
@@ -63,6 +63,14 @@ class Regions:
     def areas(self) -> Floats:
         """The fraction of the picture that each region covers."""
         return self.sizes / self.labels.size
+
+
+@kernel
+def _count(labels: Bytes, values: Bytes, regions: int, length: int) -> Ints:
+    counts = np.zeros((regions, length), np.intp)
+    for pixel in range(len(labels)):
+        counts[labels[pixel], values[pixel]] += 1
+    return counts
 
 
 def _visible(picture: Picture, labels: Array) -> Array:
