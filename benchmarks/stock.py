@@ -4,8 +4,8 @@
 
 The images are crops, flips and colour shifts of the Corel photos, ingested as any others are.
 With --like they are instead copies of another collection's rows with perturbed descriptors, which
-is far quicker, and they have no thumbnails. Each recipe also gets a collection of other photos,
-queries-RECIPE, to take examples from.
+is far quicker; past 100,000 they have no thumbnails. Each recipe also gets a collection of other
+photos, queries-RECIPE, to take examples from.
 """
 
 import argparse
@@ -26,6 +26,7 @@ COUNT_NOISE = 0.35  # the standard deviation of the logarithm of a factor on eac
 VALUE_NOISE = 0.15  # that of the noise on other numbers, as a share of their own
 ENTRY = np.dtype([("bin", "u1"), ("count", "<u2")])
 COPIES_AT_ONCE = 10_000
+MOST_WITH_PICTURES = 100_000
 
 
 def varied(data, count, side):
@@ -103,6 +104,15 @@ def multiply(db, source, name, count, seed=0):
         for table, order in (("blob", "id"), ("scene", "image_id")):
             sql = f"SELECT * FROM blobsql.{table} WHERE image_id = ANY(%s) ORDER BY {order}"
             copy_rows(db, table, cursor.execute(sql, (some,)).fetchall(), recipe, ids, random)
+        if count <= MOST_WITH_PICTURES:
+            cursor.execute(
+                """
+                INSERT INTO blobsql.picture (image_id, labels, thumbnail)
+                SELECT image.id, labels, thumbnail FROM blobsql.image
+                JOIN blobsql.picture ON image_id = size WHERE image.id = ANY(%s)
+                """,
+                (list(ids.values()),),
+            )
         done, waiting = done + len(some), waiting + list(ids.values())
         if len(waiting) >= 100_000 or done == count:
             writing.index(db.session, name, waiting, settle=True)
