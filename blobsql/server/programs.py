@@ -11,8 +11,9 @@ from blobsql.errors import SetupError
 from blobsql.server import folders
 
 POSTGRESQL = "18"
-# The same minor version as ours, so that the server can use a copy of our numpy.
-PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+NEWEST_PYTHON = (3, 14)  # for which conda-forge builds PL/Python
+# The same minor version as ours where there is one, so that the server can use a copy of our numpy.
+PYTHON = "{}.{}".format(*min(sys.version_info[:2], NEWEST_PYTHON))
 READABLE_BY_ALL = 0o022  # a umask
 
 
