@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -214,7 +215,12 @@ def test_another_process_finds_the_same_blobs_without_compiling():
         "for blob in blobsql.segment(skimage.data.coffee()).blobs: print(blob.to_json())"
     )
     environment = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
-    output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-c", script],
+        env=environment,
+        cwd=Path(blobsql.__file__).parents[1],  # the checkout is another copy, with its own cache
+        text=True,
+    )
     assert "data loaded" in output and "data saved" not in output
     assert [line for line in output.splitlines() if line.startswith("{")] == expected
 
