@@ -91,8 +91,7 @@ def main():
         )
         table = peers.Table(db.connection, f"pgvector_{given.collection}_blobs", vectors)
         theirs = [table.sql(FORMS[form][1], x) for form in MIX for x in examples]
-        options = f"-c dynamic_library_path=$libdir:{given.pgvector}/lib -c enable_indexscan=off"
-        print("pgvector:", run(db, given, theirs, options))
+        print("pgvector:", run(db, given, theirs, "-c enable_indexscan=off"))
         print(
             "deadlocks:",
             *db.connection.execute("SELECT sum(deadlocks) FROM pg_stat_database").fetchone(),

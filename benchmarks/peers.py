@@ -18,11 +18,10 @@ SESSIONS = {
 
 def use_pgvector(connection, prefix):
     """Load pgvector from a conda prefix that holds its build for PostgreSQL 18."""
-    for name, value in (
-        ("extension_control_path", f"{prefix}/share:$system"),
-        ("dynamic_library_path", f"$libdir:{prefix}/lib"),
-    ):
-        connection.execute("SELECT set_config(%s, %s, false)", (name, value))
+    # For the whole server, since a parallel worker loads libraries before its leader's settings.
+    connection.execute(f"ALTER SYSTEM SET dynamic_library_path = '$libdir:{prefix}/lib'")
+    connection.execute("SELECT pg_reload_conf(), pg_sleep(0.5)")
+    connection.execute(f"SET extension_control_path = '{prefix}/share:$system'")
     connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
 
 
