@@ -54,8 +54,9 @@ def statements(db, name, ids):
         "k = 1,000": query(compound, ", k => 1000"),
         "k = NULL": query(compound, ", k => NULL"),
         "query_groups, 100 groups": f"""
-            (SELECT array_agg(id) ids, array_agg((id % 100)::text) names {members}) m,
-            blobsql.query_groups('{compound}', ids, names, 3, collection => '{name}')""",
+(
+            SELECT g.* FROM (SELECT array_agg(id) ids, array_agg((id % 100)::text) x {members}) m,
+                blobsql.query_groups('{compound}', ids, x, 3, collection => '{name}') g) g""",
         "compile": f"blobsql.compile('{compound}', collection => '{name}')",
         "compiled SQL, 1,000 images": f"""
             ({db.compile(compound, collection=name)}) c WHERE image_id < {image + 1000}""",

@@ -1,6 +1,6 @@
 """Fill a database with the collections that the search benchmarks use.
 
-    python benchmarks/stock.py DATA NAME COUNT [--recipe NAME] [--like COLLECTION]
+    python benchmarks/stock.py DATA NAME COUNT [--recipe NAME] [--like COLLECTION [--noise X]]
 
 The images are crops, flips and colour shifts of the Corel photos, ingested as any others are.
 With --like they are instead copies of another collection's rows with perturbed descriptors, which
@@ -51,28 +51,28 @@ def varied(data, count, side):
         yield blobsql.Source(file.getvalue(), f"varied/{number}")
 
 
-def perturbed(descriptors, space, random):
+def perturbed(descriptors, space, random, noise):
     data = np.frombuffer(b"".join(descriptors), np.uint8).copy()
     if isinstance(space, Histogram):
         counts = data.view(ENTRY)["count"]
-        counts[:] = (counts * random.lognormal(0, COUNT_NOISE, len(counts))).clip(1, 65535)
+        counts[:] = (counts * random.lognormal(0, COUNT_NOISE * noise, len(counts))).clip(1, 65535)
     else:
         values = data.view("i1" if isinstance(space, Embedding) else "<f4")
         values = values.reshape(len(descriptors), -1)
         spread = values.std(axis=0) * (3 if isinstance(space, Embedding) else 1) * VALUE_NOISE
-        noisy = values + spread * random.standard_normal(values.shape, np.float32)
+        noisy = values + spread * noise * random.standard_normal(values.shape, np.float32)
         values[:] = noisy.clip(values.min(axis=0), values.max(axis=0))
     ends, data = np.cumsum([len(x) for x in descriptors]).tolist(), data.tobytes()
     return [data[end - len(x) : end] for x, end in zip(descriptors, ends, strict=True)]
 
 
-def copy_rows(db, table, rows, recipe, ids, random):
+def copy_rows(db, table, rows, recipe, ids, random, noise):
     """Copy rows of `blob` or `scene` to other images, perturbing their descriptors."""
     scope = "blob" if table == "blob" else "image"
     columns = {x: [row[x] for row in rows] for x in rows[0] if x not in ("id", "shard")}
     columns["image_id"] = [ids[x] for x in columns["image_id"]]
     for name in recipe.weights_of(scope):
-        columns[name] = perturbed(columns[name], features.find(name, scope).space, random)
+        columns[name] = perturbed(columns[name], features.find(name, scope).space, random, noise)
     if scope == "blob":
         columns["x"], columns["y"] = (
             np.frombuffer(b"".join(columns["position"]), "<f4").reshape(-1, 2).T.tolist()
@@ -83,7 +83,7 @@ def copy_rows(db, table, rows, recipe, ids, random):
     db.session.copy(f"blobsql.{table}", {x: types[x] for x in columns}, values)
 
 
-def multiply(db, source, name, count, seed=0):
+def multiply(db, source, name, count, seed=0, noise=1):
     recipe = catalog.stored_recipe(db.session, source)
     catalog.create(db.session, name, recipe)
     cursor = db.connection.cursor(row_factory=dict_row, binary=True)
@@ -103,7 +103,8 @@ def multiply(db, source, name, count, seed=0):
         ids = {row["size"]: row["id"] for row in added}
         for table, order in (("blob", "id"), ("scene", "image_id")):
             sql = f"SELECT * FROM blobsql.{table} WHERE image_id = ANY(%s) ORDER BY {order}"
-            copy_rows(db, table, cursor.execute(sql, (some,)).fetchall(), recipe, ids, random)
+            rows = cursor.execute(sql, (some,)).fetchall()
+            copy_rows(db, table, rows, recipe, ids, random, noise)
         if count <= MOST_WITH_PICTURES:
             cursor.execute(
                 """
@@ -126,11 +127,12 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--recipe", default="blobworld")
     parser.add_argument("--like")
+    parser.add_argument("--noise", type=float, default=1, help="0.01 gives near-duplicates")
     given = parser.parse_args()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with blobsql.connect() as db:
         if given.like:
-            multiply(db, given.like, given.name, given.count)
+            multiply(db, given.like, given.name, given.count, noise=given.noise)
         else:
             recipe, side = given.recipe, recipes.find(given.recipe).side
             others = [given.data / "bsds500/images/val", given.data / "msrc/images"]

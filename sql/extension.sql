@@ -72,7 +72,8 @@ RETURNS SETOF jsonb
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
     SELECT blobsql.checked(line)
-    FROM blobsql.call(procedure, arguments::text, array_send(array_remove(among, NULL))) line;
+    FROM blobsql.call(procedure, arguments::text, array_send(array_remove(among, NULL))) line
+    OFFSET 0;  -- or a row would be parsed again for each column that is taken from it
 END;
 COMMENT ON FUNCTION blobsql.rows IS 'Internal: the rows of a procedure';
 

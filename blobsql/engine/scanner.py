@@ -35,9 +35,10 @@ class Scanner:
 
     def nearest(self, count: int, cells: int, allowed: Mask) -> Ints:
         """Return the images of the `count` rows that seem nearest, in the nearest `cells`."""
-        total = len(self.gaps)
-        some = self.gaps.argpartition(cells)[:cells] if cells < total else np.arange(total)
-        slots, bounds = self._within(self._slots_in(some, allowed), np.inf, lower=True)
+        near = np.full(len(self.gaps), cells >= len(self.gaps))
+        if cells < len(self.gaps):
+            near[self.gaps.argpartition(cells)[:cells]] = True
+        slots, bounds = self._within(self._slots(near, allowed), np.inf, lower=True)
         if len(slots) > count:
             slots = slots.take(bounds.argpartition(count)[:count])
         return self._table.cells["images"].take(slots)
@@ -48,12 +49,7 @@ class Scanner:
 
     def maybe_within(self, limit: float, allowed: Mask) -> Ints:
         """Return the allowed images, some more than once, that may have a row within `limit`."""
-        near = self.gaps <= limit
-        rows = np.count_nonzero(allowed) * self._table.size / len(allowed)
-        if self.cost(limit) < _ROW_COST * rows:
-            slots = self._slots_in(near.nonzero()[0], allowed)
-        else:
-            slots = self._slots_of(self._table.rows(allowed.nonzero()[0])[0], near)
+        slots = self._slots(self.gaps <= limit, allowed)
         return self._table.cells["images"].take(self._within(slots, limit, lower=True)[0])
 
     def surely_within(self, limit: float, allowed: Mask) -> Mask:
@@ -82,10 +78,13 @@ class Scanner:
         )
         return np.maximum(found, 0, out=found)
 
-    def _slots_in(self, cells: Ints, allowed: Mask) -> Ints:
-        """Return the slots, in some cells, of allowed images."""
+    def _slots(self, marked: Mask, allowed: Mask) -> Ints:
+        """Return the allowed images' slots in the marked cells, and maybe others there."""
+        (cells,), share = marked.nonzero(), np.count_nonzero(allowed) / len(allowed)
+        if len(cells) * CELL >= _ROW_COST * share * self._table.size:
+            return self._slots_of(self._table.rows(allowed.nonzero()[0])[0], marked)
         slots = (cells[:, None] * CELL + np.arange(CELL)).ravel()
-        if np.count_nonzero(allowed) * 2 > len(allowed) and not self._match.min_area:
+        if share > 0.5 and not self._match.min_area:
             return slots  # sifting them would cost more than it saves
         images = self._table.cells["images"].take(cells, axis=0).ravel()
         return slots.compress(allowed.take(images))
