@@ -21,7 +21,7 @@ from blobsql.server import embedded
 from blobsql.store import catalog
 from search import FORMS, examples_for, ours, timed
 
-PAIR_SCORE = 0.9999
+PAIR_SCORES = (0.999, 0.995)
 TENANTS, TENANT_IMAGES = 1000, 20
 
 
@@ -115,16 +115,17 @@ def cancel(db, name):
 def pairs(db, name):
     sql = "SELECT id FROM blobsql.descriptors WHERE collection = %s"
     blobs = [blob for (blob,) in db.connection.execute(sql, (name,))]
-    one = "SELECT count(*) FROM blobsql.similar_blobs(%s, NULL, %s)"
-    sample = np.random.default_rng(0).choice(blobs, 1000).tolist()
-    times, _ = timed(partial(db.connection.execute, one, (x, PAIR_SCORE)) for x in sample)
-    sql = "SELECT count(*) FROM blobsql.similar_pairs(%s, %s)"
-    (took,), (cursor,) = timed([partial(db.connection.execute, sql, (PAIR_SCORE, name))])
-    each = times.mean() * len(blobs)
-    print(
-        f"similar_pairs({PAIR_SCORE}): {cursor.fetchone()[0]:,} pairs in {took / 1000:.1f} s, "
-        f"{each / took:.0f}× a query for each blob ({each / 1000:.0f} s, from 1,000 of them)"
-    )
+    for score in PAIR_SCORES:
+        one = "SELECT count(*) FROM blobsql.similar_blobs(%s, NULL, %s)"
+        sample = np.random.default_rng(0).choice(blobs, 1000).tolist()
+        times, _ = timed(partial(db.connection.execute, one, (x, score)) for x in sample)
+        sql = "SELECT count(*) FROM blobsql.similar_pairs(%s, %s)"
+        (took,), (cursor,) = timed([partial(db.connection.execute, sql, (score, name))])
+        each = times.mean() * len(blobs)
+        print(
+            f"similar_pairs({score}): {cursor.fetchone()[0]:,} pairs in {took / 1000:.1f} s, "
+            f"{each / took:.0f}× a query for each blob ({each / 1000:.0f} s, from 1,000 of them)"
+        )
 
 
 def tenants(db, name):

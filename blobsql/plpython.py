@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import plpy  # type: ignore[import-not-found]
 
 from blobsql import features, procedures
@@ -21,6 +22,10 @@ from blobsql.store.session import Row
 
 _PULSE = 0.005  # seconds between checks for a cancel
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it returns a
+# query's temporary arrays to the system, and the next query spends a third of its time on faults.
+np.empty(2**23, np.uint8)
 
 
 class ServerSession:
