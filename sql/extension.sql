@@ -42,7 +42,7 @@ $$;
 COMMENT ON FUNCTION blobsql.index_images IS 'Internal: add new images to the index, and merge packs';
 
 -- An error raised from Python would show its traceback, so it travels as a row and is raised here.
-CREATE OR REPLACE FUNCTION blobsql.fail(error jsonb) RETURNS jsonb
+CREATE OR REPLACE FUNCTION blobsql.fail(error jsonb) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
@@ -62,17 +62,19 @@ END
 $$;
 COMMENT ON FUNCTION blobsql.fail IS 'Internal: raise an error that a procedure gave';
 
-CREATE OR REPLACE FUNCTION blobsql.checked(line text) RETURNS jsonb
+-- It belongs in a WHERE: a column that the caller doesn't use, as under count(*), is not computed.
+CREATE OR REPLACE FUNCTION blobsql.is_row(line text) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN CASE WHEN starts_with(line, '!') THEN blobsql.fail(substr(line, 2)::jsonb) ELSE line::jsonb END;
-COMMENT ON FUNCTION blobsql.checked IS 'Internal: a procedure''s row, unless it is an error';
+RETURN CASE WHEN starts_with(line, '!') THEN blobsql.fail(substr(line, 2)::jsonb) ELSE true END;
+COMMENT ON FUNCTION blobsql.is_row IS 'Internal: true for a procedure''s row; raises its error';
 
 CREATE OR REPLACE FUNCTION blobsql.rows(procedure text, arguments json, among bigint[] DEFAULT NULL)
 RETURNS SETOF jsonb
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
-    SELECT blobsql.checked(line)
+    SELECT line::jsonb
     FROM blobsql.call(procedure, arguments::text, array_send(array_remove(among, NULL))) line
+    WHERE blobsql.is_row(line)
     OFFSET 0;  -- or a row would be parsed again for each column that is taken from it
 END;
 COMMENT ON FUNCTION blobsql.rows IS 'Internal: the rows of a procedure';
@@ -236,9 +238,9 @@ COMMENT ON FUNCTION blobsql.classify IS
 
 CREATE OR REPLACE FUNCTION blobsql.save_example(name text, blob bigint) RETURNS text
 LANGUAGE sql VOLATILE PARALLEL UNSAFE
-RETURN (SELECT blobsql.checked(line) #>> '{}' FROM blobsql.change('save_example', json_build_object(
+RETURN (SELECT line::jsonb #>> '{}' FROM blobsql.change('save_example', json_build_object(
     'name', name, 'blob', blob
-)::text) line);
+)::text) line WHERE blobsql.is_row(line));
 COMMENT ON FUNCTION blobsql.save_example IS
     'Keep a copy of a blob''s descriptors as :name in its collection, replacing any of that name';
 

@@ -241,6 +241,15 @@ def shared(new_database):
         yield db
 
 
+@pytest.mark.parametrize(
+    "select", ["SELECT count(*) FROM {}", "SELECT EXISTS (SELECT FROM {})", "SELECT 1 FROM {}"]
+)
+@pytest.mark.parametrize("call", ["query('like(b1)', -1)", "similar_pairs(2)", "show(1, -1)"])
+def test_an_error_is_raised_though_no_column_is_read(select, call, shared):
+    with pytest.raises(psycopg.errors.InvalidParameterValue):
+        shared.connection.execute(select.format(f"blobsql.{call}"))
+
+
 def test_a_malformed_descriptor_is_named(shared):
     with pytest.raises(psycopg.DataError, match="malformed color descriptor") as caught:
         shared.connection.execute(r"SELECT blobsql.color_distance('\x01', '\x02')")
