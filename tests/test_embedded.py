@@ -201,6 +201,21 @@ def test_root_does_not_take_over_the_data_of_another_user(tmp_path):
     assert (tmp_path / "data").stat().st_uid == 12345
 
 
+def test_a_database_that_cannot_be_upgraded_can_still_be_reached():
+    with clusters.embedded() as cluster:
+
+        def run(*arguments):
+            environment = os.environ | {"BLOBSQL_HOME": str(cluster.home)}
+            command = [sys.executable, "-m", "blobsql", *arguments]
+            return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+        run("psql", "-c", "UPDATE blobsql.format SET version = 99")
+        assert run("collections").returncode == 1
+        assert run("server", "url").stdout.strip() == cluster.url
+        reached = run("psql", "-Atc", "SELECT version FROM blobsql.format")
+        assert reached.stdout == "99\n" and "format 99" in reached.stderr
+
+
 def test_a_home_that_is_a_file_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(SetupError, match="BLOBSQL_HOME"):

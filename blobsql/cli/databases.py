@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import click
 
-from blobsql.cli.program import connect, database_option, given_address, json_option, main
+from blobsql.cli.program import connect, database_option, given_address, json_option, main, note
+from blobsql.errors import SetupError
 from blobsql.text import printable
 
 
@@ -58,9 +59,7 @@ def psql(arguments: Sequence[str]) -> None:
 
     url = address(given_address())
     program = (url and shutil.which("psql")) or str(embedded.program("psql"))
-    if not url:
-        connect().close()  # sets the schema up, the first time
-    os.execv(program, [program, "--dbname", url or embedded.url(), *arguments])
+    os.execv(program, [program, "--dbname", url or _ready(), *arguments])
 
 
 @main.group()
@@ -100,8 +99,16 @@ def url() -> None:
 
 
 def _ready() -> str:
+    """Start the embedded server, set its schema up, and return its connection string."""
+    import psycopg
+
     from blobsql.client.database import connect_embedded
     from blobsql.server import embedded
 
-    connect_embedded().close()
-    return embedded.url()
+    found = embedded.url()
+    try:
+        connect_embedded().close()
+    except (SetupError, psycopg.DatabaseError) as error:
+        # psql and pg_dump are how such a database is mended or rescued.
+        note(f"warning: the schema could not be brought up to date: {error}")
+    return found
