@@ -21,7 +21,7 @@ from blobsql.server import embedded
 from blobsql.store import catalog
 from search import FORMS, examples_for, ours, timed
 
-PAIR_SCORES = (0.999, 0.995)
+PAIRS = ((0.999999, "{}"), (0.99, '{"shape": 1, "position": 1, "background": 1}'))
 TENANTS, TENANT_IMAGES = 1000, 20
 
 
@@ -115,15 +115,15 @@ def cancel(db, name):
 def pairs(db, name):
     sql = "SELECT id FROM blobsql.descriptors WHERE collection = %s"
     blobs = [blob for (blob,) in db.connection.execute(sql, (name,))]
-    for score in PAIR_SCORES:
-        one = "SELECT count(*) FROM blobsql.similar_blobs(%s, NULL, %s)"
-        sample = np.random.default_rng(0).choice(blobs, 1000).tolist()
-        times, _ = timed(partial(db.connection.execute, one, (x, score)) for x in sample)
-        sql = "SELECT count(*) FROM blobsql.similar_pairs(%s, %s)"
-        (took,), (cursor,) = timed([partial(db.connection.execute, sql, (score, name))])
+    sample = np.random.default_rng(0).choice(blobs, 1000).tolist()
+    one = "SELECT count(*) FROM blobsql.similar_blobs(%s, NULL, %s, %s)"
+    every = "SELECT count(*) FROM blobsql.similar_pairs(%s, %s, %s)"
+    for score, weights in PAIRS:
+        times, _ = timed(partial(db.connection.execute, one, (x, score, weights)) for x in sample)
+        (took,), (cursor,) = timed([partial(db.connection.execute, every, (score, name, weights))])
         each = times.mean() * len(blobs)
         print(
-            f"similar_pairs({score}): {cursor.fetchone()[0]:,} pairs in {took / 1000:.1f} s, "
+            f"similar_pairs({score}, {weights}): {cursor.fetchone()[0]:,} in {took / 1000:.1f} s, "
             f"{each / took:.0f}× a query for each blob ({each / 1000:.0f} s, from 1,000 of them)"
         )
 

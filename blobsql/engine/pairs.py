@@ -78,7 +78,8 @@ def find(
             if (count := count + len(found[-1])) > MOST_PAIRS:
                 raise UsageError(
                     f"more than {MOST_PAIRS:,} pairs score {min_score}",
-                    hint="Raise min_score or min_area, or narrow the images with among.",
+                    hint="Raise min_score, narrow the images with among, or tell plain regions "
+                    'apart with weights such as {"shape": 1, "position": 1, "background": 1}.',
                 )
     ids, score = np.concatenate(found), np.concatenate(scores)
     ids = np.where(ids[:, :1] < ids[:, 2:3], ids, np.roll(ids, 2, axis=1))
