@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -26,9 +27,9 @@ def report(name, call):
     print(f"{np.median(times[1:] or times):10.1f} ms  {name}", flush=True)
 
 
-def statements(db, name, ids):
+def statements(db, name, ids, image, path):
     a, b, c, *_ = ids
-    image = db.images(limit=1, collection=name)[0].id
+    first = db.images(limit=1, collection=name)[0].id
     own = db.image(image).blobs[0].id
     deep = f"like(b{a})"
     for level, blob in enumerate(ids[1:16]):
@@ -59,7 +60,7 @@ def statements(db, name, ids):
                 blobsql.query_groups('{compound}', ids, x, 3, collection => '{name}') g) g""",
         "compile": f"blobsql.compile('{compound}', collection => '{name}')",
         "compiled SQL, 1,000 images": f"""
-            ({db.compile(compound, collection=name)}) c WHERE image_id < {image + 1000}""",
+            ({db.compile(compound, collection=name)}) c WHERE image_id < {first + 1000}""",
         "explain": f"blobsql.explain('{compound}', {image}, collection => '{name}')",
         "similar_blobs": f"blobsql.similar_blobs({own})",
         "classify": f"""blobsql.classify('{{"a": {a}, "b": {b}}}', collection => '{name}')""",
@@ -68,24 +69,26 @@ def statements(db, name, ids):
         "blob_at": f"blobsql.blob_at({image}, 0.5, 0.5)",
         "mask": f"blobsql.mask({own})",
         "thumbnail": f"blobsql.thumbnail({image})",
-        "image_id": f"blobsql.image_id('700.jpg', '{name}')",
+        "image_id": f"blobsql.image_id('{Path(path).name}', '{name}')",
         "view collections": "blobsql.collections",
         "view images, all": f"(SELECT * {members}) i",
         "view blobs, joined to a query": f"{query(compound)} JOIN blobsql.blobs USING (image_id)",
         "view blobs, mostly orange": f"""
             (SELECT b.id FROM blobsql.blobs b JOIN blobsql.images i ON i.id = image_id
             WHERE collection = '{name}' AND color_name = 'orange') b""",
-    }, (compound, image)
+    }, compound
 
 
 def main(name):
     with blobsql.connect() as db, tempfile.TemporaryDirectory() as folder:
         ids = examples_for(db, catalog.find(db.session, name).recipe, 7, seed=5).ravel().tolist()
-        selects, (compound, image) = statements(db, name, ids)
+        handle = db.collection(name)
+        path = handle.images(limit=1)[0].path
+        (image,) = handle.ingest(path).ids  # a copied collection has no sources
+        selects, compound = statements(db, name, ids, image, path)
         for title, source in selects.items():
             report(f"SQL {title}", lambda x=source: db.connection.execute(f"SELECT * FROM {x}"))
 
-        handle, path = db.collection(name), db.image(image).path
         for title, call in {
             "connect": lambda: blobsql.connect().close(),
             "query": lambda: db.query(compound, collection=name),
