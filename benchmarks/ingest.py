@@ -18,6 +18,7 @@ from blobsql import recipes
 from blobsql.pictures import decoding
 
 PLAIN_SAMPLE = 20
+FEW = 16  # an ingest of so few is mostly the time that workers take to start
 
 
 def seconds_each(function, items):
@@ -25,6 +26,14 @@ def seconds_each(function, items):
     for item in items:
         function(item)
     return (time.perf_counter() - start) / len(items)
+
+
+def ingest(db, files, jobs):
+    scratch, start = db.collection("ingest-benchmark"), time.perf_counter()
+    assert scratch.ingest(files, jobs=jobs).added == len(files)
+    seconds = time.perf_counter() - start
+    scratch.drop()
+    return seconds
 
 
 def main(folder):
@@ -35,11 +44,9 @@ def main(folder):
         for cores in ({min(all_cores)}, all_cores):
             for process in (0, db.connection.info.backend_pid):
                 os.sched_setaffinity(process, cores)
-            scratch = db.collection("ingest-benchmark")
-            start = time.perf_counter()
-            report = scratch.ingest(folder, jobs=len(cores))
-            times[len(cores)] = (time.perf_counter() - start) / report.added
-            scratch.drop()
+            _, few, whole = (ingest(db, files[:n], len(cores)) for n in (FEW, FEW, None))
+            times[len(cores), "whole run"] = whole / len(files)
+            times[len(cores), "after starting"] = (whole - few) / (len(files) - FEW)
 
     os.sched_setaffinity(0, {min(all_cores)})
     pictures = [decoding.read(file, recipes.find("blobworld").side).rgb for file in files]
@@ -47,9 +54,9 @@ def main(folder):
     segment = seconds_each(blobsql.segment, pictures)
     plain = seconds_each(plain_blobworld.describe, files[:: len(files) // PLAIN_SAMPLE])
     print(f"plain version: {plain * 1000:.0f} ms; segment alone: {segment * 1000:.2f} ms")
-    for cores, seconds in times.items():
+    for (cores, part), seconds in times.items():
         print(
-            f"ingest on {cores} core(s): {1 / seconds:.0f} images a second; for each core, "
+            f"ingest on {cores} core(s), {part}: {1 / seconds:.0f} images a second; for each core, "
             f"{plain / seconds / cores:.0f}× the plain version and "
             f"{segment / seconds / cores:.0%} of segment's rate"
         )

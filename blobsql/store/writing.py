@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
-from psycopg.errors import DeadlockDetected, SerializationFailure
-
 from blobsql.recipe import Recipe
 from blobsql.store import citus, sources
 from blobsql.store.session import Writer
@@ -59,6 +57,8 @@ def store(
     session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], settle: bool
 ) -> list[tuple[str, int] | None]:
     """Return each arrival's status and image id, or None if its image has just been removed."""
+    from psycopg.errors import DeadlockDetected, SerializationFailure  # workers need none of it
+
     for _ in range(_ATTEMPTS - 1):
         try:
             return _store(session, collection, recipe, arrivals, settle)
