@@ -36,21 +36,21 @@ DISTINCTIVE = ("tigers", "zebras", "horses")
 GLOBAL, GLOBAL_COLOR = "global histograms", "global colour alone"
 TWO_BLOBS, BACKGROUND, SHAPED = "two blobs", "blob and background", "with shape and position"
 RULES = ("enclosed", "textured")
-TEXTURES = (0.5, 2, 8)
+TEXTURES = (0.5, 2, 8, 32)
 # For each kind of query, its candidates: a rule for choosing the blob, and a query.
 KINDS = {
-    GLOBAL: [(RULES[0], f"like(:image, texture={t})") for t in (0, 0.125, 0.25, 0.5, 1, 2, 4, 8)],
+    GLOBAL: [(RULES[0], f"like(:image, texture={t})") for t in (0, 0.125, 0.25, 1, 4, *TEXTURES)],
     TWO_BLOBS: [
         (rule, f"like(:blob, texture={t}) AND like(:other, texture={t}) WEIGHT {weight}")
         for rule, t, weight in product(RULES, TEXTURES, (0.5, 1))
     ],
     BACKGROUND: [
         (rule, f"like(:blob, texture={t}, background={weight})")
-        for rule, t, weight in product(RULES, TEXTURES, (1, 2))
+        for rule, t, weight in product(RULES, TEXTURES, (1, 2, 4))
     ],
     SHAPED: [
         (rule, f"like(:blob, texture={t}, background={weight}, shape=0.25, position=0.5)")
-        for rule, t, weight in product(RULES, TEXTURES, (1, 2))
+        for rule, t, weight in product(RULES, TEXTURES, (1, 2, 4))
     ],
     GLOBAL_COLOR: [(RULES[0], "like(:image, texture=0)")],
 }
