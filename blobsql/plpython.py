@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from blobsql.store import catalog, packs
 from blobsql.store.session import Row
 
 _PULSE = 0.005  # seconds between checks for a cancel
+_ROWS = 128  # in a line, since PostgreSQL applies the function's settings anew for each
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it returns a
@@ -62,11 +64,12 @@ class ServerSession:
 
 
 def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
-    """Return a procedure's rows as JSON, or one row of "!" and its error as JSON."""
+    """Return a procedure's rows as JSON arrays, or one line of "!" and its error as JSON."""
     session = ServerSession()
     try:
         catalog.check_version(session)
-        return map(_encode, procedures.run(session, procedure, json.loads(arguments), among))
+        rows = iter(procedures.run(session, procedure, json.loads(arguments), among))
+        return map(_encode, iter(lambda: list(islice(rows, _ROWS)), []))
     except Error as error:
         report = _report(error.sqlstate, error.message, error.detail, error.hint)
         report |= {"kind": type(error).__name__}

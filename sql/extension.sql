@@ -11,7 +11,7 @@ AS $$
 {prelude}
 return plpython.call(procedure, arguments, among)
 $$;
-COMMENT ON FUNCTION blobsql.call IS 'Internal: run a procedure, giving its rows or its error as JSON';
+COMMENT ON FUNCTION blobsql.call IS 'Internal: run a procedure, giving JSON arrays of rows, or its error';
 
 CREATE OR REPLACE FUNCTION blobsql.change(procedure text, arguments text) RETURNS SETOF text
 LANGUAGE plpython3u VOLATILE PARALLEL UNSAFE SECURITY INVOKER
@@ -63,19 +63,18 @@ $$;
 COMMENT ON FUNCTION blobsql.fail IS 'Internal: raise an error that a procedure gave';
 
 -- It belongs in a WHERE: a column that the caller doesn't use, as under count(*), is not computed.
-CREATE OR REPLACE FUNCTION blobsql.is_row(line text) RETURNS boolean
+CREATE OR REPLACE FUNCTION blobsql.is_rows(line text) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN CASE WHEN starts_with(line, '!') THEN blobsql.fail(substr(line, 2)::jsonb) ELSE true END;
-COMMENT ON FUNCTION blobsql.is_row IS 'Internal: true for a procedure''s row; raises its error';
+COMMENT ON FUNCTION blobsql.is_rows IS 'Internal: true for a procedure''s rows; raises its error';
 
 CREATE OR REPLACE FUNCTION blobsql.rows(procedure text, arguments json, among bigint[] DEFAULT NULL)
 RETURNS SETOF jsonb
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
-    SELECT line::jsonb
+    SELECT jsonb_array_elements(line::jsonb)
     FROM blobsql.call(procedure, arguments::text, array_send(array_remove(among, NULL))) line
-    WHERE blobsql.is_row(line)
-    OFFSET 0;  -- or a row would be parsed again for each column that is taken from it
+    WHERE blobsql.is_rows(line);
 END;
 COMMENT ON FUNCTION blobsql.rows IS 'Internal: the rows of a procedure';
 
@@ -238,9 +237,9 @@ COMMENT ON FUNCTION blobsql.classify IS
 
 CREATE OR REPLACE FUNCTION blobsql.save_example(name text, blob bigint) RETURNS text
 LANGUAGE sql VOLATILE PARALLEL UNSAFE
-RETURN (SELECT line::jsonb #>> '{}' FROM blobsql.change('save_example', json_build_object(
+RETURN (SELECT line::jsonb ->> 0 FROM blobsql.change('save_example', json_build_object(
     'name', name, 'blob', blob
-)::text) line WHERE blobsql.is_row(line));
+)::text) line WHERE blobsql.is_rows(line));
 COMMENT ON FUNCTION blobsql.save_example IS
     'Keep a copy of a blob''s descriptors as :name in its collection, replacing any of that name';
 

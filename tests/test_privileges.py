@@ -148,7 +148,7 @@ CALLS = {
     "load_pack": ["(SELECT digest FROM blobsql.pack_digests LIMIT 1)"],
     "index_images": ["'default', '{{{i}}}', true"],
 }
-NOT_READING = {"fail", "is_row"}  # besides the immutable ones
+NOT_READING = {"fail", "is_rows"}  # besides the immutable ones
 
 
 def everything(site, db, **names):

@@ -135,8 +135,7 @@ class ClientSession:
                 rows = self._execute(_CALL, procedure, text, among)
         if rows and rows[0]["line"].startswith("!"):
             raise _error(**json.loads(rows[0]["line"][1:]))
-        decoded: list[Any] = json.loads(f"[{','.join(row['line'] for row in rows)}]")
-        return decoded
+        return [result for row in rows for result in json.loads(row["line"])]
 
     @cached_property
     def _cache_folder(self) -> Path:
