@@ -1,30 +1,34 @@
-"""Time every SQL function and view, Python call and command on one collection.
+"""Time every SQL function and view, Python call, web request and command.
 
-    python benchmarks/interfaces.py COLLECTION
+    python benchmarks/interfaces.py COLLECTION...
 
-`stock.py` makes the collection. Each figure is the median of a few runs, after one to warm up.
+`stock.py` makes the collections. Each figure is the median of a few runs, after one to warm up.
 """
 
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+import httpx2
 import numpy as np
 
 import blobsql
+from blobsql.server import embedded
 from blobsql.store import catalog
 from search import examples_for
+from web import served
 
 
-def report(name, call):
+def median(call):
     times = []
     while len(times) < 6 and sum(times) < 3000:
         start = time.perf_counter()
         call()
         times.append((time.perf_counter() - start) * 1000)
-    print(f"{np.median(times[1:] or times):10.1f} ms  {name}", flush=True)
+    return np.median(times[1:] or times)
 
 
 def statements(db, name, ids, image, path):
@@ -79,53 +83,96 @@ def statements(db, name, ids, image, path):
     }, compound
 
 
-def main(name):
-    with blobsql.connect() as db, tempfile.TemporaryDirectory() as folder:
-        ids = examples_for(db, catalog.find(db.session, name).recipe, 7, seed=5).ravel().tolist()
-        handle = db.collection(name)
-        path = handle.images(limit=1)[0].path
-        (image,) = handle.ingest(path).ids  # a copied collection has no sources
-        selects, compound = statements(db, name, ids, image, path)
-        for title, source in selects.items():
-            report(f"SQL {title}", lambda x=source: db.connection.execute(f"SELECT * FROM {x}"))
+def python_calls(db, name, compound, path):
+    handle = db.collection(name)
 
-        for title, call in {
-            "connect": lambda: blobsql.connect().close(),
-            "query": lambda: db.query(compound, collection=name),
-            "query, k=None": lambda: db.query(compound, None, collection=name),
-            "sheet": lambda: db.query(compound, collection=name).sheet(),
-            "segment": lambda: handle.segment(path),
-            "ingest of a stored file": lambda: handle.ingest(path),
-            "upload and remove": lambda: handle.remove(
-                handle.ingest(handle.segment(path).picture.rgb).ids
-            ),
-        }.items():
-            report(f"Python {title}", call)
+    def remove_a_tenth():
+        with db.connection.transaction(force_rollback=True):
+            handle.remove(handle.where("id % 10 = 0"))
 
-        def remove_a_tenth():
-            with db.connection.transaction(force_rollback=True):
-                handle.remove(handle.where("id % 10 = 0"))
+    return {
+        "connect": lambda: blobsql.connect().close(),
+        "query": lambda: db.query(compound, collection=name),
+        "query, k=None": lambda: db.query(compound, None, collection=name),
+        "sheet": lambda: db.query(compound, collection=name).sheet(),
+        "segment": lambda: handle.segment(path),
+        "ingest a stored file": lambda: handle.ingest(path),
+        "upload and remove": lambda: handle.remove(
+            handle.ingest(handle.segment(path).picture.rgb).ids
+        ),
+        "remove a tenth": remove_a_tenth,
+    }
 
-        report("Python remove a tenth", remove_a_tenth)
 
-        for arguments in (
-            ["-c", "import blobsql"],
-            ["-m", "blobsql", "--help"],
-            ["-m", "blobsql", "collections"],
-            ["-m", "blobsql", "query", compound, "-c", name],
-            ["-m", "blobsql", "query", compound, "-c", name, "--sheet", f"{folder}/sheet.png"],
-            ["-m", "blobsql", "query", "like(:q)", "-c", name, "--bind", f"q={path}@0.5,0.5"],
-            ["-m", "blobsql", "compile", compound, "-c", name],
-            ["-m", "blobsql", "show", str(image)],
-            ["-m", "blobsql", "ingest", path, "-c", name],
-            ["-m", "blobsql", "doctor"],
-        ):
-            title = " ".join(
-                x for x in arguments[1:] if x.replace("-", "").replace(" ", "").isalpha()
-            )
-            command = [sys.executable, *arguments]
-            report(title, lambda x=command: subprocess.run(x, check=True, capture_output=True))
+def requests(db, name, compound, image, path):
+    query, photo = {"query": compound, "collection": name}, Path(path).read_bytes()
+    return {
+        "GET collections": {},
+        "GET images": {"params": {"collection": name}},
+        "GET pictures": {"params": {"id": [x.id for x in db.images(limit=20, collection=name)]}},
+        "POST query": {"json": query},
+        "POST explain": {"json": query | {"image_id": image}},
+        "POST code": {"json": query | {"language": "compiled"}},
+        "POST segment": {"content": photo, "params": {"collection": name}},
+        "POST region": {"content": photo, "params": {"collection": name, "box": [0, 0, 0.5, 0.5]}},
+    }
+
+
+def commands(name, compound, image, path, folder):
+    query = ["query", compound, "-c", name]
+    return {
+        "--help": ["--help"],
+        "collections": ["collections"],
+        "query": query,
+        "query --sheet": [*query, "--sheet", f"{folder}/sheet.png"],
+        "query --bind FILE": ["query", "like(:q)", "-c", name, "--bind", f"q={path}@0.5,0.5"],
+        "why": ["why", compound, f"i{image}", "-c", name],
+        "compile": ["compile", compound, "-c", name],
+        "show": ["show", f"i{image}"],
+        "ingest a stored file": ["ingest", path, "-c", name],
+        "doctor": ["doctor"],
+    }
+
+
+def calls(db, web, name, folder):
+    """Yield the title of each thing to time, and a function that does it."""
+
+    def fetch(route, options):
+        web.request(*route.split(), **options).raise_for_status()
+
+    def python(*arguments):
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+    ids = examples_for(db, catalog.find(db.session, name).recipe, 7, seed=5).ravel().tolist()
+    path = db.images(limit=1, collection=name)[0].path
+    (image,) = db.ingest(path, collection=name).ids  # a copied collection has no sources
+    selects, compound = statements(db, name, ids, image, path)
+    for title, source in selects.items():
+        yield f"SQL: {title}", partial(db.connection.execute, f"SELECT * FROM {source}")
+    yield "Python: start and import", partial(python, "-c", "import blobsql")
+    for title, call in python_calls(db, name, compound, path).items():
+        yield f"Python: {title}", call
+    for route, options in requests(db, name, compound, image, path).items():
+        yield f"Web: {route}", partial(fetch, route, options)
+    for title, arguments in commands(name, compound, image, path, folder).items():
+        yield f"Command: {title}", partial(python, "-m", "blobsql", *arguments)
+
+
+def main(names):
+    table = {}
+    with (
+        blobsql.connect() as db,
+        served(embedded.url()) as site,
+        httpx2.Client(base_url=f"{site}api/", timeout=60, trust_env=False) as web,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        for name in names:
+            for title, call in calls(db, web, name, folder):
+                table.setdefault(title, []).append(median(call))
+    print("| ms |", " | ".join(names), "|")
+    for title, times in table.items():
+        print(f"| {title} |", " | ".join(f"{x:,.{int(x < 10)}f}" for x in times), "|")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1:])

@@ -5,6 +5,7 @@
 CREATE OR REPLACE FUNCTION blobsql.call(procedure text, arguments text, among bytea)
 RETURNS SETOF text
 LANGUAGE plpython3u STABLE PARALLEL UNSAFE SECURITY INVOKER
+ROWS 1  -- so the planner expects 100 results, and joins them to other tables by index
 SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
 AS $$

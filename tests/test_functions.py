@@ -250,6 +250,11 @@ def test_an_error_is_raised_though_no_column_is_read(select, call, shared):
         shared.connection.execute(select.format(f"blobsql.{call}"))
 
 
+def test_the_planner_expects_few_results(shared):
+    explain = "EXPLAIN (FORMAT json) SELECT * FROM blobsql.query('like(b1)')"
+    assert shared.connection.execute(explain).fetchone()[0][0]["Plan"]["Plan Rows"] <= 100
+
+
 def test_a_malformed_descriptor_is_named(shared):
     with pytest.raises(psycopg.DataError, match="malformed color descriptor") as caught:
         shared.connection.execute(r"SELECT blobsql.color_distance('\x01', '\x02')")
