@@ -101,7 +101,7 @@ def cancel(db, name):
     late = []
     heavy = " OR ".join(texts(db, name, "left_of", 20))
     for text in (heavy, texts(db, name, "like", 1)[0]):
-        for timeout in (20, 50, 100, 150, 200, 300, 500, 800):
+        for timeout in range(20, 600, 20):
             db.connection.execute(f"SET statement_timeout = {timeout}")
             sql = "SELECT count(*) FROM blobsql.query(%s, k => NULL, collection => %s)"
             start = time.perf_counter()

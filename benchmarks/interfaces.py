@@ -24,11 +24,11 @@ from web import served
 
 def median(call):
     times = []
-    while len(times) < 6 and sum(times) < 3000:
+    while len(times) < 6 and sum(times[1:]) < 3000:
         start = time.perf_counter()
         call()
         times.append((time.perf_counter() - start) * 1000)
-    return np.median(times[1:] or times)
+    return np.median(times[1:])
 
 
 def statements(db, name, ids, image, path):

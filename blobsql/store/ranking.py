@@ -55,16 +55,28 @@ def rank(
     wanted, tries = None if k is None else k + _SPARE + k // 8, 0
     while True:
         scored = search(step, searched, wanted, min_score, selection, session.pulse, stages)
-        rows = lookup(session, collection, scored.ids, by_blob)
-        # Popping the rows also keeps an image from showing twice, should two packs hold it.
-        shown = [(n, row) for n, x in enumerate(scored.ids.tolist()) if (row := rows.pop(x, None))]
+        places, shown = _shown(
+            session, scored.ids, lookup(session, collection, scored.ids, by_blob)
+        )
         stages.end("visible", len(shown))
         if k is None or wanted is None or len(shown) >= k or len(scored.ids) < wanted:
-            places = np.array([n for n, _ in shown[:k]], np.intp)
-            return Ranking(scored.take(places), [row for _, row in shown[:k]])
+            return Ranking(scored.take(np.array(places[:k], np.intp)), shown[:k])
         wanted, tries = wanted * _WIDER, tries + 1
         if tries == _TRIES and not by_blob:
             wanted, selection = k + _SPARE, visible(session, collection, selection)
+
+
+def _shown(session: Session, ids: Ints, rows: dict[int, Row]) -> tuple[list[int], list[Row]]:
+    """Return the places of the ids that have a row, and those rows."""
+    places, shown = [], []
+    for place, wanted in enumerate(ids.tolist()):
+        if not place % _CHUNK:
+            session.pulse()
+        # Popping also keeps an image from showing twice, should two packs hold it.
+        if row := rows.pop(wanted, None):
+            places.append(place)
+            shown.append(row)
+    return places, shown
 
 
 def visible(session: Session, collection: Collection, selection: Selection) -> Selection:
