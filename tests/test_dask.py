@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -22,11 +23,15 @@ distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 fsspec = pytest.importorskip("fsspec", reason="needs the dask extra")
 
 PATIENCE = 90  # seconds
+# Below those that the system gives to connections, one of which could take a port before its use.
+PORTS = iter(range(20_000 + os.getpid() % 500 * 20, 32_000))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("no free port")
 
 
 def wait_for(condition):
@@ -76,9 +81,10 @@ def s3(s3_port, tmp_path):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", s3_port)) == 0
 
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(command, cwd=tmp_path) as server:
         try:
-            wait_for(listens)
+            wait_for(lambda: listens() or server.poll() is not None)
+            assert server.poll() is None
             system = fsspec.filesystem("s3")
             system.mkdir("photos")
             yield system
