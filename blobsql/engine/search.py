@@ -41,9 +41,12 @@ class Stages:
     def end(self, stage: str, images: int) -> None:
         """Count the time since the last call, and `images`, to a stage."""
         now = perf_counter()
-        count, seconds = self.totals.get(stage, (0, 0))
-        self.totals[stage] = (count + images, seconds + now - self._since)
+        self.add(stage, images, now - self._since)
         self._since = now
+
+    def add(self, stage: str, images: int, seconds: float) -> None:
+        count, taken = self.totals.get(stage, (0, 0))
+        self.totals[stage] = (count + images, taken + seconds)
 
 
 class Leaders:

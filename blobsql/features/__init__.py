@@ -5,6 +5,7 @@ is given the picture as a single region. The server imports these modules, so th
 heavier than numpy inside the functions that describe.
 """
 
+from collections.abc import Iterable
 from functools import cache
 
 from blobsql import plugins
@@ -23,6 +24,15 @@ def names(scope: Scope = "blob") -> list[str]:
     """Return the names of all features of blobs, or of whole images."""
     modules = {name: plugins.load(__name__, name, "feature") for name in plugins.names(__name__)}
     return [name for name, module in modules.items() if hasattr(module, scope.upper())]
+
+
+def owners(among: Iterable[str]) -> dict[str, str]:
+    """Return, for each attribute of a sketch, the first of some features that takes it."""
+    found: dict[str, str] = {}
+    for name in among:
+        for attribute in find(name).attributes:
+            found.setdefault(attribute, name)
+    return found
 
 
 def distance_function(feature: str, scope: Scope) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from blobsql import features
 from blobsql.arrays import Floats
 from blobsql.language.operators import Operator
 from blobsql.language.relations import Relation
@@ -19,6 +20,13 @@ class Part(NamedTuple):
     space: Space
     point: Floats
     measure: Measure
+
+    @classmethod
+    def of(cls, feature: str, scope: Scope, weight: float, descriptor: bytes) -> "Part":
+        """Raise ValueError if the descriptor is not one of that feature."""
+        space = features.find(feature, scope).space
+        point = space.point(descriptor)
+        return cls(feature, weight, descriptor, space, point, space.measure(descriptor, point))
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,23 +79,16 @@ def _match(like: tree.Like, recipe: Recipe, examples: Mapping[tree.Example, Exam
 
 
 def _part(name: str, weight: float, example: Example, node: tree.Example) -> Part:
-    space = features.find(name, example.scope).space
     try:
-        descriptor = example.descriptors[name]
-        point = space.point(descriptor)
-        return Part(name, weight, descriptor, space, point, space.measure(descriptor, point))
+        return Part.of(name, example.scope, weight, example.descriptors[name])
     except (KeyError, ValueError):
         advice = f'; its "{name}" is missing or damaged'
         raise Fault(node.span, f"malformed example {node}", advice) from None
 
 
 def _sketched(sketch: tree.Sketch, recipe: Recipe) -> dict[str, bytes]:
-    """Give each attribute to the first of the recipe's features that takes it."""
-    owners = {
-        attribute: name
-        for name in reversed(list(recipe.weights))
-        for attribute in features.find(name).attributes
-    }
+    """Return the descriptors that a sketch's attributes amount to."""
+    owners = features.owners(recipe.weights)
     given: dict[str, dict[str, float | str]] = {}
     for setting in sketch.settings:
         if setting.name not in owners:

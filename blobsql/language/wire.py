@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from blobsql import features
 from blobsql.language.operators import OPERATORS
 from blobsql.language.plan import Combination, Match, Negation, Pair, Part, Step
 from blobsql.language.relations import RELATIONS
@@ -35,10 +34,5 @@ def decode(encoded: list[Any]) -> Step:
 
 
 def _match(text: str, scope: Scope, parts: list[Any], *filters: Any) -> Match:
-    return Match(text, scope, tuple(_part(scope, *part) for part in parts), *filters)
-
-
-def _part(scope: Scope, feature: str, weight: float, digits: str) -> Part:
-    space, descriptor = features.find(feature, scope).space, bytes.fromhex(digits)
-    point = space.point(descriptor)
-    return Part(feature, weight, descriptor, space, point, space.measure(descriptor, point))
+    read = (Part.of(name, scope, weight, bytes.fromhex(digits)) for name, weight, digits in parts)
+    return Match(text, scope, tuple(read), *filters)

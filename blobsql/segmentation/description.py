@@ -7,9 +7,9 @@ import numpy as np
 
 from blobsql import features
 from blobsql.blob import Blob
-from blobsql.features import texture
+from blobsql.features import categories, texture
 from blobsql.pictures.picture import Picture
-from blobsql.pixels.names import NAMES, categories
+from blobsql.pixels.names import NAMES
 from blobsql.recipe import Recipe, Scope
 from blobsql.regions import Regions, geometry
 
@@ -64,12 +64,11 @@ def _descriptors(regions: Regions, scope: Scope) -> list[dict[str, bytes]]:
 
 
 def _colors(regions: Regions) -> list[dict[str, float]]:
-    counts = regions.histograms(categories(regions.picture), len(NAMES))[1:]
-    shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)).round(4)
-    orders = np.argsort(-counts, axis=1, kind="stable")
+    shares = categories.describe(regions)
+    orders = np.argsort(-shares, axis=1, kind="stable")
     return [
         {NAMES[index]: row[index] for index in order if row[index]}
-        for row, order in zip(shares.tolist(), orders.tolist(), strict=True)
+        for row, order in zip(shares.round(4).tolist(), orders.tolist(), strict=True)
     ]
 
 

@@ -29,10 +29,6 @@ class Status:
         """Whether the server runs."""
         return self.pid is not None
 
-    def __str__(self) -> str:
-        state = f"running (process {self.pid})" if self.running else "stopped"
-        return f"{state}; data in {self.home}"
-
 
 def url(home: Path | None = None) -> str:
     """Return a superuser's libpq string for the database `blobsql`, starting the server."""

@@ -73,7 +73,7 @@ def find(session: Session, name: str) -> Collection:
     if not rows:
         raise unknown(name)
     (row,) = rows
-    recipe = _recipe(row["recipe"])
+    recipe = parsed_recipe(row["recipe"])
     return Collection(name, recipe, row["digests"], row["restricted"], row["distributed"])
 
 
@@ -106,4 +106,4 @@ def create(session: Session, name: str, recipe: Recipe) -> None:
     )
 
 
-_recipe = lru_cache(maxsize=64)(Recipe.from_json)
+parsed_recipe = lru_cache(maxsize=64)(Recipe.from_json)

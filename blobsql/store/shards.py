@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,8 @@ from blobsql.engine.search import Leaders, Selection, Stages
 from blobsql.errors import Error, SetupError
 from blobsql.language import wire
 from blobsql.language.plan import Step, terms
-from blobsql.recipe import Recipe
 from blobsql.store import cache, packs, ranking
-from blobsql.store.catalog import Collection
+from blobsql.store.catalog import Collection, parsed_recipe
 from blobsql.store.session import Row, Session
 
 SEARCH = "SELECT blobsql.search_shard(shard, $1::text, $2::bytea) AS reply FROM blobsql.shard"
@@ -38,7 +36,6 @@ _VIEWS = {
     "descriptors": "SELECT collection FROM blobsql.blob JOIN blobsql.image ON image.id = image_id",
 }
 _MENTION = re.compile(r"\b(FROM|JOIN|INTO) blobsql\.(\w+)")
-_recipe = lru_cache(maxsize=64)(Recipe.from_json)
 
 
 def rank(
@@ -79,8 +76,7 @@ def rank(
             leaders.add(Scored(*map(np.array, reply["scored"])))
             rows |= {row["id"]: row for row in reply["rows"]}
         for stage, (images, seconds) in reply["stages"].items():
-            count, taken = stages.totals.get(stage, (0, 0))
-            stages.totals[stage] = (count + images, taken + seconds)
+            stages.add(stage, images, seconds)
     best = leaders.ranking()
     return ranking.Ranking(best, [rows[x] for x in best.ids.tolist()])
 
@@ -158,7 +154,7 @@ class _Shard:
         sql = "SELECT digest FROM blobsql.pack WHERE collection = $1::text"
         digests = [row["digest"] for row in self.execute(sql, asked["name"])]
         return Collection(
-            asked["name"], _recipe(asked["recipe"]), digests, False, shard=self._shard
+            asked["name"], parsed_recipe(asked["recipe"]), digests, False, shard=self._shard
         )
 
     def execute(self, sql: str, *parameters: object) -> Sequence[Row]:

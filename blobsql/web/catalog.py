@@ -30,12 +30,8 @@ async def language() -> dict[str, list[str]]:
 def _described(row: dict[str, Any]) -> dict[str, Any]:
     recipe = recipes.find(row["recipe"])
     weights = dict(recipe.weights) | row["weights"]  # the stored values, in the recipe's order
-    attributes: dict[str, str] = {}
-    for feature in weights:
-        for attribute in features.find(feature).attributes:
-            attributes.setdefault(attribute, feature)
     return {name: row[name] for name in ("name", "recipe", "images")} | {
         "weights": weights,
         "image_weights": recipe.image_weights,
-        "attributes": attributes,
+        "attributes": features.owners(weights),
     }
