@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import agreement
 import blobsql
 import paintings
 import queries
 from blobsql import Source, plugins
 from blobsql.engine import building, search
-from reference import Reference, assert_top
+from reference import Reference
 
 
 @pytest.fixture(scope="module", params=plugins.names("blobsql.recipes"))
@@ -31,30 +32,7 @@ def stocked(request, new_database):
 
 
 def test_query_compiled_sql_and_reference_agree(stocked):
-    db, reference = stocked
-    ids = sorted(reference.images)
-
-    @settings(max_examples=30)
-    @given(queries.for_reference(reference), st.integers(1, 12), st.integers(0, 3), st.data())
-    def check(query, k, skip, data):
-        assert blobsql.parse(str(query)) == query
-        expected = reference.scores(query)
-        compiled = dict(db.connection.execute(db.compile(query)).fetchall())
-        assert compiled == pytest.approx(expected, abs=1e-6)
-        assert_top(db.query(query, None), expected)
-        assert_top(db.query(query, k, skip=skip), expected, k, skip)
-
-        exclude = data.draw(st.sets(st.sampled_from(ids), max_size=20))
-        among = ids[:: data.draw(st.integers(1, 3))]
-        chosen = {x: expected[x] for x in among if x not in exclude}
-        assert_top(db.query(query, k, among=among, exclude=exclude), chosen, k)
-
-        number = data.draw(st.sampled_from(ids))
-        why = db.explain(query, number)
-        assert why[0]["image_score"] == pytest.approx(expected[number], abs=1e-6)
-        assert any(row["decided"] for row in why)
-
-    check()
+    agreement.assert_all_agree(*stocked)
 
 
 def test_the_index_rules_out_no_answer(stocked, monkeypatch):

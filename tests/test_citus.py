@@ -14,20 +14,18 @@ from uuid import uuid4
 import psycopg
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+import agreement
 import blobsql
 import citus
 import paintings
-import queries
 from blobsql import errors
 from blobsql.cli import main
 from blobsql.language import wire
 from blobsql.store import catalog, health, ranking, shards
 from blobsql.store.examples import Request, prepare
-from reference import Reference, assert_top
+from reference import Reference
 
 SHARDS = 4
 UNCHANGED = [
@@ -169,24 +167,7 @@ def test_each_image_is_in_the_shard_of_its_hash_and_in_one_pack_there(db, sql):
 
 
 def test_query_compiled_sql_and_reference_agree(db):
-    reference = Reference(db.connection)
-    ids = sorted(reference.images)
-
-    @settings(max_examples=30)
-    @given(queries.for_reference(reference), st.integers(1, 12), st.integers(0, 3), st.data())
-    def check(query, k, skip, data):
-        expected = reference.scores(query)
-        compiled = dict(db.connection.execute(db.compile(query)).fetchall())
-        assert compiled == pytest.approx(expected, abs=1e-6)
-        assert_top(db.query(query, None), expected)
-        assert_top(db.query(query, k, skip=skip), expected, k, skip)
-
-        exclude = data.draw(st.sets(st.sampled_from(ids), max_size=20))
-        among = ids[:: data.draw(st.integers(1, 3))]
-        chosen = {x: expected[x] for x in among if x not in exclude}
-        assert_top(db.query(query, k, among=among, exclude=exclude), chosen, k)
-
-    check()
+    agreement.assert_all_agree(db, Reference(db.connection))
 
 
 def test_each_shard_sends_only_its_top_k(db, monkeypatch):

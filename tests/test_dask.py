@@ -7,7 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -16,6 +15,7 @@ from threading import Thread
 import pytest
 
 import paintings
+import waiting
 from blobsql import Source
 from blobsql.ingest import pipeline, urls
 
@@ -34,11 +34,7 @@ def free_port():
     pytest.fail("no free port")
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+wait_for = partial(waiting.until, seconds=PATIENCE)
 
 
 @pytest.fixture(scope="module")

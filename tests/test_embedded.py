@@ -4,13 +4,14 @@ import os
 import signal
 import subprocess
 import sys
-import time
+from functools import partial
 
 import psutil
 import psycopg
 import pytest
 
 import clusters
+import waiting
 from blobsql.errors import SetupError, UsageError
 from blobsql.server import deploy, embedded
 
@@ -41,11 +42,7 @@ def is_alive(process):
     return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+wait_until = partial(waiting.until, seconds=60)
 
 
 def test_settings(cluster):

@@ -5,9 +5,9 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,6 +17,7 @@ import pytest
 import blobsql
 import clusters
 import paintings
+import waiting
 from blobsql import Source
 from blobsql.server import embedded
 
@@ -41,11 +42,7 @@ def cluster():
         yield cluster
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+wait_for = partial(waiting.until, seconds=180)
 
 
 def living(group):
@@ -64,7 +61,7 @@ def halfway(url, library, ingests=1):
     """Start ingests, and hold them in a transaction that has written images but not all parts."""
     command = [sys.executable, "-m", "blobsql", "ingest", library, "--db", url, "-j1", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    waiting = """
+    blocked = """
         SELECT count(*) FROM pg_stat_activity
         WHERE datname = current_database() AND wait_event_type = 'Lock'
     """
@@ -75,7 +72,7 @@ def halfway(url, library, ingests=1):
         try:
             wait_for(
                 lambda: (
-                    db.connection.execute(waiting).fetchone() == (ingests,)
+                    db.connection.execute(blocked).fetchone() == (ingests,)
                     or any(process.poll() is not None for process in started)
                 )
             )
