@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,16 @@ def test_the_same_files_are_drawn_from_any_collection(store):
 
     assert len(drawn("paintings", 0)) == 6
     assert drawn("paintings", 0) == drawn("backwards", 0) != drawn("paintings", 1)
+
+
+def test_the_same_files_are_drawn_from_any_folder(store, folder, tmp_path):
+    store.collection("copy").ingest(shutil.copytree(folder, tmp_path / "copy"), recipe="obir")
+
+    def drawn(collection):
+        found = evaluate(collection, sets="whole", queries=3)
+        return [Path(collection.image(x.image_id).path).parts[-2:] for x in found.trials]
+
+    assert drawn(store.collection("copy")) == drawn(store.collection())
 
 
 def test_unlabelled_images_are_misses_unless_left_out(store):
@@ -233,7 +244,8 @@ def test_command_reports_judgements(db, cli):
 
 def test_tuning_finds_the_threshold_that_keeps_the_subject(run, store):
     before = store.collections()
-    found = json.loads(run("tune", "threshold", 5, 0.5, "-k", 1, "--images", 2, "--json").stdout)
+    # In any draw of three, subjects share grounds, which misleads the picture that is not cut.
+    found = json.loads(run("tune", "threshold", 5, 0.5, "-k", 1, "--images", 3, "--json").stdout)
     assert (found["best"], found["labels"]) == (0.5, dict.fromkeys(SUBJECTS, 0.5))
     merged, kept = (tried["summaries"][-1] for tried in found["tried"])
     assert (merged["area"], kept["precision"]["mean"]) == (1, 1)

@@ -49,9 +49,9 @@ def draw(
         raise UsageError(f"queries can't be {queries}", hint="Use 1 or more.")
     most, allowed = (queries, set(sources)) if isinstance(queries, int) else (None, set(queries))
 
-    # Ordering by key, not by id, draws the same files from any collection that holds them.
+    # Ordering by content draws the same pictures from any collection, wherever their files lie.
     def lot(image: int) -> bytes:
-        return blake2b(f"{seed}\0{sources[image]['key']}".encode()).digest()
+        return blake2b(f"{seed}\0{sources[image]['hash']}".encode()).digest()
 
     drawn = {
         label: sorted(members[label] & allowed, key=lot)[:most]

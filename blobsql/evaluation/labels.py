@@ -24,12 +24,13 @@ _ID_COLUMNS = ("id", "image_id")
 
 
 def sources(collection: Collection) -> list[Row]:
-    """Return the `image_id`, `key` and `path` of each source of a searchable image, by key."""
+    """Return the `image_id`, `key`, `path` and `hash` of searchable images' sources, by key."""
     _ = collection.session.has_extension  # refuses a database that is not set up
     catalog.find(collection.session, collection.name)
     sql = """
-        SELECT image_id, key, sources.path FROM blobsql.sources JOIN blobsql.images ON id = image_id
-        WHERE sources.collection = $1::text ORDER BY key
+        SELECT image_id, key, sources.path, encode(hash, 'hex') AS hash
+        FROM blobsql.sources JOIN blobsql.image ON id = image_id
+        WHERE sources.collection = $1::text AND NOT retired ORDER BY key
     """
     return collection.session.execute(sql, collection.name)
 
