@@ -22,6 +22,7 @@ import citus
 import paintings
 from blobsql import errors
 from blobsql.cli import main
+from blobsql.evaluation import evaluate
 from blobsql.language import wire
 from blobsql.store import catalog, health, ranking, shards
 from blobsql.store.examples import Request, prepare
@@ -168,6 +169,17 @@ def test_each_image_is_in_the_shard_of_its_hash_and_in_one_pack_there(db, sql):
 
 def test_query_compiled_sql_and_reference_agree(db):
     agreement.assert_all_agree(db, Reference(db.connection))
+
+
+def test_an_evaluation_draws_and_scores_as_on_one_server(shop, new_database):
+    def precisions(collection):
+        paintings.ingest(collection, range(16))
+        found = evaluate(collection, {f"p{n}": n % 2 for n in range(16)}, "blob", queries=3)
+        return [trial.average_precision for trial in found.trials]
+
+    with new_database() as url, blobsql.connect(url) as single:
+        single.init()
+        assert precisions(shop) == precisions(single.collection())
 
 
 def test_each_shard_sends_only_its_top_k(db, monkeypatch):

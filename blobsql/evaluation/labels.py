@@ -1,7 +1,7 @@
 """What each image shows: from its folder, from a table, or from a SELECT."""
 
 import os
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from operator import index
 from pathlib import PurePath
 from typing import Any, TypeAlias
@@ -23,16 +23,11 @@ Labels: TypeAlias = Mapping[Any, Any]
 _ID_COLUMNS = ("id", "image_id")
 
 
-def sources(collection: Collection) -> list[Row]:
-    """Return the `image_id`, `key`, `path` and `hash` of searchable images' sources, by key."""
+def sources(collection: Collection) -> Sequence[Row]:
+    """Return the sources of a collection's searchable images, having checked that it is there."""
     _ = collection.session.has_extension  # refuses a database that is not set up
     catalog.find(collection.session, collection.name)
-    sql = """
-        SELECT image_id, key, sources.path, encode(hash, 'hex') AS hash
-        FROM blobsql.sources JOIN blobsql.image ON id = image_id
-        WHERE sources.collection = $1::text AND NOT retired ORDER BY key
-    """
-    return collection.session.execute(sql, collection.name)
+    return library.searchable_sources(collection.session, collection.name)
 
 
 def from_folders(collection: Collection) -> Labels:
