@@ -157,21 +157,19 @@ def test_a_dump_restores_after_an_upgrade(cluster, new_database):
     assert value(copy, "TABLE mine") == 2
 
 
-def test_without_a_writable_share_folder_it_is_a_plain_script(
-    debian_cluster, monkeypatch, new_database
-):
-    url = new_database(debian_cluster)
-    folder = debian_cluster.extensions
-    with monkeypatch.context() as patch:
-        patch.setattr("platform.node", lambda: "a client on another machine")
-        folder.chmod(0o555)
-        try:
-            deployed(url)
-        finally:
-            folder.chmod(0o755)
-    assert not value(url, IS_EXTENSION)
-    assert current(url)
-    assert value(deployed(url, NEWER_SCRIPT), "SELECT blobsql.edition()") == 2
+def test_without_a_writable_share_folder_it_is_a_plain_script(monkeypatch):
+    with clusters.debian() as cluster:  # its own, since the shared one may hold the extension
+        url, folder = cluster.url, cluster.extensions
+        with monkeypatch.context() as patch:
+            patch.setattr("platform.node", lambda: "a client on another machine")
+            folder.chmod(0o555)
+            try:
+                deployed(url)
+            finally:
+                folder.chmod(0o755)
+        assert not value(url, IS_EXTENSION)
+        assert current(url)
+        assert value(deployed(url, NEWER_SCRIPT), "SELECT blobsql.edition()") == 2
 
 
 def test_old_code_stays_while_a_backend_uses_it(embedded_cluster, edit, new_database):
