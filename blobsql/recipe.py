@@ -62,6 +62,12 @@ class Recipe:
             model={name: options.get(name, old) for name, old in self.model.items()},
         )
 
+    def check_ranges(self, ranges: Mapping[str, tuple[float, float]]) -> None:
+        """Refuse a parameter that is not within its lowest and highest value."""
+        for name, (lowest, highest) in ranges.items():
+            if not lowest <= (value := self.parameters[name]) <= highest:
+                raise UsageError(f'option "{name}" must be in {lowest:g}..{highest:g}: {value!r}')
+
     def to_json(self) -> str:
         """Return every field but `frozen`."""
         return json.dumps({key: value for key, value in asdict(self).items() if key != "frozen"})

@@ -230,5 +230,5 @@ def test_another_process_finds_the_same_blobs_without_compiling():
     [{"max_groups": 1}, {"max_groups": 11}, {"restarts": 0}, {"join": -1}, {"join": np.nan}],
 )
 def test_options_out_of_range_are_refused(options):
-    with pytest.raises(blobsql.UsageError, match="must be from"):
+    with pytest.raises(blobsql.UsageError, match="must be in"):
         blobsql.segment(paint(DISC, RED, BLUE), options=options)

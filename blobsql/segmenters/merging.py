@@ -25,10 +25,8 @@ HIGHEST_THRESHOLD = 0.5 / UNIT  # No merger is more important, as no smaller reg
 
 def prepare(recipe: Recipe, samples: Iterable[Picture]) -> Recipe:
     """Check the options."""
-    threshold, importance = recipe.parameters["threshold"], recipe.parameters["importance"]
-    if not 0 <= threshold <= HIGHEST_THRESHOLD:
-        raise UsageError(f'option "threshold" must be in 0..{HIGHEST_THRESHOLD:g}: {threshold!r}')
-    if importance not in EXPONENTS:
+    recipe.check_ranges({"threshold": (0, HIGHEST_THRESHOLD)})
+    if (importance := recipe.parameters["importance"]) not in EXPONENTS:
         raise UsageError(f"unknown importance {importance!r}{suggestion(importance, EXPONENTS)}")
     return recipe
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from blobsql.arrays import Ints
-from blobsql.errors import UsageError
 from blobsql.pictures.picture import Picture
 from blobsql.pixels import cells
 from blobsql.pixels.bins import color_bins
@@ -22,10 +21,7 @@ _RANGES = {"max_groups": (FEWEST_GROUPS, 10), "restarts": (1, 16), "join": (0, 1
 
 def prepare(recipe: Recipe, samples: Iterable[Picture]) -> Recipe:
     """Return the recipe, once its parameters are found to be in range."""
-    for name, (lowest, highest) in _RANGES.items():
-        value = recipe.parameters[name]
-        if not lowest <= value <= highest:
-            raise UsageError(f'option "{name}" must be from {lowest} to {highest}: {value!r}')
+    recipe.check_ranges(_RANGES)
     return recipe
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from blobsql.arrays import Ints
-from blobsql.errors import UsageError
 from blobsql.pictures.picture import Picture
 from blobsql.pixels.lab import lab
 from blobsql.pixels.learned.frame import Frame, unit
@@ -24,9 +23,7 @@ RANGES = {"threshold": (0.1, 100), "join": (0, 1)}
 
 def prepare(recipe: Recipe, samples: Iterable[Picture]) -> Recipe:
     """Pin the model and freeze its frame, which never depends on the samples."""
-    for name, (low, high) in RANGES.items():
-        if not low <= (value := recipe.parameters[name]) <= high:
-            raise UsageError(f'option "{name}" must be in {low}..{high}: {value!r}')
+    recipe.check_ranges(RANGES)
     return pin(recipe)
 
 
