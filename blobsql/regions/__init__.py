@@ -67,10 +67,12 @@ class Regions:
 
 @kernel
 def _count(labels: Bytes, values: Bytes, regions: int, length: int) -> Ints:
-    counts = np.zeros((regions, length), np.intp)
+    # Neighbours mostly share a counter. With four tables, one addition needn't wait for the last.
+    counts = np.zeros((4, regions, length), np.intp)
     for pixel in range(len(labels)):
-        counts[labels[pixel], values[pixel]] += 1
-    return counts
+        counts[pixel & 3, labels[pixel], values[pixel]] += 1
+    total: Ints = counts[0] + counts[1] + counts[2] + counts[3]
+    return total
 
 
 def _visible(picture: Picture, labels: Array) -> Array:
