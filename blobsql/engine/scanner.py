@@ -38,6 +38,7 @@ class Scanner:
         near = np.full(len(self.gaps), cells >= len(self.gaps))
         if cells < len(self.gaps):
             near[self.gaps.argpartition(cells)[:cells]] = True
+        near &= self.gaps < np.inf
         slots, bounds = self._within(self._slots(near, allowed), np.inf, lower=True)
         if len(slots) > count:
             slots = slots.take(bounds.argpartition(count)[:count])
@@ -100,7 +101,7 @@ class Scanner:
         for start in range(0, len(slots) or 1, _SLOTS_AT_ONCE):
             self._pulse()
             some = slots[start : start + _SLOTS_AT_ONCE]
-            if self._match.min_area or self._match.center:
+            if self._match.min_area:  # `center` needs no check: it is the same throughout a cell
                 rows = self._table.cells["rows"].take(some)
                 some = some[eligible(self._match, self._table.facts, rows)]
             total = np.zeros(len(some), np.float32)
