@@ -56,6 +56,12 @@ def test_two_groups_have_welchs_interval():
     assert metrics.estimate([a, b]) == pytest.approx(((a.mean() + b.mean()) / 2, *expected))
 
 
+def test_as_many_hits_give_the_same_mean_however_they_are_spread():
+    random = np.random.default_rng(0)
+    spreads = random.multinomial(61, np.full(21, 1 / 21), 200)
+    assert len({metrics.estimate([hits / 20]).mean for hits in spreads}) == 1
+
+
 def test_intervals_at_the_edges():
     assert metrics.estimate([[0.4]]) == (0.4, None, None)
     assert metrics.estimate([[1, 1], [1, 1]]) == (1, 1, 1)

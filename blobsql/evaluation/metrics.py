@@ -10,6 +10,7 @@ from blobsql.arrays import Floats
 
 CONFIDENCE = 0.95
 RECALLS = np.arange(1, 21) / 20
+_DIGITS = 12  # of a mean, so that the order of additions decides no tie between two
 
 
 class Estimate(NamedTuple):
@@ -56,7 +57,7 @@ def estimate(groups: Iterable[Sequence[float]], lowest: float = 0) -> Estimate:
     For several groups the degrees of freedom are Welch and Satterthwaite's.
     """
     samples = [np.asarray(group, float) for group in groups]
-    mean = float(np.mean([sample.mean() for sample in samples]))
+    mean = round(float(np.mean([sample.mean() for sample in samples])), _DIGITS)
     sizes = np.array([len(sample) for sample in samples])
     if sizes.min() < 2:
         return Estimate(mean, None, None)
