@@ -1,75 +1,59 @@
-"""Time the ingest of a photo, short of the database, against Pillow's full decode alone.
+"""Time the ingest of large photos, from files to committed rows, against Pillow's decode alone.
 
-    python benchmarks/decoding.py DATA/formats/derived/iphone13_12mp_p3.jpg [--recipe NAME]
+    python benchmarks/decoding.py DATA/formats/derived/iphone13_12mp_p3.jpg
 
-The steps take turns on one core. Each figure is the median CPU time.
+The driver, the worker and the server's backend share one core, and the worker's start counts.
+Pillow runs on that core in a process of its own, since what else a process has allocated changes
+its time: as it comes, it takes fresh memory from the system for each photo, and with
+PILLOW_BLOCKS_MAX it reuses the last one's. The methods take turns, and each figure is a median.
 """
 
-import argparse
-from hashlib import sha256
+import os
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 from statistics import median
-from time import process_time
+from tempfile import TemporaryDirectory
 
+import blobsql
+from ingest import ingest
+
+COPIES, ROUNDS = 300, 5
+DECODE = """
+import sys, time
 from PIL import Image
-from threadpoolctl import threadpool_limits
-
-from blobsql import recipes, segmenters
-from blobsql.pictures import labelmaps
-from blobsql.pictures.decoding import read
-from blobsql.pictures.storing import thumbnail
-from blobsql.recipe import Recipe
-from blobsql.segmentation import segment
-
-ROUNDS = 30
-
-
-def decode_fully(path: Path, recipe: Recipe) -> None:
-    with Image.open(path) as image:
+start = time.perf_counter()
+for file in sys.argv[1:]:
+    with Image.open(file) as image:
         image.load()
+print(time.perf_counter() - start)
+"""
 
 
-def decode(path: Path, recipe: Recipe) -> None:
-    read(path, recipe.side)
+def decode(files, **environment):
+    command = [sys.executable, "-c", DECODE, *files]
+    return float(subprocess.check_output(command, env=os.environ | environment))
 
 
-def ingest(path: Path, recipe: Recipe) -> None:
-    content = path.read_bytes()
-    sha256(content).digest()
-    found = segment(read(content, recipe.side), recipe)
-    thumbnail(found.picture)
-    labelmaps.encode(found.labels)
-
-
-METHODS = {
-    "Pillow's full decode": decode_fully,
-    "decode at working size": decode,
-    "hash, decode, segment, encode": ingest,
-}
-
-
-def seconds(method, path: Path, recipe: Recipe) -> float:
-    start = process_time()
-    method(path, recipe)
-    return process_time() - start
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("photo", type=Path)
-    parser.add_argument("--recipe", default=recipes.DEFAULT)
-    arguments = parser.parse_args()
-    recipe = segmenters.prepare(recipes.find(arguments.recipe))
-
-    with threadpool_limits(1):
-        rounds = [
-            [seconds(method, arguments.photo, recipe) for method in METHODS.values()]
-            for _ in range(ROUNDS)
-        ]
+def main(photo):
+    with TemporaryDirectory() as folder, blobsql.connect() as db:
+        files = [Path(folder, f"{n}.jpg") for n in range(COPIES)]
+        for n, file in enumerate(files):
+            file.write_bytes(photo.read_bytes() + bytes(n))  # so that each is a new image
+        for process in (0, db.connection.info.backend_pid):
+            os.sched_setaffinity(process, {min(os.sched_getaffinity(0))})
+        methods = {
+            "Pillow's full decode": partial(decode, files),
+            "the same, reusing memory": partial(decode, files, PILLOW_BLOCKS_MAX="8"),
+            "ingest, blobworld": partial(ingest, db, files, 1, "blobworld"),
+            "ingest, obir": partial(ingest, db, files, 1, "obir"),
+        }
+        rounds = [[method() / COPIES for method in methods.values()] for _ in range(ROUNDS)]
     times = [median(column) for column in zip(*rounds, strict=True)]
-    for name, time in zip(METHODS, times, strict=True):
-        print(f"{name:30} {time * 1000:6.2f} ms  {times[0] / time:4.2f}×")
+    for name, time in zip(methods, times, strict=True):
+        print(f"{name:26} {time * 1000:5.1f} ms  {times[0] / time:4.2f}×  {times[1] / time:4.2f}×")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]))

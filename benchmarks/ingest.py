@@ -28,9 +28,9 @@ def seconds_each(function, items):
     return (time.perf_counter() - start) / len(items)
 
 
-def ingest(db, files, jobs):
+def ingest(db, files, jobs, recipe=None):
     scratch, start = db.collection("ingest-benchmark"), time.perf_counter()
-    assert scratch.ingest(files, jobs=jobs).added == len(files)
+    assert scratch.ingest(files, jobs=jobs, recipe=recipe).added == len(files)
     seconds = time.perf_counter() - start
     scratch.drop()
     return seconds
