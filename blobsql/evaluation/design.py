@@ -35,8 +35,9 @@ def draw(
     labelled_only: bool,
 ) -> Design:
     """Draw each label's query images. The arguments are those of `evaluate`."""
-    sources = {x["image_id"]: x for x in reversed(labelling.sources(collection))}
-    given = labelling.from_folders(collection) if labels is None else labels
+    rows = labelling.sources(collection)
+    sources = {x["image_id"]: x for x in reversed(rows)}
+    given = labelling.folders(rows) if labels is None else labels
     members, unknown = labelling.members(collection, given, sources)
     if unknown and not members:
         raise UsageError(

@@ -32,8 +32,13 @@ def sources(collection: Collection) -> Sequence[Row]:
 
 def from_folders(collection: Collection) -> Labels:
     """Label each image with the name of its folder, or of all the folders that hold a copy."""
+    return folders(sources(collection))
+
+
+def folders(rows: Iterable[Row]) -> Labels:
+    """Return the names of the folders that some `sources` are in, by image."""
     labels: dict[int, list[str]] = {}
-    for source in sources(collection):
+    for source in rows:
         folder = PurePath(source["path"] or source["key"]).parent.name
         labels.setdefault(source["image_id"], []).append(folder)
     return labels
