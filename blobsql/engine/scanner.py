@@ -35,10 +35,9 @@ class Scanner:
 
     def nearest(self, count: int, cells: int, allowed: Mask) -> Ints:
         """Return the images of the `count` rows that seem nearest, in the nearest `cells`."""
-        near = np.full(len(self.gaps), cells >= len(self.gaps))
-        if cells < len(self.gaps):
-            near[self.gaps.argpartition(cells)[:cells]] = True
-        near &= self.gaps < np.inf
+        near = self.gaps < np.inf
+        if cells < len(near):
+            near[self.gaps.argpartition(cells)[cells:]] = False
         slots, bounds = self._within(self._slots(near, allowed), np.inf, lower=True)
         if len(slots) > count:
             slots = slots.take(bounds.argpartition(count)[:count])
