@@ -199,14 +199,16 @@ def test_queries_find_things_together_apart_and_in_colour(db, cat_and_wall):
     ids = db.ingest([np.hstack(scene) for scene in scenes], recipe="semantic").ids
     bindings = {"cat": cat_and_wall.at(*LEFT), "wall": cat_and_wall.at(*RIGHT)}
 
-    def top(k, text):
-        rows = db.query(text, k=k, bindings=bindings)
+    def top(k, text, min_score=0):
+        rows = db.query(text, k=k, bindings=bindings, min_score=min_score)
         return sorted(ids.index(row.image_id) for row in rows)
 
     assert top(3, "like(:cat)") == [0, 1, 3]
     assert top(2, "like(:cat) AND like(:wall)") == [0, 3]
     assert top(1, "like(:cat) AND NOT like(:wall)") == [1]
     assert top(1, "left_of(:wall, :cat)") == [3]
+    assert top(None, "like(:cat)", min_score=0.5) == [0, 1, 3]
+    assert top(None, "left_of(:wall, :cat)", min_score=0.5) == [3]
     plain, tinted = (
         {row.image_id: row.score for row in db.query(text, bindings=bindings)}
         for text in ("like(:cat)", "like(:cat, semantic=1, color=0.5)")
