@@ -17,7 +17,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import blobsql
-from ingest import ingest
+from ingest import hold, ingest
 
 COPIES, ROUNDS = 300, 5
 DECODE = """
@@ -39,10 +39,10 @@ def decode(files, **environment):
 def main(photo):
     with TemporaryDirectory() as folder, blobsql.connect() as db:
         files = [Path(folder, f"{n}.jpg") for n in range(COPIES)]
+        content = photo.read_bytes()
         for n, file in enumerate(files):
-            file.write_bytes(photo.read_bytes() + bytes(n))  # so that each is a new image
-        for process in (0, db.connection.info.backend_pid):
-            os.sched_setaffinity(process, {min(os.sched_getaffinity(0))})
+            file.write_bytes(content + bytes(n))  # so that each is a new image
+        hold(db, {min(os.sched_getaffinity(0))})
         methods = {
             "Pillow's full decode": partial(decode, files),
             "the same, reusing memory": partial(decode, files, PILLOW_BLOCKS_MAX="8"),

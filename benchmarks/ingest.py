@@ -28,6 +28,12 @@ def seconds_each(function, items):
     return (time.perf_counter() - start) / len(items)
 
 
+def hold(db, cores):
+    """Keep this process, those it starts and the server's backend to some cores."""
+    for process in (0, db.connection.info.backend_pid):
+        os.sched_setaffinity(process, cores)
+
+
 def ingest(db, files, jobs, recipe=None):
     scratch, start = db.collection("ingest-benchmark"), time.perf_counter()
     assert scratch.ingest(files, jobs=jobs, recipe=recipe).added == len(files)
@@ -42,8 +48,7 @@ def main(folder):
     times = {}
     with blobsql.connect() as db:
         for cores in ({min(all_cores)}, all_cores):
-            for process in (0, db.connection.info.backend_pid):
-                os.sched_setaffinity(process, cores)
+            hold(db, cores)
             _, few, whole = (ingest(db, files[:n], len(cores)) for n in (FEW, FEW, None))
             times[len(cores), "whole run"] = whole / len(files)
             times[len(cores), "after starting"] = (whole - few) / (len(files) - FEW)

@@ -9,6 +9,7 @@ copies of 200 Corel photos with perturbed descriptors.
 import argparse
 import re
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -16,6 +17,7 @@ import blobsql
 import stock
 from blobsql import procedures
 from blobsql.store import shards
+from search import timed
 
 PHOTOS = 200
 QUERIES = [f"like(b{n}) AND (like(b{n + 300}) OR like(b{n + 600}))" for n in range(1, 300, 15)]
@@ -24,12 +26,10 @@ TABLES = {"rows": ["image", "blob", "scene"], "index": ["pack", "pack_part"]}
 
 def answers(db, name):
     """Return each query's results, and the median milliseconds once the caches are warm."""
-    results, times = [db.query(query, collection=name) for query in QUERIES], []
-    for query in QUERIES:
-        start = time.perf_counter()
-        db.query(query, collection=name)
-        times.append(time.perf_counter() - start)
-    return results, median(times) * 1000
+    calls = [partial(db.query, query, collection=name) for query in QUERIES]
+    _, results = timed(calls)
+    times, _ = timed(calls)
+    return results, median(times)
 
 
 class Explaining:

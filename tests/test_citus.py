@@ -14,8 +14,9 @@ from uuid import uuid4
 import psycopg
 import pytest
 from click.testing import CliRunner
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import conninfo_to_dict
 
+import accounts
 import agreement
 import blobsql
 import citus
@@ -271,13 +272,8 @@ def test_init_and_distribute_can_be_run_again(db, sql, cli):
 
 @contextmanager
 def member_of(group, url):
-    name = f"blobsql_test_{uuid4().hex[:12]}"
-    citus.run(url, f"CREATE ROLE {name} LOGIN IN ROLE {group}")
-    try:
-        with blobsql.connect(make_conninfo(url, user=name)) as db:
-            yield db
-    finally:
-        citus.run(url, f"DROP ROLE {name}")
+    with accounts.login(url, f"IN ROLE {group}") as theirs, blobsql.connect(theirs) as db:
+        yield db
 
 
 def test_readers_read_and_writers_write(db, url):

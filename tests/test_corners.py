@@ -10,6 +10,7 @@ from PIL import Image
 
 import blobsql
 import paintings
+import waiting
 from blobsql import Source, UsageError, like
 from paintings import png
 
@@ -20,10 +21,9 @@ def test_a_picture_that_moves_between_keys_in_two_ingests_stays_live(db, url, sq
         blobsql.connect(first).ingest({"B": png(0)})
         second = pool.submit(db.ingest, {"A": png(1)})
         with psycopg.connect(url, autocommit=True) as watcher:
-            waiting = "SELECT true FROM pg_locks WHERE NOT granted AND pid = %s"
+            blocked = "SELECT true FROM pg_locks WHERE NOT granted AND pid = %s"
             pid = (db.connection.info.backend_pid,)
-            while not second.done() and not watcher.execute(waiting, pid).fetchone():
-                watcher.execute("SELECT pg_sleep(0.02)")
+            waiting.until(lambda: second.done() or watcher.execute(blocked, pid).fetchone(), 180)
         first.commit()
         second.result()
     assert sql(

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -20,6 +19,7 @@ from psycopg.rows import namedtuple_row
 import accounts
 import blobsql
 import paintings
+import waiting
 from accounts import answers
 from blobsql.cli import main
 from blobsql.client.doctor import examine
@@ -138,9 +138,9 @@ def pooled(url, db):
         runner.take(Path(folder))
         ids = {"user": runner.user, "group": runner.group}
         with subprocess.Popen([program, "--quiet", settings], **ids) as pooler:
-            while not Path(folder, ".s.PGSQL.6432").exists():
-                assert pooler.poll() is None
-                time.sleep(0.02)
+            socket = Path(folder, ".s.PGSQL.6432")
+            waiting.until(lambda: socket.exists() or pooler.poll() is not None, 180)
+            assert pooler.poll() is None
             yield make_conninfo(host=folder, port=6432, user=info.user, dbname=info.dbname)
             pooler.kill()
 
