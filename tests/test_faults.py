@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import psycopg
 import pytest
 
@@ -116,12 +117,14 @@ def test_ctrl_c(url, library):
     check_rerun(url, library)
 
 
-def test_a_killed_ingest_takes_its_workers_with_it(url, library):
+def test_a_killed_ingest_leaves_no_worker_and_no_file(url, library, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     with halfway(url, library) as (ingest,):
-        assert len(living(ingest.pid)) > 1
+        assert len(living(ingest.pid)) > 1 and list(tmp_path.glob("blobsql-ingest-*"))
         ingest.kill()
         ingest.communicate(timeout=60)
     wait_for(lambda: not living(ingest.pid))
+    assert not list(tmp_path.glob("blobsql-ingest-*"))
     check_rerun(url, library)
 
 
@@ -132,6 +135,41 @@ def test_a_killed_worker_loses_nothing(url, library):
     printed, _ = ingest.communicate(timeout=180)
     assert json.loads(printed) == {"added": COUNT - 1, "unchanged": 1, "moved": 0, "failed": []}
     assert whole_images(url) == COUNT
+
+
+HANDING_OVER = """
+import os, signal, sys
+from pathlib import Path
+from blobsql.ingest.workers import Workers
+
+def job(marks):
+    if not marks[0].exists():
+        marks[0].write_text(str(os.getpid()))
+        os.kill(os.getppid(), signal.SIGSTOP)
+    return ["x" * 2**22]
+
+workers = Workers(job, 2)
+workers.submit([Path(sys.argv[1])])
+print([len(result) for _, result in workers.collect()])
+workers.close()
+"""
+
+
+def test_a_worker_that_dies_while_it_hands_over_a_result(tmp_path):
+    """The driver is stopped meanwhile, and the result is more than a pipe holds."""
+    mark = tmp_path / "worker"
+    command = [sys.executable, "-c", HANDING_OVER, mark]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as driver:
+        try:
+            wait_for(lambda: driver.status() == psutil.STATUS_STOPPED)
+            worker = psutil.Process(int(mark.read_text()))
+            wait_for(lambda: worker.status() == psutil.STATUS_SLEEPING)
+            worker.kill()
+            driver.resume()
+            assert driver.communicate(timeout=60)[0] == f"[{2**22}]\n"
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                driver.kill()
 
 
 def test_a_worker_that_dies_on_one_file_fails_only_that(db, url, photos):

@@ -1,24 +1,17 @@
 """Work on items in other processes, and outlive their deaths."""
 
-import os
-import signal
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from threading import Thread
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
+    from blobsql.ingest.pool import Pool
     from blobsql.ingest.sources import Item
     from blobsql.ingest.work import Result
 
 Job: TypeAlias = "Callable[[Sequence[Item]], list[Result]]"
 
-_WATCH_SECONDS = 0.5
-_ONE_THREAD = dict.fromkeys(
-    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
-)
 _DIED = "the worker process died on it (a decoder crashed, or memory ran out)"
 
 
@@ -37,7 +30,8 @@ class Workers:
 
     def __init__(self, job: Job, count: int, executor: Executor | None = None) -> None:
         self._job, self._count = job, count
-        self._executor, self._own = executor, executor is None
+        self._executor = executor
+        self._pool: Pool | None = None
         self._queue: deque[tuple[Sequence[Item], Future[list[Result]]]] = deque()
 
     def __len__(self) -> int:
@@ -65,11 +59,11 @@ class Workers:
         """Abandon what is under way."""
         while self._queue:
             future = self._queue.pop()[1]
-            if not self._own:
+            if self._executor:
                 future.cancel()
-        if self._own and self._executor:
-            self._executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
-            self._executor = None
+        if self._pool:
+            self._pool.close()
+            self._pool = None
 
     def _alone(self, item: "Item") -> "Result":
         try:
@@ -83,28 +77,14 @@ class Workers:
         if not self._count:
             future.set_result(self._job(items))
             return future
-        if self._executor is None:
-            # Unlike the standard pool, loky's neither forks nor runs the caller's script again.
-            from loky import ProcessPoolExecutor
-
-            self._executor = ProcessPoolExecutor(
-                self._count, initializer=_set_up, initargs=(os.getpid(),), env=_ONE_THREAD
-            )
         try:
-            return self._executor.submit(self._job, items)
+            return (self._executor or self._own_pool()).submit(self._job, items)
         except BrokenExecutor as error:
             future.set_exception(error)
             return future
 
+    def _own_pool(self) -> "Pool":
+        from blobsql.ingest.pool import Pool
 
-def _set_up(driver: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle
-    os.dup2(2, 1)  # standard output is the driver's too
-    Thread(target=_end_with, args=(driver,), daemon=True).start()
-
-
-def _end_with(driver: int) -> None:
-    """End when the driver has been killed, rather than wait for ever to hand it a result."""
-    while os.getppid() == driver:
-        time.sleep(_WATCH_SECONDS)
-    os._exit(1)
+        self._pool = self._pool or Pool(self._count)
+        return self._pool
