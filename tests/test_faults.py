@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,7 @@ import clusters
 import paintings
 import waiting
 from blobsql import Source
+from blobsql.ingest.pool import Pool
 from blobsql.server import embedded
 
 COUNT = 400  # more than a batch and all that waits for one worker
@@ -115,6 +116,15 @@ def test_ctrl_c(url, library):
     assert (ingest.returncode, said.strip()) == (1, "Aborted!")
     wait_for(lambda: not living(ingest.pid))
     check_rerun(url, library)
+
+
+def test_ctrl_c_does_not_reach_a_worker_that_is_still_starting():
+    with closing(Pool(1)) as pool:
+        others = set(psutil.Process().children())
+        working = pool.submit(os.getpid)
+        (worker,) = set(psutil.Process().children()) - others
+        worker.send_signal(signal.SIGINT)
+        assert working.result(timeout=60) == worker.pid
 
 
 def test_a_killed_ingest_leaves_no_worker_and_no_file(url, library, tmp_path, monkeypatch):

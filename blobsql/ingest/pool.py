@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from multiprocessing.resource_tracker import ensure_running
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from threading import Thread
@@ -29,6 +30,7 @@ class Pool:
     """
 
     def __init__(self, count: int) -> None:
+        ensure_running()  # left to the first `submit`, this would unblock SIGINT there
         self._folder = TemporaryDirectory(prefix="blobsql-ingest-")
         resource_tracker.register(self._folder.name, "folder")  # removes it if the driver is killed
         self._executor = ProcessPoolExecutor(
@@ -36,7 +38,12 @@ class Pool:
         )
 
     def submit(self, job: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
-        future: Future[Any] = self._executor.submit(_Result, self._folder.name, job, *arguments)
+        # Ctrl-C is the driver's to handle. Workers start here and keep this mask from birth.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            future: Future[Any] = self._executor.submit(_Result, self._folder.name, job, *arguments)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return future
 
     def close(self) -> None:
@@ -66,8 +73,7 @@ def _take(path: Path) -> Any:
 
 
 def _set_up(driver: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle
-    os.dup2(2, 1)  # standard output is the driver's too
+    os.dup2(2, 1)  # standard output is the driver's
     Thread(target=_end_with, args=(driver,), daemon=True).start()
 
 
