@@ -145,14 +145,18 @@ def test_work_in_flight_is_bounded_and_survives_a_worker(db, sql, client, monkey
 
 def test_a_killed_driver_loses_nothing(db, sql, url, client, tmp_path):
     folder = paintings.write(tmp_path / "many", range(120))
-    program = (
-        "from blobsql.ingest import pipeline; pipeline._BATCH = 8;"
-        "from blobsql.cli import main; main()"
-    )
-    arguments = ["--db", url, "ingest", folder, "--scheduler", client.scheduler.address]
-    with subprocess.Popen([sys.executable, "-c", program, *arguments]) as driver:
-        wait_for(lambda: sql("SELECT 1 FROM blobsql.image"))
-        driver.kill()
+    program = """if True:
+        import signal, sys, blobsql, distributed
+        from blobsql.ingest import pipeline
+
+        url, folder, address = sys.argv[1:]
+        pipeline._BATCH = 8
+        settings = pipeline.Settings(executor=distributed.Client(address))
+        for _ in blobsql.connect(url).ingesting(folder, settings):
+            signal.raise_signal(signal.SIGKILL)
+    """
+    driver = subprocess.run([sys.executable, "-c", program, url, folder, client.scheduler.address])
+    assert driver.returncode == -signal.SIGKILL
     report = db.ingest(folder, executor=client)
     assert report.added and report.unchanged
     assert_stored_once(db, sql, 120)

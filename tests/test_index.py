@@ -4,6 +4,7 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psycopg
 import pytest
@@ -204,12 +205,14 @@ def test_a_timeout_stops_a_query_and_leaves_the_connection_usable(cluster):
     text = " OR ".join(["above(b1, b2)"] * 50)
     with blobsql.connect(cluster.url) as db:
         db.query(text)
-        db.connection.execute("SET statement_timeout = '8ms'")
-        with pytest.raises(psycopg.errors.QueryCanceled):
-            db.connection.execute("SELECT * FROM blobsql.query(%s, k => NULL)", (text,))
-        with pytest.raises(psycopg.errors.QueryCanceled):
-            db.query(text, None)
-        db.connection.execute("RESET statement_timeout")
+        in_sql = partial(
+            db.connection.execute, "SELECT * FROM blobsql.query(%s, k => NULL)", [text]
+        )
+        for search in (in_sql, partial(db.query, text, None)):
+            # Local, since on a busy machine even RESET could run out of time.
+            with pytest.raises(psycopg.errors.QueryCanceled), db.connection.transaction():
+                db.connection.execute("SET LOCAL statement_timeout = '8ms'")
+                search()
         assert len(db.query(text)) == 20
 
 
