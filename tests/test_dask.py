@@ -143,19 +143,21 @@ def test_work_in_flight_is_bounded_and_survives_a_worker(db, sql, client, monkey
     assert_stored_once(db, sql, 80)
 
 
+DYING = """
+import signal, sys, blobsql, distributed
+from blobsql.ingest import pipeline
+
+url, folder, address = sys.argv[1:]
+pipeline._BATCH = 8
+settings = pipeline.Settings(executor=distributed.Client(address))
+for _ in blobsql.connect(url).ingesting(folder, settings):
+    signal.raise_signal(signal.SIGKILL)
+"""
+
+
 def test_a_killed_driver_loses_nothing(db, sql, url, client, tmp_path):
     folder = paintings.write(tmp_path / "many", range(120))
-    program = """if True:
-        import signal, sys, blobsql, distributed
-        from blobsql.ingest import pipeline
-
-        url, folder, address = sys.argv[1:]
-        pipeline._BATCH = 8
-        settings = pipeline.Settings(executor=distributed.Client(address))
-        for _ in blobsql.connect(url).ingesting(folder, settings):
-            signal.raise_signal(signal.SIGKILL)
-    """
-    driver = subprocess.run([sys.executable, "-c", program, url, folder, client.scheduler.address])
+    driver = subprocess.run([sys.executable, "-c", DYING, url, folder, client.scheduler.address])
     assert driver.returncode == -signal.SIGKILL
     report = db.ingest(folder, executor=client)
     assert report.added and report.unchanged

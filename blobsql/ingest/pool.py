@@ -41,7 +41,7 @@ class Pool:
         # Ctrl-C is the driver's to handle. Workers start here and keep this mask from birth.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            future: Future[Any] = self._executor.submit(_Result, self._folder.name, job, *arguments)
+            future: Future[Any] = self._executor.submit(_run, self._folder.name, job, *arguments)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return future
@@ -53,17 +53,20 @@ class Pool:
         resource_tracker.unregister(self._folder.name, "folder")
 
 
-class _Result:
-    """Runs a job and saves what it returns. Unpickled in the driver, it is that value again."""
+class _Saved:
+    """A value in a file. Unpickled in the driver, it is that value again."""
 
-    def __init__(self, folder: str, job: Callable[..., Any], *arguments: Any) -> None:
-        value = job(*arguments)
+    def __init__(self, value: object, folder: str) -> None:
         with NamedTemporaryFile(dir=folder, delete=False) as file:
             pickle.dump(value, file)
         self._path = Path(file.name)
 
     def __reduce__(self) -> tuple[Callable[[Path], Any], tuple[Path]]:
         return _take, (self._path,)
+
+
+def _run(folder: str, job: Callable[..., Any], *arguments: Any) -> _Saved:
+    return _Saved(job(*arguments), folder)
 
 
 def _take(path: Path) -> Any:
