@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from blobsql import features, recipes, segmenters
-from blobsql.blob import Blob
+from blobsql.model.blob import Blob
+from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
-from blobsql.recipe import Recipe
-from blobsql.segmentation import segment
+from blobsql.vision import features, recipes, segmenters
+from blobsql.vision.segmentation import segment
 from bsds import overlaps, resized
 
 VOID = 0
@@ -40,7 +40,7 @@ def scores(folder: Path, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
     """Return the scores of all matches, and of all non-matches."""
     paths = sorted((folder / "images").glob("*.jpg"))
     pictures = [read(path, recipe.side) for path in paths]
-    recipe = segmenters.prepare(recipe, pictures)
+    recipe = segmenters.prepare(recipe)
     blobs, owners, classes, present = [], [], [], []
     for index, (path, picture) in enumerate(zip(paths, pictures, strict=True)):
         found = segment(picture, recipe)

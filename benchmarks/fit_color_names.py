@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from blobsql.pixels.names import NAMES, probabilities, terms
+from blobsql.vision.pixels.names import NAMES, probabilities, terms
 
 FOLDS = 5
 # People seldom answered "white", and photos are full of muted colours, so the plain fit calls over

@@ -14,14 +14,14 @@ import faiss
 import numpy as np
 from PIL import Image
 
-from blobsql import recipes, segmenters
-from blobsql.features.semantic import FOCUS
 from blobsql.pictures.decoding import read
-from blobsql.pixels.learned.frame import DIMENSIONS, Axes, Frame, unit
-from blobsql.pixels.learned.pooling import pool
-from blobsql.pixels.learned.tokens import infer, means, tokens
-from blobsql.regions import Regions
-from blobsql.segmenters.semantic.pinning import FRAMES, freeze, locate
+from blobsql.vision import recipes, segmenters
+from blobsql.vision.features.semantic import FOCUS
+from blobsql.vision.models.frame import DIMENSIONS, Axes, Frame, unit
+from blobsql.vision.models.pooling import pool
+from blobsql.vision.models.tokens import infer, means, tokens
+from blobsql.vision.regions import Regions
+from blobsql.vision.segmenters.semantic.pinning import FRAMES, freeze, locate
 
 SHARP, SMALL = "bsds500/images/train/*.jpg", "corel5k/images/*.jpeg"
 REPORTED = ("bsds500/images/val/*.jpg", "corel1k/*/*.jpg", "msrc/images/*.jpg")

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import blobsql
 import plain_blobworld
-from blobsql import recipes
 from blobsql.pictures import decoding
+from blobsql.vision import recipes
 
 PLAIN_SAMPLE = 20
 FEW = 16  # an ingest of so few is mostly the time that workers take to start

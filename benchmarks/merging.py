@@ -13,10 +13,10 @@ from time import process_time
 from skimage.segmentation import felzenszwalb
 from threadpoolctl import threadpool_limits
 
-from blobsql import recipes, segmenters
 from blobsql.pictures.decoding import read
 from blobsql.pictures.picture import Picture
-from blobsql.segmentation import segment
+from blobsql.vision import recipes, segmenters
+from blobsql.vision.segmentation import segment
 
 PHOTOS = 100
 RECIPE = recipes.find("obir")

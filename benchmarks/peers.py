@@ -6,8 +6,9 @@ distance. pgvector's table stores vectors inline, as its README advises for para
 
 import numpy as np
 
-from blobsql import features
-from blobsql.store import blobs, catalog, packs
+from blobsql.store import blobs, catalog
+from blobsql.store.index import packs
+from blobsql.vision import features
 
 CHUNK = 20_000
 SESSIONS = {

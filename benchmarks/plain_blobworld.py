@@ -18,11 +18,11 @@ from skimage import color, measure
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
-from blobsql.pixels import bins
-from blobsql.pixels.texture import STEADY_POLARITY, UNIFORM_CONTRAST
-from blobsql.recipes.blobworld import RECIPE
-from blobsql.regions import SMALLEST_BLOB
-from blobsql.segmenters.blobworld import boundaries, grouping, mixture
+from blobsql.vision.pixels import bins
+from blobsql.vision.pixels.texture import STEADY_POLARITY, UNIFORM_CONTRAST
+from blobsql.vision.recipes.blobworld import RECIPE
+from blobsql.vision.regions import SMALLEST_BLOB
+from blobsql.vision.segmenters.blobworld import boundaries, grouping, mixture
 
 SCALES = np.arange(8) / 2
 TINY = 1e-12

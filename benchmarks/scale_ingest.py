@@ -15,7 +15,7 @@ from statistics import median
 from distributed import Client, LocalCluster
 
 import blobsql
-from blobsql.ingest.workers import cores
+from blobsql.library.workers import cores
 
 
 def timed(db, client, photos, **options):

@@ -15,8 +15,8 @@ from statistics import median
 
 import blobsql
 import stock
-from blobsql import procedures
-from blobsql.store import shards
+from blobsql.server import procedures
+from blobsql.store.index import shards
 from search import timed
 
 PHOTOS = 200

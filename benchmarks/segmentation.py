@@ -20,10 +20,10 @@ from threadpoolctl import threadpool_limits
 import blobsql
 import bsds
 import plain_blobworld
-from blobsql.pixels import texture
-from blobsql.pixels.polarity import CONTRAST, POLARITY
-from blobsql.recipes.blobworld import RECIPE
-from blobsql.segmenters.blobworld import connectivity, grouping
+from blobsql.vision.pixels import texture
+from blobsql.vision.pixels.polarity import CONTRAST, POLARITY
+from blobsql.vision.recipes.blobworld import RECIPE
+from blobsql.vision.segmenters.blobworld import connectivity, grouping
 
 SCALES = (100, 200, 300, 400, 500, 600, 800)
 ROUNDS = 3

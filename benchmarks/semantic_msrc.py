@@ -22,12 +22,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from blobsql import recipes, segmenters
-from blobsql.features.semantic import FOCUS, in_scene
 from blobsql.pictures.decoding import read
-from blobsql.pixels.learned.frame import Frame
-from blobsql.pixels.learned.pooling import pool
-from blobsql.pixels.learned.tokens import tokens
+from blobsql.vision import recipes, segmenters
+from blobsql.vision.features.semantic import FOCUS, in_scene
+from blobsql.vision.models.frame import Frame
+from blobsql.vision.models.pooling import pool
+from blobsql.vision.models.tokens import tokens
 from bsds import intersection_over_union, overlaps, resized
 from semantic_peer import Peer, scratch_collection
 

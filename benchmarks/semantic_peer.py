@@ -9,7 +9,7 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
 import blobsql
-from blobsql import recipes
+from blobsql.vision import recipes
 
 MODEL = recipes.find("semantic").model["model"]
 BATCH = 16

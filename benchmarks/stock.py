@@ -18,9 +18,9 @@ from PIL import Image
 from psycopg.rows import dict_row
 
 import blobsql
-from blobsql import features, recipes
-from blobsql.spaces import Embedding, Histogram
+from blobsql.model.spaces import Embedding, Histogram
 from blobsql.store import catalog, writing
+from blobsql.vision import features, recipes
 
 COUNT_NOISE = 0.35  # the standard deviation of the logarithm of a factor on each bin's count
 VALUE_NOISE = 0.15  # that of the noise on other numbers, as a share of their own

@@ -4,12 +4,11 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # as in typing, which takes longer to import than this whole package
 if TYPE_CHECKING:
-    from blobsql.blob import Blob
-    from blobsql.client.database import Collection, Database, connect
-    from blobsql.client.results import Report, Result, Results
+    from blobsql.client.collection import Collection
+    from blobsql.client.database import Database, connect
+    from blobsql.client.results import Report, Results
     from blobsql.client.rows import from_sql
     from blobsql.errors import Error, PictureError, QueryError, SetupError, UsageError
-    from blobsql.ingest.sources import Source
     from blobsql.language.builder import (
         above,
         below,
@@ -24,19 +23,24 @@ if TYPE_CHECKING:
         touches,
     )
     from blobsql.language.parser import parse
-    from blobsql.segmenting import Segmentation, segment
+    from blobsql.library.sources import Source
+    from blobsql.model.blob import Blob
+    from blobsql.model.result import Result
+    from blobsql.vision.segmentation import Segmentation, segment
 
 # Each name is imported on first use: a server needs few of them, and `--help` none.
 _MODULES = {
-    "blob": "Blob",
-    "client.database": "Collection Database connect",
-    "client.results": "Report Result Results",
+    "model.blob": "Blob",
+    "client.collection": "Collection",
+    "client.database": "Database connect",
+    "client.results": "Report Results",
+    "model.result": "Result",
     "client.rows": "from_sql",
     "errors": "Error PictureError QueryError SetupError UsageError",
-    "ingest.sources": "Source",
+    "library.sources": "Source",
     "language.builder": "above below center image inside left_of like near right_of sketch touches",
     "language.parser": "parse",
-    "segmenting": "Segmentation segment",
+    "vision.segmentation": "Segmentation segment",
 }
 
 __all__ = [  # noqa: RUF022

@@ -7,9 +7,9 @@ from itertools import permutations
 import numpy as np
 from psycopg.rows import dict_row
 
-from blobsql import features
-from blobsql.features import semantic
 from blobsql.language import tree
+from blobsql.vision import features
+from blobsql.vision.features import semantic
 
 SKETCHED = {
     "contrast": "texture", "anisotropy": "texture", "x": "position", "y": "position",

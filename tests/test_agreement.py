@@ -11,8 +11,9 @@ import agreement
 import blobsql
 import paintings
 import queries
-from blobsql import Source, plugins
+from blobsql import Source
 from blobsql.engine import building, search
+from blobsql.vision import plugins
 from reference import Reference
 
 
@@ -37,9 +38,9 @@ def test_query_compiled_sql_and_reference_agree(stocked):
 
 def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     """With tiny cells and no short cuts, a small collection goes through every stage."""
-    from blobsql import procedures
     from blobsql.engine import bounds, pairs, scanner
-    from blobsql.store import contents, packs
+    from blobsql.server import procedures
+    from blobsql.store.index import contents, packs
 
     db, reference = stocked
     for module in (building, bounds, pairs, scanner):

@@ -13,10 +13,10 @@ from skimage import data, measure
 
 import blobsql
 from blobsql.pictures.picture import Picture
-from blobsql.pixels.texture import texture
-from blobsql.recipes.blobworld import RECIPE
-from blobsql.segmentation import segment
-from blobsql.segmenters.blobworld import boundaries, connectivity, grouping, joining, mixture
+from blobsql.vision.pixels.texture import texture
+from blobsql.vision.recipes.blobworld import RECIPE
+from blobsql.vision.segmentation import segment
+from blobsql.vision.segmenters.blobworld import boundaries, connectivity, grouping, joining, mixture
 
 Y, X = np.indices((128, 192))
 DISC = np.hypot(X - 80, Y - 60) < 40

@@ -25,8 +25,9 @@ from blobsql import errors
 from blobsql.cli import main
 from blobsql.evaluation import evaluate
 from blobsql.language import wire
-from blobsql.store import catalog, health, ranking, shards
+from blobsql.store import catalog, health
 from blobsql.store.examples import Request, prepare
+from blobsql.store.index import ranking, shards
 from reference import Reference
 
 SHARDS = 4
@@ -184,7 +185,7 @@ def test_an_evaluation_draws_and_scores_as_on_one_server(shop, new_database):
 
 
 def test_each_shard_sends_only_its_top_k(db, monkeypatch):
-    from blobsql import procedures
+    from blobsql.server import procedures
 
     sent, execute = [], db.session.execute
 

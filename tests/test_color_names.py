@@ -7,8 +7,8 @@ from skimage import data
 
 from blobsql.errors import UsageError
 from blobsql.pictures.picture import Picture
-from blobsql.pixels.lab import to_lab
-from blobsql.pixels.names import NAMES, categories, probabilities, swatch
+from blobsql.vision.pixels.lab import to_lab
+from blobsql.vision.pixels.names import NAMES, categories, probabilities, swatch
 
 PLAIN_CASES = {
     "black": [(0, 0, 0), (20, 20, 20)],

@@ -17,7 +17,7 @@ import pytest
 import paintings
 import waiting
 from blobsql import Source
-from blobsql.ingest import pipeline, urls
+from blobsql.library import pipeline, urls
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 fsspec = pytest.importorskip("fsspec", reason="needs the dask extra")
@@ -165,16 +165,15 @@ def test_a_killed_driver_loses_nothing(db, sql, url, client, tmp_path):
 
 
 def test_a_picture_that_kills_every_worker_fails_alone(db, client, monkeypatch):
-    from blobsql.ingest import work
+    from blobsql.library import describing
 
     def process(items, **options):
-        from blobsql.ingest import work
 
         if any(item.key == "fatal" for item in items):
             os._exit(1)
-        return work.process(items, **options)
+        return describing.process(items, **options)
 
-    monkeypatch.setattr(work, "process", process)
+    monkeypatch.setattr(describing, "process", process)
     monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)  # each restart is slow
     pictures = {key: paintings.png(n) for n, key in enumerate(["a", "fatal", "b"])}
     report = db.ingest(pictures, executor=client)

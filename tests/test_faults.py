@@ -20,7 +20,7 @@ import clusters
 import paintings
 import waiting
 from blobsql import Source
-from blobsql.ingest.pool import Pool
+from blobsql.library.processes import Pool
 from blobsql.server import embedded
 
 COUNT = 400  # more than a batch and all that waits for one worker

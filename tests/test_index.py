@@ -16,7 +16,8 @@ import blobsql
 import clusters
 import paintings
 from blobsql import like
-from blobsql.store import indexing, writing
+from blobsql.store import writing
+from blobsql.store.index import indexing
 from reference import Reference, assert_top
 
 QUERY = "like(b1) AND (like(b2) OR left_of(b3, b4))"

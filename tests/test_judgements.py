@@ -13,7 +13,7 @@ def test_rounds_come_back_in_rank_order_and_go_with_their_images(db):
     db.judge(like(1), "looks", [a], [])
     db.collection("shop").judge("like(b2)", "looks", [other], [other])
 
-    assert db.judgements("default") == [
+    assert db.judgements(collection="default") == [
         ("like(b1)", "meaning", "first judge", [c, a, b], [c, b]),
         ("like(b1)", "looks", "", [a], []),
     ]

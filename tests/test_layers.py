@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -13,49 +14,57 @@ import blobsql
 PACKAGE = Path(blobsql.__file__).parent
 # A part may import those on earlier lines.
 LAYERS = [
-    "arrays errors text paths",
-    "plugins recipe blob spaces pictures server",
-    "recipes pixels feature",
-    "regions segmenters drawing",
-    "features",
-    "segmentation language",
-    "segmenting compiler engine",
+    "errors text paths",
+    "model",
+    "pictures",
+    "drawing",
+    "vision",
+    "language",
+    "engine",
     "store",
-    "procedures ingest",
-    "client plpython",
+    "library server",
+    "client",
     "evaluation web",
     "cli",
     "__main__",
 ]
 LEVELS = {part: level for level, line in enumerate(LAYERS) for part in line.split()}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if path != PACKAGE / "__init__.py"
+}
 
 
-def imports(node):
-    """Yield the parts of blobsql that some code imports when it runs."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "blobsql":
-        names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-        yield from (name if name in LEVELS else "client" for name in names)
-    for child in ast.iter_child_nodes(node):
-        yield from imports(child)
+def imports(path):
+    """Yield the modules that a file imports, also in functions and under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "blobsql":
+            for alias in node.names:
+                name = f"{node.module}.{alias.name}".removeprefix("blobsql.")
+                # The package's own names, such as `like`, count as the client's.
+                yield name if name in MODULES else name.rpartition(".")[0] or "client"
 
 
 def test_imports_run_one_way():
     backward = [
-        (str(path.relative_to(PACKAGE)), other)
-        for path in PACKAGE.rglob("*.py")
-        if (part := path.relative_to(PACKAGE).parts[0].removesuffix(".py")) != "__init__"
-        for other in imports(ast.parse(path.read_text()))
-        if other != part and LEVELS[other] >= LEVELS[part]
+        (name, imported)
+        for name, path in MODULES.items()
+        for imported in imports(path)
+        if (part := name.partition(".")[0]) != (other := imported.partition(".")[0])
+        and LEVELS[other] >= LEVELS[part]
     ]
     assert not backward
+
+
+def test_no_modules_import_each_other():
+    TopologicalSorter({name: set(imports(path)) for name, path in MODULES.items()}).prepare()
 
 
 def test_only_the_store_knows_the_tables():
     tables = "image|source|blob|scene|picture|pack|pack_part|example|collection|judgement"
     for path in PACKAGE.rglob("*.py"):
-        if path.parent.name != "store":
+        if not path.is_relative_to(PACKAGE / "store"):
             assert not re.search(
                 rf"(FROM|JOIN|INTO|UPDATE) blobsql\.({tables})\b", path.read_text()
             )
@@ -67,8 +76,9 @@ def test_only_the_store_knows_the_tables():
         ("import blobsql", "numpy psycopg lark click"),
         ("import blobsql.cli", "numpy psycopg lark rich"),
         (
-            "import blobsql.procedures.queries, blobsql.procedures.pictures;"
-            "import blobsql.store.indexing; from blobsql import features; features.names()",
+            "import blobsql.server.procedures.queries, blobsql.server.procedures.looking;"
+            "import blobsql.store.index.indexing;"
+            "from blobsql.vision import features; features.names()",
             "numba PIL scipy psycopg sqlglot torch",
         ),
     ],

@@ -16,7 +16,7 @@ import blobsql
 import paintings
 from blobsql import Source, paths
 from blobsql.client.results import Report
-from blobsql.ingest.pipeline import Settings
+from blobsql.library.pipeline import Settings
 
 NOBODY = 65534
 
@@ -254,7 +254,7 @@ def test_bad_sources_fail_alone(db):
 
 
 def test_memory_does_not_grow_with_the_number_of_files(db, tmp_path, monkeypatch):
-    monkeypatch.setattr("blobsql.ingest.pipeline._LOOKED_UP", 100)  # so that few files are many
+    monkeypatch.setattr("blobsql.library.pipeline._LOOKED_UP", 100)  # so that few files are many
 
     def peak(count):
         for number in range(count):

@@ -9,7 +9,7 @@ import pytest
 import blobsql
 import paintings
 from blobsql import Source
-from blobsql.ingest import spreadsheets
+from blobsql.library import spreadsheets
 
 ROWS = {"a.png": {"title": "café, noir", "price": "1.50"}, "b.png": {"price": "007"}}
 PLAIN = 'path,title,price\na.png,"café, noir",1.50\nb.png,,007\n'

@@ -8,13 +8,13 @@ from scipy import ndimage
 from skimage import data
 from skimage.feature import graycomatrix, graycoprops
 
-from blobsql import features, recipes, segmenters
 from blobsql.errors import UsageError
-from blobsql.features import correlogram
 from blobsql.pictures.decoding import read
-from blobsql.pixels.names import NAMES, categories
-from blobsql.pixels.pairs import count_pairs
-from blobsql.segmentation import segment
+from blobsql.vision import features, recipes, segmenters
+from blobsql.vision.features import correlogram
+from blobsql.vision.pixels.adjacency import count_pairs
+from blobsql.vision.pixels.names import NAMES, categories
+from blobsql.vision.segmentation import segment
 
 OBIR, GRID = recipes.find("obir"), recipes.find("obir_grid")
 ANGLES = np.radians([0, 45, 90, 135])

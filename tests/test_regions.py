@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 from skimage import data, measure
 
-from blobsql import Blob, UsageError, features
+from blobsql import Blob, UsageError
 from blobsql.pictures.picture import Picture
-from blobsql.pixels.bins import COUNT, color_bins
-from blobsql.pixels.texture import texture
-from blobsql.recipes.blobworld import RECIPE
-from blobsql.regions import geometry
-from blobsql.segmentation import segment
+from blobsql.vision import features
+from blobsql.vision.pixels.bins import COUNT, color_bins
+from blobsql.vision.pixels.texture import texture
+from blobsql.vision.recipes.blobworld import RECIPE
+from blobsql.vision.regions import geometry
+from blobsql.vision.segmentation import segment
 
 PHOTO = Picture(np.ascontiguousarray(data.coffee()[:360:6, :540:6]), None, 900, 600)
 Y, X = np.indices((60, 90))

@@ -9,13 +9,13 @@ from PIL import Image
 from skimage import data
 
 import blobsql
-from blobsql import features, recipes, segmenters
+from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
-from blobsql.pixels.learned.checkpoint import Checkpoint
-from blobsql.pixels.learned.frame import Frame, unit
-from blobsql.pixels.learned.tokens import tokens
-from blobsql.recipe import Recipe
-from blobsql.segmentation import segment
+from blobsql.vision import features, recipes, segmenters
+from blobsql.vision.models.checkpoint import Checkpoint
+from blobsql.vision.models.frame import Frame, unit
+from blobsql.vision.models.tokens import tokens
+from blobsql.vision.segmentation import segment
 
 REASON = 'needs the semantic extra: pip install ".[semantic]"'
 torch = pytest.importorskip("torch", reason=REASON)

@@ -10,11 +10,11 @@ from scipy.ndimage import zoom
 
 import blobsql
 from blobsql.pictures.picture import Picture
-from blobsql.pixels.learned import tokens
-from blobsql.pixels.learned.frame import DIMENSIONS, Frame, unit
-from blobsql.pixels.learned.pooling import pool
-from blobsql.segmenters.semantic import merging
-from blobsql.segmenters.semantic.joining import join
+from blobsql.vision.models import tokens
+from blobsql.vision.models.frame import DIMENSIONS, Frame, unit
+from blobsql.vision.models.pooling import pool
+from blobsql.vision.segmenters.semantic import graph
+from blobsql.vision.segmenters.semantic.parts import join
 
 
 def plain_frame(width=8):
@@ -49,12 +49,12 @@ def plain_cost(a, b, pieces, sums, planes, strength):
     if not len(border):
         return np.inf
     gaps = planes[:, first].mean(axis=1) - planes[:, second].mean(axis=1)
-    color = np.sqrt(gaps**2 @ [merging.LIGHTNESS, 1, 1])
+    color = np.sqrt(gaps**2 @ [graph.LIGHTNESS, 1, 1])
     return (
         (1 - unit(sums[a].sum(axis=0)) @ unit(sums[b].sum(axis=0)))
-        * (1 / first.mean() + 1 / second.mean()) ** -merging.SIZE_POWER
-        * (color + merging.COLOR_FLOOR) ** merging.COLOR_POWER
-        * (border.mean() + merging.EDGE_FLOOR) ** merging.EDGE_POWER
+        * (1 / first.mean() + 1 / second.mean()) ** -graph.SIZE_POWER
+        * (color + graph.COLOR_FLOOR) ** graph.COLOR_POWER
+        * (border.mean() + graph.EDGE_FLOOR) ** graph.EDGE_POWER
     )
 
 
@@ -73,7 +73,7 @@ def test_merging_matches_brute_force(seed):
             break
         groups = [group for group in groups if group not in (a, b)] + [sorted(a + b)]
 
-    owners = merging.merge(merging.Graph.of(*scene), 2.5)
+    owners = graph.merge(graph.Graph.of(*scene), 2.5)
     assert 2 < len(groups) < 15
     assert sorted(np.flatnonzero(owners == x).tolist() for x in set(owners)) == sorted(groups)
 
@@ -122,6 +122,7 @@ def test_missing_libraries_name_the_extra(monkeypatch):
 
 
 def test_what_the_server_imports_needs_only_numpy():
-    script = "import sys, blobsql.features.semantic, blobsql.recipes.semantic; print(*sys.modules)"
+    modules = "blobsql.vision.features.semantic, blobsql.vision.recipes.semantic"
+    script = f"import sys, {modules}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"torch", "transformers", "numba", "PIL", "scipy", "skimage"} & set(modules)

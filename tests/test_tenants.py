@@ -64,7 +64,7 @@ def test_results_and_saved_examples_stay_inside(tenants):
     assert set(ours.where("true")) == own
     with pytest.raises(UsageError, match="unbound name :secret"):
         ours.query("like(:secret)")
-    with pytest.raises(UsageError, match="only collection"):
+    with pytest.raises(TypeError, match="collection"):
         ours.query(text, collection="theirs")
     ours.save_example("secret", ours.image("p5").blobs[0])
     assert theirs.query("like(:secret)")[0].image_id == 1

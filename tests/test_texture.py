@@ -6,9 +6,9 @@ from scipy import ndimage
 from skimage import color, data
 
 from blobsql.pictures.picture import Picture
-from blobsql.pixels import bins, cells, polarity
-from blobsql.pixels.lab import to_lab
-from blobsql.pixels.texture import texture
+from blobsql.vision.pixels import bins, cells, polarity
+from blobsql.vision.pixels.lab import to_lab
+from blobsql.vision.pixels.texture import texture
 
 Y, X = np.indices((64, 96))
 MIDDLE = np.s_[10:-10, 10:-10]

@@ -1,6 +1,6 @@
 """The command line. Each module adds its commands, and imports the library only when one runs."""
 
-from blobsql.cli import databases, demo, distribute, evaluate, images, ingest, queries, serve
+from blobsql.cli import databases, demo, distribute, evaluate, ingest, managing, searching, serve
 from blobsql.cli.program import main
 
 __all__ = [
@@ -8,9 +8,9 @@ __all__ = [
     "demo",
     "distribute",
     "evaluate",
-    "images",
     "ingest",
     "main",
-    "queries",
+    "managing",
+    "searching",
     "serve",
 ]

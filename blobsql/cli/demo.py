@@ -25,8 +25,8 @@ _PHOTOS = (
 def demo(folder: str | None) -> None:
     """Ingest FOLDER (or some sample photos) into the collection "demo", and query it."""
     from blobsql import left_of, like
-    from blobsql.drawing import sheets, terminal, text
-    from blobsql.ingest.pipeline import Settings
+    from blobsql.drawing import letters, sheets, terminal
+    from blobsql.library.pipeline import Settings
 
     database = connect()
     paths = [folder] if folder else _samples()
@@ -41,7 +41,7 @@ def demo(folder: str | None) -> None:
     if not image.blobs:
         raise UsageError(f"found no picture with a blob in {home}")
     _heading("2. The blobs of one photo")
-    click.echo(text.title(image.id, image.path, image.width, image.height))
+    click.echo(letters.title(image.id, image.path, image.width, image.height))
     terminal.segmentation(sheets.photo_of(image), image.labels, image.blobs)
 
     first, second, *pair = (image.blobs * 4)[:4]

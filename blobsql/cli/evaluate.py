@@ -20,7 +20,7 @@ from blobsql.errors import UsageError
 from blobsql.text import quoted
 
 if TYPE_CHECKING:
-    from blobsql.client.database import Collection
+    from blobsql.client.collection import Collection
     from blobsql.evaluation.labels import Labels
 
 _LAYOUT = ("column", "separator", "key", "encoding")
@@ -161,7 +161,7 @@ def _report_judgements(collection: str | None, as_json: bool) -> None:
         suits = parameter.name in ("judgements", "collection", "as_json", "db")
         if source is click.core.ParameterSource.COMMANDLINE and not suits:
             raise click.UsageError(f"{parameter.opts[0]} does not go with --judgements")
-    rows = judged.verdicts(connect().judgements(collection))
+    rows = judged.verdicts(connect().judgements(collection=collection))
     if not rows and not as_json:
         raise UsageError("nothing has been judged", hint='Judge results in "blobsql serve".')
     click.echo(json.dumps([report.plain(row) for row in rows]) if as_json else judged.table(rows))

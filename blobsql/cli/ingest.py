@@ -24,8 +24,8 @@ from blobsql.text import printable
 if TYPE_CHECKING:
     from blobsql.client.database import Database
     from blobsql.client.results import Report
-    from blobsql.ingest.pipeline import Outcome, Settings
-    from blobsql.ingest.sources import Ingestible, Source
+    from blobsql.library.pipeline import Outcome, Settings
+    from blobsql.library.sources import Ingestible, Source
 
 
 def _options(_context: click.Context, _parameter: object, given: Sequence[str]) -> dict[str, Any]:
@@ -74,8 +74,8 @@ def ingest(
     **settings: Any,
 ) -> None:
     """Segment and store pictures, and those in folders. What is stored already is skipped."""
-    from blobsql.ingest.pipeline import Settings
-    from blobsql.ingest.urls import is_url
+    from blobsql.library.pipeline import Settings
+    from blobsql.library.urls import is_url
 
     if label_maps and any(map(is_url, paths)):
         raise click.UsageError("--label-maps goes with local paths, not URLs")
@@ -88,7 +88,7 @@ def ingest(
 
         pictures = rows.from_sql(connect().connection, from_sql)
     if scheduler:
-        from blobsql.ingest.scheduler import client
+        from blobsql.library.scheduler import client
 
         settings["executor"] = click.get_current_context().with_resource(client(scheduler))
     chosen = Settings(collection or "default", isolated=True, **settings)
@@ -139,15 +139,15 @@ def _watched(outcomes: "Iterator[Outcome]", paths: Sequence[str]) -> "Iterator[O
 
 
 def _count(progress: Any, task: int, paths: Sequence[str]) -> None:
-    from blobsql.ingest.sources import items
+    from blobsql.library.sources import items
 
     progress.update(task, total=sum(1 for _ in items(paths)))
 
 
 def _with_maps(paths: Sequence[str], folder: Path) -> "Iterator[Source]":
     """Pair each picture with the map at the same place under `folder`."""
-    from blobsql.ingest.sources import Source
-    from blobsql.ingest.walking import walk
+    from blobsql.library.sources import Source
+    from blobsql.library.walking import walk
 
     for root in map(Path, paths):
         found = (Path(path) for path, _ in walk(str(root))) if root.is_dir() else [root]

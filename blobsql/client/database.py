@@ -1,37 +1,74 @@
-"""A database, and handles on its collections."""
+"""A database, which hands out collections."""
 
 import os
-from typing import Any, Self
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 import psycopg
 
-from blobsql.client.judging import Judging
-from blobsql.client.managing import Managing
-from blobsql.client.searching import Searching
-from blobsql.client.session import ClientSession
+from blobsql.client.collection import Collection
+from blobsql.client.connection import ClientSession
 from blobsql.client.setup import Setup, distribute, init, keep_current
 from blobsql.errors import SetupError
-from blobsql.store import catalog, library
+from blobsql.store import catalog, inventory
 from blobsql.store.session import Row
 
-
-class Collection(Searching, Managing, Judging):
-    """One collection. Examples, results and writes stay inside it: another's id is just unknown."""
-
-    def __init__(self, session: ClientSession, name: str) -> None:
-        super().__init__(session, catalog.check_name(name))
-        self.name = name
-
-    def drop(self) -> None:
-        """Remove the collection, with its images and saved examples."""
-        library.drop(self.session, self._target(None))
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 
 
-class Database(Searching, Managing, Judging):
-    """All collections. Use it in a `with` block, or `close` it."""
+class _Delegated(Protocol[P, R]):
+    @overload
+    def __call__(self, *arguments: P.args, **options: P.kwargs) -> R: ...
+    @overload
+    def __call__(self, *arguments: Any, collection: str | None, **options: Any) -> R: ...
+
+
+def _delegated(call: Callable[Concatenate[Collection, P], R]) -> _Delegated[P, R]:
+    @wraps(call)
+    def delegate(self: "Database", *given: Any, collection: str | None = None, **options: Any) -> R:
+        return call(Collection(self.session, collection, confined=False), *given, **options)
+
+    return cast(_Delegated[P, R], delegate)
+
+
+class Database:
+    """All collections. Use it in a `with` block, or `close` it.
+
+    It has a `Collection`'s calls, and each also takes `collection=` to name one.
+    """
+
+    query = _delegated(Collection.query)
+    query_groups = _delegated(Collection.query_groups)
+    profile = _delegated(Collection.profile)
+    compile = _delegated(Collection.compile)
+    explain = _delegated(Collection.explain)
+    distance = _delegated(Collection.distance)
+    similarity = _delegated(Collection.similarity)
+    similar_blobs = _delegated(Collection.similar_blobs)
+    similar_pairs = _delegated(Collection.similar_pairs)
+    classify = _delegated(Collection.classify)
+    save_example = _delegated(Collection.save_example)
+    ingest = _delegated(Collection.ingest)
+    ingesting = _delegated(Collection.ingesting)
+    segment = _delegated(Collection.segment)
+    image_id = _delegated(Collection.image_id)
+    image = _delegated(Collection.image)
+    images = _delegated(Collection.images)
+    where = _delegated(Collection.where)
+    blob = _delegated(Collection.blob)
+    collection_of = _delegated(Collection.collection_of)
+    mask = _delegated(Collection.mask)
+    attach = _delegated(Collection.attach)
+    attach_csv = _delegated(Collection.attach_csv)
+    remove = _delegated(Collection.remove)
+    forget_example = _delegated(Collection.forget_example)
+    judge = _delegated(Collection.judge)
+    judgements = _delegated(Collection.judgements)
 
     def __init__(self, connection: psycopg.Connection[Any], owned: bool) -> None:
-        super().__init__(ClientSession(connection), None)
+        self.session = ClientSession(connection)
         self.connection, self._owned = connection, owned
 
     def __enter__(self) -> Self:
@@ -59,8 +96,8 @@ class Database(Searching, Managing, Judging):
 
     def collections(self) -> list[Row]:
         """List each collection's name, recipe, number of images, cutoff, weights and options."""
-        self._named(None)
-        return list(library.collections(self.session))
+        catalog.check_version(self.session)
+        return list(inventory.collections(self.session))
 
 
 def address(given: str | None = None) -> str | None:

@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import psycopg
 
+from blobsql.client.connection import ClientSession
 from blobsql.client.database import connect
-from blobsql.client.session import ClientSession
 from blobsql.errors import Error
 from blobsql.server import deploy, extension
 from blobsql.store import catalog, health, schema

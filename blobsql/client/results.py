@@ -5,25 +5,16 @@ import io
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from blobsql.ingest.sources import Failure
+from blobsql.library.sources import Failure
+from blobsql.model.result import Result
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from blobsql.ingest.pipeline import Outcome
-    from blobsql.store.pictures import StoredImage
-
-
-class Result(NamedTuple):
-    """A row of `query()`. A match has `term`, `score`, `blob_id` and maybe `other_blob_id`."""
-
-    rank: int
-    image_id: int
-    path: str | None
-    score: float
-    matches: list[dict[str, Any]]
+    from blobsql.library.pipeline import Outcome
+    from blobsql.model.image import StoredImage
 
 
 class Results(list[Result]):

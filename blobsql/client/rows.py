@@ -7,9 +7,9 @@ from uuid import uuid4
 import psycopg
 from psycopg.rows import tuple_row
 
-from blobsql.client.session import atomic
+from blobsql.client.connection import atomic
 from blobsql.errors import UsageError
-from blobsql.ingest.sources import Source
+from blobsql.library.sources import Source
 
 _NAMES = ("photo", "picture", "image", "path", "file")
 _BYTEA = psycopg.postgres.types["bytea"].oid

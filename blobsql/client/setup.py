@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from psycopg import errors
 
-from blobsql.client.session import ClientSession
+from blobsql.client.connection import ClientSession
 from blobsql.errors import SetupError
 from blobsql.store import citus, schema
 
@@ -19,7 +19,7 @@ class Setup(NamedTuple):
 
 
 def init(session: ClientSession, reindex: bool = False) -> Setup:
-    from blobsql.client import cluster
+    from blobsql.client import distributing
     from blobsql.server import deploy
 
     connection = session.connection
@@ -29,34 +29,35 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
         session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
         no_functions = deploy.obstacle(connection)
         if citus.is_installed(session):
-            cluster.prepare(session)
+            distributing.prepare(session)
         for script in schema.upgrade_scripts(session):
             session.run_script(script)
         if citus.is_distributed(session):
-            cluster.deploy_to_coordinator(session)
+            distributing.deploy_to_coordinator(session)
         elif not no_functions:
             deploy.deploy(connection, schema.extension_script())
         no_roles = _grant(session)
         vars(session).pop("has_extension", None)
         if reindex:
-            from blobsql.store import indexing, library
+            from blobsql.store import inventory
+            from blobsql.store.index import indexing
 
-            for row in library.collections(session):
+            for row in inventory.collections(session):
                 indexing.rebuild(session, row["name"])
     return Setup(no_functions, no_roles)
 
 
 def distribute(session: ClientSession, shards: int | None) -> int:
     """Spread the tables over a Citus cluster, all or nothing, and return the number of shards."""
-    from blobsql.client import cluster
+    from blobsql.client import distributing
 
     with session.transaction():
         session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
-        cluster.check(session, shards)
+        distributing.check(session, shards)
         if not citus.is_distributed(session):
-            cluster.deploy_to_workers(session)
+            distributing.deploy_to_workers(session)
             init(session)
-            cluster.propagate(session, True)
+            distributing.propagate(session, True)
             session.run_script(schema.distribute_script(shards))
             init(session, reindex=True)
         return citus.shard_count(session)

@@ -10,13 +10,13 @@ from unicodedata import normalize
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-from blobsql.arrays import Bytes
-from blobsql.blob import Blob
-from blobsql.drawing import palette, text
+from blobsql.drawing import letters, palette
+from blobsql.model.arrays import Bytes
+from blobsql.model.blob import Blob
 
 if TYPE_CHECKING:
-    from blobsql.client.results import Result
-    from blobsql.store.pictures import StoredImage
+    from blobsql.model.image import StoredImage
+    from blobsql.model.result import Result
 
 Color = tuple[int, int, int]
 
@@ -31,7 +31,7 @@ def photo_of(image: "StoredImage") -> Image.Image:
 
 def segmentation(photo: Image.Image, labels: Bytes, blobs: Sequence[Blob]) -> Image.Image:
     """Draw a picture with every blob outlined and named, and a legend."""
-    names = {x.number: f"b{x.id}" if x.id else text.letter(x.number) for x in blobs}
+    names = {x.number: f"b{x.id}" if x.id else letters.letter(x.number) for x in blobs}
     marks = {number: (name, palette.color(number - 1)) for number, name in names.items()}
     tile = _outlined(photo, labels, marks, _LARGE)
     height = max(tile.height, len(blobs) * _LINE)
@@ -41,7 +41,7 @@ def segmentation(photo: Image.Image, labels: Bytes, blobs: Sequence[Blob]) -> Im
     for line, blob in enumerate(blobs):
         name, color = marks[blob.number]
         at = (tile.width + 2 * _GAP, _GAP + line * _LINE)
-        _entry(draw, at, color, f"{name}   {blob.area:.0%}   {text.colors(blob)}", 290)
+        _entry(draw, at, color, f"{name}   {blob.area:.0%}   {letters.colors(blob)}", 290)
     return sheet
 
 
@@ -99,7 +99,7 @@ def _outlined(
         tile.paste(bright, mask=_eroded(mask))
     draw = ImageDraw.Draw(tile)
     for number, (name, color) in marks.items():
-        row, column = text.heart(labels == number)
+        row, column = letters.heart(labels == number)
         x = np.clip((column + 0.5) * scale, 4 * len(name) + 4, size[0] - 4 * len(name) - 4)
         at = (float(x), float(np.clip((row + 0.5) * scale, 10, size[1] - 10)))
         left, top, right, bottom = draw.textbbox(at, name, _font(13), anchor="mm")

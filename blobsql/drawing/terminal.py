@@ -12,22 +12,22 @@ from blobsql.text import printable
 if TYPE_CHECKING:
     from PIL import Image
 
-    from blobsql.arrays import Bytes
-    from blobsql.blob import Blob
-    from blobsql.client.results import Result
+    from blobsql.model.arrays import Bytes
+    from blobsql.model.blob import Blob
+    from blobsql.model.result import Result
 
 
 def segmentation(photo: "Image.Image", labels: "Bytes", blobs: "Sequence[Blob]") -> None:
     """Print a picture beside its blobs where there is colour, and else the blobs as letters."""
-    from blobsql.drawing import text
+    from blobsql.drawing import letters
 
     console = Console(highlight=False, soft_wrap=True)
     if console.color_system in ("256", "truecolor") and not console.no_color:
         lines = list(_side_by_side(photo, labels, min(max(console.width // 2 - 1, 8), 60)))
     else:
-        lines = [Text(line) for line in text.outlines(labels, 64)]
+        lines = [Text(line) for line in letters.outlines(labels, 64)]
     for blob in blobs:
-        lines.append(Text(text.legend(blob)))
+        lines.append(Text(letters.legend(blob)))
         lines[-1].stylize(f"bold {_rgb(palette.color(blob.number - 1))}", 0, 1)
     console.print(Text("\n").join(lines))
 
@@ -36,12 +36,12 @@ def _side_by_side(photo: "Image.Image", labels: "Bytes", width: int) -> Iterator
     """Each character is two pixels, one above the other."""
     import numpy as np
 
-    from blobsql.drawing import text
+    from blobsql.drawing import letters
 
-    cells = text.resample(labels, width, 2)
+    cells = letters.resample(labels, width, 2)
     rows, columns = cells.shape
     pixels = np.asarray(photo.resize((columns, 2 * rows))).tolist()
-    letters = {text.heart(cells == n): text.letter(n) for n in np.unique(cells).tolist() if n}
+    marks = {letters.heart(cells == n): letters.letter(n) for n in np.unique(cells).tolist() if n}
     for row, numbers in enumerate(cells.tolist()):
         line = Text()
         for upper, lower in zip(pixels[2 * row], pixels[2 * row + 1], strict=True):
@@ -49,7 +49,7 @@ def _side_by_side(photo: "Image.Image", labels: "Bytes", width: int) -> Iterator
         line.append("  ")
         for column, number in enumerate(numbers):
             style = f"bold black on {_rgb(palette.color(number - 1))}" if number else ""
-            line.append(letters.get((row, column), " "), style)
+            line.append(marks.get((row, column), " "), style)
         yield line
 
 

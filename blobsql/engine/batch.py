@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from blobsql.arrays import Floats, Ints, Mask, offsets_of, spread
 from blobsql.engine.pack import Pack
 from blobsql.language.plan import Match, Pair, Part
-from blobsql.recipe import Scope
-from blobsql.spaces import Column
+from blobsql.model.arrays import Floats, Ints, Mask, offsets_of, spread
+from blobsql.model.recipe import Scope
+from blobsql.model.spaces import Column
 
 Pulse: TypeAlias = Callable[[], None]  # called often during long work; it may raise to stop it
 

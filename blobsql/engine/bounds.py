@@ -4,7 +4,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from blobsql.arrays import Floats, Mask, reduce_runs
 from blobsql.engine.batch import Batch, Pulse
 from blobsql.engine.building import CELL
 from blobsql.engine.pack import Pack
@@ -12,6 +11,7 @@ from blobsql.engine.scanner import Scanner
 from blobsql.engine.scoring import fold
 from blobsql.language.operators import AND, complement, distance_at, similarity
 from blobsql.language.plan import Match, Negation, Pair, Step, Term, matches, terms
+from blobsql.model.arrays import Floats, Mask, reduce_runs
 
 _SLOTS_FOR_GUESS = 4  # slots looked at for each image guessed, beyond the first few:
 _FIRST_SLOTS = 2048

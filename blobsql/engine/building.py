@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql import features
-from blobsql.arrays import Array, Bytes, Floats, Ints, Mask, offsets_of
 from blobsql.engine import proxies
-from blobsql.recipe import Recipe, Scope
-from blobsql.spaces import Column
+from blobsql.model.arrays import Array, Bytes, Floats, Ints, Mask, offsets_of
+from blobsql.model.recipe import Recipe, Scope
+from blobsql.model.spaces import Column
+from blobsql.vision import features
 
 CELL = 128  # slots in a cell
 _SAMPLE = 8192  # rows that principal axes are fitted to

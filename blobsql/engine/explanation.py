@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from blobsql.arrays import Floats
 from blobsql.engine import scoring
 from blobsql.engine.batch import Batch
 from blobsql.engine.pack import Pack
 from blobsql.language.plan import Combination, Negation, Step, Term, matches, terms
+from blobsql.model.arrays import Floats
 
 
 def explain(step: Step, pack: Pack) -> list[dict[str, Any]]:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from blobsql.arrays import Array, Ints, spread
-from blobsql.recipe import SCOPES, Scope
-from blobsql.spaces import Column
+from blobsql.model.arrays import Array, Ints, spread
+from blobsql.model.recipe import SCOPES, Scope
+from blobsql.model.spaces import Column
 
 _ALIGNMENT = 64
 _TRAILER = 8

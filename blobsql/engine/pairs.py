@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.arrays import Floats, Ints, Mask
 from blobsql.engine import proxies
 from blobsql.engine.batch import Pulse
 from blobsql.engine.building import CELL
@@ -15,7 +14,8 @@ from blobsql.engine.scoring import settled
 from blobsql.engine.search import Selection
 from blobsql.errors import UsageError
 from blobsql.language.operators import distance_at, similarity
-from blobsql.spaces import Space
+from blobsql.model.arrays import Floats, Ints, Mask
+from blobsql.model.spaces import Space
 
 MOST_PAIRS = 5_000_000
 _CELLS_AT_ONCE = 16  # so that a product stays in the processor's cache

@@ -7,8 +7,8 @@ such lengths bounds the rest of the distance from below, and their sum bounds it
 
 import numpy as np
 
-from blobsql.arrays import Array, Floats, Ints
-from blobsql.spaces import Column, Space
+from blobsql.model.arrays import Array, Floats, Ints
+from blobsql.model.spaces import Column, Space
 
 _STEPS = 32767  # proxies are stored as int16
 _ROUNDING = 1e-5  # allows for float32, in proportion to 1 + the proxy's squared length

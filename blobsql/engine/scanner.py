@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from blobsql.arrays import Floats, Ints, Mask, spread
 from blobsql.engine.batch import Batch, Pulse, eligible
 from blobsql.engine.building import CELL
 from blobsql.engine.pack import Table
 from blobsql.engine.proxies import Probe
 from blobsql.language.plan import Match
+from blobsql.model.arrays import Floats, Ints, Mask, spread
 
 _SLOTS_AT_ONCE = 8192  # what fits the processor's cache
 _ROW_COST = 2  # finding a row's cell costs as much as finding this many slots' images

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.arrays import Floats, Ints, Mask, reduce_runs
 from blobsql.engine.batch import Batch, Pulse
 from blobsql.language.operators import complement, similarity
 from blobsql.language.plan import Combination, Match, Negation, Pair, Step, Term, terms
+from blobsql.model.arrays import Floats, Ints, Mask, reduce_runs
 
 _BITS = 36
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.arrays import Ints, Mask
 from blobsql.engine.batch import Pulse, split
 from blobsql.engine.bounds import Bounds, Clause, cost
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored, score
 from blobsql.language.plan import Match, Step, terms
+from blobsql.model.arrays import Ints, Mask
 
 _FEW = 96  # so few images are scored sooner than they are bounded
 _GUESSES_ALONE, _GUESSES = 2, 36  # images guessed at first for each one wanted

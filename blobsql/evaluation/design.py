@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 from typing import NamedTuple
 
-from blobsql.client.database import Collection
+from blobsql.client.collection import Collection
 from blobsql.errors import UsageError, suggestion
 from blobsql.evaluation import labels as labelling
 from blobsql.evaluation.labels import Labels

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import psycopg
 from psycopg.rows import tuple_row
 
-from blobsql.client.database import Collection
-from blobsql.client.session import atomic
+from blobsql.client.collection import Collection
+from blobsql.client.connection import atomic
 from blobsql.errors import UsageError, suggestion
-from blobsql.ingest import spreadsheets
-from blobsql.store import catalog, library
+from blobsql.library import spreadsheets
+from blobsql.store import catalog, inventory
 from blobsql.store.session import Row
 from blobsql.text import printable, quoted
 
@@ -27,7 +27,7 @@ def sources(collection: Collection) -> Sequence[Row]:
     """Return the sources of a collection's searchable images, having checked that it is there."""
     _ = collection.session.has_extension  # refuses a database that is not set up
     catalog.find(collection.session, collection.name)
-    return library.searchable_sources(collection.session, collection.name)
+    return inventory.searchable_sources(collection.session, collection.name)
 
 
 def from_folders(collection: Collection) -> Labels:
@@ -98,7 +98,7 @@ def members(
 ) -> tuple[dict[str, set[int]], list[int | str]]:
     """Return each label's images among the `known` ids, and the names or ids that mean none."""
     names = {image for image in labels if isinstance(image, str)}
-    named = library.by_name(collection.session, collection.name, names)
+    named = inventory.by_name(collection.session, collection.name, names)
     found: dict[str, set[int]] = {}
     unknown: list[int | str] = []
     for image, given in labels.items():

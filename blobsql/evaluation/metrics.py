@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit  # type: ignore[import-untyped, unused-ignore]
 
-from blobsql.arrays import Floats
+from blobsql.model.arrays import Floats
 
 CONFIDENCE = 0.95
 RECALLS = np.arange(1, 21) / 20

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import exp, sqrt
 from typing import NamedTuple, TypeAlias
 
-from blobsql.blob import Blob
 from blobsql.errors import UsageError, suggestion
 from blobsql.language import tree
 from blobsql.language.parser import parse
+from blobsql.model.blob import Blob
 from blobsql.text import quoted
 
 SETS = {

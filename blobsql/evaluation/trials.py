@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from blobsql.client.database import Collection
-from blobsql.client.results import Result
+from blobsql.client.collection import Collection
 from blobsql.errors import UsageError
 from blobsql.evaluation import metrics
 from blobsql.evaluation.design import draw
 from blobsql.evaluation.labels import Labels
 from blobsql.evaluation.report import Evaluation, Trial
 from blobsql.evaluation.sets import SETS, examples, find_rule, templates
+from blobsql.model.result import Result
 
 # Wraps a loop, as tqdm and rich.progress.track do.
 Progress: TypeAlias = Callable[[Sequence[Any]], Iterable[Any]]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from blobsql import paths, segmenters
-from blobsql.client.database import Collection
+from blobsql import paths
+from blobsql.client.collection import Collection
 from blobsql.drawing.terminal import aligned
 from blobsql.errors import UsageError, suggestion
 from blobsql.evaluation.design import draw
@@ -15,9 +15,10 @@ from blobsql.evaluation.labels import Labels
 from blobsql.evaluation.report import Evaluation, label_text, plain
 from blobsql.evaluation.sets import find_rule, templates
 from blobsql.evaluation.trials import Progress, evaluate
-from blobsql.recipe import Recipe
+from blobsql.model.recipe import Recipe
 from blobsql.store import catalog
 from blobsql.text import printable, quoted
+from blobsql.vision import segmenters
 
 _FACTORS = (0.5, 0.75, 1, 1.25, 1.5)  # of the collection's value, where none are given
 _SET = "tuned"

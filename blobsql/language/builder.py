@@ -6,9 +6,9 @@ from hashlib import blake2b
 from operator import index
 from typing import SupportsIndex, TypeAlias
 
-from blobsql.blob import Blob
 from blobsql.errors import UsageError
 from blobsql.language import tree
+from blobsql.model.blob import Blob
 from blobsql.text import quoted
 
 Example: TypeAlias = SupportsIndex | str | Blob | tree.Example

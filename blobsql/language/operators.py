@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.arrays import Floats
+from blobsql.model.arrays import Floats
 
 SIMILARITY_SQL = "score"
 COMPLEMENT_SQL = "fuzzy_not"

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from blobsql import features
-from blobsql.arrays import Floats
 from blobsql.language.operators import Operator
 from blobsql.language.relations import Relation
-from blobsql.recipe import Scope
-from blobsql.spaces import Measure, Space
+from blobsql.model.arrays import Floats
+from blobsql.model.recipe import Scope
+from blobsql.model.spaces import Measure, Space
+from blobsql.vision import features
 
 
 class Part(NamedTuple):

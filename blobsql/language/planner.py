@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql import features
 from blobsql.errors import UsageError, suggestion
 from blobsql.language import tree
 from blobsql.language.faults import Fault
 from blobsql.language.operators import OPERATORS
 from blobsql.language.plan import Combination, Match, Negation, Pair, Part, Step
 from blobsql.language.relations import RELATIONS
-from blobsql.recipe import Recipe, Scope
+from blobsql.model.recipe import Recipe, Scope
 from blobsql.text import quoted
+from blobsql.vision import features
 
 HEAVIEST = 1000
 _LIGHTEST = 1e-12  # a lighter weight changes no score, and could underflow in PostgreSQL

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from blobsql.arrays import Floats
+from blobsql.model.arrays import Floats
 
 
 class Pairs(Protocol):

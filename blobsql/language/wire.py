@@ -5,7 +5,7 @@ from typing import Any
 from blobsql.language.operators import OPERATORS
 from blobsql.language.plan import Combination, Match, Negation, Pair, Part, Step
 from blobsql.language.relations import RELATIONS
-from blobsql.recipe import Scope
+from blobsql.model.recipe import Scope
 
 
 def encode(step: Step) -> list[Any]:

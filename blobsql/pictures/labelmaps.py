@@ -9,7 +9,7 @@ import zlib
 
 import numpy as np
 
-from blobsql.arrays import Bytes, Mask
+from blobsql.model.arrays import Bytes, Mask
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY = bytes([8, 0, 0, 0, 0])  # bit depth, colour type, compression, filtering, interlacing

@@ -12,8 +12,8 @@ from typing import BinaryIO, TypeAlias
 import numpy as np
 from PIL import Image, PngImagePlugin, TiffImagePlugin
 
-from blobsql.arrays import Array
 from blobsql.errors import PictureError
+from blobsql.model.arrays import Array
 from blobsql.pictures import formats
 
 Readable: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | Array"

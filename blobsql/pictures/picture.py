@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar
 
-from blobsql.arrays import Bytes, Mask
+from blobsql.model.arrays import Bytes, Mask
 
 T = TypeVar("T")
 

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from blobsql import features
-from blobsql.blob import Blob
 from blobsql.errors import UsageError
 from blobsql.language.tree import folded
-from blobsql.recipe import Recipe, Scope
+from blobsql.model.blob import Blob
+from blobsql.model.recipe import Recipe, Scope
 from blobsql.store import catalog
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
+from blobsql.vision import features
 
 NAME_STEPS = 250  # a colour name's share is stored in one byte
 LARGEST_ID = 2**63 - 1
@@ -60,7 +60,7 @@ def one(session: Session, blob: int, collection: str | None) -> Row:
 
 def to_blob(row: Row, recipe: Recipe) -> Blob:
     """Make a Blob from a row of `descriptors`."""
-    from blobsql.pixels.names import NAMES
+    from blobsql.vision.pixels.names import NAMES
 
     shares = sorted(zip(NAMES, row["names"], strict=True), key=lambda pair: -pair[1])
     plain = ("id", "number", "area", "x", "y", "center", "contrast", "anisotropy", "borders")

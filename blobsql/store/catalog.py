@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from blobsql.errors import SetupError, UsageError
-from blobsql.recipe import Recipe
+from blobsql.model.recipe import Recipe
 from blobsql.store import citus
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -14,7 +14,7 @@ DEFAULT = "default"
 _LONGEST_NAME = 100
 
 
-class Collection(NamedTuple):
+class Snapshot(NamedTuple):
     """A collection as one statement saw it. `restricted` is whether a policy may hide images."""
 
     name: str
@@ -59,7 +59,7 @@ def check_name(name: str) -> str:
     return name
 
 
-def find(session: Session, name: str) -> Collection:
+def find(session: Session, name: str) -> Snapshot:
     """Return a collection. Its recipe comes without `frozen`, which only segmenting needs."""
     rows = session.execute(
         """
@@ -74,7 +74,7 @@ def find(session: Session, name: str) -> Collection:
         raise unknown(name)
     (row,) = rows
     recipe = parsed_recipe(row["recipe"])
-    return Collection(name, recipe, row["digests"], row["restricted"], row["distributed"])
+    return Snapshot(name, recipe, row["digests"], row["restricted"], row["distributed"])
 
 
 def unknown(name: str) -> UsageError:

@@ -4,15 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from blobsql.blob import Blob
 from blobsql.errors import UsageError
 from blobsql.language import planner, tree
 from blobsql.language.faults import Fault, located
 from blobsql.language.parser import parse
 from blobsql.language.plan import Step
-from blobsql.recipe import Scope
+from blobsql.model.blob import Blob
+from blobsql.model.recipe import Scope
 from blobsql.store import blobs, catalog
-from blobsql.store.catalog import Collection
+from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 
@@ -42,7 +42,7 @@ class _Found(NamedTuple):
 _Target: TypeAlias = _Stored | Blob | str  # a str is the name of a saved example
 
 
-def prepare(session: Session, request: Request) -> tuple[Step, Collection]:
+def prepare(session: Session, request: Request) -> tuple[Step, Snapshot]:
     """Parse and plan a query, or raise an error that points into its text."""
     if request.collection is not None:
         catalog.check_name(request.collection)
@@ -172,7 +172,7 @@ def _common_collection(found: dict[tree.Example, _Found]) -> str | None:
 
 
 def _check_recipes(
-    session: Session, found: dict[tree.Example, _Found], collection: Collection
+    session: Session, found: dict[tree.Example, _Found], collection: Snapshot
 ) -> None:
     wanted = collection.recipe.signature
     for node, (_, home, signature) in found.items():

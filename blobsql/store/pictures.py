@@ -1,28 +1,13 @@
 """Read an image's stored pictures and blobs."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from blobsql.arrays import Bytes
-from blobsql.blob import Blob
 from blobsql.errors import UsageError
+from blobsql.model.blob import Blob
+from blobsql.model.image import StoredImage
 from blobsql.pictures import labelmaps
 from blobsql.store import blobs, catalog
 from blobsql.store.session import Session
-
-
-class StoredImage(NamedTuple):
-    """An image as stored. In `labels`, 0 is no blob and n is `blobs[n - 1]`. `meta` is JSON."""
-
-    id: int
-    collection: str
-    path: str | None
-    width: int
-    height: int
-    meta: str
-    thumbnail: bytes
-    labels: Bytes
-    blobs: tuple[Blob, ...]
 
 
 def read(session: Session, ids: Iterable[int], collection: str | None) -> list[StoredImage]:

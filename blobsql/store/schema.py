@@ -4,10 +4,10 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-from blobsql import features, plugins
-from blobsql.recipe import SCOPES
+from blobsql.model.recipe import SCOPES
 from blobsql.store import catalog, citus
 from blobsql.store.session import Session
+from blobsql.vision import features, plugins
 
 SQL = Path(__file__).parents[1] / "sql"
 _TABLES = {"blob": "blob", "image": "scene"}
@@ -16,7 +16,7 @@ _TABLES = {"blob": "blob", "image": "scene"}
 _PRELUDE = """\
 import site, sys
 "blobsql" in sys.modules or site.addsitedir("blobsql/python")
-from blobsql import plpython"""
+from blobsql.server import plpython"""
 
 
 @cache
@@ -34,17 +34,17 @@ def extension_script() -> str:
         for scope in SCOPES
         for name in features.names(scope)
     ]
-    return "\n".join([_filled(SQL / "extension.sql", prelude=_PRELUDE), *distances])
+    return "\n".join([*_folder("extension", prelude=_PRELUDE), *distances])
 
 
 def upgrade_scripts(session: Session) -> list[str]:
     """Return what brings the tables and views from their present version to this program's."""
-    from blobsql.pixels import bins, names
+    from blobsql.vision.pixels import bins, names
 
     found = catalog.version(session)
     scripts = [] if found else [_FIRST]
     for version in range(found + 1, catalog.FORMAT + 1):
-        scripts.append(_filled(SQL / "migrations" / f"{version}.sql"))
+        scripts += _folder(f"migrations/{version}")
         scripts.append(f"UPDATE blobsql.format SET version = {version}")
 
     columns = session.execute(
@@ -66,7 +66,7 @@ def upgrade_scripts(session: Session) -> list[str]:
         "names": ", ".join(map(_literal, names.NAMES)),
         "shares": ", ".join(f"get_byte(names, {n})" for n in range(len(names.NAMES))),
     }
-    scripts += [_filled(path, **constants) for path in sorted((SQL / "objects").glob("*.sql"))]
+    scripts += _folder("objects", **constants)
     if citus.is_distributed(session):
         scripts.append(_filled(SQL / "citus.sql", prelude=_PRELUDE, shard_of=_shard_of()))
     return [*scripts, f"UPDATE blobsql.format SET scripts = '{fingerprint()}'"]
@@ -110,6 +110,10 @@ _FIRST = """
     CREATE TABLE blobsql.format (version integer NOT NULL, scripts text NOT NULL);
     INSERT INTO blobsql.format VALUES (0, '');
 """
+
+
+def _folder(name: str, **values: str) -> list[str]:
+    return [_filled(path, **values) for path in sorted((SQL / name).glob("*.sql"))]
 
 
 def _filled(path: Path, **values: str) -> str:

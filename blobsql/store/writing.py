@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
-from blobsql.recipe import Recipe
-from blobsql.store import citus, sources
+from blobsql.model.recipe import Recipe
+from blobsql.store import citus, keys
 from blobsql.store.session import Writer
 
 if TYPE_CHECKING:
-    from blobsql.blob import Blob
+    from blobsql.model.blob import Blob
 
 _ATTEMPTS = 5
 _OWNER = {"image_id": "int8", "shard": "int2"}
@@ -72,7 +72,7 @@ def _store(
 ) -> list[tuple[str, int] | None]:
     contents = list({x.content[:2] for x in arrivals})
     with session.transaction():
-        ids = sources.by_content(session, collection, contents)
+        ids = keys.by_content(session, collection, contents)
         firsts = {x.content.digest: x for x in reversed(arrivals) if x.content.described}
         new = [x for x in arrivals if firsts.get(x.content.digest) is x]
         added: dict[bytes, int] = {}
@@ -82,13 +82,13 @@ def _store(
                 added |= _insert(session, collection, recipe, new, salt)
                 ids |= added
                 others = {x for x in contents if x[1] not in ids}
-                ids |= sources.by_content(session, collection, list(others))
+                ids |= keys.by_content(session, collection, list(others))
 
         linked = [(x, ids[x.content.digest]) for x in arrivals if x.content.digest in ids]
-        moved = sources.link(session, collection, linked, set(added.values())) if linked else set()
+        moved = keys.link(session, collection, linked, set(added.values())) if linked else set()
         # A copy within the batch may bring metadata that the first did not.
         copies = [(image, x.meta) for x, image in linked if x is not firsts.get(x.content.digest)]
-        sources.add_meta(session, [x for x in copies if x[1] != "{}"])
+        keys.add_meta(session, [x for x in copies if x[1] != "{}"])
         index(session, collection, list(added.values()), settle)
 
     def status(arrival: Arrival) -> str:
@@ -107,7 +107,7 @@ def index(session: Writer, collection: str, new: list[int], settle: bool) -> Non
         sql = "SELECT blobsql.index_images($1::text, $2::bigint[], $3::boolean)"
         session.execute(sql, collection, new, settle)
     else:
-        from blobsql.store import indexing
+        from blobsql.store.index import indexing
 
         indexing.update(session, collection, new, settle)
 
@@ -148,7 +148,7 @@ def _insert(
         RETURNING id, shard, hash
         """,
         collection,
-        sources.as_json(rows),
+        keys.as_json(rows),
         salt,
     )
     images = sorted(((row["id"], row["shard"]), described[row["hash"]]) for row in inserted)
@@ -174,8 +174,8 @@ def _insert(
 
 
 def _blob_row(blob: "Blob", recipe: Recipe) -> tuple[Any, ...]:
-    from blobsql.pixels.names import NAMES
     from blobsql.store.blobs import NAME_STEPS
+    from blobsql.vision.pixels.names import NAMES
 
     names = bytes(round(blob.colors.get(name, 0) * NAME_STEPS) for name in NAMES)
     facts = (blob.area, blob.x, blob.y, blob.contrast, blob.anisotropy, *blob.box)

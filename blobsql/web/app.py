@@ -9,7 +9,7 @@ from fastapi import FastAPI, HTTPException, Response
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from blobsql.web import catalog, failures, images, judging, queries
+from blobsql.web import failures, judging, listing, photos, search_routes
 from blobsql.web.guard import SameOrigin
 from blobsql.web.pool import Databases
 
@@ -39,7 +39,7 @@ def create(conninfo: str) -> FastAPI:
         docs_url=None,  # both viewers load scripts from the internet
         redoc_url=None,
     )
-    for module in (catalog, images, queries, judging):
+    for module in (listing, photos, search_routes, judging):
         app.include_router(module.router, prefix="/api")
     for kind in failures.KINDS:
         app.add_exception_handler(kind, failures.respond)

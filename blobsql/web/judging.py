@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from blobsql.web.pool import Pool
-from blobsql.web.queries import MOST_RESULTS, Written
+from blobsql.web.search_routes import MOST_RESULTS, Written
 
 router = APIRouter()
 
@@ -30,4 +30,4 @@ def judge(pool: Pool, body: Round) -> None:
 def judgements(pool: Pool, collection: str | None = None) -> list[dict[str, Any]]:
     """List the rounds, oldest first."""
     with pool.borrow() as db:
-        return [judged._asdict() for judged in db.judgements(collection)]
+        return [judged._asdict() for judged in db.judgements(collection=collection)]

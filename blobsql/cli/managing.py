@@ -1,0 +1,172 @@
+"""The commands about images and collections."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from blobsql import paths
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    json_option,
+    main,
+    note,
+)
+from blobsql.errors import PictureError, UsageError
+from blobsql.text import printable, quoted
+
+if TYPE_CHECKING:
+    from blobsql.client.database import Database
+    from blobsql.language.tree import ImageId
+
+
+def image_id(database: "Database", image: str, collection: str | None) -> int:
+    found = _naming(database, image, collection)
+    return database.image_id(found, collection=collection) if isinstance(found, str) else found.id
+
+
+def _naming(database: "Database", image: str, collection: str | None) -> "str | ImageId":
+    """Read an IMAGE argument: 42 or i42, a file's path, the end of a stored path, or a key."""
+    from blobsql.language.tree import ImageId
+
+    name = paths.to_text(paths.absolute(image) if Path(image).is_file() else image)
+    if not re.fullmatch("i?[0-9]{1,30}", image, re.IGNORECASE):
+        return name
+    number = named = int(image.lstrip("iI"))
+    if image.isdecimal():  # keys are often numbers too
+        with suppress(UsageError):
+            named = database.image_id(name, collection=collection)
+    if named != number:
+        raise UsageError(
+            f"{image} could be an id, but is also a name of image i{named}",
+            hint=f"Write i{number} or i{named}.",
+        )
+    return ImageId(number)
+
+
+@main.command()
+@click.argument("image")
+@collection_option
+@click.option("--sheet", type=click.Path(dir_okay=False), help="Also draw the blobs in a PNG.")
+@database_option
+def show(image: str, collection: str | None, sheet: str | None) -> None:
+    """Draw IMAGE's blobs with their ids. IMAGE is an id, a name, or any picture file."""
+    from PIL import Image
+
+    import blobsql
+    from blobsql.drawing import letters, sheets, terminal
+
+    database = connect()
+    try:
+        stored = database.image(image_id(database, image, collection), collection=collection)
+        click.echo(letters.title(stored.id, stored.path, stored.width, stored.height))
+        parts = (sheets.photo_of(stored), stored.labels, stored.blobs)
+    except UsageError as error:
+        if error.detail or not Path(image).is_file():  # a detail lists several of that name
+            raise
+        try:
+            found = (
+                database.collection(collection).segment(image)
+                if collection
+                else blobsql.segment(image)
+            )
+        except PictureError as cause:
+            raise PictureError(f"can't read {quoted(image, 500)}: {cause.message}") from None
+        note("This picture is not stored, so its blobs have no ids. Use --bind NAME=FILE@X,Y.")
+        parts = (Image.fromarray(found.picture.rgb), found.labels, found.blobs)
+    terminal.segmentation(*parts)
+    if sheet:
+        sheets.segmentation(*parts).save(sheet, "PNG")
+
+
+@main.command()
+@json_option
+@database_option
+def collections(as_json: bool) -> None:
+    """List the collections."""
+    from blobsql.drawing import terminal
+
+    rows = connect().collections()
+    table = [[row["name"], row["recipe"], f"{row['images']:,}"] for row in rows]
+    lines = terminal.aligned([["collection", "recipe", "images"], *table])
+    click.echo(json.dumps(rows) if as_json else "\n".join(lines))
+
+
+@main.command()
+@click.argument("name")
+@click.option("--yes", "-y", is_flag=True, help="Don't ask.")
+@database_option
+def drop(name: str, yes: bool) -> None:
+    """Remove a collection, with its images and saved examples. No file is touched."""
+    from blobsql.store import catalog
+
+    database = connect()
+    counts = {row["name"]: row["images"] for row in database.collections()}
+    if name not in counts:
+        raise catalog.unknown(name)
+    if not yes:
+        click.confirm(f"Drop {quoted(name)} and its {counts[name]:,} images?", abort=True, err=True)
+    database.collection(name).drop()
+    click.echo(f"Dropped {quoted(name)}.")
+
+
+@main.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@collection_option
+@click.option(
+    "--key", metavar="COLUMN", help="The column that names images. Default: key, path, ..."
+)
+@click.option("--encoding", default="utf-8", show_default=True, help="Such as cp1252 or utf-16.")
+@click.option("--skip-unknown", is_flag=True, help="Pass over rows that name no image.")
+@database_option
+def meta(file: str, **options: Any) -> None:
+    """Attach the rows of a CSV FILE to images, as their metadata."""
+    images, unknown = connect().attach_csv(file, **options)
+    for name in unknown:
+        note(f"skipped: no image is called {quoted(name, 500)}")
+    click.echo(f"Attached metadata to {images:,} image{'s' * (images != 1)}.")
+
+
+@main.command()
+@click.argument("images", nargs=-1, metavar="[IMAGE]...")
+@collection_option
+@click.option("--where", metavar="SQL", help="Those that meet a condition on the images view.")
+@click.option("--missing", is_flag=True, help="Those whose files are all absent.")
+@click.option("--retired", is_flag=True, help="Those that an edit of their file replaced.")
+@click.option("--dry-run", "-n", is_flag=True, help="Only list what would go.")
+@json_option
+@database_option
+def remove(
+    images: Sequence[str],
+    collection: str | None,
+    where: str | None,
+    missing: bool,
+    retired: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Remove images from the database, and list them. No file is touched."""
+    from blobsql.language.tree import ImageId
+
+    if not (images or where or missing or retired):
+        raise click.UsageError("name some images, or give --where, --missing or --retired")
+    database = connect()
+    given = [_naming(database, image, collection) for image in images]
+    given += map(ImageId, database.where(where, collection=collection) if where else ())
+    gone = database.remove(
+        given, missing=missing, retired=retired, dry_run=dry_run, collection=collection
+    )
+    if as_json:
+        click.echo(json.dumps([image._asdict() for image in gone]))
+    else:
+        for x in gone:
+            stays = "  (only this name: the image has others)" * x.kept
+            click.echo(f"i{x.id}  {printable(x.path or '')}{stays}")
+    count = sum(not x.kept for x in gone)
+    note(f"{'Would remove' if dry_run else 'Removed'} {count:,} image{'s' * (count != 1)}.")

@@ -1,0 +1,175 @@
+"""The commands that take a query."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    json_option,
+    main,
+    note,
+)
+from blobsql.errors import PictureError, UsageError
+from blobsql.text import quoted
+
+if TYPE_CHECKING:
+    from blobsql.client.database import Database
+
+_bind_option = click.option(
+    "--bind",
+    "binds",
+    metavar="NAME=ID|FILE[@X,Y]",
+    multiple=True,
+    help="Bind :NAME to a blob id, an image such as i42, a picture, its blob at a point (0..1), "
+    "or its box @LEFT,TOP,RIGHT,BOTTOM.",
+)
+
+
+@main.command()
+@click.argument("text")
+@click.option("-k", type=click.IntRange(0), default=20, show_default=True, help="How many images.")
+@click.option("--skip", type=click.IntRange(0), default=0, help="Leave out this many of the best.")
+@click.option("--min-score", type=click.FloatRange(0, 1), default=0, help="Leave out lower scores.")
+@collection_option
+@_bind_option
+@click.option("--where", metavar="SQL", help="A condition on the images view.")
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe in a spreadsheet.")
+@click.option("--sheet", type=click.Path(dir_okay=False), help="Also draw the results in a PNG.")
+@click.option("--explain", "stages", is_flag=True, help="Show what each stage of the search kept.")
+@database_option
+def query(
+    text: str,
+    binds: Sequence[str],
+    where: str | None,
+    as_json: bool,
+    as_csv: bool,
+    sheet: str | None,
+    stages: bool,
+    **options: Any,
+) -> None:
+    """Find the images that best match TEXT, such as "like(b1) AND NOT like(b7)"."""
+    if as_json and as_csv:
+        raise click.UsageError("choose one of --json and --csv")
+    database = connect()
+    options["bindings"] = _bindings(database, text, binds, options["collection"])
+    if where:
+        options["among"] = database.where(where, collection=options["collection"])
+    results = database.query(text, **options)
+    if as_json:
+        click.echo(json.dumps(results.to_dicts()))
+    elif as_csv:
+        click.echo(results.to_csv().encode("utf-8-sig"), nl=False)
+    else:
+        from blobsql.drawing import terminal
+
+        terminal.results(results)
+    if sheet:
+        results.sheet().save(sheet, "PNG")
+    if stages:
+        note(f"\n{'stage':<9}{'images':>10}{'ms':>9}")
+        for row in database.profile(text, **options):
+            images = "" if row["images"] is None else f"{row['images']:,}"
+            note(f"{row['stage']:<9}{images:>10}{row['ms']:9.2f}")
+
+
+@main.command("compile")
+@click.argument("text")
+@collection_option
+@_bind_option
+@database_option
+def compile_(text: str, collection: str | None, binds: Sequence[str]) -> None:
+    """Print the SELECT that defines TEXT's score for every image."""
+    database = connect()
+    bindings = _bindings(database, text, binds, collection)
+    click.echo(database.compile(text, bindings=bindings, collection=collection))
+
+
+@main.command()
+@click.argument("text")
+@click.argument("image")
+@collection_option
+@_bind_option
+@json_option
+@database_option
+def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_json: bool) -> None:
+    """Show why IMAGE (an id or a name) scores as it does for TEXT."""
+    from blobsql.cli.managing import image_id
+    from blobsql.drawing import terminal
+
+    database = connect()
+    number, bindings = (
+        image_id(database, image, collection),
+        _bindings(database, text, binds, collection),
+    )
+    rows = database.explain(text, number, bindings=bindings, collection=collection)
+    if as_json:
+        click.echo(json.dumps(rows))
+        return
+    table = [["term", "score", "blob", "feature", "weight", "distance", ""]] + [
+        [row["term"], f"{row['score']:.4f}", f"b{row['blob_id']}" if row["blob_id"] else "-"]
+        + (
+            [row["feature"], f"{row['weight']:g}", f"{row['distance']:.4f}"]
+            if row["feature"]
+            else ["-"] * 3
+        )
+        + ["decided" * row["decided"]]
+        for row in rows
+    ]
+    click.echo(
+        "\n".join([f"i{number} scores {rows[0]['image_score']:.4f}", *terminal.aligned(table)])
+    )
+
+
+def _bindings(
+    database: "Database", text: str, binds: Sequence[str], collection: str | None
+) -> dict[str, Any]:
+    bindings = {}
+    for bind in binds:
+        name, _, value = bind.partition("=")
+        if not name or not value or name in bindings:
+            raise click.BadParameter(f"{quoted(bind)}; give NAME=VALUE once", param_hint="--bind")
+        is_id = re.fullmatch("[bi]?[0-9]+", value, re.IGNORECASE)
+        bindings[name] = (
+            value if is_id else _from_file(database, value, collection or _home(database, text))
+        )
+    return bindings
+
+
+def _home(database: "Database", text: str) -> str | None:
+    """Return the collection of a query's first stored example."""
+    from blobsql.language import parser, tree
+
+    with suppress(UsageError):  # the query itself will say what is wrong, and where
+        for node in parser.parse(text).walk():
+            if isinstance(node, tree.BlobId):
+                return database.collection_of(node.id)
+            if isinstance(node, tree.ImageId):
+                return database.image(node.id).collection
+    return None
+
+
+def _from_file(database: "Database", value: str, collection: str | None) -> object:
+    place = re.fullmatch(r"(.+)@([-+0-9., ]+)", value, re.DOTALL)
+    path = Path(place[1] if place else value).expanduser()
+    try:
+        numbers = [float(x) for x in place[2].split(",")] if place else []
+    except ValueError:
+        numbers = [0]
+    if len(numbers) not in (0, 2, 4):
+        raise click.BadParameter(f"{quoted(value)}; end it like @0.5,0.4", param_hint="--bind")
+    try:
+        found = database.segment(path, collection=collection)
+    except PictureError as error:
+        raise UsageError(f"can't read {quoted(path, 500)}: {error.message}") from None
+    if len(numbers) == 4:
+        return found.region(box=numbers)
+    return found.at(*numbers) if numbers else found

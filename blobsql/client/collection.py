@@ -1,0 +1,359 @@
+"""A handle on a collection: every call that searches, adds, shows or removes images."""
+
+import os
+from collections.abc import Generator, Iterable, Mapping
+from concurrent.futures import Executor
+from operator import index
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from blobsql.client.connection import ClientSession
+from blobsql.client.results import Report, Results
+from blobsql.errors import UsageError
+from blobsql.language import tree
+from blobsql.language.tree import ImageId
+from blobsql.library import attaching, pipeline, removing, rounds, sources, spreadsheets
+from blobsql.library.attaching import Attached
+from blobsql.model.blob import Blob
+from blobsql.model.result import Result
+from blobsql.store import catalog, inventory, judgements
+from blobsql.store.judgements import Round
+from blobsql.store.session import Row
+from blobsql.text import quoted
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from blobsql.model.arrays import Array
+    from blobsql.model.image import StoredImage
+    from blobsql.pictures.decoding import Readable
+    from blobsql.vision.segmentation import Segmentation
+
+
+Query: TypeAlias = str | tree.Query
+Bindings: TypeAlias = Mapping[str, Any] | None
+Weights: TypeAlias = Mapping[str, float] | None
+
+
+class Collection:
+    """One collection. Examples, results and writes stay inside it: another's id is just unknown.
+
+    `Database` makes handles that are not `confined` for its own calls. Their examples may come from
+    anywhere, and with no `name` they reach every collection, and ingest into the default one.
+    """
+
+    def __init__(self, session: ClientSession, name: str | None, confined: bool = True) -> None:
+        self.session, self._given, self._confined = session, name, confined
+        self.name = catalog.DEFAULT if name is None else catalog.check_name(name)
+
+    def query(
+        self,
+        query: Query,
+        k: int | None = 20,
+        *,
+        bindings: Bindings = None,
+        skip: int = 0,
+        min_score: float = 0,
+        among: Iterable[int] | None = None,
+        exclude: Iterable[int] | None = None,
+    ) -> Results:
+        """Return the exact top `k` images (all if None), `among` some ids if they are given.
+
+        A binding is a blob id, a Blob or its JSON, `image(42)`, or a Segmentation.
+        """
+        from blobsql.store import pictures
+
+        request = self._request(query, bindings)
+        rows = self.session.call(
+            "query",
+            _sent(among),
+            k=k,
+            skip=skip,
+            min_score=min_score,
+            exclude=None if exclude is None else [*exclude],
+            **request,
+        )
+        return Results(
+            (Result(**row) for row in rows),
+            request["text"],
+            lambda ids: pictures.read(self.session, ids, self._within if self._confined else None),
+        )
+
+    def query_groups(
+        self,
+        query: Query,
+        members: Iterable[tuple[int, str]],
+        k: int | None = 1,
+        *,
+        bindings: Bindings = None,
+        min_score: float = 0,
+    ) -> dict[str, list[Result]]:
+        """Return the top `k` of each group, in one pass. `members` are (image id, group) pairs."""
+        pairs = list(members)
+        found: dict[str, list[Result]] = {}
+        for row in self.session.call(
+            "query_groups",
+            image_ids=[image for image, _ in pairs],
+            groups=[group for _, group in pairs],
+            k=k,
+            min_score=min_score,
+            **self._request(query, bindings),
+        ):
+            group = row.pop("category")
+            found.setdefault(group, []).append(Result(**row))
+        return found
+
+    def profile(
+        self,
+        /,
+        query: Query,
+        k: int | None = 20,
+        *,
+        bindings: Bindings = None,
+        among: Iterable[int] | None = None,
+        **options: Any,
+    ) -> list[Row]:
+        """Run `query`, and return each `stage` with the `images` that it kept and its `ms`."""
+        request = self._request(query, bindings)
+        return self.session.call("profile", _sent(among), k=k, **options, **request)
+
+    def compile(self, query: Query, *, bindings: Bindings = None) -> str:
+        """Return the SELECT that defines the query's score for every image."""
+        sql: str = self.session.call("compile", **self._request(query, bindings))[0]
+        return sql
+
+    def explain(
+        self,
+        query: Query,
+        image_id: int,
+        *,
+        bindings: Bindings = None,
+    ) -> list[Row]:
+        """Return why an image scores as it does: a row for each feature of each term's blob."""
+        request = self._request(query, bindings)
+        return self.session.call("explain", image_id=image_id, **request)
+
+    def distance(self, /, a: int, b: int, **weights: float) -> float:
+        """Return the weighted distance between two stored blobs."""
+        return float(self.session.call("distance", a=a, b=b, weights=weights, **self._scope)[0])
+
+    def similarity(self, /, a: int, b: int, **weights: float) -> float:
+        """Return the score between two stored blobs."""
+        scope = self._scope
+        return float(self.session.call("similarity", a=a, b=b, weights=weights, **scope)[0])
+
+    def similar_blobs(
+        self,
+        blob: int | Blob,
+        k: int | None = 20,
+        min_score: float = 0,
+        *,
+        weights: Weights = None,
+    ) -> list[Row]:
+        """Rank other blobs, rather than images, by their likeness to a blob."""
+        options = {"k": k, "min_score": min_score, "weights": weights} | self._scope
+        return self.session.call("similar_blobs", blob=_stored_or_sent(blob), **options)
+
+    def similar_pairs(
+        self,
+        min_score: float,
+        *,
+        weights: Weights = None,
+        min_area: float = 0,
+        among: Iterable[int] | None = None,
+    ) -> list[Row]:
+        """Return every pair of blobs in different images that scores `min_score`, best first."""
+        options = {"weights": weights, "min_area": min_area, "collection": self._within}
+        return self.session.call("similar_pairs", _sent(among), min_score=min_score, **options)
+
+    def classify(
+        self,
+        labels: Mapping[str, Any],
+        min_score: float | None = None,
+        *,
+        weights: Weights = None,
+    ) -> list[Row]:
+        """Give each blob the label of its nearest example, as in `{"tiger": [12, ":cub"]}`."""
+        options = {"min_score": min_score, "weights": weights} | self._scope
+        return self.session.call("classify", labels=labels, **options)
+
+    def save_example(self, name: str, blob: int | Blob) -> None:
+        """Keep a copy of a blob, stored or not, as `:name`."""
+        blob_or_id, named = _stored_or_sent(blob), self._within
+        self.session.call("save_example", name=name, blob=blob_or_id, collection=named)
+
+    def ingest(
+        self,
+        pictures: "sources.Ingestible | Iterable[sources.Ingestible]",
+        *,
+        recipe: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        gps: bool = False,
+        jobs: int | None = None,
+        executor: "Executor | Client | None" = None,
+    ) -> Report:
+        """Store pictures: a path, bytes, a PIL image, an array, a Source, or a list or dict.
+
+        A picture that fails is reported, and stops nothing. `options` replace the recipe's
+        parameters. `executor` may be a Dask client, and a path an fsspec URL such as s3://photos.
+        On an application's own connection, nothing is committed.
+        """
+        settings = pipeline.Settings(self.name, recipe, options or {}, gps, jobs, executor)
+        return Report.of(self.ingesting(pictures, settings))
+
+    def ingesting(
+        self,
+        pictures: "sources.Ingestible | Iterable[sources.Ingestible]",
+        settings: pipeline.Settings,
+    ) -> Generator[pipeline.Outcome]:
+        """Ingest as the result is iterated, in constant memory, yielding each picture's outcome."""
+        if self._confined and settings.collection != self.name:
+            raise UsageError(f"this handle reaches only collection {quoted(self.name)}")
+        return pipeline.run(self.session, sources.items(pictures), settings)
+
+    def segment(self, picture: "Readable", *, labels: "Array | None" = None) -> "Segmentation":
+        """Segment a picture with a collection's stored parameters, without storing it."""
+        from blobsql.vision.segmentation import segment
+
+        if (recipe := catalog.stored_recipe(self.session, self._within or self.name)) is None:
+            raise catalog.unknown(self.name)
+        return segment(picture, recipe, labels=labels)
+
+    def image_id(self, name: str) -> int:
+        """Return the id of the image with this key, or whose path ends so."""
+        return inventory.image_id(self.session, self._within, name)
+
+    def image(self, image: int | str) -> "StoredImage":
+        """Return an image, by id or by name, with its thumbnail, label map and blobs."""
+        from blobsql.store import pictures
+
+        number = self.image_id(image) if isinstance(image, str) else index(image)
+        return pictures.read(self.session, [number], self._within)[0]
+
+    def images(self, after: int = 0, limit: int | None = None) -> list[inventory.Listed]:
+        """List images by rising id, from the one `after` an id."""
+        return inventory.page(self.session, self._within, after, limit)
+
+    def where(self, condition: str) -> list[int]:
+        """Return the ids of the images that meet a condition, which is your own SQL on `images`."""
+        return inventory.where(self.session, self._within, condition)
+
+    def blob(self, blob_id: int) -> Blob:
+        """Return a stored blob."""
+        from blobsql.store import blobs
+
+        row = blobs.one(self.session, index(blob_id), self._within)
+        return blobs.to_blob(row, catalog.find(self.session, row["collection"]).recipe)
+
+    def collection_of(self, blob_id: int) -> str:
+        """Return the name of a stored blob's collection."""
+        from blobsql.store import blobs
+
+        return str(blobs.one(self.session, index(blob_id), self._within)["collection"])
+
+    def mask(self, blob_id: int) -> bytes:
+        """Return a PNG file, the size of the thumbnail, that is white on a blob."""
+        return bytes.fromhex(self.session.call("mask", blob=blob_id, collection=self._within)[0])
+
+    def attach(
+        self,
+        meta: Mapping[Any, Mapping[str, Any]],
+        *,
+        skip_unknown: bool = False,
+    ) -> Attached:
+        """Merge metadata into that of images, given by id or by name. It is all or nothing."""
+        return attaching.attach(self.session, self._within, meta, skip_unknown)
+
+    def attach_csv(
+        self,
+        path: "str | os.PathLike[str]",
+        *,
+        key: str | None = None,
+        encoding: str = "utf-8",
+        skip_unknown: bool = False,
+    ) -> Attached:
+        """Attach each row of a CSV file, as text, to the image that its column `key` names."""
+        rows = spreadsheets.read(path, key, encoding)
+        meta = {ImageId(x) if isinstance(x, int) else x: row for x, row in rows.items()}
+        return self.attach(meta, skip_unknown=skip_unknown)
+
+    def remove(
+        self,
+        images: removing.Naming | Iterable[removing.Naming] = (),
+        *,
+        missing: bool = False,
+        retired: bool = False,
+        dry_run: bool = False,
+    ) -> list[removing.Removed]:
+        """Remove images, by id or by name, and return them. Their files are never touched.
+
+        A name takes only its own source from an image that has others.
+        `missing` adds those whose files are all absent, and `retired` those replaced by an edit.
+        """
+        return removing.remove(self.session, self._within, images, missing, retired, dry_run)
+
+    def forget_example(self, name: str) -> None:
+        """Delete what `save_example` kept."""
+        inventory.forget_example(self.session, self._within, name)
+
+    def judge(
+        self,
+        query_text: Query,
+        criterion: str,
+        shown: Iterable[int],
+        ticked: Iterable[int],
+        judge: str = "",
+    ) -> None:
+        """Record one round: the image ids `shown`, in rank order, and those that were `ticked`.
+
+        `criterion` is "meaning" or "looks".
+        """
+        judged = Round(
+            str(query_text), criterion, judge, [*map(index, shown)], [*map(index, ticked)]
+        )
+        rounds.record(self.session, self._within, judged)
+
+    def judgements(self) -> list[Round]:
+        """Return every round, oldest first, without the images that have since been removed."""
+        return judgements.read(self.session, self._within)
+
+    def drop(self) -> None:
+        """Remove the collection, with its images and saved examples."""
+        inventory.drop(self.session, self._within or self.name)
+
+    @property
+    def _within(self) -> str | None:
+        """The collection that calls are about, or None for any."""
+        _ = self.session.has_extension  # refuses a database that is not set up
+        return self._given
+
+    @property
+    def _scope(self) -> dict[str, Any]:
+        return {"collection": self._within, "confined": self._confined}
+
+    def _request(self, query: Query, bindings: Bindings) -> dict[str, Any]:
+        if not isinstance(query, str | tree.Query):
+            raise UsageError(f"a query is text or a tree, not a {type(query).__name__}")
+        values = dict(bindings or {})
+        for node in query.walk() if isinstance(query, tree.Query) else ():
+            if isinstance(node, tree.Bound) and node.value is not None:
+                values[node.name] = node.value
+        sent = {name: _binding(value) for name, value in values.items()}
+        return {"text": str(query), "bindings": sent} | self._scope
+
+
+def _binding(value: Any) -> Any:
+    if isinstance(value, tree.BlobId | tree.ImageId):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value.to_dict() if hasattr(value, "to_dict") else value
+
+
+def _stored_or_sent(blob: int | Blob) -> Any:
+    return (blob.id or blob.to_dict()) if isinstance(blob, Blob) else blob
+
+
+def _sent(among: Iterable[int] | None) -> bytes | None:
+    from blobsql.server.procedures import send_ids
+
+    return None if among is None else send_ids(among)

@@ -1,0 +1,173 @@
+"""The store's session on a psycopg connection, which may be an application's own."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.rows import dict_row, tuple_row
+
+from blobsql import errors
+from blobsql.store import catalog
+from blobsql.store.session import Row
+
+# What the store's statements run under, as in the server: no other schema can offer a function or
+# an operator, and a table that has just been filled is not scanned for want of statistics.
+_SETTINGS = {"search_path": "pg_catalog, pg_temp", "enable_seqscan": "off", "jit": "off"}
+_PIN = ";".join(f"SET LOCAL {name} = {value}" for name, value in _SETTINGS.items())
+_SHOW = "SELECT " + ", ".join(f"pg_catalog.current_setting('{x}')" for x in _SETTINGS)
+_RESTORE = "SELECT " + ", ".join(
+    f"set_config('{x}', ${n}, true)" for n, x in enumerate(_SETTINGS, 1)
+)
+
+# The two entry points set all that by themselves, which saves a query three round trips.
+_CALL = "SELECT blobsql.call($1, $2, $3) AS line"
+_CHANGE = "SELECT blobsql.change($1, $2) AS line"
+
+
+@contextmanager
+def atomic(connection: psycopg.Connection[Any]) -> Iterator[None]:
+    """Make a block atomic, without ever committing an application's transaction."""
+    status = connection.info.transaction_status
+    if not connection.autocommit and status != TransactionStatus.INTRANS:
+        connection.execute("SELECT", prepare=False)  # begins it, or says that it has failed
+    with connection.transaction():
+        yield
+
+
+class ClientSession:
+    """A `Writer` that leaves nothing behind in the connection, so that it works behind a pooler."""
+
+    in_server = False
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.connection = connection
+        self._turn, self._pinned = RLock(), False
+        self._theirs: tuple[str, ...] = ()  # the settings that the pinned ones replace
+
+    def execute(self, sql: str, *parameters: object) -> list[Row]:
+        with self._turn:
+            if self._pinned:
+                return self._execute(sql, *parameters)
+            with self.transaction():
+                return self._execute(sql, *parameters)
+
+    def execute_as_user(self, sql: str, *parameters: object) -> list[Row]:
+        with self._turn, atomic(self.connection):
+            if not self._pinned:
+                return self._execute(sql, *parameters)
+            self._execute(_RESTORE, *self._theirs)
+            rows = self._execute(sql, *parameters)
+            self.run_script(_PIN)
+            return rows
+
+    def _execute(self, sql: str, *parameters: object) -> list[Row]:
+        with psycopg.RawCursor(self.connection, row_factory=dict_row) as cursor:
+            cursor.execute(sql, parameters, prepare=False, binary=True)  # type: ignore[arg-type, unused-ignore]
+            return cursor.fetchall() if cursor.description else []
+
+    def run_script(self, script: str) -> None:
+        with psycopg.RawCursor(self.connection) as cursor:
+            cursor.execute(script, prepare=False)  # type: ignore[arg-type, unused-ignore]
+
+    def copy(self, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
+        names = ", ".join(f'"{name}"' for name in columns)
+        statement = f"COPY {table} ({names}) FROM STDIN (FORMAT binary)".encode()
+        with psycopg.Cursor(self.connection) as cursor, cursor.copy(statement) as copy:
+            copy.set_types(list(columns.values()))
+            for row in rows:
+                copy.write_row(row)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._turn:
+            idle = self.connection.info.transaction_status == TransactionStatus.IDLE
+            with atomic(self.connection):
+                if self._pinned:
+                    yield
+                    return
+                with psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor:
+                    (self._theirs,) = cursor.execute(f"{_SHOW}; {_PIN}", prepare=False)
+                self._pinned = True
+                try:
+                    yield
+                finally:
+                    self._pinned = False
+                if not (idle and self.connection.autocommit):  # the application's goes on
+                    self._execute(_RESTORE, *self._theirs)
+
+    def pulse(self) -> None:
+        """Nothing to do: Ctrl-C stops Python by itself."""
+
+    def cache_folder(self) -> Path:
+        return self._cache_folder
+
+    def lock(self, path: Path) -> AbstractContextManager[object]:
+        from filelock import FileLock
+
+        return FileLock(path)
+
+    @cached_property
+    def has_extension(self) -> bool:
+        """Whether the server runs the procedures. Asking checks the schema's version."""
+        with self.transaction():
+            catalog.check_version(self)
+            return bool(self.execute("SELECT true WHERE to_regproc('blobsql.call') IS NOT NULL"))
+
+    def call(self, procedure: str, among: bytes | None = None, /, **arguments: Any) -> list[Any]:
+        """Run a procedure: in the server if it has the extension, and else here."""
+        from blobsql.server import procedures
+
+        text = json.dumps(arguments, default=_plain)
+        if not self.has_extension:
+            with self.transaction():
+                return list(procedures.run(self, procedure, json.loads(text), among))
+        with self._turn:
+            if procedure in procedures.WRITING:
+                rows = self._execute(_CHANGE, procedure, text)
+            else:
+                rows = self._execute(_CALL, procedure, text, among)
+        if rows and rows[0]["line"].startswith("!"):
+            raise _error(**json.loads(rows[0]["line"][1:]))
+        return [result for row in rows for result in json.loads(row["line"])]
+
+    @cached_property
+    def _cache_folder(self) -> Path:
+        from platformdirs import user_cache_path
+
+        info = self.connection.info
+        name = sha256(f"{info.host}:{info.port}/{info.dbname}".encode()).hexdigest()[:16]
+        return user_cache_path("blobsql") / "packs" / name
+
+
+def _plain(value: Any) -> Any:
+    """Let numpy's numbers and arrays, and sets, stand for plain ones."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, set | frozenset | range):
+        return list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise errors.UsageError(f"a {type(value).__name__} can't be an argument")
+
+
+def _error(
+    sqlstate: str,
+    message: str,
+    detail: str | None,
+    hint: str | None,
+    kind: str | None = None,
+    span: Sequence[int] = (),
+) -> Exception:
+    if kind is None:
+        return psycopg.errors.lookup(sqlstate)(message)
+    error: errors.Error = getattr(errors, kind)(message, detail, hint)
+    if isinstance(error, errors.QueryError):
+        error.span = (span[0], span[1])
+    return error

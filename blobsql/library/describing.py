@@ -1,0 +1,83 @@
+"""What a worker does: read, hash, decode and segment a few pictures."""
+
+import json
+import os
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from blobsql.errors import PictureError, SetupError
+from blobsql.library import urls
+from blobsql.library.sources import LARGEST_FILE, Item, reason
+from blobsql.model.recipe import Recipe
+from blobsql.pictures import decoding, labelmaps, storing
+from blobsql.pictures.picture import Picture
+from blobsql.store.writing import Content, Described
+from blobsql.vision import segmenters
+
+Result: TypeAlias = Content | str  # or the reason why there is none
+
+
+def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
+    """Return a result for each item. One picture's failure is no other's."""
+    results: dict[int, Result] = {}
+    decoded: dict[int, tuple[Content, Picture]] = {}
+    for place, item in enumerate(items):
+        try:
+            data = read(item)
+            content = Content(item.size, item.digest) if item.digest else _hashed(data)
+            decoded[place] = content, decoding.read(data, recipe.side, gps=gps)
+        except Exception as error:
+            results[place] = reason(error)
+
+    if decoded:
+        segmenters.preview([picture for _, picture in decoded.values()], recipe)
+    for place, (content, picture) in decoded.items():
+        try:
+            described = _describe(picture, recipe, items[place].labels)
+            results[place] = content._replace(described=described)
+        except SetupError:
+            raise
+        except Exception as error:
+            results[place] = reason(error)
+    return [results[place] for place in range(len(items))]
+
+
+def read(item: Item) -> decoding.Readable:
+    """Return an item's bytes, or the picture that it holds."""
+    if item.size > LARGEST_FILE and item.path:
+        raise PictureError(f"larger than the limit of {LARGEST_FILE >> 30} GiB")
+    if urls.is_url(item.data):
+        return urls.read(item.data)
+    data: decoding.Readable = Path(item.data).read_bytes() if item.path else item.data
+    return data
+
+
+def _hashed(data: object) -> Content:
+    assert isinstance(data, bytes)
+    return Content(len(data), sha256(data).digest())
+
+
+def _describe(picture: Picture, recipe: Recipe, labels: object) -> Described:
+    from blobsql.vision.segmentation import segment_decoded
+
+    if isinstance(labels, str | os.PathLike):
+        try:
+            with Image.open(labels, formats=["PNG", "TIFF"]) as image:
+                labels = np.asarray(image)
+        except OSError as error:
+            raise PictureError(f"its label map can't be read: {reason(error)}") from error
+    found = segment_decoded(picture, recipe, None if labels is None else np.asarray(labels))
+    return Described(
+        picture.width,
+        picture.height,
+        json.dumps(picture.meta),
+        labelmaps.encode(found.labels),
+        storing.thumbnail(picture),
+        found.blobs,
+        found.whole,
+    )

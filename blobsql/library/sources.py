@@ -1,0 +1,253 @@
+"""What a caller gives to ingest, and the items that it comes to."""
+
+import json
+import math
+import os
+import stat
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from hashlib import blake2b, file_digest, sha256
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from blobsql import paths
+from blobsql.errors import PictureError, UsageError
+from blobsql.library import urls
+from blobsql.library.walking import walk
+from blobsql.text import quoted
+
+if TYPE_CHECKING:
+    from blobsql.model.arrays import Array
+    from blobsql.pictures.decoding import Readable
+
+LONGEST_KEY = 2000  # bytes; a B-tree entry holds 2,700
+LARGEST_FILE = 2**31  # bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A picture or a folder to ingest, with a `key` of yours and `meta` to store as JSON.
+
+    The key of a file is otherwise its path, and that of other data its hash. `labels` is your own
+    label map (an array, or the path of a grey or palette PNG), used in place of the segmenter.
+    """
+
+    data: "Readable"
+    key: str | int | None = None
+    meta: Mapping[str, Any] | None = None
+    labels: "Array | str | os.PathLike[str] | None" = None
+
+
+Ingestible: TypeAlias = "Source | Readable"
+
+
+class Item(NamedTuple):
+    """One picture. `stamp` changes whenever it may have, so an item with a stored one is done.
+
+    A file has a `path` (as stored) and its `data` is where to open it. Other data has a `digest`.
+    """
+
+    key: str
+    stamp: int
+    data: Any
+    size: int
+    path: str | None = None
+    modified: int | None = None
+    meta: str = "{}"
+    labels: Any = None
+    digest: bytes | None = None
+
+
+class Failure(NamedTuple):
+    """What was not ingested, by its path or else its key, and why."""
+
+    path: str
+    reason: str
+
+
+def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Item | Failure]:
+    """Yield an item for each picture given, or found in a folder given, in order."""
+    seen: dict[int, int] = {}  # the caller's keys, hashed, with their stamps
+    try:
+        for source in _each(given):
+            try:
+                if urls.is_url(source.data):
+                    found = _objects(source, str(source.data))
+                elif isinstance(source.data, str | os.PathLike):
+                    found = _files(source, os.fspath(source.data))
+                else:
+                    found = iter([_in_memory(source)])
+                plain = source.key is None and not source.meta
+                yield from found if plain else (_once(x, seen) for x in found)
+            except (OSError, ValueError) as error:  # such as a closed file, or our own
+                yield Failure(_name(source), reason(error))
+    finally:
+        if isinstance(given, Generator):
+            given.close()  # or one of rows would keep its transaction open after an error
+
+
+def digest_of(item: Item) -> bytes | None:
+    """Return the hash of an item's content, or None if it is left to a worker to read."""
+    if item.digest or item.size > LARGEST_FILE:
+        return item.digest
+    if urls.is_url(item.data):
+        return None  # fetching it is a worker's job
+    try:
+        with open(item.data, "rb", buffering=0) as file:
+            return file_digest(file, sha256).digest()
+    except OSError:
+        return None
+
+
+def reason(error: BaseException) -> str:
+    """Return the cause of a failure, without the file's name."""
+    if isinstance(error, PictureError | UsageError):
+        return error.message
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return f"{type(error).__name__}: {error}"
+
+
+def _each(given: Any) -> Iterator[Source]:
+    single = isinstance(given, Source | str | bytes | bytearray | memoryview | os.PathLike)
+    if (
+        single
+        or hasattr(given, "tobytes")
+        or hasattr(given, "read")
+        or not isinstance(given, Iterable)
+    ):
+        given = [given]
+    if isinstance(given, Mapping):
+        return (replace(_source(data), key=key) for key, data in given.items())
+    return map(_source, given)
+
+
+def _source(given: Any) -> Source:
+    return given if isinstance(given, Source) else Source(given)
+
+
+def _name(source: Source) -> str:
+    if urls.is_url(source.data):
+        return urls.public(str(source.data))
+    if isinstance(source.data, str | os.PathLike):
+        return paths.to_text(os.fsdecode(source.data))
+    return f"<{type(source.data).__name__}>" if source.key in (None, "") else str(source.key)
+
+
+def _once(item: Item | Failure, seen: dict[int, int]) -> Item | Failure:
+    if isinstance(item, Item) and seen.setdefault(hash(item.key), item.stamp) != item.stamp:
+        return Failure(
+            item.path or item.key, "this key was already given to another picture or row"
+        )
+    return item
+
+
+def _in_memory(source: Source) -> Item:
+    data, size, digest = _content(source.data)
+    meta = to_json(source.meta or {})
+    # Without keys, two rows that share a picture can be told apart only by their metadata.
+    key = _key(source) or f"sha256:{digest.hex()}" + (f"/{_stamp(meta):x}" if source.meta else "")
+    stamp = _stamp(f"{key}\0{digest.hex()}\0{meta}")
+    return Item(key, stamp, data, size, None, None, meta, source.labels, digest)
+
+
+def _files(source: Source, given: str) -> Iterator[Item | Failure]:
+    key, meta, labels = _key(source), to_json(source.meta or {}), source.labels
+    if not given or "\0" in given:
+        raise PictureError("not a path")
+    root = paths.absolute(given)
+    status = os.stat(root)
+    is_folder = stat.S_ISDIR(status.st_mode)
+    if is_folder and (key or labels is not None):
+        raise PictureError("a folder can't take a key or labels")
+    if not is_folder and not stat.S_ISREG(status.st_mode):
+        raise PictureError("not a regular file")
+    for path, found in walk(root) if is_folder else [(root, status)]:
+        text = paths.to_text(path)
+        if isinstance(found, OSError):
+            yield Failure(text, reason(found))
+        elif key is None and len(text) * 4 > LONGEST_KEY < len(text.encode()):
+            yield Failure(text, f"its path is longer than {LONGEST_KEY} bytes")
+        else:
+            # The change time catches an editor that puts the modification time back.
+            size, modified = found.st_size, found.st_mtime_ns
+            stamp = _stamp(f"{key}\0{text}\0{size}\0{modified}\0{found.st_ctime_ns}\0{meta}")
+            yield Item(key or text, stamp, path, size, text, modified % 2**63, meta, labels)
+
+
+def _objects(source: Source, url: str) -> Iterator[Item | Failure]:
+    key, meta, labels = _key(source), to_json(source.meta or {}), source.labels
+    for found in urls.walk(url):
+        if found.url != url and (key or labels is not None):
+            raise PictureError("a folder can't take a key or labels")
+        path, own_key = urls.public(found.url), urls.key(found.url)
+        if key is None and len(own_key.encode()) > LONGEST_KEY:
+            yield Failure(path, f"its URL is longer than {LONGEST_KEY} bytes")
+        else:
+            stamp = _stamp(f"{key}\0{own_key}\0{found.size}\0{found.version}\0{meta}")
+            yield Item(key or own_key, stamp, found.url, found.size, path, None, meta, labels)
+
+
+def _content(data: Any) -> tuple[Any, int, bytes]:
+    """Return data that is in memory, its size and its hash."""
+    if hasattr(data, "read"):
+        data = data.read()
+    if isinstance(data, bytes | bytearray | memoryview):
+        data = bytes(data)
+        return data, len(data), sha256(data).digest()
+    if hasattr(data, "dtype"):
+        form: object = (data.shape, data.dtype.str)
+    elif hasattr(data, "getexif"):
+        extras = [data.info.get(name) for name in ("exif", "icc_profile", "transparency")]
+        form = (data.size, data.mode, data.getpalette(), extras)
+    elif data is None:
+        raise PictureError("there is no picture")
+    else:
+        raise PictureError("expected a path, bytes, a PIL image or an array")
+    pixels = data.tobytes()
+    digest = sha256(repr(form).encode())
+    digest.update(pixels)
+    return data.copy(), len(pixels), digest.digest()  # the caller may reuse its buffer
+
+
+def _stamp(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def _key(source: Source) -> str | None:
+    if source.key is None:
+        return None
+    key = str(source.key)
+    if not key or not _storable(key) or len(key.encode()) > LONGEST_KEY:
+        raise UsageError(f"a key must be text of 1 to {LONGEST_KEY} bytes, not {quoted(key)}")
+    return key
+
+
+def _storable(text: str) -> bool:
+    return "\0" not in text and text.encode(errors="ignore").decode() == text
+
+
+def to_json(meta: Mapping[str, Any]) -> str:
+    """Return metadata as JSON that jsonb takes. Dates and the like become text."""
+    if not isinstance(meta, Mapping):
+        raise UsageError(f"metadata must be a mapping, not {quoted(meta)}")
+    return json.dumps(_plain(meta), ensure_ascii=False, sort_keys=True)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {_plain(str(key)): _plain(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(x) for x in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, Decimal) and value.is_finite():
+        number = int(value) if value == value.to_integral_value() else float(value)
+        return number if Decimal(repr(number)) == value else str(value)  # no digit is lost
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int | None):
+        return value
+    if not _storable(text := str(value)):
+        raise UsageError(f"PostgreSQL can't store the text {quoted(text)}")
+    return text

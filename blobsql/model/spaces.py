@@ -1,0 +1,221 @@
+"""How descriptors are stored and compared. Every distance is computed here, and nowhere else.
+
+A descriptor is bytes. A space reads it as a point, and the distance between two points is the sum
+of their differences raised to the space's `power`. A column holds many descriptors as flat arrays.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from blobsql.model.arrays import Array, Bytes, Floats, Ints, offsets_of, reduce_runs, spread
+
+Column: TypeAlias = Mapping[str, Array]
+Measure: TypeAlias = Callable[[Any], Floats]
+
+
+class Space(ABC):
+    """A kind of descriptor. The index keeps up to `axes` principal axes of each point."""
+
+    power = 2
+    axes: int
+
+    @abstractmethod
+    def encode(self, vector: Array) -> bytes:
+        """Return the descriptor for what a feature measured."""
+
+    @abstractmethod
+    def point(self, descriptor: bytes) -> Floats:
+        """Return a descriptor's point. Raise ValueError if it is not one of this space."""
+
+    @abstractmethod
+    def stack(self, data: Bytes, sizes: Ints) -> Column:
+        """Make a column from descriptors of `sizes` bytes, laid end to end in `data`."""
+
+    @abstractmethod
+    def points(self, column: Column, rows: Ints) -> Floats:
+        """Return the points of some rows of a column, (rows, dimensions)."""
+
+    def lengths(self, differences: Floats) -> Floats:
+        """Return the distance that each vector of differences amounts to.
+
+        NaN marks a coordinate that a sketch left open, which counts for nothing.
+        """
+        parts = np.fmax(differences**2 if self.power == 2 else abs(differences), 0)
+        lengths: Floats = np.einsum("...i->...", parts)
+        return lengths
+
+    def gather(self, column: Column, rows: Ints) -> Any:
+        """Read some rows, once for all the examples that will be compared with them."""
+        return self.points(column, rows)
+
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
+        """Return a function for the distances from a descriptor, at `point`, to gathered rows."""
+        return lambda points: self.lengths(points - point)
+
+
+class Euclidean(Space):
+    """A few float32 coordinates, under squared Euclidean distance."""
+
+    _LARGEST = 1e6
+
+    def __init__(self, dimensions: int) -> None:
+        self.axes = dimensions
+
+    def encode(self, vector: Array) -> bytes:
+        return np.asarray(vector, "<f4").tobytes()
+
+    def point(self, descriptor: bytes) -> Floats:
+        point = np.frombuffer(descriptor, "<f4")
+        if len(point) != self.axes or (abs(point) > self._LARGEST).any():
+            raise ValueError(f"expected {self.axes} finite numbers")
+        return point.astype(np.float64)
+
+    def stack(self, data: Bytes, sizes: Ints) -> Column:
+        return {"values": data.view("<f4").reshape(-1, self.axes)}
+
+    def points(self, column: Column, rows: Ints) -> Floats:
+        return column["values"].take(rows, axis=0)
+
+
+class Manhattan(Euclidean):
+    """A few float32 coordinates, under L1 distance."""
+
+    power = 1
+
+
+class Histogram(Space):
+    """Up to 256 bins that sum to 1, or are all zero, under the distance `(x − y)ᵀA(x − y)`.
+
+    `similarity` returns A, which must be positive definite. A descriptor lists the bins in use, in
+    order, each as one byte for the bin and two for its count.
+    """
+
+    axes = 14
+    _ENTRY = np.dtype([("bin", "u1"), ("count", "<u2")])
+    _MOST = 0xFFFF
+    _CHUNK = 512
+
+    def __init__(self, similarity: Callable[[], Floats]) -> None:
+        self._similarity = similarity
+
+    @cached_property
+    def _root(self) -> Floats:
+        """R with A = RRᵀ: the point of a histogram x is xR."""
+        return np.linalg.cholesky(self._similarity())
+
+    def encode(self, vector: Array) -> bytes:
+        """Encode whole counts as they are, and any other amounts in proportion."""
+        most = vector.max()
+        if most > self._MOST or (most > 0 and vector.dtype.kind == "f"):
+            vector = np.rint(vector * (self._MOST / most))
+        (bins,) = vector.nonzero()
+        entries = np.empty(len(bins), self._ENTRY)
+        entries["bin"], entries["count"] = bins, vector[bins]
+        return entries.tobytes()
+
+    def point(self, descriptor: bytes) -> Floats:
+        entries = np.frombuffer(descriptor, self._ENTRY)
+        if max(len(entries) - 1, *descriptor[:: self._ENTRY.itemsize], 0) >= len(self._root):
+            raise ValueError(f"expected a histogram of {len(self._root)} bins")
+        counts = entries["count"].astype(np.float64)
+        point: Floats = counts @ self._root.take(entries["bin"], axis=0)
+        point /= max(np.add.reduce(counts), 1)
+        return point
+
+    def stack(self, data: Bytes, sizes: Ints) -> Column:
+        entries = data.view(self._ENTRY)
+        offsets = offsets_of(sizes // self._ENTRY.itemsize)
+        column = {
+            "bins": entries["bin"].copy(),
+            "counts": entries["count"].copy(),
+            "offsets": offsets.astype(np.uint32),
+            "totals": np.empty(len(sizes), np.uint32),
+            "norms": np.empty(len(sizes)),
+        }
+        for start in range(0, len(sizes), self._CHUNK):
+            rows = np.arange(start, min(start + self._CHUNK, len(sizes)))
+            _, counts, runs = self._entries(column, rows)
+            column["totals"][rows] = np.maximum(reduce_runs(np.add, counts, runs, 0), 1)
+            points = self.points(column, rows)
+            column["norms"][rows] = np.einsum("ij,ij->i", points, points)
+        return column
+
+    def points(self, column: Column, rows: Ints) -> Floats:
+        bins, counts, runs = self._entries(column, rows)
+        shares = np.zeros((len(rows), len(self._root)))
+        owners = np.arange(len(rows)).repeat(np.diff(runs))
+        shares[owners, bins] = counts / column["totals"][rows][owners]
+        return shares @ self._root
+
+    def gather(self, column: Column, rows: Ints) -> tuple[Array, ...]:
+        bins, counts, runs = self._entries(column, rows)
+        totals, norms = column["totals"].take(rows), column["norms"].take(rows)
+        return bins.astype(np.intp), counts.astype(np.float64), runs, totals, norms
+
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
+        # |p − xR|² = |p|² − 2·x(Rp) + |xR|², which reads only the bins that x uses.
+        pull, norm = -2 * (self._root @ point), point @ point
+
+        def distances(gathered: tuple[Array, ...]) -> Floats:
+            bins, counts, runs, totals, norms = gathered
+            products = reduce_runs(np.add, pull.take(bins) * counts, runs, 0)
+            found: Floats = np.maximum(products / totals + norms + norm, 0)
+            return found
+
+        return distances
+
+    @staticmethod
+    def _entries(column: Column, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        starts = column["offsets"].take(rows).astype(np.intp)
+        entries, runs = spread(starts, column["offsets"][1:].take(rows) - starts)
+        return column["bins"].take(entries), column["counts"].take(entries), runs
+
+
+class Embedding(Space):
+    """A direction, one signed byte for each dimension, under `scale·|x − y|²` at unit length."""
+
+    axes = 62
+
+    def __init__(self, dimensions: int, scale: float) -> None:
+        self.dimensions, self.scale = dimensions, scale
+
+    def encode(self, vector: Array) -> bytes:
+        if not vector.any():
+            vector = np.ones_like(vector)
+        codes: Ints = np.rint(vector * (127 / abs(vector).max())).astype(np.int8)
+        return codes.tobytes()
+
+    def point(self, descriptor: bytes) -> Floats:
+        codes = np.frombuffer(descriptor, np.int8).astype(np.float64)
+        if len(codes) != self.dimensions or not codes.any():
+            raise ValueError(f"expected an embedding of {self.dimensions} bytes")
+        point: Floats = codes * np.sqrt(self.scale / (codes @ codes))
+        return point
+
+    def stack(self, data: Bytes, sizes: Ints) -> Column:
+        codes = data.view(np.int8).reshape(-1, self.dimensions)
+        return {"codes": codes, "squares": np.einsum("ij,ij->i", codes, codes, dtype=np.int32)}
+
+    def points(self, column: Column, rows: Ints) -> Floats:
+        points: Floats = column["codes"][rows] * np.sqrt(self.scale / column["squares"][rows, None])
+        return points
+
+    def gather(self, column: Column, rows: Ints) -> tuple[Array, ...]:
+        return column["codes"].take(rows, axis=0).astype(np.float32), column["squares"].take(rows)
+
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
+        # Sums of products of bytes stay under 2²⁴, so float32 is exact in any order of addition.
+        codes = np.frombuffer(descriptor, np.int8).astype(np.float32)
+        square = np.float64(codes @ codes)
+
+        def distances(gathered: tuple[Array, ...]) -> Floats:
+            others, squares = gathered
+            cosines = (others @ codes) / np.sqrt(squares * square)
+            found: Floats = 2 * self.scale * np.maximum(1 - cosines, 0)
+            return found
+
+        return distances

@@ -1,0 +1,128 @@
+"""The entry points that sql/extension/ calls. Only the server can import this module."""
+
+import fcntl
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import plpy  # type: ignore[import-not-found]
+
+from blobsql.errors import Error, QueryError
+from blobsql.model.arrays import Floats
+from blobsql.model.recipe import Scope
+from blobsql.server import procedures
+from blobsql.store import catalog
+from blobsql.store.index import packs
+from blobsql.store.session import Row
+from blobsql.vision import features
+
+_PULSE = 0.005  # seconds between checks for a cancel
+_ROWS = 128  # in a line, since PostgreSQL applies the function's settings anew for each
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it returns a
+# query's temporary arrays to the system, and the next query spends a third of its time on faults.
+np.empty(2**23, np.uint8)
+
+
+class ServerSession:
+    """A `Session` inside a backend."""
+
+    in_server = True
+
+    def __init__(self) -> None:
+        self._checked = time.monotonic()
+
+    def execute(self, sql: str, *parameters: object) -> Sequence[Row]:
+        rows: Sequence[Row] = _plan(sql).execute(parameters)
+        return rows
+
+    def pulse(self) -> None:
+        # PostgreSQL notices a cancel only while it runs a statement.
+        if (now := time.monotonic()) > self._checked + _PULSE:
+            self._checked = now
+            self.execute("SELECT 1")
+
+    def cache_folder(self) -> Path:
+        return _cache_folder()
+
+    @contextmanager
+    def lock(self, path: Path) -> Iterator[None]:
+        with path.open("w") as file:
+            while True:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    self.execute("SELECT pg_sleep(0.01)")
+            yield
+
+
+def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
+    """Return a procedure's rows as JSON arrays, or one line of "!" and its error as JSON."""
+    session = ServerSession()
+    try:
+        catalog.check_version(session)
+        rows = iter(procedures.run(session, procedure, json.loads(arguments), among))
+        return map(_encode, iter(lambda: list(islice(rows, _ROWS)), []))
+    except Error as error:
+        report = _report(error.sqlstate, error.message, error.detail, error.hint)
+        report |= {"kind": type(error).__name__}
+        if isinstance(error, QueryError):
+            report |= {"span": error.span}
+    except plpy.SPIError as error:
+        # A cancel lands here too. The caller raises it again, under its own SQLSTATE.
+        report = _report(error.sqlstate, str(error), None, error.spidata[2])
+    except OSError as error:
+        report = _report("58030", f"the index cache failed: {error.strerror}", None, None)
+    return ["!" + _encode(report)]
+
+
+def load_pack(digest: bytes) -> None:
+    pack = packs.load(ServerSession(), digest)
+    packs.loaded.clear()
+    packs.loaded[digest] = pack
+
+
+def index_images(collection: str, ids: list[int], settle: bool) -> None:
+    from blobsql.store.index import indexing
+
+    indexing.update(ServerSession(), collection, ids, settle)
+
+
+def distance(feature: str, scope: Scope, a: bytes, b: bytes) -> float | str:
+    space = features.find(feature, scope).space
+    try:
+        return float(space.lengths(_example(feature, scope, a) - space.point(b)))
+    except ValueError:
+        # PostgreSQL refuses this as a number, and quotes it, without showing a traceback.
+        return f"malformed {feature} descriptor"
+
+
+@lru_cache(maxsize=256)
+def _example(feature: str, scope: Scope, descriptor: bytes) -> Floats:
+    return features.find(feature, scope).space.point(descriptor)
+
+
+def _report(sqlstate: str, message: str, detail: str | None, hint: str | None) -> dict[str, Any]:
+    return {"sqlstate": sqlstate, "message": message, "detail": detail, "hint": hint}
+
+
+@cache
+def _plan(sql: str) -> Any:
+    types = dict(re.findall(r"\$(\d+)::(\w+(?:\[\])?)", sql))
+    return plpy.prepare(sql, [types[str(n + 1)] for n in range(len(types))])
+
+
+@cache
+def _cache_folder() -> Path:
+    # A restart clears what is named pgsql_tmp*, and backups leave it out.
+    (row,) = plpy.execute("SELECT oid FROM pg_database WHERE datname = current_database()")
+    return Path("base/pgsql_tmp", f"pgsql_tmp_blobsql_{row['oid']}")

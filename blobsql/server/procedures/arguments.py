@@ -1,0 +1,62 @@
+"""Checks on arguments, which come from SQL or from Python as JSON."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from blobsql.errors import UsageError
+from blobsql.language import builder, tree
+from blobsql.model.arrays import Ints
+from blobsql.store.blobs import LARGEST_ID
+from blobsql.store.examples import Request
+from blobsql.text import quoted
+
+
+def request(text: object, **options: Any) -> Request:
+    if not isinstance(text, str):
+        raise UsageError("the query is missing")
+    if not isinstance(options.get("confined", False), bool):
+        raise _wrong("confined", options["confined"], "Use true or false.")
+    return Request(text, **options)
+
+
+def whole(name: str, value: object, lowest: int = 0, highest: int = LARGEST_ID) -> int:
+    if type(value) is not int or not lowest <= value <= highest:
+        limits = f"from {lowest} to {highest}" if highest < LARGEST_ID else f"of {lowest} or more"
+        raise _wrong(name, value, f"Use a whole number {limits}.")
+    return value
+
+
+def limit(value: object) -> int | None:
+    """Check `k`, where None stands for all."""
+    return None if value is None else whole("k", value)
+
+
+def ids(name: str, values: Sequence[object]) -> Ints:
+    """Check a list of ids. Null, or a number that no id can be, becomes 0, which matches none."""
+    if wrong := [x for x in values if not isinstance(x, int | None)]:
+        raise UsageError(f"{name} takes image ids, not {quoted(wrong[0])}")
+    return np.array(
+        [x if isinstance(x, int) and 0 < x <= LARGEST_ID else 0 for x in values], np.int64
+    )
+
+
+def fraction(name: str, value: object) -> float:
+    if not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise _wrong(name, value, "Use a number from 0 to 1.")
+    return value
+
+
+def like(example: builder.Example, weights: object) -> tree.Like:
+    """Return the term for an example with feature weights such as {"color": 1}."""
+    weights = weights or {}
+    if not isinstance(weights, Mapping) or not all(
+        isinstance(x, int | float) and abs(x) < 1e300 for x in weights.values()
+    ):
+        raise _wrong("weights", weights, 'Use an object such as {"color": 1, "texture": 0}.')
+    return builder.like(example, **weights)
+
+
+def _wrong(name: str, value: object, hint: str) -> UsageError:
+    return UsageError(f"{name} can't be {'null' if value is None else quoted(value)}", hint=hint)

@@ -1,0 +1,30 @@
+"""Procedures that read an image's label map."""
+
+from blobsql.drawing import letters
+from blobsql.pictures import labelmaps
+from blobsql.server.procedures import arguments
+from blobsql.store import blobs, pictures
+from blobsql.store.session import Session
+
+
+def blob_at(
+    session: Session, image_id: int, x: float, y: float, collection: str | None = None
+) -> list[int | None]:
+    (image,) = pictures.read(session, [arguments.whole("image_id", image_id)], collection)
+    number = labelmaps.at(image.labels, arguments.fraction("x", x), arguments.fraction("y", y))
+    return [image.blobs[number - 1].id] if number else []
+
+
+def show(session: Session, image_id: int, width: int, collection: str | None = None) -> list[str]:
+    (image,) = pictures.read(session, [arguments.whole("image_id", image_id)], collection)
+    return [
+        letters.title(image.id, image.path, image.width, image.height),
+        *letters.outlines(image.labels, arguments.whole("width", width, 8, 400)),
+        *map(letters.legend, image.blobs),
+    ]
+
+
+def mask(session: Session, blob: int, collection: str | None = None) -> list[str]:
+    row = blobs.one(session, arguments.whole("blob", blob), collection)
+    (image,) = pictures.read(session, [row["image_id"]], collection)
+    return [labelmaps.mask_png(image.labels == row["number"]).hex()]

@@ -1,0 +1,63 @@
+"""Features. One module for each, found by its name.
+
+A module defines `BLOB`, the `Feature` of blobs, and may define `IMAGE`, that of whole images, which
+is given the picture as a single region. The server imports these modules, so they import anything
+heavier than numpy inside the functions that describe.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from blobsql.model.arrays import Array
+from blobsql.model.recipe import Scope
+from blobsql.model.spaces import Space
+from blobsql.vision import plugins
+
+if TYPE_CHECKING:
+    from blobsql.vision.regions import Regions
+
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """A way to describe regions, and the space in which the descriptions are compared.
+
+    `summary` says what the distance is, for the SQL function's comment. `describe` returns one
+    vector for each region. `sketch` makes such a vector from keyword arguments, the `attributes`
+    that a `sketch(...)` gave, and raises UsageError for wrong ones. `attributes` maps each name to
+    `str` or to its lowest and highest number.
+    """
+
+    summary: str
+    space: Space
+    describe: Callable[["Regions"], Array]
+    attributes: Mapping[str, type[str] | tuple[float, float]] = field(default_factory=dict)
+    sketch: Callable[..., Any] | None = None
+
+
+@cache
+def find(name: str, scope: Scope = "blob") -> Feature:
+    """Return a feature by its name."""
+    feature: Feature = getattr(plugins.load(__name__, name, "feature"), scope.upper())
+    return feature
+
+
+def names(scope: Scope = "blob") -> list[str]:
+    """Return the names of all features of blobs, or of whole images."""
+    modules = {name: plugins.load(__name__, name, "feature") for name in plugins.names(__name__)}
+    return [name for name, module in modules.items() if hasattr(module, scope.upper())]
+
+
+def owners(among: Iterable[str]) -> dict[str, str]:
+    """Return, for each attribute of a sketch, the first of some features that takes it."""
+    found: dict[str, str] = {}
+    for name in among:
+        for attribute in find(name).attributes:
+            found.setdefault(attribute, name)
+    return found
+
+
+def distance_function(feature: str, scope: Scope) -> str:
+    """Return the name of a feature's SQL function."""
+    return f"{feature}_distance" if scope == "blob" else f"image_{feature}_distance"

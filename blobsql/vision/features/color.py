@@ -1,0 +1,42 @@
+"""The colour histogram of a region, compared so that near colours count as alike (section 4)."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from blobsql.model.arrays import Array, Floats, Ints
+from blobsql.model.spaces import Histogram
+from blobsql.vision.features import Feature
+from blobsql.vision.pixels import bins
+
+if TYPE_CHECKING:
+    from blobsql.vision.regions import Regions
+
+
+def similarity() -> Floats:
+    """Return A. The paper's matrix of ones and halves is indefinite; this one agrees on faces."""
+    gaps = (bins.CENTERS[:, None] - bins.CENTERS) / bins.WIDTH
+    matrix: Floats = np.exp2(-np.einsum("ijk,ijk->ij", gaps, gaps))
+    return matrix
+
+
+def counts(regions: "Regions") -> Ints:
+    """Count pixels by label and bin. Row 0 holds the opaque pixels outside every region."""
+    return regions.histograms(bins.color_bins(regions.picture), bins.COUNT)
+
+
+def sketch(color: str) -> Array:
+    from blobsql.vision.pixels.names import swatch
+
+    planes, shares = swatch(color)
+    return np.bincount(bins.to_bins(planes), shares, bins.COUNT)
+
+
+SPACE = Histogram(similarity)
+BLOB = IMAGE = Feature(
+    "the quadratic distance between 218-bin CIELAB histograms",
+    SPACE,
+    lambda regions: counts(regions)[1:],
+    {"color": str},
+    sketch,
+)

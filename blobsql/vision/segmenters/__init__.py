@@ -1,0 +1,36 @@
+"""Ways to cut a picture into regions. One module or folder for each, found by its name.
+
+A segmenter defines `cut(picture, recipe)`, which returns a (rows, columns) map of non-negative
+integers, one for each region and 0 for no region. It may also define:
+
+- `prepare(recipe)`, which returns the recipe checked and completed (a model pinned, a
+  basis frozen) before a collection stores it. A recipe that is already
+  complete comes back as it is.
+- `preview(pictures, recipe)`, which computes layers for several pictures at once.
+"""
+
+from collections.abc import Sequence
+
+from blobsql.model.arrays import Ints
+from blobsql.model.recipe import Recipe
+from blobsql.pictures.picture import Picture
+from blobsql.vision import plugins
+
+
+def prepare(recipe: Recipe) -> Recipe:
+    """Return `recipe` checked, and with all that must be frozen before its first use."""
+    module = plugins.load(__name__, recipe.segmenter, "segmenter")
+    return module.prepare(recipe) if hasattr(module, "prepare") else recipe
+
+
+def preview(pictures: Sequence[Picture], recipe: Recipe) -> None:
+    """Let the segmenter work on a batch, ahead of the calls to `cut`."""
+    module = plugins.load(__name__, recipe.segmenter, "segmenter")
+    if hasattr(module, "preview"):
+        module.preview(pictures, recipe)
+
+
+def cut(picture: Picture, recipe: Recipe) -> Ints:
+    """Return the picture's label map."""
+    labels: Ints = plugins.load(__name__, recipe.segmenter, "segmenter").cut(picture, recipe)
+    return labels

@@ -1,0 +1,57 @@
+-- The functions about blobs rather than images.
+
+CREATE OR REPLACE FUNCTION blobsql.distance(a bigint, b bigint, weights jsonb DEFAULT '{}')
+RETURNS float8
+LANGUAGE sql STABLE STRICT PARALLEL UNSAFE
+RETURN (SELECT r::float8 FROM blobsql.rows('distance', json_build_object(
+    'a', a, 'b', b, 'weights', weights
+)) r);
+COMMENT ON FUNCTION blobsql.distance IS
+    'The weighted distance between two blobs; weights are like {"color": 1, "texture": 0}';
+
+CREATE OR REPLACE FUNCTION blobsql.similarity(a bigint, b bigint, weights jsonb DEFAULT '{}')
+RETURNS float8
+LANGUAGE sql STABLE STRICT PARALLEL UNSAFE
+RETURN (SELECT r::float8 FROM blobsql.rows('similarity', json_build_object(
+    'a', a, 'b', b, 'weights', weights
+)) r);
+COMMENT ON FUNCTION blobsql.similarity IS 'The score between two blobs: exp(-distance / 2)';
+
+CREATE OR REPLACE FUNCTION blobsql.similar_blobs(
+    blob bigint,
+    k bigint DEFAULT 20,
+    min_score float8 DEFAULT 0,
+    weights jsonb DEFAULT NULL,
+    collection text DEFAULT NULL
+)
+RETURNS TABLE (rank bigint, blob_id bigint, image_id bigint, path text, score float8)
+LANGUAGE sql STABLE PARALLEL UNSAFE
+BEGIN ATOMIC
+    SELECT (r -> 'rank')::bigint, (r -> 'blob_id')::bigint, (r -> 'image_id')::bigint, r ->> 'path',
+        (r -> 'score')::float8
+    FROM blobsql.rows('similar_blobs', json_build_object(
+        'blob', blob, 'k', k, 'min_score', min_score, 'weights', weights, 'collection', collection
+    )) r;
+END;
+COMMENT ON FUNCTION blobsql.similar_blobs IS 'The exact top k other blobs that are like a blob';
+
+CREATE OR REPLACE FUNCTION blobsql.similar_pairs(
+    min_score float8,
+    collection text DEFAULT 'default',
+    weights jsonb DEFAULT NULL,
+    min_area float8 DEFAULT 0,
+    among bigint[] DEFAULT NULL
+)
+RETURNS TABLE (
+    blob_id bigint, image_id bigint, other_blob_id bigint, other_image_id bigint, score float8
+)
+LANGUAGE sql STABLE PARALLEL UNSAFE
+BEGIN ATOMIC
+    SELECT (r -> 'blob_id')::bigint, (r -> 'image_id')::bigint, (r -> 'other_blob_id')::bigint,
+        (r -> 'other_image_id')::bigint, (r -> 'score')::float8
+    FROM blobsql.rows('similar_pairs', json_build_object(
+        'min_score', min_score, 'collection', collection, 'weights', weights, 'min_area', min_area
+    ), among) r;
+END;
+COMMENT ON FUNCTION blobsql.similar_pairs IS
+    'Every pair of blobs, in different images, that scores at least min_score; best first';
