@@ -1,9 +1,15 @@
--- Scores and fuzzy logic. blobsql/language/operators.py has the same formulas on arrays.
+-- Scores and fuzzy logic. model/curve.py and language/operators.py have these formulas on arrays.
 
 CREATE OR REPLACE FUNCTION blobsql.score(distance float8) RETURNS float8
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN exp(least(distance, 400) / -2);
-COMMENT ON FUNCTION blobsql.score IS 'The similarity exp(-distance / 2), from 1 down to 0';
+COMMENT ON FUNCTION blobsql.score(float8) IS 'The similarity exp(-distance / 2), from 1 down to 0';
+
+CREATE OR REPLACE FUNCTION blobsql.score(distance float8, middle float8, width float8) RETURNS float8
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN 1 / (1 + exp(least(greatest((distance - middle) / width, -200), 200)));
+COMMENT ON FUNCTION blobsql.score(float8, float8, float8) IS
+    'The similarity 1 / (1 + exp((distance - middle) / width)), which is 0.5 at the middle';
 
 CREATE OR REPLACE FUNCTION blobsql.fraction(value float8, name text) RETURNS float8
 LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp
