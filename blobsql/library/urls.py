@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from uuid import uuid4
 
 from blobsql.errors import PictureError
-from blobsql.library.walking import is_wanted
+from blobsql.library.walking import Found as File
+from blobsql.library.walking import Skipped, is_wanted
 
 _SCHEME = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 # A password may hold a slash, but a port is no password. Before Azure's @ stands a container.
@@ -55,6 +56,10 @@ def walk(url: str) -> Iterator[Found]:
                 if is_wanted(relative):
                     yield _found(f"{url.removesuffix('/')}/{relative}", info)
             system.invalidate_cache()  # or it would keep every listing
+
+
+def files(url: str) -> Iterator[File | Skipped]:
+    return (File(*found, named=found.url == url) for found in walk(url))
 
 
 def read(url: str) -> bytes:

@@ -27,7 +27,9 @@ _SIDEWAYS = range(5, 9)
 _DEEP_GREY = ("I", "F")
 
 
-def read(source: Readable, side: int, *, gps: bool = False) -> Picture:
+def read(
+    source: Readable, side: int, *, gps: bool = False, orientation: int | None = None
+) -> Picture:
     """Decode `source`, upright and in sRGB, reduced so that its longer side is at most `side`.
 
     `meta` holds the place where it was taken only if `gps` is set. Raise PictureError with the
@@ -39,7 +41,8 @@ def read(source: Readable, side: int, *, gps: bool = False) -> Picture:
             width, height = image.size
             # A caller's own image must keep its size, so it is never decoded at a smaller one.
             small = _reduced(image, side, draft=image is not source)
-            orientation, meta = metadata.orientation(image), metadata.describe(image, gps=gps)
+            orientation = orientation or metadata.orientation(image)
+            meta = metadata.describe(image, gps=gps)
             if orientation in _UPRIGHT:
                 small = small.transpose(_UPRIGHT[orientation])
             rgb = np.asarray(profiles.to_srgb(small, image.info.get("icc_profile")))
@@ -52,7 +55,7 @@ def read(source: Readable, side: int, *, gps: bool = False) -> Picture:
         rgb.flags.writeable = False  # like Pillow's arrays, so that numba compiles for one type
     if orientation in _SIDEWAYS:
         width, height = height, width
-    return Picture(rgb, opaque, width, height, meta)
+    return Picture(rgb, opaque, width, height, meta, orientation=orientation)
 
 
 def _reduced(image: Image.Image, side: int, *, draft: bool) -> Image.Image:

@@ -14,6 +14,14 @@ class Format(NamedTuple):
 
 
 # fmt: off
+# Most raw files begin as TIFF files do, and are told from them by their tags.
+RAW = Format(
+    "camera raw",
+    ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .fff .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef"
+    " .raf .rw2 .rwl .sr2 .srf .srw",
+    rb"II\*\0....(CR\x02|IIII)|....ftypcrx |II....HEAPCCDR|FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM",
+    "blobsql.pictures.raw:RawFile",
+)
 FORMATS = (
     Format("JPEG", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff",
            "PIL.JpegImagePlugin:JpegImageFile"),
@@ -32,6 +40,7 @@ FORMATS = (
 # fmt: on
 SUFFIXES = frozenset(suffix for known in FORMATS for suffix in known.suffixes.split())
 HEAD_SIZE = 48
+OUR_MARK = "blobsql (a sheet or a crop)"  # the EXIF Software of the pictures that we draw
 
 
 def identify(head: bytes) -> Format | None:

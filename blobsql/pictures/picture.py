@@ -15,7 +15,8 @@ class Picture:
     """An upright sRGB picture at working size.
 
     `rgb` is (rows, columns, 3). `opaque` is (rows, columns), or None if no pixel is transparent.
-    `width` and `height` are those of the upright picture at full size.
+    `width` and `height` are those of the upright picture at full size. `orientation` is the EXIF
+    code of the turn that made it upright, and `later_pages` counts what else the file holds.
     """
 
     rgb: Bytes
@@ -24,6 +25,8 @@ class Picture:
     height: int
     meta: dict[str, Any] = field(default_factory=dict)
     layers: dict[object, Any] = field(default_factory=dict, repr=False)
+    orientation: int = 1
+    later_pages: int = 0
 
 
 def layer(compute: Callable[[Picture], T]) -> Callable[[Picture], T]:

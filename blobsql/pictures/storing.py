@@ -1,9 +1,11 @@
-"""The small copy of a picture that is stored with it, to show in results."""
+"""The pictures that blobsql writes: stored thumbnails, and sheets and crops for users."""
 
 import io
 
 from PIL import Image
+from PIL.ExifTags import Base
 
+from blobsql.pictures.formats import OUR_MARK
 from blobsql.pictures.picture import Picture
 
 QUALITY = 80
@@ -14,3 +16,11 @@ def thumbnail(picture: Picture) -> bytes:
     file = io.BytesIO()
     Image.fromarray(picture.rgb).save(file, "JPEG", quality=QUALITY)
     return file.getvalue()
+
+
+def marked(image: Image.Image) -> Image.Image:
+    """Return a sheet or a crop, set to be saved with a mark that keeps it out of ingests."""
+    exif = Image.Exif()
+    exif[Base.Software] = OUR_MARK
+    image.encoderinfo = {"exif": exif.tobytes()}
+    return image

@@ -1,0 +1,108 @@
+"""Which of a folder's files are photos, by their names, and which sidecars go with each."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from blobsql.pictures.formats import RAW, SUFFIXES
+
+# Why something was passed over, as the report says it.
+HIDDEN = "hidden files and folders"
+COPIES = "folders of previews, snapshots or deleted files"
+SIDECARS = "sidecars, notes and backups"
+PAIRED = "raw files beside their JPEG or HEIC"
+OURS = "blobsql's own sheets and crops"
+PAGES = "later pages"
+OTHERS = "other files"
+
+# Where programs keep copies of photos. Each pattern fits a folder's name, or the end of its path.
+_COPY_FOLDERS = (
+    r"\$(RECYCLE\.BIN|Recycle\.Bin)|RECYCLER|System Volume Information|lost\+found",
+    r"__MACOSX|Network Trash Folder|Backups\.backupdb|iPod Photo Cache",
+    r"@eaDir|#recycle|#snapshot|@sharesnap|@sharebin|@SynologyDrive",  # Synology
+    r"@Recycle|@Recently-Snapshot|@__thumb|@Transcode",  # QNAP
+    r"~snapshot|@GMT-[\d.-]+|timeshift/snapshots",  # NetApp, Samba, Timeshift
+    r"appdata_\w+/preview|files_trashbin|files_versions",  # Nextcloud
+    r"[^/]*\.lrdata|CaptureOne/Cache|M4ROOT/THMBNL",  # Lightroom, Capture One, Sony's cards
+    # All of a library of Photos, Aperture, iPhoto, Lightroom or Capture One but its originals.
+    r"([^/]*\.((migrated)?(photos?|ap)library|lrlibrary/[^/]+|cocatalog)|iPhoto Library)"
+    r"/(?!([Oo]riginals|Masters)$)[^/]+",
+)
+_COPY_FOLDER = re.compile(rf"(^|/)({'|'.join(_COPY_FOLDERS)})$")
+_CACHE_MARKS = ("CACHEDIR.TAG", ".ppstorage")  # the common one, and PhotoPrism's
+_IMMICH_MARK, _IMMICH_PREVIEWS = ".immich", "/thumbs"
+
+# These may begin like pictures, and are not.
+_SIDECARS = ".thm .xmp .aae .pp3 .dop .cot .lrprev .json .xml .txt .md .csv .db .ini"
+_UNFINISHED = ".bak .tmp .part .crdownload"
+_SIDECAR_SUFFIXES = frozenset(f"{_SIDECARS} {_UNFINISHED}".split())
+_BACKUPS = ("~", "_original")  # as editors and exiftool leave them
+_RAW_SUFFIXES = frozenset(RAW.suffixes.split())
+_DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what a camera saves beside a raw file
+_PLAIN_SUFFIX = re.compile(r"\.[a-z][a-z\d]{0,4}")
+
+_TAKEOUT_NAME = re.compile(r"(.*?)(?:-edited)?(\(\d+\))?(\.[^.]*)?", re.DOTALL)
+_TAKEOUT_LONGEST = 46  # characters, after which it cuts a sidecar's name
+
+
+def holds_copies(folder: str) -> bool:
+    """Return whether a folder, given with forward slashes, is where a program keeps copies."""
+    return _COPY_FOLDER.search(folder) is not None
+
+
+def is_cache(folder: str, names: Collection[str]) -> bool:
+    """Return whether a folder holds the mark of a program's cache."""
+    of_immich = folder.endswith(_IMMICH_PREVIEWS) and _IMMICH_MARK in names
+    return of_immich or any(mark in names for mark in _CACHE_MARKS)
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower() if "." in name else ""
+
+
+def kind_of(suffix: str) -> str:
+    """Return the report's name for files with this ending that are no pictures."""
+    return f"{suffix} files" if _PLAIN_SUFFIX.fullmatch(suffix) else OTHERS
+
+
+def sidecar_names(name: str) -> Iterator[str]:
+    """Yield the names that a picture's sidecars may have, the surest first."""
+    stem = name.rpartition(".")[0] or name
+    yield from (f"{name}.xmp", f"{stem}.xmp")
+    # Google Takeout describes both a(1).jpg and a-edited(1).jpg in a.jpg(1).json.
+    parts = _TAKEOUT_NAME.fullmatch(name)
+    assert parts
+    for base, number in dict.fromkeys([(name, ""), (parts[1] + (parts[3] or ""), parts[2] or "")]):
+        for described in (f"{base}.supplemental-metadata", base):
+            yield f"{described[:_TAKEOUT_LONGEST]}{number}.json"
+    yield f"{stem}.json"
+
+
+class Listing:
+    """The names in one folder."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+        self._shots: set[str] | None = None
+        endings = (".xmp", ".XMP", ".json")
+        self._sidecars = {name.lower(): name for name in names if name.endswith(endings)}
+
+    def objection(self, name: str, suffix: str) -> str | None:
+        """Return why a file is passed over whatever it holds, or None."""
+        if suffix in _RAW_SUFFIXES:
+            if self._shots is None:
+                self._shots = {_shot(x) for x in self._names if x.lower().endswith(_DEVELOPED)}
+            return PAIRED if _shot(name) in self._shots else None
+        if suffix in SUFFIXES:
+            return None
+        return SIDECARS if suffix in _SIDECAR_SUFFIXES or name.endswith(_BACKUPS) else None
+
+    def sidecars(self, name: str) -> list[str]:
+        if not self._sidecars:
+            return []
+        wanted = dict.fromkeys(sidecar_names(name.lower()))
+        return [self._sidecars[x] for x in wanted if x in self._sidecars]
+
+
+def _shot(name: str) -> str:
+    """Return what a raw file's name shares with its JPEG's. Pixel phones add .RAW-01 and so on."""
+    return name.lower().rpartition(".")[0].partition(".raw-")[0]
