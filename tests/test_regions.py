@@ -10,19 +10,24 @@ import pytest
 from skimage import data, measure
 
 from blobsql import Blob, UsageError
+from blobsql.model.region import RegionSet
 from blobsql.pictures.picture import Picture
 from blobsql.vision import features
 from blobsql.vision.pixels.bins import COUNT, color_bins
 from blobsql.vision.pixels.texture import texture
 from blobsql.vision.recipes.blobworld import RECIPE
 from blobsql.vision.regions import geometry
-from blobsql.vision.segmentation import segment
+from blobsql.vision.segmentation import segment_decoded
 
 PHOTO = Picture(np.ascontiguousarray(data.coffee()[:360:6, :540:6]), None, 900, 600)
 Y, X = np.indices((60, 90))
 LABELS = np.where(X < 40, 1, 2)
 LABELS[(abs(X + Y - 75) < 7) & (abs(Y - 30) < 20)] = 3
 LABELS[:5] = 0
+
+
+def segment(picture, recipe, labels):
+    return segment_decoded(picture, recipe, RegionSet.of_labels(labels))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +49,7 @@ def test_geometry_agrees_with_scikit_image(found):
     )
     for blob, region in zip(found.blobs, measure.regionprops(found.labels), strict=True):
         (y, x), (top, left, bottom, right) = region.centroid, region.bbox
-        assert blob.area == region.area / LABELS.size
+        assert blob.area == pytest.approx(region.area / LABELS.size)
         assert (blob.x, blob.y) == pytest.approx(((x + 0.5) / 90, (y + 0.5) / 60))
         assert [blob.x, blob.y] == point(blob, "position").tolist()
         assert blob.box == pytest.approx((left / 90, top / 60, right / 90, bottom / 60))
@@ -110,16 +115,24 @@ def test_an_island_borders_its_sea_across_a_sliver(gap, share):
 
 def test_labels_come_at_any_size_with_any_numbers(found):
     large = np.array([0, 2**63 + 5, 7, 10**12], np.uint64)[LABELS].repeat(10, 0).repeat(10, 1)
-    assert segment(PHOTO, RECIPE, large).blobs == found.blobs
-    assert [blob.area for blob in segment(PHOTO, RECIPE, X < 45).blobs] == [0.5]
+    blobs = segment(PHOTO, RECIPE, large).blobs
+    assert [blob.descriptors["color"] for blob in blobs] == [
+        blob.descriptors["color"] for blob in found.blobs
+    ]
+    assert [(blob.label, blob.key) for blob in blobs] == [
+        (str(value), str(value)) for value in (7, 2**63 + 5, 10**12)
+    ]
+    assert [blob.area for blob in segment(PHOTO, RECIPE, X < 45).blobs] == pytest.approx([0.5])
     assert len(segment(PHOTO, RECIPE, [[1, 2, 3], [4, 5, 6]]).blobs) == 6
-    assert segment(PHOTO, RECIPE, X + 90 * Y).blobs == ()
+    specks = segment(PHOTO, RECIPE, (X + 90 * Y) // 5)
+    assert len(specks.blobs) == specks.labels.max() == 1079
 
 
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
         (LABELS - 1, "negative"),
+        (X + 90 * Y, "5,399 regions are over the limit of 5,000"),
         (LABELS / 2, "integers"),
         (LABELS.T, "don't fit"),
         (LABELS[..., None], "2-D"),
@@ -145,19 +158,23 @@ def test_a_point_finds_its_blob(found):
 
 def test_a_mask_or_box_is_described_as_a_blob_is(found):
     blob = found.blobs[2]
-    assert found.region(mask=(found.labels == 3).repeat(3, 0)).descriptors == blob.descriptors
+    same = found.region(mask=(found.labels == 3).repeat(3, 0))
+    for name in RECIPE.weights:
+        assert point(same, name) == pytest.approx(point(blob, name))
     box = found.region(box=(0.1, 0.5, 0.3, 1))
-    assert box == found.region(mask=(X >= 9) & (X < 27) & (Y >= 30))
+    assert box.descriptors == found.region(mask=(X >= 9) & (X < 27) & (Y >= 30)).descriptors
     assert box.box == pytest.approx((0.1, 0.5, 0.3, 1))
     assert box.number not in found.labels
 
 
-def test_a_region_smaller_than_a_pixel_is_that_pixel(found):
+def test_a_region_smaller_than_a_pixel_has_that_pixels_color_and_its_own_size(found):
     mask = np.zeros((600, 900), bool)
     mask[301, 451] = True
     dot = found.region(mask=mask)
-    assert dot == found.region(box=(0.501, 0.501, 0.502, 0.502))
-    assert dot.area == 1 / LABELS.size
+    speck = found.region(box=(0.501, 0.501, 0.502, 0.502))
+    pixel = found.region(mask=(X == 45) & (Y == 30))
+    assert dot.descriptors["color"] == speck.descriptors["color"] == pixel.descriptors["color"]
+    assert (dot.area, speck.area) == pytest.approx((1 / mask.size, 1e-6))
 
 
 @pytest.mark.parametrize(
@@ -190,7 +207,7 @@ def test_sketches_leave_open_what_they_omit():
 
 def test_the_server_can_use_features_with_numpy_alone():
     script = (
-        "import sys; from blobsql import features\n"
+        "import sys; from blobsql.vision import features\n"
         "features.names(); features.find('color').sketch(color='red')\n"
         "print(*{'numba', 'PIL', 'scipy'} & set(sys.modules), end='')"
     )

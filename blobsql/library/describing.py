@@ -1,18 +1,17 @@
 """What a worker does: read, hash, decode and segment a few pictures."""
 
 import json
-import os
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from PIL import Image
 
 from blobsql.errors import PictureError, SetupError
 from blobsql.library import urls
 from blobsql.library.sources import LARGEST_FILE, Item, reason
+from blobsql.library.supplied import Supplied, take
 from blobsql.model.recipe import Recipe
 from blobsql.pictures import decoding, labelmaps, storing
 from blobsql.pictures.picture import Picture
@@ -38,7 +37,9 @@ def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
         segmenters.preview([picture for _, picture in decoded.values()], recipe)
     for place, (content, picture) in decoded.items():
         try:
-            described = _describe(picture, recipe, items[place].labels)
+            item = items[place]
+            supplied = getattr(item, "regions", None) or take(None, getattr(item, "labels", None))
+            described = _describe(picture, recipe, supplied)
             results[place] = content._replace(described=described)
         except SetupError:
             raise
@@ -62,21 +63,17 @@ def _hashed(data: object) -> Content:
     return Content(len(data), sha256(data).digest())
 
 
-def _describe(picture: Picture, recipe: Recipe, labels: object) -> Described:
+def _describe(picture: Picture, recipe: Recipe, supplied: Supplied | None) -> Described:
     from blobsql.vision.segmentation import segment_decoded
 
-    if isinstance(labels, str | os.PathLike):
-        try:
-            with Image.open(labels, formats=["PNG", "TIFF"]) as image:
-                labels = np.asarray(image)
-        except OSError as error:
-            raise PictureError(f"its label map can't be read: {reason(error)}") from error
-    found = segment_decoded(picture, recipe, None if labels is None else np.asarray(labels))
+    found = segment_decoded(picture, recipe, supplied.read(picture) if supplied else None)
+    # Blobs that may overlap carry their own shapes.
+    partition = any(blob.borders for blob in found.blobs)
     return Described(
         picture.width,
         picture.height,
         json.dumps(picture.meta),
-        labelmaps.encode(found.labels),
+        labelmaps.encode(found.labels if partition else np.zeros(found.labels.shape, np.uint8)),
         storing.thumbnail(picture),
         found.blobs,
         found.whole,

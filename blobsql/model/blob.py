@@ -18,7 +18,12 @@ class Blob:
     fraction of the picture. `x`, `y` and `box` (left, top, right, bottom) are in 0..1, y downward.
     `center` marks the blob with the most pixels in the middle ninth. `colors` gives the share of
     each basic colour name, largest first. Byte `n − 1` of `borders` is the share, in 255ths, of
-    this blob's outline that runs along blob `n`. `id` is set once it is stored.
+    this blob's outline that runs along blob `n`; it is empty where blobs may overlap. `id` is set
+    once it is stored.
+
+    A `supplied` blob is a user's own region, with the `label`, `key` and `meta` (JSON) that came
+    with it. `mask` is what `Runs.encode` gave; it is empty for a box, and None where the label map
+    gives the shape.
     """
 
     recipe: str
@@ -34,12 +39,18 @@ class Blob:
     anisotropy: float | None = None
     borders: bytes = field(default=b"", repr=False)
     id: int | None = None
+    label: str | None = None
+    key: str | None = None
+    meta: str | None = None
+    supplied: bool = False
+    mask: bytes | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the blob as plain data, which a query's bindings also take."""
         return {item.name: getattr(self, item.name) for item in fields(self)} | {
             "descriptors": {name: _text(value) for name, value in self.descriptors.items()},
             "borders": _text(self.borders),
+            "mask": None if self.mask is None else _text(self.mask),
             "box": list(self.box),
         }
 
@@ -55,6 +66,8 @@ class Blob:
                 name: b64decode(text, validate=True) for name, text in given["descriptors"].items()
             }
             given["borders"] = b64decode(given.get("borders", ""), validate=True)
+            if given.get("mask") is not None:
+                given["mask"] = b64decode(given["mask"], validate=True)
             given["box"] = tuple(given.get("box", cls.box))
             return cls(**given)
         except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:

@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
-from blobsql.model.arrays import Bytes
+from blobsql.model.arrays import Array
 from blobsql.model.blob import Blob
 
 
 class StoredImage(NamedTuple):
-    """An image as stored. In `labels`, 0 is no blob and n is `blobs[n - 1]`. `meta` is JSON."""
+    """An image as stored. `meta` is JSON.
+
+    In `labels`, 0 is no blob and n is `blobs[n - 1]`: the smallest, where several overlap.
+    """
 
     id: int
     collection: str
@@ -16,5 +19,5 @@ class StoredImage(NamedTuple):
     height: int
     meta: str
     thumbnail: bytes
-    labels: Bytes
+    labels: Array
     blobs: tuple[Blob, ...]

@@ -1,4 +1,4 @@
-"""Label maps and masks as 8-bit grey PNG files.
+"""Label maps: the pixels of an image's blobs, and the 8-bit grey PNG files that hold them.
 
 The database server reads and writes these, so they need only numpy and zlib: each file has one
 data chunk, and no row is filtered.
@@ -6,10 +6,13 @@ data chunk, and no row is filtered.
 
 import struct
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
-from blobsql.model.arrays import Bytes, Mask
+from blobsql.model.arrays import Array, Bytes, Mask
+from blobsql.model.blob import Blob
+from blobsql.model.runs import Rectangles, Runs
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY = bytes([8, 0, 0, 0, 0])  # bit depth, colour type, compression, filtering, interlacing
@@ -38,10 +41,30 @@ def decode(data: bytes) -> Bytes:
     return np.frombuffer(lines, np.uint8).reshape(rows, 1 + columns)[:, 1:]
 
 
-def at(labels: Bytes, x: float, y: float) -> int:
-    """Return the label under a point, given in 0..1 of the width and height."""
-    rows, columns = labels.shape
-    return int(labels[min(int(y * rows), rows - 1), min(int(x * columns), columns - 1)])
+def shapes(labels: Array, blobs: Sequence[Blob]) -> Rectangles:
+    """Return some of an image's blobs in 0..1, each as finely as it is known."""
+    masks = [_runs(labels, blob) for blob in blobs]
+    return Rectangles.of([blob.box for blob in blobs], masks)
+
+
+def _runs(labels: Array, blob: Blob) -> Runs | None:
+    if blob.mask is None:
+        return Runs.of(labels == blob.number)
+    return Runs.decode(blob.mask) if blob.mask else None
+
+
+def mask(labels: Array, blob: Blob, shape: Sequence[int] | None = None) -> Mask:
+    """Return all of a blob, at the size of `labels` or at `shape`, (rows, columns)."""
+    shape = shape or labels.shape
+    return shapes(labels, [blob]).on(shape).paint(shape).view(bool)
+
+
+def at(labels: Array, blobs: Sequence[Blob], x: float, y: float) -> Blob | None:
+    """Return the smallest blob under a point, given in 0..1 of the width and height."""
+    found = shapes(labels, blobs)
+    point = np.minimum([x, y], 1 - 1e-9)  # the picture's far edges belong to its last pixels
+    under = ((found.sides[:, :2] <= point) & (point < found.sides[:, 2:])).all(axis=1)
+    return blobs[found.owners[under].max()] if under.any() else None
 
 
 def mask_png(mask: Mask) -> bytes:

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import Any
 
 from blobsql.errors import UsageError
 from blobsql.language.tree import folded
@@ -11,9 +13,18 @@ from blobsql.store import catalog
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 from blobsql.vision import features
+from blobsql.vision.pixels.names import NAMES
 
 NAME_STEPS = 250  # a colour name's share is stored in one byte
 LARGEST_ID = 2**63 - 1
+_BOX = ("x_min", "y_min", "x_max", "y_max")
+# The columns that hold a field of Blob as it is.
+_COPIED = (
+    {"number": "int2", "center": "bool", "supplied": "bool", "borders": "bytea", "mask": "bytea"}
+    | {"label": "text", "key": "text", "meta": "jsonb"}
+    | dict.fromkeys(["area", "x", "y", "contrast", "anisotropy"], "float4")
+)
+_copied = attrgetter(*_COPIED)
 _WITHIN = "collection = coalesce($2::text, collection)"
 
 
@@ -58,18 +69,33 @@ def one(session: Session, blob: int, collection: str | None) -> Row:
     return row
 
 
+def columns(recipe: Recipe) -> dict[str, str]:
+    """Return the columns of `blob` that `to_row` fills, with their types."""
+    derived = dict.fromkeys(_BOX, "float4") | {"names": "bytea"}
+    return _COPIED | derived | dict.fromkeys(recipe.weights, "bytea")
+
+
+def to_row(blob: Blob, recipe: Recipe) -> tuple[Any, ...]:
+    """Return a blob's values for `columns`. Its `meta` is JSON already."""
+    names = bytearray(len(NAMES))
+    for name, share in blob.colors.items():
+        names[NAMES.index(name)] = round(share * NAME_STEPS)
+    return (*_copied(blob), *blob.box, bytes(names), *map(blob.descriptors.get, recipe.weights))
+
+
 def to_blob(row: Row, recipe: Recipe) -> Blob:
     """Make a Blob from a row of `descriptors`."""
-    from blobsql.vision.pixels.names import NAMES
-
     shares = sorted(zip(NAMES, row["names"], strict=True), key=lambda pair: -pair[1])
-    plain = ("id", "number", "area", "x", "y", "center", "contrast", "anisotropy", "borders")
+    given = {name: row[name] for name in _COPIED if name in row}
+    if isinstance(given.get("meta"), dict):  # psycopg parses jsonb, and PL/Python doesn't
+        given["meta"] = json.dumps(given["meta"], ensure_ascii=False)
     return Blob(
         recipe.signature,
         {name: row[name] for name in recipe.weights},
-        box=(row["x_min"], row["y_min"], row["x_max"], row["y_max"]),
+        box=tuple(row[name] for name in _BOX),
         colors={name: share / NAME_STEPS for name, share in shares if share},
-        **{name: row[name] for name in plain},
+        id=row["id"],
+        **given,
     )
 
 

@@ -36,4 +36,8 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
         list(images),
     ):
         found[row["image_id"]].append(blobs.to_blob(row, recipes[row["collection"]]))
+    for x, row in images.items():
+        if not row["labels"].any():  # where blobs overlap, the stored map gives only its size
+            shape = row["labels"].shape
+            row["labels"] = labelmaps.shapes(row["labels"], found[x]).on(shape).paint(shape)
     return [StoredImage(**images[x], blobs=tuple(found[x])) for x in ids]

@@ -11,8 +11,9 @@ def blob_at(
     session: Session, image_id: int, x: float, y: float, collection: str | None = None
 ) -> list[int | None]:
     (image,) = pictures.read(session, [arguments.whole("image_id", image_id)], collection)
-    number = labelmaps.at(image.labels, arguments.fraction("x", x), arguments.fraction("y", y))
-    return [image.blobs[number - 1].id] if number else []
+    point = arguments.fraction("x", x), arguments.fraction("y", y)
+    blob = labelmaps.at(image.labels, image.blobs, *point)
+    return [blob.id] if blob else []
 
 
 def show(session: Session, image_id: int, width: int, collection: str | None = None) -> list[str]:
@@ -27,4 +28,4 @@ def show(session: Session, image_id: int, width: int, collection: str | None = N
 def mask(session: Session, blob: int, collection: str | None = None) -> list[str]:
     row = blobs.one(session, arguments.whole("blob", blob), collection)
     (image,) = pictures.read(session, [row["image_id"]], collection)
-    return [labelmaps.mask_png(image.labels == row["number"]).hex()]
+    return [labelmaps.mask_png(labelmaps.mask(image.labels, image.blobs[row["number"] - 1])).hex()]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def describe(regions: "Regions") -> Ints:
     counts = color.counts(regions)
-    outside: Ints = counts.sum(axis=0) - counts[1:]
+    outside: Ints = counts[0] - counts[1:]
     return outside
 
 

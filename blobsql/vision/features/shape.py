@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def describe(regions: "Regions") -> Floats:
     xx, xy, yy = regions.geometry.spreads.T
     trace, gap = xx + yy, np.hypot(xx - yy, 2 * xy)
-    elongation = 1 - np.sqrt((trace - gap) / (trace + gap))
+    elongation = 1 - np.sqrt(np.maximum(trace - gap, 0) / (trace + gap))
     return _point(regions.areas, elongation, np.arctan2(-2 * xy, xx - yy) / 2).T
 
 

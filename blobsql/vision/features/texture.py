@@ -19,7 +19,7 @@ BINS = 21
 def describe(regions: "Regions") -> Floats:
     from blobsql.vision.pixels.cells import to_pixels
 
-    shape = regions.labels.shape
+    shape = regions.shape
     return np.array([regions.means(to_pixels(plane, shape)) for plane in _planes(regions)]).T
 
 
@@ -27,7 +27,7 @@ def histograms(regions: "Regions") -> Ints:
     """Count pixels by contrast, then by anisotropy × contrast, in bins centred on 0, 0.05 .. 1."""
     from blobsql.vision.pixels.cells import to_pixels
 
-    shape = regions.labels.shape
+    shape = regions.shape
     bins = [np.rint(plane * (BINS - 1)).astype(np.uint8) for plane in _planes(regions)]
     return np.hstack([regions.histograms(to_pixels(plane, shape), BINS)[1:] for plane in bins])
 

@@ -1,13 +1,15 @@
-"""Where the regions of a label map lie, how they spread, and which of them meet."""
+"""Where the regions of a picture lie, how they spread, and which of them meet."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from blobsql.model.arrays import Bytes, Floats, Ints
+from blobsql.model.arrays import Array, Bytes, Floats, Ints
+from blobsql.model.runs import Rectangles
 from blobsql.vision.pixels.kernels import kernel
 
 WIDEST_SLIVER = 2
+_LEAST_SPREAD = 1e-9  # what rounding may leave of a speck's
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,49 +20,46 @@ class Geometry:
     the width and height, y downward. `spreads` are the central moments xx, xy and yy, in pixels².
     """
 
-    sizes: Ints
+    sizes: Floats
     centroids: Floats
     boxes: Floats
     spreads: Floats
 
     @classmethod
-    def of(cls, labels: Bytes, count: int) -> "Geometry":
-        """Measure regions 1..count."""
-        moments, corners = (table[1:] for table in _moments(labels, count))
-        sizes = moments[:, 0].astype(np.intp)
-        means = moments[:, 1:] / np.maximum(sizes, 1)[:, None]
+    def of(cls, regions: Rectangles, shape: tuple[int, int]) -> "Geometry":
+        """Measure regions that are given in pixels, whole or not, of a picture of `shape`."""
+        moments, corners = _moments(regions.sides.astype(np.float64), regions.offsets)
+        sizes = moments[:, 0]
+        means = moments[:, 1:] / np.where(sizes > 0, sizes, 1)[:, None]
         spreads = means[:, 2:] - means[:, [0, 0, 1]] * means[:, [0, 1, 1]]
-        extent = labels.shape[::-1]
+        spreads[:, ::2] = np.maximum(spreads[:, ::2], _LEAST_SPREAD)
+        extent = shape[::-1]
         return cls(sizes, means[:, :2] / extent, corners / (extent * 2), spreads)
 
 
 @kernel
-def _moments(labels: Bytes, count: int) -> tuple[Floats, Floats]:
-    """Integrate 1, x, y, xx, xy and yy over each region, a run of pixels at a time."""
-    rows, columns = labels.shape
-    moments, corners = np.zeros((count + 1, 6)), np.zeros((count + 1, 4))
-    for top in range(rows):
-        left = 0
-        for right in range(1, columns + 1):
-            label = labels[top, left]
-            if right < columns and labels[top, right] == label:
-                continue
-            if moments[label, 0] == 0:
-                corners[label, 0], corners[label, 1] = left, top
-            corners[label, 0] = min(corners[label, 0], left)
-            corners[label, 2], corners[label, 3] = max(corners[label, 2], right), top + 1
-            length, x, y = right - left, (left + right) / 2, top + 0.5
-            moments[label, 0] += length
-            moments[label, 1] += length * x
-            moments[label, 2] += length * y
-            moments[label, 3] += length * (x * x + length * length / 12)
-            moments[label, 4] += length * x * y
-            moments[label, 5] += length * (y * y + 1 / 12)
-            left = right
+def _moments(sides: Floats, offsets: Ints) -> tuple[Floats, Floats]:
+    """Integrate 1, x, y, xx, xy and yy over each region, a rectangle at a time."""
+    moments, corners = np.zeros((len(offsets) - 1, 6)), np.zeros((len(offsets) - 1, 4))
+    for region in range(len(moments)):
+        sums, box = moments[region], corners[region]
+        for left, top, right, bottom in sides[offsets[region] : offsets[region + 1]]:
+            if sums[0] == 0:
+                box[0], box[1] = left, top
+            box[0], box[1] = min(box[0], left), min(box[1], top)
+            box[2], box[3] = max(box[2], right), max(box[3], bottom)
+            width, height, x, y = right - left, bottom - top, (left + right) / 2, (top + bottom) / 2
+            size = width * height
+            sums[0] += size
+            sums[1] += size * x
+            sums[2] += size * y
+            sums[3] += size * (x * x + width * width / 12)
+            sums[4] += size * x * y
+            sums[5] += size * (y * y + height * height / 12)
     return moments, corners
 
 
-def center(labels: Bytes) -> int:
+def center(labels: Array) -> int:
     """Return the region with the most pixels in the middle ninth, or the first of equals."""
     top, left = ((side + 1) // 3 for side in labels.shape)
     middle = labels[top : labels.shape[0] - top, left : labels.shape[1] - left]
@@ -76,7 +75,7 @@ def borders(labels: Bytes, count: int) -> Bytes:
     sides = _sides(labels, count) + _sides(np.ascontiguousarray(labels.T), count)
     np.fill_diagonal(sides, 0)
     shared = sides[1:, 1:]
-    shares = np.rint(255 * shared / sides[1:].sum(axis=1, keepdims=True))
+    shares = np.rint(255 * shared / np.maximum(sides[1:].sum(axis=1, keepdims=True), 1))
     found: Bytes = np.maximum(shares, shared > 0).astype(np.uint8)
     return found
 

@@ -1,7 +1,8 @@
 """Ways to cut a picture into regions. One module or folder for each, found by its name.
 
 A segmenter defines `cut(picture, recipe)`, which returns a (rows, columns) map of non-negative
-integers, one for each region and 0 for no region. It may also define:
+integers, one for each region and 0 for no region, or else a list of `Region`s, which may overlap.
+It may also define:
 
 - `prepare(recipe)`, which returns the recipe checked and completed (a model pinned, a
   basis frozen) before a collection stores it. A recipe that is already
@@ -13,6 +14,7 @@ from collections.abc import Sequence
 
 from blobsql.model.arrays import Ints
 from blobsql.model.recipe import Recipe
+from blobsql.model.region import Region
 from blobsql.pictures.picture import Picture
 from blobsql.vision import plugins
 
@@ -30,7 +32,8 @@ def preview(pictures: Sequence[Picture], recipe: Recipe) -> None:
         module.preview(pictures, recipe)
 
 
-def cut(picture: Picture, recipe: Recipe) -> Ints:
-    """Return the picture's label map."""
-    labels: Ints = plugins.load(__name__, recipe.segmenter, "segmenter").cut(picture, recipe)
-    return labels
+def cut(picture: Picture, recipe: Recipe) -> "Ints | list[Region]":
+    """Return the picture's label map, or its regions."""
+    module = plugins.load(__name__, recipe.segmenter, "segmenter")
+    found: Ints | list[Region] = module.cut(picture, recipe)
+    return found
