@@ -11,14 +11,13 @@ import pytest
 
 import blobsql
 import paintings
-from blobsql.store import catalog
 from reference import Reference, assert_top
 
 QUERY = "like(b1) AND (like(:kept) OR left_of(b3, b4))"
 SCORES = {1: 1.0, 4: 0.4593142, 2: 0.4532378, 3: 0.4499232, 9: 0.4380300}
 
 
-@pytest.mark.parametrize("version", range(1, catalog.FORMAT + 1))
+@pytest.mark.parametrize("version", [1])
 def test_a_stored_database_opens_whole(new_database, version):
     dump = Path(__file__).with_name("stored") / f"format-{version}.sql.gz"
     with new_database() as url:

@@ -10,7 +10,7 @@ from importlib.resources import files
 
 from psycopg.errors import ObjectNotInPrerequisiteState
 
-from blobsql.server import receiver
+from blobsql.server import receiver, signatures
 from blobsql.server.remote import Connection, call, execute
 
 # Says which script a database has, whether or not it came as an extension.
@@ -56,15 +56,16 @@ def install(connection: Connection, script: str) -> None:
     if is_replica(connection) or is_installed(connection, script):
         return
     execute(connection, "CREATE SCHEMA IF NOT EXISTS blobsql")
-    if is_available and old != new:
-        statement = (
-            "ALTER EXTENSION blobsql UPDATE TO" if old else "CREATE EXTENSION blobsql VERSION"
-        )
-        # An extension may not replace the functions of an earlier plain script.
-        with suppress(ObjectNotInPrerequisiteState), connection.transaction():
-            execute(connection, f"{statement} '{new}'")
-            return
-    execute(connection, text)
+    with signatures.changing(connection, script, new):
+        if is_available and old != new:
+            statement = (
+                "ALTER EXTENSION blobsql UPDATE TO" if old else "CREATE EXTENSION blobsql VERSION"
+            )
+            # An extension may not replace the functions of an earlier plain script.
+            with suppress(ObjectNotInPrerequisiteState), connection.transaction():
+                execute(connection, f"{statement} '{new}'")
+                return
+        execute(connection, text)
 
 
 def is_replica(connection: Connection) -> bool:
