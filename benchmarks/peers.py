@@ -44,13 +44,13 @@ class Vectors:
         for pack in packs.of(self.db.session, self.collection):
             table = pack.tables["blob"]
             for rows in np.array_split(np.arange(table.size), table.size // CHUNK + 1):
-                images, facts = table.owners(rows), table.facts
+                images, facts = table.owners(rows), pack.blobs
                 x, y = (
-                    facts["x"][rows] * pack.widths[images],
-                    facts["y"][rows] * pack.heights[images],
+                    facts.x[rows] * pack.widths[images],
+                    facts.y[rows] * pack.heights[images],
                 )
                 points = self._joined(lambda name, space: space.points(table.columns[name], rows))  # noqa: B023
-                yield pack.ids[images], x, y, facts["center"][rows], points
+                yield pack.ids[images], x, y, facts.center[rows], points
 
     def _joined(self, points):
         scaled = [points(name, space) * self.scales[name] for name, space in self.spaces.items()]

@@ -12,12 +12,12 @@ import blobsql
 import paintings
 import queries
 from blobsql import Source
-from blobsql.engine import building, search
+from blobsql.engine import proxies, search
 from blobsql.vision import plugins
 from reference import Reference
 
 
-@pytest.fixture(scope="module", params=plugins.names("blobsql.recipes"))
+@pytest.fixture(scope="module", params=plugins.names("blobsql.vision.recipes"))
 def stocked(request, new_database):
     """Two packs of pictures, among them one with no blob and two that tie."""
     if request.param == "semantic" and not find_spec("transformers"):
@@ -38,18 +38,17 @@ def test_query_compiled_sql_and_reference_agree(stocked):
 
 def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     """With tiny cells and no short cuts, a small collection goes through every stage."""
-    from blobsql.engine import bounds, pairs, scanner
+    from blobsql.engine import scanner
     from blobsql.server import procedures
     from blobsql.store.index import contents, packs
 
     db, reference = stocked
-    for module in (building, bounds, pairs, scanner):
-        monkeypatch.setattr(module, "CELL", 4)
+    monkeypatch.setattr(proxies, "CELL", 4)
     monkeypatch.setattr(search, "_FEW", 2)
-    monkeypatch.setattr(bounds, "_FIRST_SLOTS", 2)
+    monkeypatch.setattr(scanner, "_FIRST_SLOTS", 2)
     monkeypatch.setattr(search, "_GUESSES", 2)
     monkeypatch.setattr(search, "_WORTH", 4)
-    recipe = blobsql.recipe.Recipe(**reference.recipe)
+    recipe = blobsql.model.recipe.Recipe(**reference.recipe)
     halves = np.array_split(sorted(reference.images), 2)
     small = [pack for ids in halves for pack in contents.transient(db.session, recipe, ids)]
     monkeypatch.setattr(packs, "of", lambda *_: small)

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from blobsql.engine.pack import Pack
+from blobsql.engine.pack import BlobFacts, Pack
 from blobsql.language.plan import Match, Pair, Part
 from blobsql.model.arrays import Floats, Ints, Mask, offsets_of, spread
 from blobsql.model.recipe import Scope
-from blobsql.model.spaces import Column
 
 Pulse: TypeAlias = Callable[[], None]  # called often during long work; it may raise to stop it
 
@@ -22,11 +21,11 @@ def split(pack: Pack, images: Ints) -> Iterator["Batch"]:
     return (Batch(pack, images[start : start + size]) for start in range(0, len(images), size))
 
 
-def eligible(match: Match, facts: Column, rows: "Ints | slice") -> "Mask | None":
-    """Return which rows (or cells) a match may choose from, or None if any."""
-    allowed = facts["center"][rows] if match.center else None
+def eligible(match: Match, blobs: BlobFacts, rows: Ints) -> "Mask | None":
+    """Return which rows a match may choose from, or None if any."""
+    allowed = blobs.center[rows] if match.center else None
     if match.min_area:
-        large: Mask = facts["area"][rows] >= np.float64(match.min_area)
+        large: Mask = blobs.area[rows] >= np.float64(match.min_area)
         return large if allowed is None else allowed & large
     return allowed
 
@@ -53,7 +52,7 @@ class Batch:
     ) -> Floats:
         """Sum a weighted measure over a match's parts. A row it may not choose is at infinity."""
         rows, _ = self.rows(match.scope)
-        allowed = eligible(match, self.pack.tables[match.scope].facts, rows)
+        allowed = eligible(match, self.pack.blobs, rows)
         chosen = rows if allowed is None else rows[allowed]
         total = np.zeros(len(chosen))
         for part in match.parts:
@@ -104,10 +103,9 @@ class Pairs(NamedTuple):
     k: Ints
 
     def offsets(self) -> tuple[Floats, Floats]:
-        facts = self.pack.tables["blob"].facts
         dx, dy = (
-            np.subtract(facts[axis].take(self.k), facts[axis].take(self.j), dtype=np.float64)
-            for axis in "xy"
+            np.subtract(axis.take(self.k), axis.take(self.j), dtype=np.float64)
+            for axis in (self.pack.blobs.x, self.pack.blobs.y)
         )
         return dx * self.pack.widths.take(self.images), dy * self.pack.heights.take(self.images)
 
@@ -116,8 +114,4 @@ class Pairs(NamedTuple):
         return lengths
 
     def borders(self) -> tuple[Floats, Floats]:
-        starts = self.pack.tables["blob"].starts
-        first, square = starts[self.images], self.pack.border_starts[self.images]
-        count, j, k = starts[self.images + 1] - first, self.j - first, self.k - first
-        shares = self.pack.borders
-        return shares[square + j * count + k] / 255, shares[square + k * count + j] / 255
+        return self.pack.borders.along(self.j, self.k), self.pack.borders.along(self.k, self.j)

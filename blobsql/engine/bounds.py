@@ -5,7 +5,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from blobsql.engine.batch import Batch, Pulse
-from blobsql.engine.building import CELL
 from blobsql.engine.pack import Pack
 from blobsql.engine.scanner import Scanner
 from blobsql.engine.scoring import fold
@@ -13,14 +12,11 @@ from blobsql.language.operators import AND, complement, distance_at, similarity
 from blobsql.language.plan import Match, Negation, Pair, Step, Term, matches, terms
 from blobsql.model.arrays import Floats, Mask, reduce_runs
 
-_SLOTS_FOR_GUESS = 4  # slots looked at for each image guessed, beyond the first few:
-_FIRST_SLOTS = 2048
-
 
 class Test(NamedTuple):
     """That an image has a row within `limit` of an example or, if not `near`, that it has none."""
 
-    scanner: Scanner
+    match: Match
     limit: float
     near: bool
     cost: float
@@ -34,21 +30,16 @@ class Bounds:
 
     def __init__(self, step: Step, pack: Pack, pulse: Pulse) -> None:
         self._step, self._pack = step, pack
-        self._scanners = {
-            match: Scanner(match, pack.tables[match.scope], pulse)
-            for term in terms(step)
-            for match in matches(term)
-        }
+        self._scanner = Scanner(pack, [x for term in terms(step) for x in matches(term)], pulse)
         self.wanted = _wanted(step)
 
-    def promising(self, count: int, allowed: Mask, thinning: float) -> Mask:
-        """Guess `count` images that score well, where one in `thinning` is allowed."""
+    def promising(self, count: int, allowed: Mask) -> Mask:
+        """Guess `count` images that score well."""
         each = count // len(self.wanted) + 1
-        cells = int((each * _SLOTS_FOR_GUESS + _FIRST_SLOTS) * thinning / CELL) + 1
         guessed = np.zeros(len(allowed), bool)
         for match in self.wanted:
-            guessed[self._scanners[match].nearest(each, cells, allowed)] = True
-        return guessed & allowed
+            guessed |= self._scanner.nearest(match, each, allowed)
+        return guessed
 
     def clauses(self, floor: float) -> list[Clause]:
         """Return conditions that every image scoring `floor` meets, the cheapest first."""
@@ -57,11 +48,11 @@ class Bounds:
     def passing(self, clause: Clause, allowed: Mask) -> Mask:
         """Return the allowed images that may meet a clause."""
         failing = allowed.copy()
-        for scanner, limit, near, _ in clause:
+        for match, limit, near, _ in clause:
             if near:
-                failing[scanner.maybe_within(limit, failing)] = False
+                failing ^= self._scanner.maybe_within({match: limit}, failing)
             else:
-                failing &= scanner.surely_within(limit, failing)
+                failing = self._scanner.surely_within(match, limit, failing)
         return allowed ^ failing
 
     def ceilings(self, batch: Batch, floor: float) -> Floats:
@@ -69,14 +60,15 @@ class Bounds:
 
         def bound_term(term: Term, positive: bool) -> Floats:
             if isinstance(term, Match):
-                bounds = self._scanners[term].bounds(batch, positive)
+                bounds = self._scanner.bounds(term, batch.rows(term.scope)[0], positive)
                 return similarity(
                     reduce_runs(np.minimum, bounds, batch.rows(term.scope)[1], np.inf)
                 )
             if not positive:
                 return np.zeros(len(batch.images))
             first, second = (
-                similarity(self._scanners[x].bounds(batch, True)) for x in matches(term)
+                similarity(self._scanner.bounds(x, batch.rows("blob")[0], True))
+                for x in matches(term)
             )
             least = max(floor, 0) * (1 - 1e-6)
             scores, runs, _ = batch.pairs(term, first, second, least)
@@ -92,11 +84,20 @@ class Bounds:
             opposite = complement(np.clip(np.array([score]), 0, 1), step.cutoff)[0]
             return self._clauses(step.operand, float(opposite), not at_least)
         if isinstance(step, Match):
-            scanner, limit = self._scanners[step], distance_at(score)
+            limit = distance_at(score)
             if limit == np.inf:
                 return []
             size = self._pack.tables[step.scope].size
-            return [[Test(scanner, limit, at_least, scanner.cost(limit) if at_least else size)]]
+            return [
+                [
+                    Test(
+                        step,
+                        limit,
+                        at_least,
+                        self._scanner.cost({step: limit}) if at_least else size,
+                    )
+                ]
+            ]
         if isinstance(step, Pair):
             operands = matches(step) if at_least else ()
             return [clause for x in operands for clause in self._clauses(x, score, True)]

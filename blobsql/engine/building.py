@@ -1,121 +1,83 @@
-"""Build the arrays of a pack from stored descriptors."""
+"""Build the records of a pack from stored descriptors."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine import proxies
-from blobsql.model.arrays import Array, Bytes, Floats, Ints, Mask, offsets_of
+from blobsql.engine.pack import BlobFacts, Borders
+from blobsql.engine.proxies import Cells, Proxies, Reduced
+from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, offsets_of
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.model.spaces import Column
 from blobsql.vision import features
 
-CELL = 128  # slots in a cell
-_SAMPLE = 8192  # rows that principal axes are fitted to
-_SPLIT_SAMPLE = 512  # rows that choose a split's axis
-_CHUNK = 512
+
+class Packed(NamedTuple):
+    """Values of bytes, end to end."""
+
+    data: Bytes
+    sizes: Ints
 
 
 class Contents(NamedTuple):
     """What goes into a pack: images by rising id, and their blobs by image, then number.
 
-    `blobs` has id, area, x, y and center. `descriptors` gives, for each scope and feature, the
-    descriptors end to end and their sizes. Building empties it, to free memory as it goes.
+    Building empties `descriptors`, to free memory as it goes.
     """
 
     ids: Ints
     widths: Ints
     heights: Ints
-    counts: Ints
-    blobs: Mapping[str, Array]
-    borders: Bytes
-    descriptors: dict[tuple[Scope, str], tuple[Bytes, Ints]]
+    counts: Ints  # of each image's blobs
+    blobs: BlobFacts
+    numbers: Ints
+    borders: Packed
+    descriptors: dict[tuple[Scope, str], Packed]  # by scope and feature
 
 
-def build(contents: Contents, recipe: Recipe) -> Iterator[tuple[str, Array]]:
-    """Yield a pack's arrays, each with its path."""
-    yield "ids", contents.ids
-    yield "widths", contents.widths
-    yield "heights", contents.heights
-    yield "borders", contents.borders
-    yield "border_starts", offsets_of(contents.counts**2)
-    ones = np.ones(len(contents.ids), np.intp)
-    wholes = {"area": ones.astype(np.float32), "center": ones.astype(bool)}
-    yield from _table("blob", contents.counts, contents.blobs, contents, recipe)
-    yield from _table("image", ones, wholes, contents, recipe)
+def build(contents: Contents, recipe: Recipe) -> Iterator[tuple[str, Record]]:
+    """Yield a pack's records, each with its name."""
+    yield "images", (contents.ids, contents.widths, contents.heights)
+    yield "blobs", contents.blobs
+    shares, sizes = contents.borders
+    rows = slice(None if len(shares) else 0)
+    starts, numbers = offsets_of(sizes[rows]), contents.numbers[rows]
+    yield "borders", Borders(shares, starts.astype(np.uint32), numbers.astype(np.int16))
+    blobs, ones = contents.blobs, np.ones(len(contents.ids), np.intp)
+    yield from _table("blob", contents.counts, blobs.area, blobs.center, contents, recipe)
+    yield from _table("image", ones, ones.astype(np.float32), ones > 0, contents, recipe)
 
 
 def _table(
-    scope: Scope, counts: Ints, facts: Column, contents: Contents, recipe: Recipe
-) -> Iterator[tuple[str, Array]]:
-    yield f"{scope}/starts", offsets_of(counts)
-    yield from _under(f"{scope}/facts", facts)
+    scope: Scope, counts: Ints, area: Floats, center: Mask, contents: Contents, recipe: Recipe
+) -> Iterator[tuple[str, Record]]:
+    owners = np.arange(len(counts), dtype=np.int32).repeat(counts)
+    yield f"{scope}/rows", (offsets_of(counts), owners)
 
     # The features that count by default decide the cells, so they go first.
     weights = recipe.weights_of(scope)
-    leading, scales = {}, []
+    leading, scaled = {}, []
     for name in filter(weights.__getitem__, weights):
-        leading[name] = yield from _feature(scope, name, contents)
-        scales.append(weights[name] ** (1 / features.find(name, scope).space.power))
-    rows = _cells(
-        np.hstack([x * scale for x, scale in zip(leading.values(), scales, strict=True)]),
-        facts["center"],
-    )
-    yield from _under(f"{scope}/cells", _directory(rows, counts, facts))
+        leading[name] = yield from _column(scope, name, contents)
+        scale = weights[name] ** (1 / features.find(name, scope).space.power)
+        scaled.append(leading[name].proxies * scale)
+    cells = Cells.of(np.hstack(scaled), owners, area, center)
+    del scaled
+    yield f"{scope}/cells", cells
     for name in weights:
         reduced = (
-            leading.pop(name) if weights[name] else (yield from _feature(scope, name, contents))
+            leading.pop(name) if weights[name] else (yield from _column(scope, name, contents))
         )
-        yield from _under(f"{scope}/proxies/{name}", proxies.store(reduced, rows))
+        yield f"{scope}/proxies/{name}", Proxies.of(reduced, cells)
 
 
-def _feature(
+def _column(
     scope: Scope, name: str, contents: Contents
-) -> Generator[tuple[str, Array], None, Floats]:
-    """Yield a feature's column and reduction, and return its proxies."""
+) -> Generator[tuple[str, Record], None, Reduced]:
+    """Yield a feature's column, and return its proxies."""
     space = features.find(name, scope).space
     data, sizes = contents.descriptors.pop((scope, name))
-    column, size = space.stack(data, sizes), len(sizes)
+    column = space.stack(data, sizes)
     del data
-    yield from _under(f"{scope}/columns/{name}", column)
-    reduction = proxies.fit(space, space.points(column, np.arange(0, size, size // _SAMPLE + 1)))
-    yield from _under(f"{scope}/proxies/{name}", reduction)
-    chunks = np.array_split(np.arange(size), size // _CHUNK + 1)
-    reduced = (proxies.project(space.points(column, rows), reduction) for rows in chunks)
-    return np.concatenate([chunk.astype(np.float32) for chunk in reduced])
-
-
-def _under(folder: str, arrays: Column) -> Iterator[tuple[str, Array]]:
-    return ((f"{folder}/{name}", array) for name, array in arrays.items())
-
-
-def _cells(points: Floats, center: Mask) -> Ints:
-    """Return (cells, CELL) rows: the leaves of a k-d tree, the last filled up with repeats.
-
-    Centre blobs have a tree of their own, since a query can ask for them alone.
-    """
-    leaves = [np.empty((0, CELL), np.intp)]
-    waiting = [rows for rows in (np.flatnonzero(center), np.flatnonzero(~center)) if len(rows)]
-    while waiting:
-        rows = waiting.pop()
-        if len(rows) <= CELL:
-            leaves.append(np.resize(rows, (1, CELL)))
-            continue
-        sample = points.take(rows[:: len(rows) // _SPLIT_SAMPLE + 1], axis=0)
-        half = CELL * ((len(rows) + CELL - 1) // CELL // 2)
-        rows = rows[points[rows, sample.var(axis=0).argmax()].argpartition(half)]
-        waiting += [rows[half:], rows[:half]]
-    return np.concatenate(leaves)
-
-
-def _directory(rows: Ints, counts: Ints, facts: Column) -> Column:
-    slots = np.empty(int(counts.sum()), np.int32)
-    slots[rows.ravel()] = np.arange(rows.size)
-    return {
-        "rows": rows.astype(np.int32),  # by cell and slot
-        "images": np.arange(len(counts), dtype=np.int32).repeat(counts)[rows],
-        "slots": slots,  # by row
-        "area": facts["area"][rows].max(axis=1),  # by cell
-        "center": facts["center"][rows[:, 0]],
-    }
+    yield f"{scope}/column/{name}", column
+    return Reduced.of(space, column, len(sizes))

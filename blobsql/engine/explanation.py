@@ -20,11 +20,7 @@ def explain(step: Step, pack: Pack) -> list[dict[str, Any]]:
     for (term, score), blobs in zip(scores.items(), scored.blobs[0].tolist(), strict=True):
         for match, blob in zip(matches(term), blobs, strict=False):
             table = pack.tables[match.scope]
-            row = (
-                np.flatnonzero(table.facts["id"] == blob)
-                if match.scope == "blob"
-                else np.array([0])
-            )
+            row = np.flatnonzero(pack.blobs.ids == blob) if match.scope == "blob" else np.array([0])
             parts: list[dict[str, Any]] = [
                 {
                     "feature": part.feature,

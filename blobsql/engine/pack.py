@@ -1,38 +1,88 @@
-"""A pack: the descriptors and the index of some images, as named arrays in one buffer.
+"""A pack: the descriptors and the index of some images, as records of arrays in one buffer.
 
-The buffer holds the arrays, then their layout as JSON, then that JSON's length in eight bytes.
+Take three images with 2, 1 and 3 blobs, and cells of four slots:
+
+    image    0      1    2            a place in `Pack.ids`
+    row      0  1   2    3  4  5      a blob; `starts` is 0 2 3 6
+    cell     0             1          a group of similar rows
+    slot     0  1  2  3    4  5  6  7
+    its row  4  0  2  5    1  3  1  3    a cell that is not full repeats its rows
+
+Descriptors and facts are kept by row, so that an image's are read together. Proxies are kept by
+slot, so that a cell's are. The table of whole images is the same, with one row for each image.
 """
 
-import json
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
+from itertools import chain
 from mmap import mmap
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.model.arrays import Array, Ints, spread
+from blobsql.engine.proxies import Cells, Proxies
+from blobsql.errors import Error
+from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, packed, spread, unpacked
 from blobsql.model.recipe import SCOPES, Scope
-from blobsql.model.spaces import Column
+from blobsql.vision import features
 
-_ALIGNMENT = 64
-_TRAILER = 8
+# Raise it whenever a record's fields or their meaning change, so that stored packs are rebuilt.
+# Sizes and steps need no new version: they are read from the arrays.
+VERSION = 2
+_STAMP = f"blobsql pack {VERSION}\n".encode()  # what a pack starts with
+
+
+class OutdatedPack(Error):
+    """A pack was written by another version of blobsql."""
+
+
+class BlobFacts(NamedTuple):
+    """What is known of each blob besides its descriptors, by row."""
+
+    ids: Ints
+    area: Floats
+    x: Floats
+    y: Floats
+    center: Mask
+    box: Floats  # (rows, 4): left, top, right, bottom
+    supplied: Mask
+
+
+class Borders(NamedTuple):
+    """For each row of a partition, a byte for each blob number. Overlapping regions have none."""
+
+    shares: Bytes
+    starts: Ints  # by row, and last where they end; only (0,) if no row has any
+    numbers: Ints  # by row
+
+    def known(self, rows: Ints) -> Mask:
+        """Return which rows have borders."""
+        return self.starts.take(rows + 1, mode="clip") > self.starts.take(rows, mode="clip")
+
+    def along(self, j: Ints, k: Ints) -> Floats:
+        """Return the share of row j's outline that runs along row k, of the same image."""
+        if not len(self.shares):
+            return np.zeros(len(j))
+        places = self.starts.take(j) + self.numbers.take(k) - 1
+        return self.shares.take(places, mode="clip") * (places < self.starts.take(j + 1)) / 255
 
 
 class Table:
-    """The blobs of a pack, or its whole images. Rows are in the order of images, then numbers.
+    """The blobs of a pack, or its whole images. Rows are in the order of images, then numbers."""
 
-    The index lists the rows in another order, as slots, in which similar rows share a cell.
-    """
+    def __init__(self, scope: Scope, records: Mapping[str, Record]) -> None:
+        def by_feature(kind: str) -> Iterator[tuple[str, Record]]:
+            folder = f"{scope}/{kind}/"
+            return ((at[len(folder) :], x) for at, x in records.items() if at.startswith(folder))
 
-    def __init__(self, arrays: dict[str, Any]) -> None:
-        self.starts: Ints = arrays["starts"]  # each image's first row, and last the row count
-        self.facts: Column = arrays["facts"]  # by row: id, area, x, y and center
-        self.columns: dict[str, Column] = arrays["columns"]
-        self.cells: Column = arrays["cells"]
-        self.proxies: dict[str, Column] = arrays["proxies"]
-        self.size = int(self.starts[-1])
+        self.starts: Ints  # each image's first row, and last the row count
+        self.starts, self._owners = records[f"{scope}/rows"]
+        self.size = len(self._owners)
+        self.columns: dict[str, Record] = {
+            name: features.find(name, scope).space.Column(*x) for name, x in by_feature("column")
+        }
+        self.cells = Cells(*records[f"{scope}/cells"])
+        self.proxies = {name: Proxies(*x) for name, x in by_feature("proxies")}
 
     def rows(self, images: Ints) -> tuple[Ints, Ints]:
         """Return the rows of some images, and where each image's run of them starts."""
@@ -41,49 +91,50 @@ class Table:
 
     def owners(self, rows: Ints) -> Ints:
         """Return the image of each row."""
-        return self.starts.searchsorted(rows, "right") - 1
+        return self._owners.take(rows)
+
+    def by_row(self) -> "Table":
+        """Return this table as if each row were an image."""
+        table = copy(self)
+        table.starts = np.arange(self.size + 1)
+        table._owners = table.starts[:-1]
+        table.cells = self.cells._replace(images=self.cells.rows)
+        return table
 
 
 class Pack:
     """Images are numbered from 0 within a pack, in the order of their `ids`."""
 
     def __init__(self, buffer: bytes | mmap) -> None:
-        length = int.from_bytes(buffer[-_TRAILER:], "little")
-        arrays: dict[str, Any] = {}
-        for path, dtype, shape, offset in json.loads(buffer[-_TRAILER - length : -_TRAILER]):
-            *folders, name = path.split("/")
-            folder = arrays
-            for key in folders:
-                folder = folder.setdefault(key, {})
-            folder[name] = np.frombuffer(buffer, dtype, math.prod(shape), offset).reshape(shape)
-        self.ids: Ints = arrays["ids"]
-        self.widths: Ints = arrays["widths"]
-        self.heights: Ints = arrays["heights"]
-        self.borders: Ints = arrays["borders"]  # for each image, a square of one byte for each pair
-        self.border_starts: Ints = arrays["border_starts"]
-        self.tables: dict[Scope, Table] = {scope: Table(arrays[scope]) for scope in SCOPES}
+        if buffer[: len(_STAMP)] != _STAMP:
+            raise OutdatedPack(
+                "the index was written by another version of blobsql",
+                hint='Run "blobsql init" to rebuild it.',
+            )
+        _, records = unpacked(buffer)
+        self.ids: Ints
+        self.ids, self.widths, self.heights = records["images"]
+        self.blobs = BlobFacts(*records["blobs"])
+        self.borders = Borders(*records["borders"])
+        self.tables: dict[Scope, Table] = {scope: Table(scope, records) for scope in SCOPES}
+        self._source: Pack | None = None
+
+    @property
+    def source(self) -> "Pack":
+        """The pack that `by_blob` was called on, or this one."""
+        return self if self._source is None else self._source
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def by_blob(self) -> "Pack":
         """Return this pack as if each blob were an image, so that a search ranks blobs."""
-        table = copy(self.tables["blob"])
-        table.starts = np.arange(table.size + 1)
-        table.cells = {**table.cells, "images": table.cells["rows"]}
         pack = copy(self)
-        pack.ids, pack.tables = table.facts["id"], {"blob": table}
+        pack.ids, pack.tables = self.blobs.ids, {"blob": self.tables["blob"].by_row()}
+        pack._source = self
         return pack
 
 
-def serialize(arrays: Iterable[tuple[str, Array]]) -> Iterator[memoryview]:
-    """Yield the pieces of a pack's buffer, holding one array at a time."""
-    layout, offset = [], 0
-    for path, array in arrays:
-        layout.append((path, array.dtype.str, array.shape, offset))
-        padding = -array.nbytes % _ALIGNMENT
-        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        yield memoryview(bytes(padding))
-        offset += array.nbytes + padding
-    text = json.dumps(layout).encode()
-    yield memoryview(text + len(text).to_bytes(_TRAILER, "little"))
+def serialize(records: Iterable[tuple[str, Record]]) -> Iterator[memoryview]:
+    """Yield the pieces of a pack's buffer."""
+    return packed({}, chain([("stamp", (np.frombuffer(_STAMP, np.uint8),))], records))

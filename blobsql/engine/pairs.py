@@ -8,7 +8,6 @@ import numpy as np
 
 from blobsql.engine import proxies
 from blobsql.engine.batch import Pulse
-from blobsql.engine.building import CELL
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import settled
 from blobsql.engine.search import Selection
@@ -23,7 +22,7 @@ _PAIRS_AT_ONCE = 2048
 _OUT_OF_REACH = 1e30
 
 
-class Part(NamedTuple):
+class Weighted(NamedTuple):
     feature: str
     weight: float
     space: Space
@@ -35,26 +34,24 @@ class _Side:
     def __init__(self, pack: Pack, min_area: float, selection: Selection) -> None:
         self.pack, self.table = pack, pack.tables["blob"]
         cells = self.table.cells
-        self.rows = cells["rows"]
+        self.rows = cells.rows
         self.open: Mask = (
-            (cells["slots"][self.rows] == np.arange(self.rows.size).reshape(self.rows.shape))
-            & (self.table.facts["area"][self.rows] >= np.float64(min_area))
-            & selection.mask(pack)[cells["images"]]
+            (cells.slots[self.rows] == np.arange(self.rows.size).reshape(self.rows.shape))
+            & (pack.blobs.area[self.rows] >= np.float64(min_area))
+            & selection.mask(pack)[cells.images]
         )
         self.occupied = self.open.any(axis=1)
 
-    def points(self, part: Part, rows: Ints) -> Floats:
+    def points(self, part: Weighted, rows: Ints) -> Floats:
         return part.space.points(self.table.columns[part.feature], rows)
 
     def ids(self, rows: Ints) -> Ints:
         """Return (rows, 2): blob id and image id."""
-        return np.column_stack(
-            [self.table.facts["id"][rows], self.pack.ids[self.table.owners(rows)]]
-        )
+        return np.column_stack([self.pack.blobs.ids[rows], self.pack.ids[self.table.owners(rows)]])
 
 
 def find(
-    parts: Sequence[Part],
+    parts: Sequence[Weighted],
     packs: Sequence[Pack],
     min_score: float,
     min_area: float,
@@ -88,25 +85,25 @@ def find(
 
 
 def _candidates(
-    parts: Sequence[Part], near: _Side, far: _Side, limit: float, pulse: Pulse
+    parts: Sequence[Weighted], near: _Side, far: _Side, limit: float, pulse: Pulse
 ) -> Iterator[tuple[Ints, Ints]]:
     """Yield rows of `near` and of `far` whose proxies are within `limit`, each pair once."""
     # Under L1, a part b ≤ limit is at least |w·Δ|² / limit, so all parts join one Euclidean test.
     scales = [x.weight**0.5 if x.space.power == 2 else x.weight / limit**0.5 for x in parts]
     indexes = [far.table.proxies[part.feature] for part in parts]
 
-    def joined(pieces: list[Floats], leading: tuple[int, ...]) -> Floats:
+    def joined(pieces: Sequence[Floats], leading: tuple[int, ...]) -> Floats:
         scaled = [x * np.float32(scale) for x, scale in zip(pieces, scales, strict=True)]
         return np.concatenate([np.empty((*leading, 0)), *scaled], axis=-1, dtype=np.float32)
 
-    lows, highs = (
-        joined([x[edge].T for x in indexes], far.rows.shape[:1]) for edge in ("lows", "highs")
-    )
-    stored = [x["codes"][:, :-1] * x["steps"][:-1] for x in indexes]
+    size = far.rows.shape[1]
+    lows = joined([x.lows.T for x in indexes], far.rows.shape[:1]).T.copy()
+    highs = joined([x.highs.T for x in indexes], far.rows.shape[:1]).T.copy()
+    stored = [x.codes[:, :-1] * x.steps[:-1] for x in indexes]
     vectors = joined(stored, (far.rows.size,)).reshape(*far.rows.shape, -1)
     del stored
     norms = np.einsum("...i,...i", vectors, vectors)
-    step = float(np.linalg.norm(joined([x["steps"][:-1] for x in indexes], ())))
+    step = float(np.linalg.norm(joined([x.steps[:-1] for x in indexes], ())))
     reach = (limit**0.5 + step) ** 2 + proxies.rounding(float(norms.max(initial=0)))
     columns = np.dstack([vectors, np.where(far.open, norms, _OUT_OF_REACH), np.ones_like(norms)])
     del vectors
@@ -119,11 +116,14 @@ def _candidates(
             own = columns[cell, places, :-2]
         else:
             pieces = zip(parts, indexes, strict=True)
-            own = joined([proxies.project(near.points(x, rows), i) for x, i in pieces], rows.shape)
+            own = joined(
+                [proxies.project(near.points(x, rows), i.mean, i.basis) for x, i in pieces],
+                rows.shape,
+            )
         first = cell if near is far else 0
-        gaps = np.maximum(
-            np.maximum(lows[first:] - own.max(axis=0), own.min(axis=0) - highs[first:]), 0
-        )
+        # Two boxes are as far apart as one's corner is from the other, widened by its size.
+        low, high = own.min(axis=0), own.max(axis=0)
+        gaps = proxies.gaps(lows[:, first:] - (high - low)[:, None], highs[:, first:], low)
         cells = (
             np.flatnonzero((np.einsum("ij,ij->i", gaps, gaps) <= reach) & far.occupied[first:])
             + first
@@ -132,11 +132,11 @@ def _candidates(
         factors = factors.astype(np.float32).T
         for start in range(0, len(cells), _CELLS_AT_ONCE):
             some = cells[start : start + _CELLS_AT_ONCE]
-            close = columns[some].reshape(len(some) * CELL, -1) @ factors <= reach
+            close = columns[some].reshape(len(some) * size, -1) @ factors <= reach
             slots, mine = np.divmod(np.flatnonzero(close), len(own))
-            slots = some[slots // CELL] * CELL + slots % CELL
+            slots = some[slots // size] * size + slots % size
             if near is far:
-                later = slots > cell * CELL + places[mine]
+                later = slots > cell * size + places[mine]
                 slots, mine = slots[later], mine[later]
             for at in range(0, len(slots), _PAIRS_AT_ONCE):
                 pulse()
@@ -144,7 +144,9 @@ def _candidates(
                 yield rows[mine[chunk]], far.rows.take(slots[chunk])
 
 
-def _distances(parts: Sequence[Part], near: _Side, first: Ints, far: _Side, second: Ints) -> Floats:
+def _distances(
+    parts: Sequence[Weighted], near: _Side, first: Ints, far: _Side, second: Ints
+) -> Floats:
     (first, j), (second, k) = (np.unique(rows, return_inverse=True) for rows in (first, second))
     total = np.zeros(len(j))
     for part in parts:

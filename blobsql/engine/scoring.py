@@ -53,7 +53,7 @@ def score(step: Step, batch: Batch, pulse: Pulse) -> Scored:
 
     scores[:, -1] = fold(step, score_term)
     scores = settled(scores)
-    blobs = np.maximum(_pick(batch.pack.tables["blob"].facts["id"], rows), 0)
+    blobs = np.maximum(_pick(batch.pack.blobs.ids, rows), 0)
     return Scored(batch.pack.ids.take(batch.images), scores[:, -1], scores[:, :-1], blobs)
 
 

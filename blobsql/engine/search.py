@@ -124,7 +124,7 @@ class _PackSearch:
             not leaders.full or min(map(cost, clauses), default=np.inf) > guesses * _WORTH
         ):
             if bounds.wanted:
-                guessed = bounds.promising(guesses, self._open, len(self._open) / count)
+                guessed = bounds.promising(guesses, self._open)
             else:
                 guessed = self._open & (np.arange(len(self._open)) % (count // guesses) == 0)
             self._stages.end("guessed", _count(guessed))

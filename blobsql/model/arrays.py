@@ -1,5 +1,9 @@
-"""Names for the arrays that pass between stages, and ragged indexing."""
+"""Names for the arrays that pass between stages, ragged indexing, and arrays in one buffer."""
 
+import json
+import math
+from collections.abc import Iterable, Iterator
+from mmap import mmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +13,10 @@ Floats: TypeAlias = "np.ndarray[Any, np.dtype[np.floating[Any]]]"
 Ints: TypeAlias = "np.ndarray[Any, np.dtype[np.integer[Any]]]"
 Bytes: TypeAlias = "np.ndarray[Any, np.dtype[np.uint8]]"
 Mask: TypeAlias = "np.ndarray[Any, np.dtype[np.bool_]]"
+Record: TypeAlias = tuple[Array, ...]  # arrays that belong together, mostly as a named tuple
+
+_ALIGNMENT = 64
+_TRAILER = 8
 
 
 def offsets_of(sizes: Ints) -> Ints:
@@ -34,3 +42,35 @@ def reduce_runs(operation: np.ufunc, values: Array, offsets: Ints, empty: float)
     result = np.full(len(filled), empty, np.float64)
     result[filled] = operation.reduceat(values, offsets[:-1][filled])
     return result
+
+
+def packed(header: dict[str, Any], records: Iterable[tuple[str, Record]]) -> Iterator[memoryview]:
+    """Yield the pieces of a buffer of named records, holding one record at a time.
+
+    It holds the arrays, then the header and their layout as JSON, then that JSON's length.
+    """
+    layout: dict[str, list[object]] = {}
+    offset = 0
+    for name, record in records:
+        layout[name] = []
+        for array in record:
+            layout[name].append((array.dtype.str, array.shape, offset))
+            padding = -array.nbytes % _ALIGNMENT
+            yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+            yield memoryview(bytes(padding))
+            offset += array.nbytes + padding
+    text = json.dumps([header, layout]).encode()
+    yield memoryview(text + len(text).to_bytes(_TRAILER, "little"))
+
+
+def unpacked(buffer: bytes | mmap) -> tuple[dict[str, Any], dict[str, Record]]:
+    """Return the header and the records that were `packed`, without copying their arrays."""
+    length = int.from_bytes(buffer[-_TRAILER:], "little")
+    header, layout = json.loads(buffer[-_TRAILER - length : -_TRAILER])
+    return header, {
+        name: tuple(
+            np.frombuffer(buffer, dtype, math.prod(shape), offset).reshape(shape)
+            for dtype, shape, offset in arrays
+        )
+        for name, arrays in layout.items()
+    }

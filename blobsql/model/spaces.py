@@ -5,15 +5,14 @@ of their differences raised to the space's `power`. A column holds many descript
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from blobsql.model.arrays import Array, Bytes, Floats, Ints, offsets_of, reduce_runs, spread
+from blobsql.model.arrays import Array, Bytes, Floats, Ints, Record, offsets_of, reduce_runs, spread
 
-Column: TypeAlias = Mapping[str, Array]
 Measure: TypeAlias = Callable[[Any], Floats]
 
 
@@ -22,6 +21,7 @@ class Space(ABC):
 
     power = 2
     axes: int
+    Column: Callable[..., Record]  # the named tuple of arrays that `stack` makes
 
     @abstractmethod
     def encode(self, vector: Array) -> bytes:
@@ -32,11 +32,11 @@ class Space(ABC):
         """Return a descriptor's point. Raise ValueError if it is not one of this space."""
 
     @abstractmethod
-    def stack(self, data: Bytes, sizes: Ints) -> Column:
+    def stack(self, data: Bytes, sizes: Ints) -> Record:
         """Make a column from descriptors of `sizes` bytes, laid end to end in `data`."""
 
     @abstractmethod
-    def points(self, column: Column, rows: Ints) -> Floats:
+    def points(self, column: Any, rows: Ints) -> Floats:
         """Return the points of some rows of a column, (rows, dimensions)."""
 
     def lengths(self, differences: Floats) -> Floats:
@@ -48,7 +48,7 @@ class Space(ABC):
         lengths: Floats = np.einsum("...i->...", parts)
         return lengths
 
-    def gather(self, column: Column, rows: Ints) -> Any:
+    def gather(self, column: Any, rows: Ints) -> Any:
         """Read some rows, once for all the examples that will be compared with them."""
         return self.points(column, rows)
 
@@ -57,9 +57,14 @@ class Space(ABC):
         return lambda points: self.lengths(points - point)
 
 
+class Vectors(NamedTuple):
+    coordinates: Floats  # (rows, dimensions)
+
+
 class Euclidean(Space):
     """A few float32 coordinates, under squared Euclidean distance."""
 
+    Column = Vectors
     _LARGEST = 1e6
 
     def __init__(self, dimensions: int) -> None:
@@ -74,17 +79,25 @@ class Euclidean(Space):
             raise ValueError(f"expected {self.axes} finite numbers")
         return point.astype(np.float64)
 
-    def stack(self, data: Bytes, sizes: Ints) -> Column:
-        return {"values": data.view("<f4").reshape(-1, self.axes)}
+    def stack(self, data: Bytes, sizes: Ints) -> Vectors:
+        return Vectors(data.view("<f4").reshape(-1, self.axes))
 
-    def points(self, column: Column, rows: Ints) -> Floats:
-        return column["values"].take(rows, axis=0)
+    def points(self, column: Vectors, rows: Ints) -> Floats:
+        return column.coordinates.take(rows, axis=0)
 
 
 class Manhattan(Euclidean):
     """A few float32 coordinates, under L1 distance."""
 
     power = 1
+
+
+class Histograms(NamedTuple):
+    bins: Bytes  # those in use, row after row
+    counts: Ints  # of each of those
+    offsets: Ints  # where each row's start, and last where they end
+    totals: Ints  # by row: the sum of its counts, or 1 for none
+    norms: Floats  # by row: its point's squared length
 
 
 class Histogram(Space):
@@ -95,6 +108,7 @@ class Histogram(Space):
     """
 
     axes = 14
+    Column = Histograms
     _ENTRY = np.dtype([("bin", "u1"), ("count", "<u2")])
     _MOST = 0xFFFF
     _CHUNK = 512
@@ -126,34 +140,31 @@ class Histogram(Space):
         point /= max(np.add.reduce(counts), 1)
         return point
 
-    def stack(self, data: Bytes, sizes: Ints) -> Column:
+    def stack(self, data: Bytes, sizes: Ints) -> Histograms:
         entries = data.view(self._ENTRY)
         offsets = offsets_of(sizes // self._ENTRY.itemsize)
-        column = {
-            "bins": entries["bin"].copy(),
-            "counts": entries["count"].copy(),
-            "offsets": offsets.astype(np.uint32),
-            "totals": np.empty(len(sizes), np.uint32),
-            "norms": np.empty(len(sizes)),
-        }
+        totals, norms = np.empty(len(sizes), np.uint32), np.empty(len(sizes))
+        column = Histograms(
+            entries["bin"].copy(), entries["count"].copy(), offsets.astype(np.uint32), totals, norms
+        )
         for start in range(0, len(sizes), self._CHUNK):
             rows = np.arange(start, min(start + self._CHUNK, len(sizes)))
             _, counts, runs = self._entries(column, rows)
-            column["totals"][rows] = np.maximum(reduce_runs(np.add, counts, runs, 0), 1)
+            totals[rows] = np.maximum(reduce_runs(np.add, counts, runs, 0), 1)
             points = self.points(column, rows)
-            column["norms"][rows] = np.einsum("ij,ij->i", points, points)
+            norms[rows] = np.einsum("ij,ij->i", points, points)
         return column
 
-    def points(self, column: Column, rows: Ints) -> Floats:
+    def points(self, column: Histograms, rows: Ints) -> Floats:
         bins, counts, runs = self._entries(column, rows)
         shares = np.zeros((len(rows), len(self._root)))
         owners = np.arange(len(rows)).repeat(np.diff(runs))
-        shares[owners, bins] = counts / column["totals"][rows][owners]
+        shares[owners, bins] = counts / column.totals[rows][owners]
         return shares @ self._root
 
-    def gather(self, column: Column, rows: Ints) -> tuple[Array, ...]:
+    def gather(self, column: Histograms, rows: Ints) -> tuple[Array, ...]:
         bins, counts, runs = self._entries(column, rows)
-        totals, norms = column["totals"].take(rows), column["norms"].take(rows)
+        totals, norms = column.totals.take(rows), column.norms.take(rows)
         return bins.astype(np.intp), counts.astype(np.float64), runs, totals, norms
 
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
@@ -169,16 +180,22 @@ class Histogram(Space):
         return distances
 
     @staticmethod
-    def _entries(column: Column, rows: Ints) -> tuple[Ints, Ints, Ints]:
-        starts = column["offsets"].take(rows).astype(np.intp)
-        entries, runs = spread(starts, column["offsets"][1:].take(rows) - starts)
-        return column["bins"].take(entries), column["counts"].take(entries), runs
+    def _entries(column: Histograms, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        starts = column.offsets.take(rows).astype(np.intp)
+        entries, runs = spread(starts, column.offsets[1:].take(rows) - starts)
+        return column.bins.take(entries), column.counts.take(entries), runs
+
+
+class Directions(NamedTuple):
+    codes: Ints  # (rows, dimensions) signed bytes
+    squares: Ints  # by row: its squared length
 
 
 class Embedding(Space):
     """A direction, one signed byte for each dimension, under `scale·|x − y|²` at unit length."""
 
     axes = 62
+    Column = Directions
 
     def __init__(self, dimensions: int, scale: float) -> None:
         self.dimensions, self.scale = dimensions, scale
@@ -196,16 +213,16 @@ class Embedding(Space):
         point: Floats = codes * np.sqrt(self.scale / (codes @ codes))
         return point
 
-    def stack(self, data: Bytes, sizes: Ints) -> Column:
+    def stack(self, data: Bytes, sizes: Ints) -> Directions:
         codes = data.view(np.int8).reshape(-1, self.dimensions)
-        return {"codes": codes, "squares": np.einsum("ij,ij->i", codes, codes, dtype=np.int32)}
+        return Directions(codes, np.einsum("ij,ij->i", codes, codes, dtype=np.int32))
 
-    def points(self, column: Column, rows: Ints) -> Floats:
-        points: Floats = column["codes"][rows] * np.sqrt(self.scale / column["squares"][rows, None])
+    def points(self, column: Directions, rows: Ints) -> Floats:
+        points: Array = column.codes[rows] * np.sqrt(self.scale / column.squares[rows, None])
         return points
 
-    def gather(self, column: Column, rows: Ints) -> tuple[Array, ...]:
-        return column["codes"].take(rows, axis=0).astype(np.float32), column["squares"].take(rows)
+    def gather(self, column: Directions, rows: Ints) -> tuple[Array, ...]:
+        return column.codes.take(rows, axis=0).astype(np.float32), column.squares.take(rows)
 
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
         # Sums of products of bytes stay under 2²⁴, so float32 is exact in any order of addition.

@@ -88,7 +88,7 @@ def similar_pairs(
         if not 0 <= float(setting.value) <= HEAVIEST:
             raise UsageError(f"{quoted(setting)} is out of range; use 0 to {HEAVIEST}")
         chosen[setting.name] = float(setting.value)
-    parts = [pairs.Part(x, w, features.find(x).space) for x, w in chosen.items() if w]
+    parts = [pairs.Weighted(x, w, features.find(x).space) for x, w in chosen.items() if w]
     selection = ranking.visible(session, found, Selection(among))
     held = packs.of(session, found)
     ids, scores = pairs.find(parts, held, min_score, min_area, selection, session.pulse)

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from blobsql.engine.building import Contents, build
-from blobsql.engine.pack import Pack, serialize
+from blobsql.engine.building import Contents, Packed, build
+from blobsql.engine.pack import BlobFacts, Pack, serialize
 from blobsql.model.arrays import Array, Ints
 from blobsql.model.recipe import SCOPES, Recipe
 from blobsql.store.session import Row, Session
@@ -14,6 +14,7 @@ from blobsql.store.session import Row, Session
 _CHUNK = 1024  # images for each statement
 _IMAGE_FACTS = {"image_id": np.int64, "width": np.int32, "height": np.int32}
 _BLOB_FACTS = {"id": np.int64, "area": np.float32, "x": np.float32, "y": np.float32, "center": bool}
+_BOX = dict.fromkeys(("x_min", "y_min", "x_max", "y_max"), np.float32)
 
 
 def all_images(session: Session, collection: str, retired: bool = False) -> Ints:
@@ -49,19 +50,25 @@ def read(session: Session, recipe: Recipe, ids: Ints) -> Contents | None:
             """,
             [row["image_id"] for row in rows],
         )[:]
-        blobs.add(rows, _BLOB_FACTS | {"image_id": np.int64}, ["borders", *recipe.weights])
+        blobs.add(
+            rows,
+            _BLOB_FACTS | _BOX | {"image_id": np.int64, "number": np.int16},
+            ["borders", *recipe.weights],
+        )
     if not images.count:
         return None
 
     ids, owners = images.numbers("image_id"), blobs.numbers("image_id")
+    box = np.column_stack([blobs.numbers(name) for name in _BOX])
     columns = {"image": images, "blob": blobs}
     return Contents(
         ids,
         images.numbers("width"),
         images.numbers("height"),
         np.bincount(ids.searchsorted(owners), minlength=len(ids)),
-        {name: blobs.numbers(name) for name in _BLOB_FACTS},
-        blobs.values("borders")[0],
+        BlobFacts._make([*map(blobs.numbers, _BLOB_FACTS), box, np.zeros(len(box), bool)]),
+        blobs.numbers("number"),
+        blobs.values("borders"),
         {
             (scope, name): columns[scope].values(name)
             for scope in SCOPES
@@ -96,5 +103,5 @@ class _Columns:
     def numbers(self, name: str) -> Array:
         return np.concatenate(self._numbers.pop(name))
 
-    def values(self, name: str) -> tuple[Array, Array]:
-        return np.frombuffer(self._data.pop(name), np.uint8), self.numbers(name)
+    def values(self, name: str) -> Packed:
+        return Packed(np.frombuffer(self._data.pop(name), np.uint8), self.numbers(name))
