@@ -22,8 +22,9 @@ REVOKE ALL ON blobsql.example FROM blobsql_reader, blobsql_writer;
 
 GRANT USAGE ON ALL SEQUENCES IN SCHEMA blobsql TO blobsql_writer;
 GRANT INSERT ON blobsql.image, blobsql.blob, blobsql.scene, blobsql.picture TO blobsql_writer;
-GRANT UPDATE (path, meta, retired), DELETE ON blobsql.image TO blobsql_writer;
+GRANT UPDATE (key, path, meta, retired), DELETE ON blobsql.image TO blobsql_writer;
 GRANT UPDATE (meta), DELETE ON blobsql.images TO blobsql_writer;
+GRANT UPDATE (label, meta) ON blobsql.blob, blobsql.blobs TO blobsql_writer;
 GRANT INSERT, DELETE ON blobsql.collection, blobsql.judgement TO blobsql_writer;
 GRANT INSERT, UPDATE, DELETE ON blobsql.source, blobsql.examples TO blobsql_writer;
 

@@ -27,7 +27,7 @@ def test_a_picture_that_moves_between_keys_in_two_ingests_stays_live(db, url, sq
         first.commit()
         second.result()
     assert sql(
-        "SELECT key FROM blobsql.sources JOIN blobsql.images ON id = image_id ORDER BY 1"
+        "SELECT sources.key FROM blobsql.sources JOIN blobsql.images ON id = image_id ORDER BY 1"
     ) == [("A",), ("B",)]
 
 

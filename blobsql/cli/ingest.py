@@ -147,10 +147,10 @@ def _count(progress: Any, task: int, paths: Sequence[str]) -> None:
 def _with_maps(paths: Sequence[str], folder: Path) -> "Iterator[Source]":
     """Pair each picture with the map at the same place under `folder`."""
     from blobsql.library.sources import Source
-    from blobsql.library.walking import walk
+    from blobsql.library.walking import Skipped, files
 
     for root in map(Path, paths):
-        found = (Path(path) for path, _ in walk(str(root))) if root.is_dir() else [root]
-        for path in found:
+        found = (Path(x.path) for x in files(str(root)) if not isinstance(x, Skipped))
+        for path in found if root.is_dir() else [root]:
             place = Path(path.name) if path == root else path.relative_to(root)
             yield Source(path, labels=folder / place.with_suffix(".png"))

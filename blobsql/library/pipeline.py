@@ -11,7 +11,9 @@ from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blobsql.errors import SetupError, UsageError
-from blobsql.library.sources import Failure, Item, digest_of
+from blobsql.library.inspecting import inspected
+from blobsql.library.sources import Entry, Failure, Item, digest_of
+from blobsql.library.walking import Skipped
 from blobsql.library.workers import Workers, cores
 from blobsql.model.recipe import Recipe
 from blobsql.store import catalog, keys, writing
@@ -47,13 +49,15 @@ class Settings:
 
 
 class Outcome(NamedTuple):
-    """What became of the input at `place`: "added", "unchanged", "moved" or "failed"."""
+    """What became of the input at `place`: "added", "unchanged", "moved", "skipped" or "failed"."""
 
     place: int
     key: str
     status: str
     image_id: int | None = None
     failure: Failure | None = None
+    skipped: str | None = None
+    later_pages: int = 0
 
 
 class _Placed(NamedTuple):
@@ -61,9 +65,7 @@ class _Placed(NamedTuple):
     item: Item
 
 
-def run(
-    session: Writer, items: Generator[Item | Failure], settings: Settings
-) -> Generator[Outcome]:
+def run(session: Writer, items: Generator[Entry], settings: Settings) -> Generator[Outcome]:
     """Ingest items, yielding each one's outcome once it is stored. Outcomes come in any order."""
     with closing(items), closing(_Ingest(session, settings)) as ingest:
         for start, group in _groups(items):
@@ -71,8 +73,10 @@ def run(
         yield from ingest.finish()
 
 
-def _groups(items: Iterable[Item | Failure]) -> Iterator[tuple[int, list[Item | Failure]]]:
-    group: list[Item | Failure] = []
+def _groups(
+    items: Iterable[Entry],
+) -> Iterator[tuple[int, list[Entry]]]:
+    group: list[Entry] = []
     start = held = 0
     for item in items:
         group.append(item)
@@ -107,12 +111,16 @@ class _Ingest:
         self._committed = time.monotonic()
         self._unsettled = False
 
-    def take(self, start: int, group: list[Item | Failure]) -> Iterator[Outcome]:
+    def take(self, start: int, group: list[Entry]) -> Iterator[Outcome]:
         stamps = [x.stamp for x in group if isinstance(x, Item)]
         done = keys.by_stamp(self._session, self._collection, stamps)
         waiting = []
         for place, item in enumerate(group, start):
-            if isinstance(item, Failure):
+            if isinstance(item, Item) and item.stamp not in done:
+                item = inspected(item, self._settings.gps)
+            if isinstance(item, Skipped):
+                yield Outcome(place, item.path, "skipped", skipped=item.reason)
+            elif isinstance(item, Failure):
                 yield Outcome(place, item.path, "failed", None, item)
             elif image := done.get(item.stamp):
                 yield Outcome(place, item.key, "unchanged", image, None)
@@ -231,7 +239,7 @@ class _Ingest:
         self._committed = time.monotonic()
         for (place, arrival), found in zip(batch, stored, strict=True):
             if found:
-                yield Outcome(place, arrival.key, *found)
+                yield Outcome(place, arrival.key, *found, later_pages=arrival.content.later_pages)
             else:
                 reason = "it was changed or removed during the ingest; run it again"
                 yield _failed(place, arrival.key, arrival.path, reason)

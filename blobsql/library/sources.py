@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from blobsql import paths
 from blobsql.errors import PictureError, UsageError
-from blobsql.library import urls
-from blobsql.library.walking import walk
+from blobsql.library import urls, walking
+from blobsql.library.walking import Found, Skipped, Unreadable
 from blobsql.text import quoted
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class Item(NamedTuple):
     meta: str = "{}"
     labels: Any = None
     digest: bytes | None = None
+    found: Found | None = None
+    orientation: int | None = None
 
 
 class Failure(NamedTuple):
@@ -65,7 +67,10 @@ class Failure(NamedTuple):
     reason: str
 
 
-def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Item | Failure]:
+Entry: TypeAlias = Item | Failure | Skipped
+
+
+def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Entry]:
     """Yield an item for each picture given, or found in a folder given, in order."""
     seen: dict[int, int] = {}  # the caller's keys, hashed, with their stamps
     try:
@@ -134,7 +139,7 @@ def _name(source: Source) -> str:
     return f"<{type(source.data).__name__}>" if source.key in (None, "") else str(source.key)
 
 
-def _once(item: Item | Failure, seen: dict[int, int]) -> Item | Failure:
+def _once(item: Entry, seen: dict[int, int]) -> Entry:
     if isinstance(item, Item) and seen.setdefault(hash(item.key), item.stamp) != item.stamp:
         return Failure(
             item.path or item.key, "this key was already given to another picture or row"
@@ -151,7 +156,7 @@ def _in_memory(source: Source) -> Item:
     return Item(key, stamp, data, size, None, None, meta, source.labels, digest)
 
 
-def _files(source: Source, given: str) -> Iterator[Item | Failure]:
+def _files(source: Source, given: str) -> Iterator[Entry]:
     key, meta, labels = _key(source), to_json(source.meta or {}), source.labels
     if not given or "\0" in given:
         raise PictureError("not a path")
@@ -162,30 +167,34 @@ def _files(source: Source, given: str) -> Iterator[Item | Failure]:
         raise PictureError("a folder can't take a key or labels")
     if not is_folder and not stat.S_ISREG(status.st_mode):
         raise PictureError("not a regular file")
-    for path, found in walk(root) if is_folder else [(root, status)]:
-        text = paths.to_text(path)
-        if isinstance(found, OSError):
-            yield Failure(text, reason(found))
+    for found in walking.files(root) if is_folder else [walking.named(root, status)]:
+        text = paths.to_text(found.path)
+        if isinstance(found, Skipped):
+            yield Skipped(text, found.reason)
+        elif isinstance(found, Unreadable):
+            yield Failure(text, reason(found.error))
         elif key is None and len(text) * 4 > LONGEST_KEY < len(text.encode()):
             yield Failure(text, f"its path is longer than {LONGEST_KEY} bytes")
         else:
-            # The change time catches an editor that puts the modification time back.
-            size, modified = found.st_size, found.st_mtime_ns
-            stamp = _stamp(f"{key}\0{text}\0{size}\0{modified}\0{found.st_ctime_ns}\0{meta}")
-            yield Item(key or text, stamp, path, size, text, modified % 2**63, meta, labels)
+            stamp = _stamp(f"{key}\0{text}\0{found.size}\0{found.version}\0{meta}")
+            place = (found.path, found.size, text, found.modified)
+            yield Item(key or text, stamp, *place, meta, labels, found=found)
 
 
-def _objects(source: Source, url: str) -> Iterator[Item | Failure]:
+def _objects(source: Source, url: str) -> Iterator[Entry]:
     key, meta, labels = _key(source), to_json(source.meta or {}), source.labels
-    for found in urls.walk(url):
-        if found.url != url and (key or labels is not None):
+    for found in urls.files(url):
+        path, own_key = urls.public(found.path), urls.key(found.path)
+        if isinstance(found, Skipped):
+            yield Skipped(path, found.reason)
+        elif not found.named and (key or labels is not None):
             raise PictureError("a folder can't take a key or labels")
-        path, own_key = urls.public(found.url), urls.key(found.url)
-        if key is None and len(own_key.encode()) > LONGEST_KEY:
+        elif key is None and len(own_key.encode()) > LONGEST_KEY:
             yield Failure(path, f"its URL is longer than {LONGEST_KEY} bytes")
         else:
             stamp = _stamp(f"{key}\0{own_key}\0{found.size}\0{found.version}\0{meta}")
-            yield Item(key or own_key, stamp, found.url, found.size, path, None, meta, labels)
+            place = (found.path, found.size, path, None)
+            yield Item(key or own_key, stamp, *place, meta, labels, found=found)
 
 
 def _content(data: Any) -> tuple[Any, int, bytes]:

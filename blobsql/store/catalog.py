@@ -9,7 +9,7 @@ from blobsql.store import citus
 from blobsql.store.session import Session
 from blobsql.text import quoted
 
-FORMAT = 1
+FORMAT = 2
 DEFAULT = "default"
 _LONGEST_NAME = 100
 

@@ -94,9 +94,9 @@ def sources_of(session: Session, images: Sequence[int]) -> Sequence[Row]:
 def searchable_sources(session: Session, collection: str) -> Sequence[Row]:
     """Return the sources, by key, of the images that queries search, each with its image's hash."""
     sql = """
-        SELECT image_id, key, source.path, encode(hash, 'hex') AS hash
+        SELECT image_id, source.key, source.path, encode(hash, 'hex') AS hash
         FROM blobsql.source JOIN blobsql.image ON (id, image.shard) = (image_id, source.shard)
-        WHERE source.collection = $1::text AND NOT retired ORDER BY key
+        WHERE source.collection = $1::text AND NOT retired ORDER BY source.key
     """
     return session.execute(sql, collection)
 

@@ -106,12 +106,12 @@ def link(
         """
         INSERT INTO blobsql.source
             (image_id, stamp, tenancy, modified, shard, collection, key, path, name, meta)
-        SELECT id, stamp, tenancy, modified, shard, collection, key, new.path, name, new.meta
+        SELECT id, stamp, tenancy, modified, shard, collection, new.key, new.path, name, new.meta
         FROM json_to_recordset($1::text::json) new (
             image_id bigint, stamp bigint, modified bigint,
             key text, path text, name text, meta jsonb
         ) JOIN blobsql.image ON id = image_id
-        ORDER BY key
+        ORDER BY new.key
         ON CONFLICT (collection, key, tenancy, shard) DO UPDATE SET
             (image_id, stamp, modified, path, name, meta) = (excluded.image_id, excluded.stamp,
                 excluded.modified, excluded.path, excluded.name, excluded.meta)

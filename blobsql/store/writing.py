@@ -40,6 +40,7 @@ class Content(NamedTuple):
     size: int
     digest: bytes
     described: Described | None = None
+    later_pages: int = 0
 
 
 class Arrival(NamedTuple):
@@ -121,6 +122,7 @@ def _insert(
         {
             "size": x.content.size,
             "hash": x.content.digest.hex(),
+            "key": x.key,
             "path": x.path,
             "width": found.width,
             "height": found.height,
@@ -134,12 +136,12 @@ def _insert(
         WITH new AS MATERIALIZED (
             SELECT nextval('blobsql.image_id_seq') AS id, *
             FROM json_to_recordset($2::text::json)
-                AS (size bigint, hash text, path text, width integer, height integer, meta jsonb)
+                AS (size bigint, hash text, key text, path text, width int, height int, meta jsonb)
         )
         INSERT INTO blobsql.image
-            (id, collection, size, hash, shard, path, width, height, meta, tenancy)
+            (id, collection, size, hash, shard, key, path, width, height, meta, tenancy)
         SELECT id, $1::text, size, decode(hash, 'hex'), blobsql.shard_of(decode(hash, 'hex')),
-            path, width, height, meta,
+            key, path, width, height, meta,
             CASE WHEN row_security_active('blobsql.image'::regclass)
                 THEN hashtextextended(concat(current_user, hash, path, meta, $3::text), 0)
                 ELSE 0 END

@@ -12,7 +12,7 @@ COMMENT ON TABLE blobsql.example IS 'Internal: see the view examples';
 COMMENT ON TABLE blobsql.format IS 'The version of this schema';
 
 CREATE OR REPLACE VIEW blobsql.images WITH (security_invoker) AS
-SELECT id, collection, path, width, height, meta FROM blobsql.image WHERE NOT retired;
+SELECT id, collection, path, width, height, meta, key FROM blobsql.image WHERE NOT retired;
 COMMENT ON VIEW blobsql.images IS 'The images that queries search. Update meta, or delete, through it';
 
 CREATE OR REPLACE VIEW blobsql.sources WITH (security_invoker) AS
@@ -30,9 +30,13 @@ SELECT
         FROM blobsql.named_shares(blob.names) WHERE share >= 0.1
     ) AS colors,
     (SELECT jsonb_object_agg(name, share) FROM blobsql.named_shares(blob.names)) AS color_shares,
-    blobsql.histogram(blob.color) AS color
-FROM blobsql.blob JOIN blobsql.image ON (image.id, image.shard) = (blob.image_id, blob.shard)
-WHERE NOT image.retired;
+    blobsql.histogram(blob.color) AS color,
+    blob.label, blob.key, blob.meta
+FROM blobsql.blob
+WHERE EXISTS (  -- not a join, through which no view can be updated
+    SELECT FROM blobsql.image
+    WHERE (image.id, image.shard) = (blob.image_id, blob.shard) AND NOT image.retired
+);
 COMMENT ON VIEW blobsql.blobs IS 'The regions of each image. Positions are in 0..1, y downward';
 COMMENT ON COLUMN blobsql.blobs.number IS 'Its value in the label map: 1 is the largest blob';
 COMMENT ON COLUMN blobsql.blobs.area IS 'A fraction of the image';
@@ -41,6 +45,9 @@ COMMENT ON COLUMN blobsql.blobs.color_name IS 'The commonest of 11 basic colour 
 COMMENT ON COLUMN blobsql.blobs.colors IS 'The names that cover a tenth of it or more';
 COMMENT ON COLUMN blobsql.blobs.color_shares IS 'The share of each name that occurs';
 COMMENT ON COLUMN blobsql.blobs.color IS 'The share of each of color_bins';
+COMMENT ON COLUMN blobsql.blobs.label IS 'What it is, as you supplied or updated it';
+COMMENT ON COLUMN blobsql.blobs.key IS 'Your name for a region that you supplied';
+COMMENT ON COLUMN blobsql.blobs.meta IS 'Any JSON of yours, as you supplied or updated it';
 
 CREATE OR REPLACE VIEW blobsql.descriptors WITH (security_invoker) AS
 SELECT image.collection, image.retired, blob.*
