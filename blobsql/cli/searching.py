@@ -18,6 +18,7 @@ from blobsql.cli.program import (
     note,
 )
 from blobsql.errors import PictureError, UsageError
+from blobsql.language import tree
 from blobsql.text import quoted
 
 if TYPE_CHECKING:
@@ -137,16 +138,15 @@ def _bindings(
         name, _, value = bind.partition("=")
         if not name or not value or name in bindings:
             raise click.BadParameter(f"{quoted(bind)}; give NAME=VALUE once", param_hint="--bind")
-        is_id = re.fullmatch("[bi]?[0-9]+", value, re.IGNORECASE)
-        bindings[name] = (
-            value if is_id else _from_file(database, value, collection or _home(database, text))
+        bindings[name] = tree.reference(value, tree.BlobId) or _from_file(
+            database, value, collection or _home(database, text)
         )
     return bindings
 
 
 def _home(database: "Database", text: str) -> str | None:
     """Return the collection of a query's first stored example."""
-    from blobsql.language import parser, tree
+    from blobsql.language import parser
 
     with suppress(UsageError):  # the query itself will say what is wrong, and where
         for node in parser.parse(text).walk():

@@ -95,7 +95,7 @@ class Batch:
 
 
 class Pairs(NamedTuple):
-    """Pairs of rows, as `relations.Pairs`."""
+    """Pairs of rows, as `relations.Geometry`."""
 
     pack: Pack
     images: Ints

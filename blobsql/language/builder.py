@@ -1,6 +1,5 @@
 """Build queries in Python: `like(1) & (like(2) | left_of(3, 4))`."""
 
-import re
 from collections.abc import Callable
 from hashlib import blake2b
 from operator import index
@@ -58,10 +57,7 @@ def _example(example: Example) -> tree.Example:
     if isinstance(example, tree.Example):
         return example
     if isinstance(example, str):
-        if stored := re.fullmatch("([bi])([0-9]{1,30})", example):
-            number = int(stored[2])
-            return tree.BlobId(number) if stored[1] == "b" else tree.ImageId(number)
-        return _bound(example)
+        return tree.reference(example) or _bound(example)
     if isinstance(whole := getattr(example, "whole", None), Blob):  # a Segmentation
         example = whole
     if not isinstance(example, Blob):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from blobsql.errors import QueryError
+from blobsql.errors import QueryError, UsageError
 from blobsql.text import printable
 
 _SHOWN = 60  # characters on each side of the place
@@ -17,12 +17,14 @@ class Fault(Exception):
 
 
 @contextmanager
-def located(text: str) -> Iterator[None]:
-    """Turn a Fault into a QueryError with its line and column, and carets under the place."""
+def located(text: object) -> Iterator[None]:
+    """Turn a Fault into a QueryError with carets under its place, if the query came as text."""
     try:
         yield
     except Fault as fault:
         (start, end), problem, advice = fault.args
+        if not isinstance(text, str):
+            raise UsageError(problem + advice) from None
         before = text[:start].rpartition("\n")[2]
         after = text[start : start + 2 * _SHOWN].partition("\n")[0].rstrip()
         line = text.count("\n", 0, start) + 1

@@ -1,7 +1,6 @@
 """Parse query text into a tree."""
 
 import math
-import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -17,7 +16,6 @@ from blobsql.text import quoted
 MOST_CHARACTERS = 20_000
 MOST_TERMS = 100
 MOST_NESTING = 32
-_MOST_DIGITS = 30  # far past any bigint, and far short of what int() refuses
 
 _EXPECTED = {
     "LIKE": "like(...)",
@@ -74,7 +72,7 @@ def _watch(tokens: Iterable[Token]) -> None:
             advice = suggestion(token.lower(), ["like", *RELATIONS])
             if token.lower() in ("and", "or", "weight"):
                 raise Fault(_span(token), f"unexpected {quoted(token)}", "; expected a term first")
-            if re.fullmatch(r"[bi][0-9]{1,19}", token.lower()):
+            if tree.reference(token):
                 advice = f"; write like({token})"
             raise Fault(_span(token), f"unknown term {quoted(token)}", advice)
         negations = negations + 1 if token.type == "NOT" else 0
@@ -102,9 +100,9 @@ def _span(first: Token, last: Token | None = None) -> tuple[int, int]:
 
 
 def _id(token: Token) -> int:
-    if len(token) > _MOST_DIGITS:
+    if not (stored := tree.reference(token)):
         raise Fault(_span(token), f"id {quoted(token)} is too long")
-    return int(token[1:])
+    return stored.id
 
 
 def _value(token: Token) -> tree.Value:

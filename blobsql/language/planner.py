@@ -1,7 +1,6 @@
 """Turn a tree into a plan, checking its settings against a recipe."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,20 +10,13 @@ from blobsql.language.faults import Fault
 from blobsql.language.operators import OPERATORS
 from blobsql.language.plan import Combination, Match, Negation, Pair, Part, Step
 from blobsql.language.relations import RELATIONS
-from blobsql.model.recipe import Recipe, Scope
+from blobsql.model.example import Example
+from blobsql.model.recipe import Recipe
 from blobsql.text import quoted
 from blobsql.vision import features
 
 HEAVIEST = 1000
 _LIGHTEST = 1e-12  # a lighter weight changes no score, and could underflow in PostgreSQL
-
-
-class Example(NamedTuple):
-    """What an example in the text stands for. `stored` is its blob id or image id."""
-
-    scope: Scope
-    descriptors: Mapping[str, bytes]
-    stored: int | None = None
 
 
 def plan(query: tree.Query, recipe: Recipe, examples: Mapping[tree.Example, Example]) -> Step:
@@ -113,10 +105,10 @@ def _sketched(sketch: tree.Sketch, recipe: Recipe) -> dict[str, bytes]:
 
 
 def _number(setting: tree.Setting, lowest: float, highest: float) -> float:
-    if not isinstance(setting.value, float) or not lowest <= setting.value <= highest:
+    if isinstance(setting.value, str | bool) or not lowest <= setting.value <= highest:
         advice = f"; use a number from {lowest:g} to {highest:g}"
         raise Fault(setting.span, f"{quoted(setting)} is out of range", advice)
-    return setting.value
+    return float(setting.value)
 
 
 def _unknown(kind: str, setting: tree.Setting, known: list[str]) -> Fault:

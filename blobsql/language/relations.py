@@ -8,7 +8,7 @@ import numpy as np
 from blobsql.model.arrays import Floats
 
 
-class Pairs(Protocol):
+class Geometry(Protocol):
     """Pairs of blobs, each pair within one image."""
 
     def offsets(self) -> tuple[Floats, Floats]:
@@ -25,7 +25,7 @@ class Relation(NamedTuple):
     """Two forms of one formula, before it is clamped to 0..1. `sql` reads `j`, `k` and `image`."""
 
     sql: str
-    array: Callable[[Pairs], Floats]
+    array: Callable[[Geometry], Floats]
 
 
 _DX = "image.width * (k.x - j.x)"
@@ -39,7 +39,7 @@ def _direction(vertical: bool, sign: int) -> Relation:
     along, across = (_DY, _DX) if vertical else (_DX, _DY)
     angle = f"degrees(atan2(abs({across}), {'-' * (sign < 0)}{along}))"
 
-    def array(pairs: Pairs) -> Floats:
+    def array(pairs: Geometry) -> Floats:
         dx, dy = pairs.offsets()
         ahead, aside = (sign * dy, dx) if vertical else (sign * dx, dy)
         return np.where(ahead > 0, 2 - np.degrees(np.arctan2(abs(aside), ahead)) / 45, 0)

@@ -1,5 +1,6 @@
 """The immutable tree of a query. The parser and the builder make it, and `str` prints it back."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -173,6 +174,13 @@ class Junction(Query):
 
     def __str__(self) -> str:
         return f" {self.operator} ".join(_enclosed(x, Junction) for x in self.operands)
+
+
+def reference(text: str, bare: type[BlobId | ImageId] | None = None) -> BlobId | ImageId | None:
+    """Read "b12" or "i42" and, as the kind `bare` if that is given, "12". Else return None."""
+    found = re.fullmatch("([bi]?)([0-9]{1,30})", text, re.ASCII | re.IGNORECASE)
+    kind = found and {"b": BlobId, "i": ImageId, "": bare}[found[1].lower()]
+    return kind(int(found[2])) if found and kind else None
 
 
 def folded(name: str) -> str:

@@ -18,8 +18,9 @@ def encode(step: Step) -> list[Any]:
             return ["pair", text, name, encode(first), encode(second)]
         case Negation(operand, cutoff):
             return ["NOT", encode(operand), cutoff]
-    (name,) = (name for name, x in OPERATORS.items() if x is step.operator)
-    return [name, [(encode(operand), weight) for operand, weight in step.operands]]
+        case Combination(operator, operands):
+            (name,) = (name for name, x in OPERATORS.items() if x is operator)
+            return [name, [(encode(operand), weight) for operand, weight in operands]]
 
 
 def decode(encoded: list[Any]) -> Step:

@@ -30,9 +30,8 @@ class Curve(NamedTuple):
         """Return the largest distance that scores at least `score`."""
         if score <= math.exp(-_REACH):
             return math.inf
-        return self.middle + self.width * (
-            math.log((1 - score) / score) if score < 1 else _SATURATED
-        )
+        exponent = math.log((1 - score) / score) if score < 1 else _SATURATED
+        return self.middle + self.width * exponent
 
 
 class Decay(NamedTuple):
@@ -41,8 +40,7 @@ class Decay(NamedTuple):
     def scores(self, distances: Floats) -> Floats:
         """Return μ for each distance. Infinity, which stands for no blob, gives 0."""
         exponents = np.minimum(distances, 2 * _REACH, dtype=np.float64) * -0.5
-        scores: Floats = (distances < np.inf) * np.exp(exponents)
-        return scores
+        return np.where(distances < np.inf, np.exp(exponents), 0)
 
     def distance_at(self, score: float) -> float:
         """Return the largest distance that scores at least `score`."""

@@ -1,8 +1,7 @@
 """Find what a query's examples stand for, and with them the collection to search."""
 
-import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from blobsql.errors import UsageError
 from blobsql.language import planner, tree
@@ -10,50 +9,45 @@ from blobsql.language.faults import Fault, located
 from blobsql.language.parser import parse
 from blobsql.language.plan import Step
 from blobsql.model.blob import Blob
+from blobsql.model.example import Example
 from blobsql.model.recipe import Scope
 from blobsql.store import blobs, catalog
 from blobsql.store.catalog import Snapshot
-from blobsql.store.session import Row, Session
+from blobsql.store.session import Session
 from blobsql.text import quoted
 
 
 class Request(NamedTuple):
     """A query as a caller gives it. If `confined`, examples come from `collection` alone."""
 
-    text: str
+    query: str | tree.Query
     bindings: Mapping[str, Any] | None = None
     collection: str | None = None
     confined: bool = False
 
 
-class _Stored(NamedTuple):
-    kind: str  # "blob", "image" or "center"
-    id: int
-
-
 class _Found(NamedTuple):
     """An example, with the collection that holds it or else the signature of its recipe."""
 
-    example: planner.Example
+    example: Example
     collection: str | None
     signature: str | None = None
 
 
-_Target: TypeAlias = _Stored | Blob | str  # a str is the name of a saved example
+_Target: TypeAlias = tree.Example | Blob  # a name that is left is a saved example's
+_READERS = {tree.BlobId: blobs.by_id, tree.ImageId: blobs.wholes, tree.Center: blobs.centers}
 
 
 def prepare(session: Session, request: Request) -> tuple[Step, Snapshot]:
     """Parse and plan a query, or raise an error that points into its text."""
     if request.collection is not None:
         catalog.check_name(request.collection)
-    query = parse(request.text)
+    query = parse(request.query) if isinstance(request.query, str) else request.query
     bindings = _by_name(request.bindings)
     within = (request.collection or catalog.DEFAULT) if request.confined else None
-    with located(request.text):
-        targets: dict[tree.Example, _Target] = {}
-        for node in query.walk():
-            if isinstance(node, tree.Like) and not isinstance(node.example, tree.Sketch):
-                targets.setdefault(node.example, _target(node.example, bindings))
+    with located(request.query):
+        nodes = dict.fromkeys(x.example for x in query.walk() if isinstance(x, tree.Like))
+        targets = {node: _target(node, bindings) for node in nodes}
         found = _stored(session, targets, within)
         name = request.collection or within or _common_collection(found)
         found |= _saved(session, targets, name)
@@ -75,37 +69,24 @@ def _by_name(bindings: object) -> dict[str, Any]:
 
 
 def _target(node: tree.Example, bindings: dict[str, Any]) -> _Target:
-    match node:
-        case tree.BlobId(number):
-            return _Stored("blob", number)
-        case tree.ImageId(number):
-            return _Stored("image", number)
-        case tree.Center(tree.ImageId(number)):
-            return _Stored("center", number)
-        case tree.Center(tree.Bound(name)):
-            if name not in bindings:
-                raise _unbound(node, name)
-            return _bound(node, bindings[name], center=True)
-    assert isinstance(node, tree.Bound)
-    return _bound(node, bindings[node.name], center=False) if node.name in bindings else node.name
-
-
-def _bound(node: tree.Example, value: object, center: bool) -> _Target:
     """Read a binding: 12 or "b12", "i42", a blob, or a picture's {"whole": …, "center": …}."""
-    reference = re.fullmatch("([bi]?)([0-9]{1,30})", str(value).lower())
-    is_picture = isinstance(value, dict) and "whole" in value
-    if reference and reference[1] == "i":
-        return _Stored("center" if center else "image", int(reference[2]))
-    if center and not is_picture:
-        raise Fault(node.span, f"{node} needs an image", '; bind one such as "i42"')
-    if reference:
-        return _Stored("blob", int(reference[2]))
-    if isinstance(value, dict) and is_picture:
-        value = value.get("center" if center else "whole")
-        if value is None:
+    center = isinstance(node, tree.Center)
+    named = node.image if isinstance(node, tree.Center) else node
+    if not isinstance(named, tree.Bound) or not (center or named.name in bindings):
+        return node
+    if named.name not in bindings:
+        raise _unbound(node, named.name)
+    value = bindings[named.name]
+    stored = tree.reference(str(value), tree.BlobId) if isinstance(value, int | str) else None
+    if isinstance(stored, tree.ImageId):
+        return tree.Center(stored) if center else stored
+    if isinstance(value, dict) and "whole" in value:
+        if (value := value.get("center" if center else "whole")) is None:
             raise Fault(node.span, f"{node} has no blob")
+    elif center:
+        raise Fault(node.span, f"{node} needs an image", '; bind one such as "i42"')
     try:
-        return Blob.from_json(value)  # type: ignore[arg-type]
+        return stored or Blob.from_json(value)
     except UsageError:
         advice = '; bind a blob id, an image such as "i42", or a blob as JSON'
         raise Fault(node.span, f"malformed binding for {node}", advice) from None
@@ -114,32 +95,26 @@ def _bound(node: tree.Example, value: object, center: bool) -> _Target:
 def _stored(
     session: Session, targets: dict[tree.Example, _Target], within: str | None
 ) -> dict[tree.Example, _Found]:
-    stored = {node: x for node, x in targets.items() if isinstance(x, _Stored)}
-    rows: dict[str, dict[int, Row]] = {
-        kind: read(session, [x.id for x in stored.values() if x.kind == kind], within)
-        for kind, read in (
-            ("blob", blobs.by_id),
-            ("image", blobs.wholes),
-            ("center", blobs.centers),
-        )
-    }
     found = {}
-    for node, (kind, number) in stored.items():
-        if (row := rows[kind].get(number)) is None:
-            if kind == "center" and blobs.wholes(session, [number], within):
-                raise Fault(node.span, f"image i{number} has no blob in its middle ninth")
-            unknown = f"blob b{number}" if kind == "blob" else f"image i{number}"
-            raise Fault(node.span, f"unknown {unknown}")
-        scope: Scope = "image" if kind == "image" else "blob"
-        example = planner.Example(scope, row, row.get("id", number))
-        found[node] = _Found(example, row["collection"])
-    return found
+    for kind, read in _READERS.items():
+        named = {node: x for node, x in targets.items() if isinstance(x, kind)}
+        ids = {node: cast(tree.BlobId, getattr(x, "image", x)).id for node, x in named.items()}
+        rows = read(session, ids.values(), within)
+        for node, number in ids.items():
+            if (row := rows.get(number)) is None:
+                if kind is tree.Center and blobs.wholes(session, [number], within):
+                    raise Fault(node.span, f"image i{number} has no blob in its middle ninth")
+                unknown = f"blob b{number}" if kind is tree.BlobId else f"image i{number}"
+                raise Fault(node.span, f"unknown {unknown}")
+            scope: Scope = "image" if kind is tree.ImageId else "blob"
+            found[node] = _Found(Example(scope, row, row.get("id", number)), row["collection"])
+    return {node: found[node] for node in targets if node in found}
 
 
 def _saved(
     session: Session, targets: dict[tree.Example, _Target], collection: str | None
 ) -> dict[tree.Example, _Found]:
-    names = {node: name for node, name in targets.items() if isinstance(name, str)}
+    names = {node: x.name for node, x in targets.items() if isinstance(x, tree.Bound)}
     rows = blobs.saved(session, list(names.values()), collection)
     found = {}
     for node, name in names.items():
@@ -158,7 +133,7 @@ def _unbound(node: tree.Example, name: str) -> Fault:
 
 
 def _unstored(blob: Blob) -> _Found:
-    example = planner.Example("blob" if blob.number else "image", blob.descriptors)
+    example = Example("blob" if blob.number else "image", blob.descriptors)
     return _Found(example, None, str(blob.recipe))
 
 

@@ -21,7 +21,7 @@ from blobsql.vision import features
 
 
 def distance(session: Session, a: int, b: int, weights: object, **options: Any) -> list[float]:
-    request = Request(str(arguments.like(arguments.whole("a", a), weights)), **options)
+    request = Request(arguments.like(arguments.whole("a", a), weights), **options)
     match, collection = prepare(session, request)
     assert isinstance(match, Match)
     other = blobs.one(
@@ -47,8 +47,8 @@ def similar_blobs(
     session: Session, blob: object, k: int | None, min_score: float, weights: object, **options: Any
 ) -> Iterator[Row]:
     k, min_score = arguments.limit(k), arguments.fraction("min_score", min_score or 0)
-    example = arguments.whole("blob", blob) if isinstance(blob, int | None) else "blob"
-    request = Request(str(arguments.like(example, weights)), {"blob": blob}, **options)
+    example = arguments.whole("blob", blob) if isinstance(blob, int | None) else ":blob"
+    request = Request(arguments.like(example, weights), {"blob": blob}, **options)
     match, collection = prepare(session, request)
     if not isinstance(match, Match) or match.scope != "blob":
         raise UsageError("the example must be a blob, not a whole image")
