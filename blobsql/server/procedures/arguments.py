@@ -1,5 +1,6 @@
 """Checks on arguments, which come from SQL or from Python as JSON."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,16 @@ from blobsql.model.arrays import Ints
 from blobsql.store.blobs import LARGEST_ID
 from blobsql.store.examples import Request
 from blobsql.text import quoted
+
+
+def decoded(text: str) -> dict[str, Any]:
+    """Read a procedure's arguments. PostgreSQL's JSON may hold more than Python will read."""
+    try:
+        return dict(json.loads(text))
+    except RecursionError:
+        raise UsageError("an argument is nested too deeply") from None
+    except (TypeError, ValueError):
+        raise UsageError("an argument is not JSON, or holds a number that is too long") from None
 
 
 def request(text: object, **options: Any) -> Request:
