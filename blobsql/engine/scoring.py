@@ -22,6 +22,11 @@ class Scored(NamedTuple):
     term_scores: Floats  # (images, terms)
     blobs: Ints  # (images, terms, 2)
 
+    @classmethod
+    def empty(cls, step: Step) -> "Scored":
+        shape = (0, len(terms(step)))
+        return cls(np.empty(0, np.int64), np.empty(0), np.empty(shape), np.empty((*shape, 2), int))
+
     def take(self, chosen: "Ints | Mask | slice") -> "Scored":
         ids, scores, term_scores, blobs = self
         return Scored(ids[chosen], scores[chosen], term_scores[chosen], blobs[chosen])
