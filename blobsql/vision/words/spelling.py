@@ -1,0 +1,38 @@
+"""One spelling for the many ways in which a phrase is typed or pasted."""
+
+import re
+import unicodedata
+
+from blobsql.errors import UsageError
+from blobsql.text import quoted
+
+MOST_CHARACTERS = 500
+
+# Soft hyphens, zero-width spaces and marks of direction. Joiners stay, for Persian and emoji.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+# Ligatures, and wide or narrow forms. NFKC of the whole phrase would also take Thai letters apart.
+_VARIANTS = re.compile("[\ufb00-\ufb06\uff01-\uffee]+")
+
+
+def plain(phrase: str) -> str:
+    """Return a phrase in lower case, with composed accents and single spaces."""
+    if len(phrase) > MOST_CHARACTERS:
+        raise too_long(
+            phrase, f"It has {len(phrase):,} characters; the limit is {MOST_CHARACTERS}."
+        )
+    text = _INVISIBLE.sub("", phrase).replace("’", "'")
+    text = _VARIANTS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    text = " ".join(unicodedata.normalize("NFC", text.lower()).split())
+    if not text:
+        raise UsageError("a phrase is empty", hint="Say what to look for, as in 'a red car'.")
+    if {"Cc", "Cs"}.intersection(map(unicodedata.category, text)):
+        raise UsageError(f"the phrase {quoted(phrase)} has a character that is not text")
+    return text
+
+
+def too_long(phrase: str, detail: str) -> UsageError:
+    return UsageError(
+        f"the phrase {quoted(phrase, 40)} is too long",
+        detail,
+        "Describe one thing in each phrase, and join the phrases with AND.",
+    )
