@@ -274,8 +274,8 @@ def add_meta(session: Session, additions: Sequence[tuple[int, str]]) -> None:
     for start in range(0, len(images), _META_ROWS):
         session.execute(
             """
-            UPDATE blobsql.image SET meta = meta || value FROM jsonb_each($1::text::jsonb)
-            WHERE id = key::bigint AND meta || value <> meta
+            UPDATE blobsql.image SET meta = meta || value FROM jsonb_each($1::text::jsonb) new
+            WHERE id = new.key::bigint AND meta || value <> meta
             """,
             as_json({image: merged[image] for image in images[start : start + _META_ROWS]}),
         )
