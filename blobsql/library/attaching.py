@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from blobsql.errors import UsageError
-from blobsql.library.sources import to_json
+from blobsql.model.values import to_json
 from blobsql.store import inventory, keys
 from blobsql.store.session import Writer
 from blobsql.text import quoted

@@ -1,12 +1,9 @@
 """What a caller gives to ingest, and the items that it comes to."""
 
-import json
-import math
 import os
 import stat
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from hashlib import blake2b, file_digest, sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -14,6 +11,7 @@ from blobsql import paths
 from blobsql.errors import PictureError, UsageError
 from blobsql.library import urls, walking
 from blobsql.library.walking import Found, Skipped, Unreadable
+from blobsql.model.values import storable, to_json
 from blobsql.text import quoted
 
 if TYPE_CHECKING:
@@ -227,36 +225,6 @@ def _key(source: Source) -> str | None:
     if source.key is None:
         return None
     key = str(source.key)
-    if not key or not _storable(key) or len(key.encode()) > LONGEST_KEY:
+    if not key or not storable(key) or len(key.encode()) > LONGEST_KEY:
         raise UsageError(f"a key must be text of 1 to {LONGEST_KEY} bytes, not {quoted(key)}")
     return key
-
-
-def _storable(text: str) -> bool:
-    return "\0" not in text and text.encode(errors="ignore").decode() == text
-
-
-def to_json(meta: Mapping[str, Any]) -> str:
-    """Return metadata as JSON that jsonb takes. Dates and the like become text."""
-    if not isinstance(meta, Mapping):
-        raise UsageError(f"metadata must be a mapping, not {quoted(meta)}")
-    return json.dumps(_plain(meta), ensure_ascii=False, sort_keys=True)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {_plain(str(key)): _plain(x) for key, x in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(x) for x in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
-    if isinstance(value, Decimal) and value.is_finite():
-        number = int(value) if value == value.to_integral_value() else float(value)
-        return number if Decimal(repr(number)) == value else str(value)  # no digit is lost
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, int | None):
-        return value
-    if not _storable(text := str(value)):
-        raise UsageError(f"PostgreSQL can't store the text {quoted(text)}")
-    return text

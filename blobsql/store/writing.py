@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
 from blobsql.model.recipe import Recipe
-from blobsql.store import citus, keys
+from blobsql.store import blobs, citus, keys
 from blobsql.store.session import Writer
 
 if TYPE_CHECKING:
@@ -14,12 +14,6 @@ if TYPE_CHECKING:
 
 _ATTEMPTS = 5
 _OWNER = {"image_id": "int8", "shard": "int2"}
-_BLOB_COLUMNS = (
-    _OWNER
-    | {"number": "int2", "center": "bool", "names": "bytea", "borders": "bytea"}
-    | dict.fromkeys(["area", "x", "y", "contrast", "anisotropy"], "float4")
-    | dict.fromkeys(["x_min", "y_min", "x_max", "y_max"], "float4")
-)
 
 
 class Described(NamedTuple):
@@ -157,8 +151,8 @@ def _insert(
     _copy(
         session,
         "blob",
-        _BLOB_COLUMNS | dict.fromkeys(recipe.weights, "bytea"),
-        ((*owner, *_blob_row(blob, recipe)) for owner, x in images for blob in x.blobs),
+        _OWNER | blobs.columns(recipe),
+        ((*owner, *blobs.to_row(blob, recipe)) for owner, x in images for blob in x.blobs),
     )
     _copy(
         session,
@@ -175,33 +169,25 @@ def _insert(
     return {row["hash"]: row["id"] for row in inserted}
 
 
-def _blob_row(blob: "Blob", recipe: Recipe) -> tuple[Any, ...]:
-    from blobsql.store.blobs import NAME_STEPS
-    from blobsql.vision.pixels.names import NAMES
-
-    names = bytes(round(blob.colors.get(name, 0) * NAME_STEPS) for name in NAMES)
-    facts = (blob.area, blob.x, blob.y, blob.contrast, blob.anisotropy, *blob.box)
-    descriptors = map(blob.descriptors.get, recipe.weights)
-    return (blob.number, blob.center, names, blob.borders, *facts, *descriptors)
-
-
 def _copy(
     session: Writer, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]
 ) -> None:
-    target = f"blobsql.{table}"
-    if not session.execute("SELECT true WHERE row_security_active($1::text)", target):
-        session.copy(target, columns, rows)
-        return
+    """Insert rows. A jsonb column's values are text."""
+    if not session.execute("SELECT true WHERE row_security_active($1::text)", f"blobsql.{table}"):
+        # In binary, jsonb is its text after the number of its format.
+        documents = [place for place, kind in enumerate(columns.values()) if kind == "jsonb"]
+        kinds = {name: "text" if kind == "jsonb" else kind for name, kind in columns.items()}
+        session.copy(f"blobsql.{table}", kinds, (_versioned(row, documents) for row in rows))
     # COPY is refused under a policy, and every role but the owner is under those of these tables.
-    names = ", ".join(f'"{name}"' for name in columns)
-    session.execute(
-        f"""
-        INSERT INTO {target} ({names})
-        SELECT {names} FROM json_populate_recordset(NULL::{target}, $1::text::json)
-        """,
-        json.dumps([dict(zip(columns, row, strict=True)) for row in rows], default=_plain),
-    )
+    elif arrays := [*map(list, zip(*rows, strict=True))]:
+        names = ", ".join(f'"{name}"' for name in columns)
+        given = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(columns.values(), 1))
+        sql = f"INSERT INTO blobsql.{table} ({names}) SELECT * FROM unnest({given})"
+        session.execute(sql, *arrays)
 
 
-def _plain(value: Any) -> object:
-    return "\\x" + value.hex() if isinstance(value, bytes) else value.item()
+def _versioned(row: Sequence[Any], documents: Sequence[int]) -> list[Any]:
+    values = list(row)
+    for place in documents:
+        values[place] = values[place] and "\1" + values[place]
+    return values
