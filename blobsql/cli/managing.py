@@ -1,7 +1,6 @@
 """The commands about images and collections."""
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -33,12 +32,12 @@ def image_id(database: "Database", image: str, collection: str | None) -> int:
 
 def _naming(database: "Database", image: str, collection: str | None) -> "str | ImageId":
     """Read an IMAGE argument: 42 or i42, a file's path, the end of a stored path, or a key."""
-    from blobsql.language.tree import ImageId
+    from blobsql.language.tree import ImageId, reference
 
     name = paths.to_text(paths.absolute(image) if Path(image).is_file() else image)
-    if not re.fullmatch("i?[0-9]{1,30}", image, re.IGNORECASE):
+    if not isinstance(found := reference(image, ImageId), ImageId):
         return name
-    number = named = int(image.lstrip("iI"))
+    number = named = found.id
     if image.isdecimal():  # keys are often numbers too
         with suppress(UsageError):
             named = database.image_id(name, collection=collection)
@@ -47,7 +46,7 @@ def _naming(database: "Database", image: str, collection: str | None) -> "str | 
             f"{image} could be an id, but is also a name of image i{named}",
             hint=f"Write i{number} or i{named}.",
         )
-    return ImageId(number)
+    return found
 
 
 @main.command()

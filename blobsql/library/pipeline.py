@@ -158,7 +158,7 @@ class _Ingest:
             if digest and digest in stored:
                 self._arrive(placed, Content(placed.item.size, digest))
             else:
-                alike = digest if digest and placed.item.labels is None else placed.place
+                alike = digest if digest and placed.item.regions is None else placed.place
                 copies.setdefault(alike, []).append(placed)
         return list(copies.values())
 

@@ -15,7 +15,9 @@ from blobsql.model.values import storable, to_json
 from blobsql.text import quoted
 
 if TYPE_CHECKING:
+    from blobsql.library.supplied import Supplied
     from blobsql.model.arrays import Array
+    from blobsql.model.region import Region
     from blobsql.pictures.decoding import Readable
 
 LONGEST_KEY = 2000  # bytes; a B-tree entry holds 2,700
@@ -26,14 +28,15 @@ LARGEST_FILE = 2**31  # bytes
 class Source:
     """A picture or a folder to ingest, with a `key` of yours and `meta` to store as JSON.
 
-    The key of a file is otherwise its path, and that of other data its hash. `labels` is your own
-    label map (an array, or the path of a grey or palette PNG), used in place of the segmenter.
+    The key of a file is otherwise its path, and that of other data its hash. `regions` are used in
+    place of the segmenter's, as are those of `labels`: a label map, or the path of its PNG.
     """
 
     data: "Readable"
     key: str | int | None = None
     meta: Mapping[str, Any] | None = None
     labels: "Array | str | os.PathLike[str] | None" = None
+    regions: "Iterable[Region] | Supplied | None" = None
 
 
 Ingestible: TypeAlias = "Source | Readable"
@@ -52,7 +55,7 @@ class Item(NamedTuple):
     path: str | None = None
     modified: int | None = None
     meta: str = "{}"
-    labels: Any = None
+    regions: "Supplied | None" = None
     digest: bytes | None = None
     found: Found | None = None
     orientation: int | None = None
@@ -151,18 +154,18 @@ def _in_memory(source: Source) -> Item:
     # Without keys, two rows that share a picture can be told apart only by their metadata.
     key = _key(source) or f"sha256:{digest.hex()}" + (f"/{_stamp(meta):x}" if source.meta else "")
     stamp = _stamp(f"{key}\0{digest.hex()}\0{meta}")
-    return Item(key, stamp, data, size, None, None, meta, source.labels, digest)
+    return Item(key, stamp, data, size, None, None, meta, _regions(source), digest)
 
 
 def _files(source: Source, given: str) -> Iterator[Entry]:
-    key, meta, labels = _key(source), to_json(source.meta or {}), source.labels
+    key, meta, regions = _key(source), to_json(source.meta or {}), _regions(source)
     if not given or "\0" in given:
         raise PictureError("not a path")
     root = paths.absolute(given)
     status = os.stat(root)
     is_folder = stat.S_ISDIR(status.st_mode)
-    if is_folder and (key or labels is not None):
-        raise PictureError("a folder can't take a key or labels")
+    if is_folder and (key or regions):
+        raise PictureError("a folder can't take a key or regions")
     if not is_folder and not stat.S_ISREG(status.st_mode):
         raise PictureError("not a regular file")
     for found in walking.files(root) if is_folder else [walking.named(root, status)]:
@@ -176,23 +179,23 @@ def _files(source: Source, given: str) -> Iterator[Entry]:
         else:
             stamp = _stamp(f"{key}\0{text}\0{found.size}\0{found.version}\0{meta}")
             place = (found.path, found.size, text, found.modified)
-            yield Item(key or text, stamp, *place, meta, labels, found=found)
+            yield Item(key or text, stamp, *place, meta, regions, found=found)
 
 
 def _objects(source: Source, url: str) -> Iterator[Entry]:
-    key, meta, labels = _key(source), to_json(source.meta or {}), source.labels
+    key, meta, regions = _key(source), to_json(source.meta or {}), _regions(source)
     for found in urls.files(url):
         path, own_key = urls.public(found.path), urls.key(found.path)
         if isinstance(found, Skipped):
             yield Skipped(path, found.reason)
-        elif not found.named and (key or labels is not None):
-            raise PictureError("a folder can't take a key or labels")
+        elif not found.named and (key or regions):
+            raise PictureError("a folder can't take a key or regions")
         elif key is None and len(own_key.encode()) > LONGEST_KEY:
             yield Failure(path, f"its URL is longer than {LONGEST_KEY} bytes")
         else:
             stamp = _stamp(f"{key}\0{own_key}\0{found.size}\0{found.version}\0{meta}")
             place = (found.path, found.size, path, None)
-            yield Item(key or own_key, stamp, *place, meta, labels, found=found)
+            yield Item(key or own_key, stamp, *place, meta, regions, found=found)
 
 
 def _content(data: Any) -> tuple[Any, int, bytes]:
@@ -215,6 +218,14 @@ def _content(data: Any) -> tuple[Any, int, bytes]:
     digest = sha256(repr(form).encode())
     digest.update(pixels)
     return data.copy(), len(pixels), digest.digest()  # the caller may reuse its buffer
+
+
+def _regions(source: Source) -> "Supplied | None":
+    if source.regions is None and source.labels is None:
+        return None
+    from blobsql.library import supplied
+
+    return supplied.take(source.regions, source.labels)
 
 
 def _stamp(text: str) -> int:
