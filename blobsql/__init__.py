@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from blobsql.language.parser import parse
     from blobsql.library.sources import Source
     from blobsql.model.blob import Blob
+    from blobsql.model.region import Region
     from blobsql.model.result import Result
     from blobsql.vision.segmentation import Segmentation, segment
 
@@ -34,6 +35,7 @@ _MODULES = {
     "client.collection": "Collection",
     "client.database": "Database connect",
     "client.results": "Report Results",
+    "model.region": "Region",
     "model.result": "Result",
     "client.rows": "from_sql",
     "errors": "Error PictureError QueryError SetupError UsageError",
@@ -44,7 +46,8 @@ _MODULES = {
 }
 
 __all__ = [  # noqa: RUF022
-    "Blob", "Collection", "Database", "Report", "Result", "Results", "Segmentation", "Source",
+    "Blob", "Collection", "Database", "Region", "Report", "Result", "Results", "Segmentation",
+    "Source",
     "Error", "PictureError", "QueryError", "SetupError", "UsageError",
     "connect", "from_sql", "parse", "segment",
     "like", "sketch", "image", "center",

@@ -1,4 +1,12 @@
-"""Users' text, made safe to show."""
+"""Users' text and metadata, made safe to show and to store."""
+
+import json
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from blobsql.errors import UsageError
 
 
 def printable(text: str) -> str:
@@ -12,3 +20,35 @@ def quoted(value: object, most: int = 80) -> str:
     """Quote a value for a message, cut short if it is long."""
     text = str(value)
     return f'"{printable(text[:most])}{"…" * (len(text) > most)}"'
+
+
+def storable(text: str) -> bool:
+    """Return whether PostgreSQL can hold some text."""
+    return "\0" not in text and text.encode(errors="ignore").decode() == text
+
+
+def to_json(meta: Mapping[str, Any]) -> str:
+    """Return metadata as JSON that jsonb takes. Dates and the like become text."""
+    if not isinstance(meta, Mapping):
+        raise UsageError(f"metadata must be a mapping, not {quoted(meta)}")
+    return json.dumps(plain(meta), ensure_ascii=False, sort_keys=True)
+
+
+def plain(value: Any) -> Any:
+    """Return a value as the types that JSON has."""
+    if isinstance(value, Mapping):
+        return {plain(str(key)): plain(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(x) for x in value]
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, Decimal) and value.is_finite():
+        number = int(value) if value == value.to_integral_value() else float(value)
+        return number if Decimal(repr(number)) == value else str(value)  # no digit is lost
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int | None):
+        return value
+    if not storable(text := str(value)):
+        raise UsageError(f"PostgreSQL can't store the text {quoted(text)}")
+    return text

@@ -14,7 +14,8 @@ import blobsql
 PACKAGE = Path(blobsql.__file__).parent
 # A part may import those on earlier lines.
 LAYERS = [
-    "errors text paths",
+    "errors",
+    "text paths",
     "model",
     "pictures",
     "drawing",

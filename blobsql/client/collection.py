@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from blobsql.model.arrays import Array
     from blobsql.model.image import StoredImage
+    from blobsql.model.region import Region
     from blobsql.pictures.decoding import Readable
     from blobsql.vision.segmentation import Segmentation
 
@@ -210,13 +211,19 @@ class Collection:
             raise UsageError(f"this handle reaches only collection {quoted(self.name)}")
         return pipeline.run(self.session, sources.items(pictures), settings)
 
-    def segment(self, picture: "Readable", *, labels: "Array | None" = None) -> "Segmentation":
+    def segment(
+        self,
+        picture: "Readable",
+        *,
+        labels: "Array | None" = None,
+        regions: "Iterable[Region] | None" = None,
+    ) -> "Segmentation":
         """Segment a picture with a collection's stored parameters, without storing it."""
         from blobsql.vision.segmentation import segment
 
         if (recipe := catalog.stored_recipe(self.session, self._within or self.name)) is None:
             raise catalog.unknown(self.name)
-        return segment(picture, recipe, labels=labels)
+        return segment(picture, recipe, labels=labels, regions=regions)
 
     def image_id(self, name: str) -> int:
         """Return the id of the image with this key, or whose path ends so."""

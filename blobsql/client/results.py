@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from blobsql.library import choosing
 from blobsql.library.sources import Failure
 from blobsql.model.result import Result
 
@@ -78,7 +79,7 @@ class Report:
     """What an ingest did. `keys` and `ids` follow the input; a failed one's id is None.
 
     `added` counts new images, `moved` files found under a new path, and `unchanged` the rest,
-    copies included.
+    copies included. `skipped` counts what was passed over, by kind.
     """
 
     added: int = 0
@@ -87,17 +88,25 @@ class Report:
     failed: list[Failure] = field(default_factory=list)
     keys: list[str] = field(default_factory=list, repr=False)
     ids: list[int | None] = field(default_factory=list, repr=False)
+    skipped: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, outcomes: "Iterable[Outcome]", keep_ids: bool = True) -> "Report":
         counts: Counter[str] = Counter()
+        skipped: Counter[str] = Counter()
         kept = []
         for outcome in outcomes:
+            if outcome.skipped:
+                skipped[outcome.skipped] += 1
+                continue
+            if outcome.later_pages:
+                skipped[choosing.PAGES] += outcome.later_pages
             counts[outcome.status] += 1
             if keep_ids or outcome.failure:
                 kept.append(outcome)
         kept.sort()
         report = cls(counts["added"], counts["unchanged"], counts["moved"])
+        report.skipped = dict(skipped.most_common())
         report.failed = [x.failure for x in kept if x.failure]
         if keep_ids:
             report.keys, report.ids = [x.key for x in kept], [x.image_id for x in kept]
@@ -105,4 +114,4 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"added": self.added, "unchanged": self.unchanged, "moved": self.moved}
-        return counts | {"failed": [failure._asdict() for failure in self.failed]}
+        return counts | {"failed": [x._asdict() for x in self.failed], "skipped": self.skipped}

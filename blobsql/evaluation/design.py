@@ -68,7 +68,8 @@ def draw(
 def _telling(members: Mapping[str, set[int]], only: Iterable[str] | None, total: int) -> list[str]:
     """Return the labels for which a ranking can be right or wrong."""
     telling = [label for label, images in members.items() if 1 < len(images) < total]
-    wanted = list(dict.fromkeys([only] if isinstance(only, str) else only or ()))
+    typed = [only] if isinstance(only, str) else only or ()
+    wanted = list(dict.fromkeys(labelling.spelt(label, members) for label in typed))
     for label in wanted:
         if label not in members:
             advice = printable(suggestion(label, telling))

@@ -13,6 +13,7 @@ from blobsql.client.collection import Collection
 from blobsql.client.connection import atomic
 from blobsql.errors import UsageError, suggestion
 from blobsql.library import spreadsheets
+from blobsql.model.spelling import fold
 from blobsql.store import catalog, inventory
 from blobsql.store.session import Row
 from blobsql.text import printable, quoted
@@ -62,6 +63,7 @@ def from_table(
     if not columns:
         raise UsageError(f"{quoted(path, 500)} holds no labels")
     column = column or (columns[0] if len(columns) == 1 else "label")
+    column = spelt(column, columns)
     if column not in columns:
         raise UsageError(
             f"no column is called {quoted(column)}{printable(suggestion(column, columns))}",
@@ -100,6 +102,7 @@ def members(
     names = {image for image in labels if isinstance(image, str)}
     named = inventory.by_name(collection.session, collection.name, names)
     found: dict[str, set[int]] = {}
+    spellings: dict[str, str] = {}  # labels that look the same are one, spelt as it first was
     unknown: list[int | str] = []
     for image, given in labels.items():
         meant = named.get(image, ()) if image in names else [index(image)]
@@ -111,8 +114,13 @@ def members(
             unknown.append(image if image in names else index(image))
             continue
         for label in _texts(given):
-            found.setdefault(label, set()).update(ids)
+            found.setdefault(spellings.setdefault(fold(label), label), set()).update(ids)
     return dict(sorted(found.items())), unknown
+
+
+def spelt(typed: str, known: Iterable[str]) -> str:
+    """Return the known spelling of a label or a column's name, or else what was typed."""
+    return next((name for name in known if fold(name) == fold(typed)), typed)
 
 
 def _texts(given: object) -> list[str]:

@@ -21,7 +21,7 @@ def similarity() -> Floats:
 
 
 def counts(regions: "Regions") -> Ints:
-    """Count pixels by label and bin. Row 0 holds the opaque pixels outside every region."""
+    """Count opaque pixels by region and bin. Row 0 is the whole picture's."""
     return regions.histograms(bins.color_bins(regions.picture), bins.COUNT)
 
 

@@ -22,10 +22,14 @@ SCENE_SHARE, SCENE_DIMENSIONS = 0.22, 64
 
 
 def describe(regions: "Regions") -> Floats:
-    from blobsql.vision.models.pooling import pool
     from blobsql.vision.models.tokens import coordinates
 
-    sums = pool(coordinates(regions.picture, regions.recipe), regions.labels, regions.count, FOCUS)
+    patches = coordinates(regions.picture, regions.recipe)
+    rows, columns, width = patches.shape
+    weights = regions.coverage(rows, columns, smooth=True).reshape(regions.count, -1)
+    # Scaled first, since the cube of a speck's share would vanish.
+    weights /= np.maximum(weights.max(axis=1, keepdims=True), 1e-30)
+    sums = weights**FOCUS @ patches.reshape(-1, width)
     things = Frame.from_bytes(regions.recipe.frozen).settle(sums)
     scene = describe_whole(regions)
     return in_scene(things[:, :-SCENE_DIMENSIONS], scene[:, :SCENE_DIMENSIONS])
