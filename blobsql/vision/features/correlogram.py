@@ -62,9 +62,9 @@ def _mean(correlograms: Floats, values: Floats) -> Floats:
 
 def describe(regions: "Regions") -> Floats:
     """Return the statistics scaled so that a flat region is at 0 and none drowns the others."""
-    from blobsql.vision.pixels.adjacency import pairs_within
+    from blobsql.vision.pixels.adjacency import count_pairs
 
-    pairs = pairs_within(regions.picture, regions.pixels)
+    pairs = np.concatenate([count_pairs(regions.picture, *layer) for layer in regions.layers()])
     totals = pairs.sum(axis=(1, 2))
     correlograms = pairs / np.maximum(totals, 1)[:, None, None]
     # The roots even out long tails; `abs` guards them from rounding.

@@ -1,5 +1,6 @@
 """A picture's regions, and the sums over their pixels that features are made from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -97,6 +98,13 @@ class Regions:
     def boxes(self) -> Floats:
         """Each region's left, top, right and bottom, in 0..1."""
         return self.geometry.boxes if self.given is None else self.given.boxes
+
+    def layers(self) -> Iterator[tuple[Array, int]]:
+        """Yield label maps, each with its number of regions, that show every region whole."""
+        if self.partition:
+            yield self.labels, self.count
+        else:
+            yield from ((self.pixels.take([x]).paint(self.shape), 1) for x in range(self.count))
 
     def histograms(self, values: Bytes, length: int) -> Ints:
         """Count opaque pixels by region and value, (count + 1, length). Row 0 is the picture's."""
