@@ -45,8 +45,8 @@ def blobs(regions: Regions, supplied: bool = False) -> tuple[Blob, ...]:
 
 def image(regions: Regions) -> Blob:
     """Describe all the opaque pixels of the regions' picture, by the recipe's image features."""
-    whole = regions.whole()
-    return Blob(whole.recipe.signature, _descriptors(whole, "image")[0], colors=_colors(whole)[0])
+    one = regions.as_image()
+    return Blob(one.recipe.signature, _descriptors(one, "image")[0], colors=_colors(one)[0])
 
 
 def _descriptors(regions: Regions, scope: Scope) -> list[dict[str, bytes]]:

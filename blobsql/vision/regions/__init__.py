@@ -65,7 +65,7 @@ class Regions:
         labels, geometry = pixels.paint((rows, columns)), Geometry.of(exact, (rows, columns))
         return cls(picture, recipe, pixels, labels, geometry, given, given.embeddings)
 
-    def whole(self) -> "Regions":
+    def as_image(self) -> "Regions":
         """Return the picture as a single region. Its embedding is that of these, mixed by area."""
         pixels, mixed = self._everything, None
         if self.embeddings is not None:
