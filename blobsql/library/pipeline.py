@@ -11,12 +11,13 @@ from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blobsql.errors import SetupError, UsageError
+from blobsql.library import filing
 from blobsql.library.inspecting import inspected
 from blobsql.library.sources import Entry, Failure, Item, digest_of
 from blobsql.library.walking import Skipped
 from blobsql.library.workers import Workers, cores
 from blobsql.model.recipe import Recipe
-from blobsql.store import catalog, keys, writing
+from blobsql.store import catalog, keys
 from blobsql.store.session import Writer
 from blobsql.store.writing import Arrival, Content
 from blobsql.text import quoted
@@ -235,7 +236,7 @@ class _Ingest:
                 return
             self._create()
         arrivals = [arrival for _, arrival in batch]
-        stored = writing.store(self._session, self._collection, self._recipe, arrivals, settle)
+        stored = filing.store(self._session, self._collection, self._recipe, arrivals, settle)
         self._committed = time.monotonic()
         for (place, arrival), found in zip(batch, stored, strict=True):
             if found:

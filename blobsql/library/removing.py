@@ -1,8 +1,10 @@
 """Remove images, or only some of their names."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
+from blobsql import paths
 from blobsql.errors import UsageError
 from blobsql.language.tree import ImageId
 from blobsql.store import inventory, keys
@@ -37,7 +39,10 @@ def remove(
         ids = set(
             inventory.ids_meant(session, collection, [x for x in given if not isinstance(x, str)])
         )
-        ids.update(inventory.missing(session, collection) if missing else ())
+        sources = inventory.every_source(session, collection) if missing else ()
+        absent = [x for x in sources if x["path"] and paths.is_absent(x["path"])]
+        unheld = Counter(x["image_id"] for x in absent)
+        ids.update(unheld.keys() - (Counter(x["image_id"] for x in sources) - unheld).keys())
         ids.update(inventory.retired(session, collection) if retired else ())
 
         names = {x: inventory.image_id(session, collection, x) for x in given if isinstance(x, str)}
@@ -53,9 +58,7 @@ def remove(
         gone = inventory.listed(session, collection, sorted(ids))
         if not dry_run:
             inventory.remove(session, gone)
-            keys.forget(session, named)
-            if missing:
-                keys.forget_absent(session, collection)
+            keys.forget(session, named + [x for x in absent if x["key"] == x["path"]])
     return [Removed(*image) for image in gone] + [
         Removed(x["image_id"], x["collection"], x["key"], kept=True) for x in named
     ]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from psycopg import errors
 
-from blobsql import paths
 from blobsql.errors import Error, UsageError
 from blobsql.language.tree import ImageId, folded
 from blobsql.store import blobs, catalog, writing
@@ -130,16 +129,9 @@ def retired(session: Session, collection: str | None) -> list[int]:
     return [row["id"] for row in session.execute(sql, collection)]
 
 
-def missing(session: Session, collection: str | None) -> list[int]:
-    """Return the images whose sources are all files that are absent from this machine."""
-    sql = (
-        f"SELECT image_id, array_agg(path) AS paths FROM blobsql.sources WHERE {_WITHIN} GROUP BY 1"
-    )
-    return [
-        row["image_id"]
-        for row in session.execute(sql, collection)
-        if all(path and paths.is_absent(path) for path in row["paths"])
-    ]
+def every_source(session: Session, collection: str | None) -> Sequence[Row]:
+    sql = f"SELECT collection, key, path, image_id FROM blobsql.source WHERE {_WITHIN}"
+    return session.execute(sql, collection)
 
 
 def known(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:

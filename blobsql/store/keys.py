@@ -1,22 +1,13 @@
 """Look up what is stored already, and tie sources to their images."""
 
 import json
-import os
 import struct
-from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from blobsql import paths
-from blobsql.store import citus
 from blobsql.store.session import Row, Session
-
-if TYPE_CHECKING:
-    from blobsql.store.writing import Arrival
 
 # What decoding reads from a file. The rest of an image's metadata is its user's.
 _FILE_META = ["taken", "camera", "gps"]
-_SPARE_CANDIDATES = 64  # old paths to look at, beyond one for each file that may have moved
 _META_ROWS = 10_000  # in a statement
 # Unlike SELECT FOR UPDATE, this also works across a cluster's shards.
 _LOCK = "UPDATE blobsql.image SET retired = retired WHERE id = ANY($1::bigint[])"
@@ -46,62 +37,43 @@ def by_stamp(session: Session, collection: str, stamps: Sequence[int]) -> dict[i
 
 def sizes(session: Session, collection: str, candidates: Sequence[int]) -> set[int]:
     """Return those of some sizes, in bytes, that a stored image has."""
-    sql = """
-        SELECT wanted FROM unnest($2::bigint[]) wanted
-        WHERE EXISTS (
-            SELECT FROM blobsql.image WHERE collection = $1::text AND size = wanted OFFSET 0
-        )
-    """
-    rows = session.execute(citus.twin(session, "sizes", sql), collection, list(set(candidates)))
-    return {row["wanted"] for row in rows}
+    sql = "SELECT DISTINCT size FROM blobsql.image WHERE collection = $1 AND size = ANY($2::int8[])"
+    return {row["size"] for row in session.execute(sql, collection, list(set(candidates)))}
 
 
 def by_content(
     session: Session, collection: str, contents: Sequence[tuple[int, bytes]]
 ) -> dict[bytes, int]:
     """Return, by hash, the ids of the images that have these sizes and hashes."""
-    if not contents:
-        return {}
     sql = """
-        SELECT wanted.hash, id FROM unnest($2::bigint[], $3::bytea[]) wanted (size, hash), LATERAL (
-            SELECT id FROM blobsql.image
-            WHERE collection = $1::text AND size = wanted.size AND hash = wanted.hash
-            ORDER BY tenancy LIMIT 1
-        ) image
+        SELECT hash, id FROM unnest($2::bigint[], $3::bytea[]) wanted (size, hash)
+        JOIN blobsql.image USING (size, hash)
+        WHERE collection = $1::text AND size = ANY($2::bigint[]) ORDER BY tenancy DESC
     """
     columns = map(list, zip(*contents, strict=True))
-    rows = session.execute(citus.twin(session, "by_content", sql), collection, *columns)
+    rows = session.execute(sql, collection, *columns) if contents else ()
     return {row["hash"]: row["id"] for row in rows}
 
 
-def link(
-    session: Session, collection: str, arrivals: "Sequence[tuple[Arrival, int]]", added: set[int]
-) -> set[str]:
-    """Point each arrival's key at its image, and return the keys of files that have moved."""
-    by_key = {arrival.key: (arrival, image) for arrival, image in arrivals}
-    replaced = session.execute(
-        """
-        DELETE FROM blobsql.source WHERE collection = $1::text AND key = ANY($2::text[])
-        RETURNING key, path, image_id
-        """,
-        collection,
-        list(by_key),
-    )
-    before = {row["key"]: row for row in replaced}
-    known = [(arrival, image) for arrival, image in by_key.values() if image not in added]
-    moved = _moves(session, collection, known, before)
-    rows = [
-        {
-            "image_id": image,
-            "stamp": arrival.stamp,
-            "modified": arrival.modified,
-            "key": key,
-            "path": arrival.path,
-            "name": _name(arrival),
-            "meta": json.loads(arrival.meta),
-        }
-        for key, (arrival, image) in by_key.items()
-    ]
+def files(
+    session: Session, images: list[int], names: list[str], times: list[int | None]
+) -> Sequence[Row]:
+    """Return images' files, those with these names and times first."""
+    sql = """
+        SELECT image_id, key, modified FROM blobsql.source
+        WHERE image_id = ANY($1::bigint[]) AND key = path
+        ORDER BY name = ANY($2::text[]) DESC, modified = ANY($3::bigint[]) DESC
+    """
+    return session.execute(sql, images, names, times)
+
+
+def take(session: Session, collection: str, names: list[str]) -> Sequence[Row]:
+    """Delete the sources with these keys, and return them."""
+    sql = "DELETE FROM blobsql.source WHERE collection = $1 AND key = ANY($2::text[]) RETURNING *"
+    return session.execute(sql, collection, names)
+
+
+def put(session: Session, rows: Sequence[Row]) -> None:
     session.execute(
         """
         INSERT INTO blobsql.source
@@ -119,28 +91,6 @@ def link(
         as_json(rows),
     )
 
-    successors = {row["image_id"]: by_key[key][1] for key, row in before.items()}
-    touched = {image for _, image in known} | set(successors)
-    touched |= added - {image for _, image in by_key.values()}
-    if touched:
-        _refresh(session, touched, {by_key[key][1]: by_key[key][0].path for key in moved})
-        files = [row["image_id"] for key, row in before.items() if key == row["path"]]
-        _inherit(session, {old: new for old, new in successors.items() if new in added}, files)
-        add_meta(session, [(image, x.meta) for x, image in known if x.meta != "{}"])
-    return moved
-
-
-def forget_absent(session: Session, collection: str | None) -> None:
-    """Drop the paths of files that are gone, so that their images show a copy that is there."""
-    rows = session.execute(
-        """
-        SELECT collection, key FROM blobsql.source
-        WHERE collection = coalesce($1::text, collection) AND key = path
-        """,
-        collection,
-    )
-    forget(session, [row for row in rows if paths.is_absent(row["key"])])
-
 
 def forget(session: Session, sources: Sequence[Row]) -> None:
     """Drop sources, each given by its `collection` and `key`."""
@@ -157,69 +107,10 @@ def forget(session: Session, sources: Sequence[Row]) -> None:
         """,
         as_json(sources),
     )
-    _refresh(session, {row["image_id"] for row in gone}, {})
+    refresh(session, {row["image_id"] for row in gone}, {})
 
 
-def _name(arrival: "Arrival") -> str:
-    return (arrival.path or arrival.key).replace(os.sep, "/").rpartition("/")[2]
-
-
-def _moves(
-    session: Session,
-    collection: str,
-    known: "Sequence[tuple[Arrival, int]]",
-    before: dict[str, Row],
-) -> set[str]:
-    """Find files whose content was stored under a path that is now gone, and drop that path."""
-    files = [(arrival, image) for arrival, image in known if arrival.path]
-    moved = {
-        arrival.key
-        for arrival, image in files
-        if (old := before.get(arrival.key))
-        and (old["image_id"], old["path"]) != (image, arrival.path)
-    }
-    newcomers = [(arrival, image) for arrival, image in files if arrival.key not in before]
-    if not newcomers:
-        return moved
-    # An image may have thousands of copies, so only its likeliest old paths are looked for.
-    counts = Counter(image for _, image in newcomers)
-    gone: dict[int, list[Row]] = {}
-    sql = """
-        SELECT old.* FROM unnest($1::bigint[], $2::integer[]) newcomers (id, count), LATERAL (
-            SELECT image_id, key, modified FROM blobsql.source WHERE image_id = id AND key = path
-            ORDER BY name = ANY($3::text[]) DESC, modified = ANY($4::bigint[]) DESC LIMIT count
-        ) old
-    """
-    for row in session.execute(
-        citus.twin(session, "old_paths", sql),
-        list(counts),
-        [count + _SPARE_CANDIDATES for count in counts.values()],
-        list({_name(arrival) for arrival, _ in newcomers}),
-        list({arrival.modified for arrival, _ in newcomers}),
-    ):
-        if paths.is_absent(row["key"]):
-            gone.setdefault(row["image_id"], []).append(row)
-
-    dropped = []
-    for arrival, image in newcomers:
-        if gone.get(image):
-            old = min(gone[image], key=lambda row: row["modified"] != arrival.modified)
-            gone[image].remove(old)
-            moved.add(arrival.key)
-            # With another time, and its folder gone too, this may be a copy of an unplugged disk.
-            if old["modified"] == arrival.modified or not paths.is_absent(
-                os.path.dirname(old["key"])
-            ):
-                dropped.append(old["key"])
-    session.execute(
-        "DELETE FROM blobsql.source WHERE collection = $1::text AND key = ANY($2::text[])",
-        collection,
-        dropped,
-    )
-    return moved
-
-
-def _refresh(session: Session, images: set[int], moved_to: dict[int, str | None]) -> None:
+def refresh(session: Session, images: set[int], moved_to: dict[int, str | None]) -> None:
     """Give images the path of one of their sources, and retire those that have none."""
     # Wait for other writers of these images first, so that the next statement sees their sources.
     session.execute(_LOCK, sorted(images))
@@ -246,7 +137,7 @@ def _refresh(session: Session, images: set[int], moved_to: dict[int, str | None]
     )
 
 
-def _inherit(session: Session, successors: dict[int, int], files: list[int]) -> None:
+def inherit(session: Session, successors: dict[int, int], files: list[int]) -> None:
     """Pass a user's metadata on to what a file, or an image's last key, holds after an edit."""
     if successors:
         session.execute(

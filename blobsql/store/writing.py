@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
-from uuid import uuid4
 
 from blobsql.model.recipe import Recipe
 from blobsql.store import blobs, citus, keys
@@ -12,7 +11,6 @@ from blobsql.store.session import Writer
 if TYPE_CHECKING:
     from blobsql.model.blob import Blob
 
-_ATTEMPTS = 5
 _OWNER = {"image_id": "int8", "shard": "int2"}
 
 
@@ -48,54 +46,6 @@ class Arrival(NamedTuple):
     content: Content
 
 
-def store(
-    session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], settle: bool
-) -> list[tuple[str, int] | None]:
-    """Return each arrival's status and image id, or None if its image has just been removed."""
-    from psycopg.errors import DeadlockDetected, SerializationFailure  # workers need none of it
-
-    for _ in range(_ATTEMPTS - 1):
-        try:
-            return _store(session, collection, recipe, arrivals, settle)
-        except (DeadlockDetected, SerializationFailure):
-            continue  # two writers met the same images in another order; the other goes ahead
-    return _store(session, collection, recipe, arrivals, settle)
-
-
-def _store(
-    session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], settle: bool
-) -> list[tuple[str, int] | None]:
-    contents = list({x.content[:2] for x in arrivals})
-    with session.transaction():
-        ids = keys.by_content(session, collection, contents)
-        firsts = {x.content.digest: x for x in reversed(arrivals) if x.content.described}
-        new = [x for x in arrivals if firsts.get(x.content.digest) is x]
-        added: dict[bytes, int] = {}
-        # What can be neither inserted nor seen has met an image that a policy hides.
-        for salt in ("", uuid4().hex):
-            if new := [x for x in new if x.content.digest not in ids]:
-                added |= _insert(session, collection, recipe, new, salt)
-                ids |= added
-                others = {x for x in contents if x[1] not in ids}
-                ids |= keys.by_content(session, collection, list(others))
-
-        linked = [(x, ids[x.content.digest]) for x in arrivals if x.content.digest in ids]
-        moved = keys.link(session, collection, linked, set(added.values())) if linked else set()
-        # A copy within the batch may bring metadata that the first did not.
-        copies = [(image, x.meta) for x, image in linked if x is not firsts.get(x.content.digest)]
-        keys.add_meta(session, [x for x in copies if x[1] != "{}"])
-        index(session, collection, list(added.values()), settle)
-
-    def status(arrival: Arrival) -> str:
-        if arrival.content.digest in added and firsts[arrival.content.digest] is arrival:
-            return "added"
-        return "moved" if arrival.key in moved else "unchanged"
-
-    return [
-        (status(x), ids[x.content.digest]) if x.content.digest in ids else None for x in arrivals
-    ]
-
-
 def index(session: Writer, collection: str, new: list[int], settle: bool) -> None:
     """Update the index, in the server if it can, where a policy doesn't stand in the way."""
     if session.has_extension and not citus.is_distributed(session):
@@ -107,7 +57,7 @@ def index(session: Writer, collection: str, new: list[int], settle: bool) -> Non
         indexing.update(session, collection, new, settle)
 
 
-def _insert(
+def insert(
     session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], salt: str
 ) -> dict[bytes, int]:
     """Insert images that no other writer has meanwhile, and return their ids by hash."""
