@@ -103,7 +103,9 @@ def test_sidecars_and_hidden_files_are_passed_over(db, tmp_path):
 def test_a_moved_file_keeps_its_ids_and_metadata(db, sql, ingest, photos):
     ingest(photos)
     db.attach({"0.png": {"title": "mine"}})
-    state = "SELECT b.id, image_id, i.meta FROM blobsql.blobs b JOIN blobsql.images i ON i.id = image_id"
+    state = (
+        "SELECT b.id, i.id, i.meta FROM blobsql.blobs b JOIN blobsql.images i ON i.id = image_id"
+    )
     before = sorted(sql(state), key=str)
     album = photos.rename(photos.with_name("album"))
     (album / "0.png").rename(album / "renamed.png")

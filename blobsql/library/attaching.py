@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from blobsql.errors import UsageError
-from blobsql.model.values import to_json
 from blobsql.store import inventory, keys
 from blobsql.store.session import Writer
-from blobsql.text import quoted
+from blobsql.text import quoted, to_json
 
 _LISTED = 5  # names in a message
 

@@ -11,8 +11,7 @@ from blobsql import paths
 from blobsql.errors import PictureError, UsageError
 from blobsql.library import urls, walking
 from blobsql.library.walking import Found, Skipped, Unreadable
-from blobsql.model.values import storable, to_json
-from blobsql.text import quoted
+from blobsql.text import quoted, storable, to_json
 
 if TYPE_CHECKING:
     from blobsql.library.supplied import Supplied
