@@ -251,6 +251,10 @@ def test_a_server_without_plpython_is_an_obstacle():
         (("linux", "aarch64", "2.28", ""), "manylinux_2_28_aarch64", "manylinux_2_29_aarch64"),
         (("linux", "x86_64", "", ""), "musllinux_1_2_x86_64", "manylinux_2_17_x86_64"),
         (("darwin", "arm64", "", "13.2"), "macosx_11_0_arm64", "macosx_14_0_arm64"),
+        (("darwin", "arm64", "", "10.16"), "macosx_11_0_arm64", "macosx_12_0_arm64"),
+        (("darwin", "x86_64", "", "10.16"), "macosx_10_13_x86_64", "macosx_12_0_x86_64"),
+        (("darwin", "x86_64", "", "10.15.7"), "macosx_10_9_x86_64", "macosx_11_0_x86_64"),
+        (("darwin", "x86_64", "", "13"), "macosx_10_13_x86_64", "macosx_14_0_x86_64"),
     ],
 )
 def test_wheel_tags_follow_the_servers_platform(target, fits, does_not_fit):

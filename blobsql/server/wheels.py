@@ -32,12 +32,20 @@ class Target:
     def platforms(self) -> list[str]:
         """Return the tags of the self-contained wheels that the machine runs, newest first."""
         if self.system == "darwin":
-            majors = range(int(self.macos.split(".")[0]), 10, -1)
-            return [f"macosx_{major}_0_{self.machine}" for major in majors]
+            return self._macos_platforms()
         if not self.glibc:
             return [f"musllinux_1_{minor}_{self.machine}" for minor in (2, 1)]
         minors = range(int(self.glibc.split(".")[1]), OLDEST_GLIBC_MINOR - 1, -1)
         return [f"manylinux_2_{minor}_{self.machine}" for minor in minors]
+
+    def _macos_platforms(self) -> list[str]:
+        major, minor, *_ = map(int, f"{self.macos}.0".split("."))
+        if (major, minor) == (10, 16):  # what 11 and later tell a Python built for an older one
+            major = 11
+        versions = [f"{x}_0" for x in range(major, 10, -1)]
+        if self.machine == "x86_64":
+            versions += [f"10_{x}" for x in range(minor if major == 10 else 16, 8, -1)]
+        return [f"macosx_{version}_{self.machine}" for version in versions]
 
 
 def numpy_for(target: Target) -> Path:
