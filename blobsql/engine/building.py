@@ -1,14 +1,15 @@
 """Build the records of a pack from stored descriptors."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from blobsql.engine.pack import BlobFacts, Borders
 from blobsql.engine.proxies import Cells, Proxies, Reduced
-from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, offsets_of
+from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, offsets_of, reduce_runs
 from blobsql.model.recipe import Recipe, Scope
+from blobsql.model.spaces import Space
 from blobsql.vision import features
 
 
@@ -35,49 +36,50 @@ class Contents(NamedTuple):
     descriptors: dict[tuple[Scope, str], Packed]  # by scope and feature
 
 
-def build(contents: Contents, recipe: Recipe) -> Iterator[tuple[str, Record]]:
-    """Yield a pack's records, each with its name."""
+def sound(contents: Contents, recipe: Recipe) -> Mask:
+    """Return which images are fit for a pack. SQL can put any bytes and numbers in a row."""
+    area, x, y, box = contents.blobs.area, contents.blobs.x, contents.blobs.y, contents.blobs.box
+    rows: dict[Scope, Mask] = {
+        "blob": np.isfinite(np.column_stack([area, x, y, box])).all(axis=1)
+        & (contents.numbers > 0),
+        "image": (contents.widths > 0) & (contents.heights > 0),
+    }
+    for (scope, name), values in contents.descriptors.items():
+        rows[scope] &= _space(recipe, scope, name).sound(*values)
+    blobs = reduce_runs(np.logical_and, rows["blob"], offsets_of(contents.counts), 1)
+    return rows["image"] & (blobs > 0)
+
+
+def build(contents: Contents, recipe: Recipe, indexed: bool = True) -> Iterator[tuple[str, Record]]:
+    """Yield a pack's records, each with its name. One that is not `indexed` is searched in full."""
     yield "images", (contents.ids, contents.widths, contents.heights)
     yield "blobs", contents.blobs
     shares, sizes = contents.borders
     rows = slice(None if len(shares) else 0)
     starts, numbers = offsets_of(sizes[rows]), contents.numbers[rows]
     yield "borders", Borders(shares, starts.astype(np.uint32), numbers.astype(np.int16))
-    blobs, ones = contents.blobs, np.ones(len(contents.ids), np.intp)
-    yield from _table("blob", contents.counts, blobs.area, blobs.center, contents, recipe)
-    yield from _table("image", ones, ones.astype(np.float32), ones > 0, contents, recipe)
+
+    ones = np.ones(len(contents.ids), np.intp)
+    tables: dict[Scope, tuple[Ints, Floats, Mask]] = {
+        "blob": (contents.counts, contents.blobs.area, contents.blobs.center),
+        "image": (ones, ones.astype(np.float32), ones > 0),
+    }
+    for scope, (counts, area, center) in tables.items():
+        owners = np.arange(len(counts), dtype=np.int32).repeat(counts)
+        yield f"{scope}/rows", (offsets_of(counts), owners)
+        weights, reduced = recipe.weights_of(scope), {}
+        for name in weights:
+            space = _space(recipe, scope, name)
+            column = space.stack(*contents.descriptors.pop((scope, name)))
+            yield f"{scope}/column/{name}", column
+            if indexed:
+                reduced[name] = Reduced.of(space, column, len(owners), weights[name])
+        if reduced:
+            cells = Cells.of(list(reduced.values()), owners, area, center)
+            yield f"{scope}/cells", cells
+            for name in list(reduced):
+                yield f"{scope}/proxies/{name}", Proxies.of(reduced.pop(name), cells)
 
 
-def _table(
-    scope: Scope, counts: Ints, area: Floats, center: Mask, contents: Contents, recipe: Recipe
-) -> Iterator[tuple[str, Record]]:
-    owners = np.arange(len(counts), dtype=np.int32).repeat(counts)
-    yield f"{scope}/rows", (offsets_of(counts), owners)
-
-    # The features that count by default decide the cells, so they go first.
-    weights = recipe.weights_of(scope)
-    leading, scaled = {}, []
-    for name in filter(weights.__getitem__, weights):
-        leading[name] = yield from _column(scope, name, contents)
-        scale = weights[name] ** (1 / features.find(name, scope).space.power)
-        scaled.append(leading[name].proxies * scale)
-    cells = Cells.of(np.hstack(scaled), owners, area, center)
-    del scaled
-    yield f"{scope}/cells", cells
-    for name in weights:
-        reduced = (
-            leading.pop(name) if weights[name] else (yield from _column(scope, name, contents))
-        )
-        yield f"{scope}/proxies/{name}", Proxies.of(reduced, cells)
-
-
-def _column(
-    scope: Scope, name: str, contents: Contents
-) -> Generator[tuple[str, Record], None, Reduced]:
-    """Yield a feature's column, and return its proxies."""
-    space = features.find(name, scope).space
-    data, sizes = contents.descriptors.pop((scope, name))
-    column = space.stack(data, sizes)
-    del data
-    yield f"{scope}/column/{name}", column
-    return Reduced.of(space, column, len(sizes))
+def _space(recipe: Recipe, scope: Scope, name: str) -> Space:
+    return features.find(name, scope).space.of(recipe.model)

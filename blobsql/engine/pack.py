@@ -81,7 +81,8 @@ class Table:
         self.columns: dict[str, Record] = {
             name: features.find(name, scope).space.Column(*x) for name, x in by_feature("column")
         }
-        self.cells = Cells(*records[f"{scope}/cells"])
+        cells = records.get(f"{scope}/cells")
+        self.cells = Cells(*cells) if cells else None
         self.proxies = {name: Proxies(*x) for name, x in by_feature("proxies")}
 
     def rows(self, images: Ints) -> tuple[Ints, Ints]:
@@ -98,7 +99,7 @@ class Table:
         table = copy(self)
         table.starts = np.arange(self.size + 1)
         table._owners = table.starts[:-1]
-        table.cells = self.cells._replace(images=self.cells.rows)
+        table.cells = self.cells and self.cells._replace(images=self.cells.rows)
         return table
 
 
@@ -117,6 +118,8 @@ class Pack:
         self.blobs = BlobFacts(*records["blobs"])
         self.borders = Borders(*records["borders"])
         self.tables: dict[Scope, Table] = {scope: Table(scope, records) for scope in SCOPES}
+        self.indexed: bool = "blob/cells" in records
+        self.hidden: Ints = np.empty(0, np.intp)  # images that no search may select
         self._source: Pack | None = None
 
     @property
@@ -127,11 +130,17 @@ class Pack:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def without(self, ids: Ints) -> "Pack":
+        """Return this pack with the images that have these ids hidden."""
+        pack = copy(self)
+        pack.hidden = np.union1d(self.hidden, np.flatnonzero(np.isin(self.ids, ids)))
+        return pack
+
     def by_blob(self) -> "Pack":
         """Return this pack as if each blob were an image, so that a search ranks blobs."""
         pack = copy(self)
         pack.ids, pack.tables = self.blobs.ids, {"blob": self.tables["blob"].by_row()}
-        pack._source = self
+        pack.hidden, pack._source = self.tables["blob"].rows(self.hidden)[0], self
         return pack
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from blobsql.engine import proxies
 from blobsql.engine.batch import Pulse
 from blobsql.engine.pack import Pack
+from blobsql.engine.proxies import Cells, Proxies, Reduced
 from blobsql.engine.scoring import settled
 from blobsql.engine.search import Selection
 from blobsql.errors import UsageError
-from blobsql.language.operators import distance_at, similarity
 from blobsql.model.arrays import Floats, Ints, Mask
+from blobsql.model.curve import DECAY, Falloff
 from blobsql.model.spaces import Space
 
 MOST_PAIRS = 5_000_000
@@ -31,9 +32,11 @@ class Weighted(NamedTuple):
 class _Side:
     """A pack's blobs, and which of its slots take part: not repeats, nor blobs left out."""
 
-    def __init__(self, pack: Pack, min_area: float, selection: Selection) -> None:
+    def __init__(
+        self, parts: Sequence[Weighted], pack: Pack, min_area: float, selection: Selection
+    ) -> None:
         self.pack, self.table = pack, pack.tables["blob"]
-        cells = self.table.cells
+        cells, self.proxies = self._index(parts)
         self.rows = cells.rows
         self.open: Mask = (
             (cells.slots[self.rows] == np.arange(self.rows.size).reshape(self.rows.shape))
@@ -41,6 +44,17 @@ class _Side:
             & selection.mask(pack)[cells.images]
         )
         self.occupied = self.open.any(axis=1)
+
+    def _index(self, parts: Sequence[Weighted]) -> tuple[Cells, list[Proxies]]:
+        """Return the pack's cells and proxies, or if it lacks any, make some for the occasion."""
+        table, blobs = self.table, self.pack.blobs
+        if table.cells and all(x.feature in table.proxies for x in parts):
+            return table.cells, [table.proxies[x.feature] for x in parts]
+        reduced = [
+            Reduced.of(x.space, table.columns[x.feature], table.size, x.weight) for x in parts
+        ]
+        cells = Cells.of(reduced, table.owners(np.arange(table.size)), blobs.area, blobs.center)
+        return cells, [Proxies.of(x, cells) for x in reduced]
 
     def points(self, part: Weighted, rows: Ints) -> Floats:
         return part.space.points(self.table.columns[part.feature], rows)
@@ -57,18 +71,19 @@ def find(
     min_area: float,
     selection: Selection,
     pulse: Pulse,
+    curve: Falloff = DECAY,
 ) -> tuple[Ints, Floats]:
     """Return the pairs in different images that score `min_score`, best first, and their scores.
 
     A pair is the lower blob id, its image id, the higher blob id and its image id.
     """
-    limit = min(distance_at(min_score), 1e6) + 1e-9
-    sides = [_Side(x, min_area, selection) for x in packs if x.tables["blob"].size]
+    limit = min(max(curve.distance_at(min_score), 0), 1e6) + 1e-9
+    sides = [_Side(parts, x, min_area, selection) for x in packs if x.tables["blob"].size]
     found, scores, count = [np.empty((0, 4), np.int64)], [np.empty(0)], 0
     for far, near in combinations_with_replacement(sorted(sides, key=lambda x: -x.table.size), 2):
         for first, second in _candidates(parts, near, far, limit, pulse):
             ids = np.hstack([near.ids(first), far.ids(second)])
-            score = settled(similarity(_distances(parts, near, first, far, second)))
+            score = settled(curve.scores(_distances(parts, near, first, far, second)))
             kept = (score >= min_score) & (ids[:, 1] != ids[:, 3])
             found.append(ids[kept])
             scores.append(score[kept])
@@ -90,7 +105,7 @@ def _candidates(
     """Yield rows of `near` and of `far` whose proxies are within `limit`, each pair once."""
     # Under L1, a part b ≤ limit is at least |w·Δ|² / limit, so all parts join one Euclidean test.
     scales = [x.weight**0.5 if x.space.power == 2 else x.weight / limit**0.5 for x in parts]
-    indexes = [far.table.proxies[part.feature] for part in parts]
+    indexes = far.proxies
 
     def joined(pieces: Sequence[Floats], leading: tuple[int, ...]) -> Floats:
         scaled = [x * np.float32(scale) for x, scale in zip(pieces, scales, strict=True)]

@@ -9,6 +9,7 @@ are at least the difference of their lengths apart, and at most their sum.
 A cell's box holds its rows' proxies, so none of them is nearer to anything than the box is.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,27 @@ _SPLIT_SAMPLE = 512  # rows that choose a split's axis
 _CHUNK = 512
 
 
+class Reduced(NamedTuple):
+    """A column's proxies by row, before the cells are known."""
+
+    proxies: Floats
+    mean: Floats
+    basis: Floats
+    scale: float  # what the feature's weight does to a coordinate
+
+    @classmethod
+    def of(cls, space: Space, column: Record, size: int, weight: float) -> "Reduced":
+        sample = space.points(column, np.arange(0, size, size // _SAMPLE + 1))
+        mean, basis = np.empty(0), np.empty((0, 0))
+        if sample.shape[1] > space.axes:
+            mean = sample.sum(axis=0) / max(len(sample), 1)
+            centered = sample - mean
+            basis = np.linalg.eigh(centered.T @ centered)[1][:, : -space.axes - 1 : -1]
+        chunks = np.array_split(np.arange(size), size // _CHUNK + 1)
+        proxies = [project(space.points(column, x), mean, basis).astype(np.float32) for x in chunks]
+        return cls(np.concatenate(proxies), mean, basis, weight ** (1 / space.power))
+
+
 class Cells(NamedTuple):
     """The leaves of a k-d tree over a table's proxies."""
 
@@ -34,8 +56,13 @@ class Cells(NamedTuple):
     center: Mask  # by cell: centre blobs have cells of their own, as a query can ask for them alone
 
     @classmethod
-    def of(cls, proxies: Floats, owners: Ints, area: Floats, center: Mask) -> "Cells":
-        """Halve the rows along their widest axis, again and again, until they fit a cell."""
+    def of(cls, features: Sequence[Reduced], owners: Ints, area: Floats, center: Mask) -> "Cells":
+        """Halve the rows along their widest axis, again and again, until they fit a cell.
+
+        Only the features that have weight decide, or else the first.
+        """
+        weighed = [x.proxies * x.scale for x in features if x.scale]
+        proxies = np.hstack(weighed or [features[0].proxies if features else area[:, None]])
         leaves = [np.empty((0, CELL), np.intp)]
         waiting = [rows for rows in (np.flatnonzero(center), np.flatnonzero(~center)) if len(rows)]
         while waiting:
@@ -52,26 +79,6 @@ class Cells(NamedTuple):
         return cls(rows, owners[rows], slots, area[rows].max(axis=1), center[rows[:, 0]])
 
 
-class Reduced(NamedTuple):
-    """A column's proxies by row, before the cells are known."""
-
-    proxies: Floats
-    mean: Floats
-    basis: Floats
-
-    @classmethod
-    def of(cls, space: Space, column: Record, size: int) -> "Reduced":
-        sample = space.points(column, np.arange(0, size, size // _SAMPLE + 1))
-        mean, basis = np.empty(0), np.empty((0, 0))
-        if sample.shape[1] > space.axes:
-            mean = sample.sum(axis=0) / max(len(sample), 1)
-            centered = sample - mean
-            basis = np.linalg.eigh(centered.T @ centered)[1][:, : -space.axes - 1 : -1]
-        chunks = np.array_split(np.arange(size), size // _CHUNK + 1)
-        proxies = [project(space.points(column, x), mean, basis).astype(np.float32) for x in chunks]
-        return cls(np.concatenate(proxies), mean, basis)
-
-
 class Proxies(NamedTuple):
     """One feature's proxies in a table."""
 
@@ -84,7 +91,7 @@ class Proxies(NamedTuple):
 
     @classmethod
     def of(cls, reduced: Reduced, cells: Cells) -> "Proxies":
-        proxies, mean, basis = reduced
+        proxies, mean, basis, _ = reduced
         columns = [*proxies.T, np.einsum("ij,ij->i", proxies, proxies)]
         steps = np.array([abs(x).max(initial=1e-6) / _STEPS for x in columns], np.float32)
         codes = np.empty((len(columns), cells.rows.size), np.int16)

@@ -86,6 +86,7 @@ class _CellFinder:
     def __init__(self, match: Match, pack: Pack, pulse: Pulse) -> None:
         self._match, self._blobs, self._pulse = match, pack.blobs, pulse
         self._table = table = pack.tables[match.scope]
+        assert table.cells
         self._cells = table.cells
         self._cell_size: int = table.cells.rows.shape[1]
         self._probes = {

@@ -10,7 +10,7 @@ from blobsql.engine.batch import Pulse, split
 from blobsql.engine.bounds import Bounds, Clause, cost
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored, score
-from blobsql.language.plan import Match, Step, terms
+from blobsql.language.plan import Match, Step
 from blobsql.model.arrays import Ints, Mask
 
 _FEW = 96  # so few images are scored sooner than they are bounded
@@ -21,13 +21,18 @@ _MARGIN = 1e-9  # allows for `settled`, and for undoing weights
 
 
 class Selection(NamedTuple):
-    """The images to search: those `among` some ids, or all if None, less any to `exclude`."""
+    """The images to search: those `among` some ids, or all if None, less any to `exclude`.
+
+    `after` is the score and id of a result: only what ranks behind it is wanted.
+    """
 
     among: "Ints | None" = None
     exclude: "Ints | None" = None
+    after: tuple[float, int] | None = None
 
     def mask(self, pack: Pack) -> Mask:
         allowed = np.ones(len(pack), bool) if self.among is None else np.isin(pack.ids, self.among)
+        allowed[pack.hidden] = False
         return allowed if self.exclude is None else allowed & ~np.isin(pack.ids, self.exclude)
 
 
@@ -52,18 +57,22 @@ class Stages:
 class Leaders:
     """The best k images so far. `floor` is the score that another needs to join them."""
 
-    def __init__(self, k: int | None, floor: float, term_count: int) -> None:
-        self.k, self.floor = k, floor
-        shape = (0, term_count)
-        nothing = np.empty(0, np.int64), np.empty(0), np.empty(shape), np.empty((*shape, 2), int)
-        self._parts, self._ranked, self._waiting = [Scored(*nothing)], 0, 0
+    def __init__(
+        self, k: int | None, floor: float, step: Step, after: tuple[float, int] | None = None
+    ) -> None:
+        self.k, self.floor, self._after = k, floor, after
+        self._parts, self._ranked, self._waiting = [Scored.empty(step)], 0, 0
 
     @property
     def full(self) -> bool:
         return self._ranked == self.k
 
     def add(self, scored: Scored) -> None:
-        scored = scored.take(scored.scores >= self.floor)
+        wanted = scored.scores >= self.floor
+        if self._after:
+            score, last = self._after
+            wanted &= (scored.scores < score) | ((scored.scores == score) & (scored.ids > last))
+        scored = scored.take(wanted)
         self._parts.append(scored)
         self._waiting += len(scored.ids)
         # Ranking waits until it is worth its cost, or a large k would be sorted over and over.
@@ -91,7 +100,7 @@ def search(
     stages: Stages,
 ) -> Scored:
     """Return the best `k` (all if None) of the selected images that score at least `min_score`."""
-    leaders = Leaders(k, min_score, len(terms(step)))
+    leaders = Leaders(k, min_score, step, selection.after)
     # The largest pack sets the highest floor for the others.
     for pack in sorted(packs, key=len, reverse=True) if k != 0 else ():
         _PackSearch(step, pack, selection.mask(pack), leaders, pulse, stages).run()
@@ -111,7 +120,7 @@ class _PackSearch:
         leaders, count = self._leaders, _count(self._open)
         self._stages.end("selected", count)
         wanted = leaders.k or count
-        if count <= _FEW or (count <= 2 * wanted and leaders.floor <= 0):
+        if count <= _FEW or not self._pack.indexed or (count <= 2 * wanted and leaders.floor <= 0):
             self._score(self._open.nonzero()[0])
             return
 

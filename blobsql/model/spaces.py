@@ -5,13 +5,24 @@ of their differences raised to the space's `power`. A column holds many descript
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from blobsql.model.arrays import Array, Bytes, Floats, Ints, Record, offsets_of, reduce_runs, spread
+from blobsql.errors import UsageError
+from blobsql.model.arrays import (
+    Array,
+    Bytes,
+    Floats,
+    Ints,
+    Mask,
+    Record,
+    offsets_of,
+    reduce_runs,
+    spread,
+)
 
 Measure: TypeAlias = Callable[[Any], Floats]
 
@@ -38,6 +49,24 @@ class Space(ABC):
     @abstractmethod
     def points(self, column: Any, rows: Ints) -> Floats:
         """Return the points of some rows of a column, (rows, dimensions)."""
+
+    def of(self, model: Mapping[str, Any]) -> "Space":
+        """Return this space with whatever it leaves open taken from a recipe's `model`."""
+        return self
+
+    def sound(self, data: Bytes, sizes: Ints) -> Mask:
+        """Return which of some descriptors, laid end to end, are fit to be stacked."""
+        sound = self._sound_sizes(sizes)
+        if not sound.all():
+            data, sizes = data[sound.repeat(sizes)], sizes[sound]
+        sound[sound.nonzero()] = self._sound_values(data, sizes)
+        return sound
+
+    @abstractmethod
+    def _sound_sizes(self, sizes: Ints) -> Mask: ...
+
+    @abstractmethod
+    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask: ...
 
     def lengths(self, differences: Floats) -> Floats:
         """Return the distance that each vector of differences amounts to.
@@ -84,6 +113,12 @@ class Euclidean(Space):
 
     def points(self, column: Vectors, rows: Ints) -> Floats:
         return column.coordinates.take(rows, axis=0)
+
+    def _sound_sizes(self, sizes: Ints) -> Mask:
+        return np.isin(sizes, [4 * self.axes])
+
+    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+        return np.asarray((abs(self.stack(data, sizes).coordinates) <= self._LARGEST).all(axis=1))
 
 
 class Manhattan(Euclidean):
@@ -179,6 +214,17 @@ class Histogram(Space):
 
         return distances
 
+    def _sound_sizes(self, sizes: Ints) -> Mask:
+        return np.equal(sizes % self._ENTRY.itemsize, 0)
+
+    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+        bins = data.view(self._ENTRY)["bin"]
+        offsets = offsets_of(sizes // self._ENTRY.itemsize)
+        rising = np.ones(len(bins) + 1, bool)
+        rising[1:-1] = bins[1:] > bins[:-1]
+        rising[offsets] = True
+        return reduce_runs(np.logical_and, rising[:-1] & (bins < len(self._root)), offsets, 1) > 0
+
     @staticmethod
     def _entries(column: Histograms, rows: Ints) -> tuple[Ints, Ints, Ints]:
         starts = column.offsets.take(rows).astype(np.intp)
@@ -192,13 +238,21 @@ class Directions(NamedTuple):
 
 
 class Embedding(Space):
-    """A direction, one signed byte for each dimension, under `scale·|x − y|²` at unit length."""
+    """A direction, one signed byte for each dimension, under `scale·|x − y|²` at unit length.
+
+    If `dimensions` is None, each collection has its own, which its recipe's `model` gives.
+    """
 
     axes = 62
     Column = Directions
+    LONGEST = 4096
+    _EXACT = 1024  # so many products of bytes sum to at most 2²⁴, which float32 holds exactly
 
-    def __init__(self, dimensions: int, scale: float) -> None:
+    def __init__(self, dimensions: int | None, scale: float) -> None:
         self.dimensions, self.scale = dimensions, scale
+
+    def of(self, model: Mapping[str, Any]) -> "Embedding":
+        return self if self.dimensions else Embedding(model["dimensions"], self.scale)
 
     def encode(self, vector: Array) -> bytes:
         if not vector.any():
@@ -208,13 +262,14 @@ class Embedding(Space):
 
     def point(self, descriptor: bytes) -> Floats:
         codes = np.frombuffer(descriptor, np.int8).astype(np.float64)
-        if len(codes) != self.dimensions or not codes.any():
-            raise ValueError(f"expected an embedding of {self.dimensions} bytes")
+        if len(codes) != (self.dimensions or min(len(codes), self.LONGEST)) or not codes.any():
+            length = self.dimensions or f"up to {self.LONGEST}"
+            raise ValueError(f"expected an embedding of {length} bytes")
         point: Floats = codes * np.sqrt(self.scale / (codes @ codes))
         return point
 
     def stack(self, data: Bytes, sizes: Ints) -> Directions:
-        codes = data.view(np.int8).reshape(-1, self.dimensions)
+        codes = data.view(np.int8).reshape(-1, self.dimensions or sizes[0])
         return Directions(codes, np.einsum("ij,ij->i", codes, codes, dtype=np.int32))
 
     def points(self, column: Directions, rows: Ints) -> Floats:
@@ -222,17 +277,25 @@ class Embedding(Space):
         return points
 
     def gather(self, column: Directions, rows: Ints) -> tuple[Array, ...]:
-        return column.codes.take(rows, axis=0).astype(np.float32), column.squares.take(rows)
+        exact = np.float32 if column.codes.shape[1] <= self._EXACT else np.float64
+        return column.codes.take(rows, axis=0).astype(exact), column.squares.take(rows)
 
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
-        # Sums of products of bytes stay under 2²⁴, so float32 is exact in any order of addition.
         codes = np.frombuffer(descriptor, np.int8).astype(np.float32)
-        square = np.float64(codes @ codes)
+        square = codes.astype(np.float64) @ codes
 
         def distances(gathered: tuple[Array, ...]) -> Floats:
             others, squares = gathered
+            if (length := others.shape[1]) != len(codes):
+                raise UsageError(f"the example has {len(codes)} dimensions, not {length}")
             cosines = (others @ codes) / np.sqrt(squares * square)
             found: Floats = 2 * self.scale * np.maximum(1 - cosines, 0)
             return found
 
         return distances
+
+    def _sound_sizes(self, sizes: Ints) -> Mask:
+        return np.isin(sizes, [self.dimensions or -1])
+
+    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+        return np.asarray(data.reshape(-1, self.dimensions or 1).any(axis=1))
