@@ -50,6 +50,10 @@ class Space(ABC):
     def points(self, column: Any, rows: Ints) -> Floats:
         """Return the points of some rows of a column, (rows, dimensions)."""
 
+    def decode(self, descriptor: bytes) -> Floats:
+        """Return the vector that `encode` was given, up to scale and rounding."""
+        return self.point(descriptor)
+
     def of(self, model: Mapping[str, Any]) -> "Space":
         """Return this space with whatever it leaves open taken from a recipe's `model`."""
         return self
@@ -87,7 +91,7 @@ class Space(ABC):
 
 
 class Vectors(NamedTuple):
-    coordinates: Floats  # (rows, dimensions)
+    coordinates: Array  # (rows, dimensions)
 
 
 class Euclidean(Space):
@@ -125,6 +129,29 @@ class Manhattan(Euclidean):
     """A few float32 coordinates, under L1 distance."""
 
     power = 1
+
+
+class Shares(Manhattan):
+    """A few fractions, each a byte in 250ths, under L1 distance."""
+
+    _WHOLE = 250
+
+    def encode(self, vector: Array) -> bytes:
+        return np.rint(np.clip(vector, 0, 1) * self._WHOLE).astype(np.uint8).tobytes()
+
+    def point(self, descriptor: bytes) -> Floats:
+        if len(descriptor) != self.axes:
+            raise ValueError(f"expected {self.axes} shares")
+        return np.frombuffer(descriptor, np.uint8) / self._WHOLE
+
+    def stack(self, data: Bytes, sizes: Ints) -> Vectors:
+        return Vectors(data.reshape(-1, self.axes))
+
+    def points(self, column: Vectors, rows: Ints) -> Floats:
+        return super().points(column, rows) / self._WHOLE
+
+    def _sound_sizes(self, sizes: Ints) -> Mask:
+        return np.isin(sizes, [self.axes])
 
 
 class Histograms(NamedTuple):
@@ -165,6 +192,11 @@ class Histogram(Space):
         entries = np.empty(len(bins), self._ENTRY)
         entries["bin"], entries["count"] = bins, vector[bins]
         return entries.tobytes()
+
+    def decode(self, descriptor: bytes) -> Floats:
+        entries = np.frombuffer(descriptor, self._ENTRY)
+        counts: Array = np.bincount(entries["bin"], entries["count"], len(self._root))
+        return counts / max(float(counts.sum()), 1)
 
     def point(self, descriptor: bytes) -> Floats:
         entries = np.frombuffer(descriptor, self._ENTRY)
@@ -259,6 +291,9 @@ class Embedding(Space):
             vector = np.ones_like(vector)
         codes: Ints = np.rint(vector * (127 / abs(vector).max())).astype(np.int8)
         return codes.tobytes()
+
+    def decode(self, descriptor: bytes) -> Floats:
+        return self.point(descriptor) / np.sqrt(self.scale)
 
     def point(self, descriptor: bytes) -> Floats:
         codes = np.frombuffer(descriptor, np.int8).astype(np.float64)
