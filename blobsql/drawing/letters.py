@@ -1,60 +1,60 @@
 """A segmentation as plain text, for psql."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from blobsql.model.arrays import Array, Bytes, Mask
+from blobsql.model.arrays import Array, Mask
 from blobsql.model.blob import Blob
+from blobsql.pictures import labelmaps
 from blobsql.text import printable
 
-# One for each possible blob, after the blank for none.
-_LETTERS = " ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789" + "".join(
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789" + "".join(
     map(chr, range(0xC0, 0xE5))
 )
 _NAMED = 0.1  # the least share of a colour that is worth naming
 
 
 def letter(number: int) -> str:
-    return _LETTERS[number]
+    """Return a blob's letter. They start again at the hundredth."""
+    return _LETTERS[(number - 1) % len(_LETTERS)]
 
 
 def title(image_id: int, path: str | None, width: int, height: int) -> str:
     return f"i{image_id}  {width}×{height}  {printable(path or '')}".rstrip()
 
 
-def resample(labels: Bytes, width: int, cell_height: float) -> Bytes:
-    """Fit a map into a square of `width` columns, for cells `cell_height` times as tall as wide."""
-    scale = width / max(labels.shape[:2])
-    rows, columns = (
-        ((np.arange(count) + 0.5) * size / count).astype(np.intp)
-        for size, count in (
-            (labels.shape[0], max(round(labels.shape[0] * scale / cell_height), 1)),
-            (labels.shape[1], max(round(labels.shape[1] * scale), 1)),
-        )
-    )
-    cells: Bytes = labels[np.ix_(rows, columns)]
-    return cells
+def cells(labels: Array, width: int) -> tuple[int, int]:
+    """Return the rows and columns of characters that fit a map into a square of `width` columns."""
+    rows, columns = labels.shape
+    scale = width / max(rows, columns)
+    return max(round(rows * scale / 2), 1), max(round(columns * scale), 1)
 
 
-def outlines(labels: Bytes, width: int) -> list[str]:
+def outlines(labels: Array, blobs: Sequence[Blob], width: int) -> list[str]:
     """Draw each blob as its letter along its edge, with dots inside."""
-    cells = resample(labels, width, 2)
-    return ["".join(row) for row in np.where(_inner(cells), "·", np.array(list(_LETTERS))[cells])]
+    shape = cells(labels, width)
+    drawing = np.full(shape, " ")
+    for blob in blobs:
+        mask = labelmaps.mask(labels, blob, shape)
+        drawing[mask & (drawing == " ")] = "·"
+        drawing[mask & ~inner(mask)] = letter(blob.number)
+    return ["".join(row) for row in drawing]
 
 
 def heart(mask: Mask) -> tuple[int, int]:
     """Return the row and column of a point deep inside a mask that is not empty."""
-    while (deeper := _inner(mask)).any():
+    while (deeper := inner(mask)).any():
         mask = deeper
     points = np.argwhere(mask)
     row, column = points[len(points) // 2]
     return int(row), int(column)
 
 
-def _inner(cells: Array) -> Mask:
-    padded = np.pad(cells, 1)
-    sides = (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:])
-    inner: Mask = np.logical_and.reduce([side == cells for side in sides]) & (cells > 0)
-    return inner
+def inner(mask: Mask) -> Mask:
+    """Return a mask less its outline, which includes the picture's edge."""
+    padded = np.pad(mask, 1)
+    return mask & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
 
 
 def colors(blob: Blob) -> str:
@@ -63,7 +63,12 @@ def colors(blob: Blob) -> str:
     )
 
 
+def facts(blob: Blob) -> str:
+    """Return a blob's area, label and colours."""
+    area = f"{blob.area:4.0%}" if blob.area >= 0.01 else f"{blob.area:.1%}"
+    return "  ".join(filter(None, [area, printable(blob.label or ""), colors(blob)]))
+
+
 def legend(blob: Blob) -> str:
-    center = "  (centre)" * blob.center
     name = f"b{blob.id:<7} " if blob.id else ""
-    return f"{letter(blob.number)}  {name}{blob.area:4.0%}  {colors(blob)}{center}"
+    return f"{letter(blob.number)}  {name}{facts(blob)}{'  (centre)' * blob.center}"

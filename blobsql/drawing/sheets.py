@@ -2,50 +2,61 @@
 
 import io
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
 from blobsql.drawing import letters, palette
-from blobsql.model.arrays import Bytes
+from blobsql.drawing.matches import blob_ids
+from blobsql.model.arrays import Array, Mask
 from blobsql.model.blob import Blob
-
-if TYPE_CHECKING:
-    from blobsql.model.image import StoredImage
-    from blobsql.model.result import Result
+from blobsql.model.image import StoredImage
+from blobsql.model.result import Result
+from blobsql.pictures import labelmaps, storing
 
 Color = tuple[int, int, int]
 
 _PAPER, _INK, _FAINT = (22, 24, 29), (236, 238, 242), (150, 156, 168)
 _TILE, _LARGE, _GAP, _LINE, _COLUMNS = (288, 216), (640, 640), 16, 19, 4
 _MOST_TERMS = 8  # listed under each result
+_MOST_BLOBS = 100  # listed beside a picture
+_THICKNESS, _DASH, _TAG = 2, 5, 17  # of an outline, of a dash where two coincide, and of a name
 
 
-def photo_of(image: "StoredImage") -> Image.Image:
+class _Mark(NamedTuple):
+    blob: Blob
+    color: Color
+
+    @property
+    def name(self) -> str:
+        return f"b{self.blob.id}" if self.blob.id else letters.letter(self.blob.number)
+
+
+def photo_of(image: StoredImage) -> Image.Image:
     return Image.open(io.BytesIO(image.thumbnail)).convert("RGB")
 
 
-def segmentation(photo: Image.Image, labels: Bytes, blobs: Sequence[Blob]) -> Image.Image:
+def segmentation(photo: Image.Image, labels: Array, blobs: Sequence[Blob]) -> Image.Image:
     """Draw a picture with every blob outlined and named, and a legend."""
-    names = {x.number: f"b{x.id}" if x.id else letters.letter(x.number) for x in blobs}
-    marks = {number: (name, palette.color(number - 1)) for number, name in names.items()}
+    marks = [_Mark(blob, palette.color(blob.number - 1)) for blob in blobs]
     tile = _outlined(photo, labels, marks, _LARGE)
-    height = max(tile.height, len(blobs) * _LINE)
-    sheet = Image.new("RGB", (tile.width + 340, height + 2 * _GAP), _PAPER)
+    lines = [(x.color, f"{x.name}  {letters.facts(x.blob)}") for x in marks[:_MOST_BLOBS]]
+    if unlisted := len(marks) - len(lines):
+        lines.append((_PAPER, f"and {unlisted:,} smaller ones"))
+    height = max(tile.height, len(lines) * _LINE)
+    sheet = Image.new("RGB", (tile.width + 420, height + 2 * _GAP), _PAPER)
     sheet.paste(tile, (_GAP, _GAP))
     draw = ImageDraw.Draw(sheet)
-    for line, blob in enumerate(blobs):
-        name, color = marks[blob.number]
-        at = (tile.width + 2 * _GAP, _GAP + line * _LINE)
-        _entry(draw, at, color, f"{name}   {blob.area:.0%}   {letters.colors(blob)}", 290)
-    return sheet
+    for line, (color, words) in enumerate(lines):
+        _entry(draw, (tile.width + 2 * _GAP, _GAP + line * _LINE), color, words, 370)
+    return storing.marked(sheet)
 
 
-def results(query: str, rows: "Sequence[Result]", images: "Sequence[StoredImage]") -> Image.Image:
+def results(query: str, rows: Sequence[Result], images: Sequence[StoredImage]) -> Image.Image:
     """Draw results in a grid. Each term has a colour, for its blobs and for its score."""
     columns = max(min(len(rows), _COLUMNS), 2)
     width = columns * (_TILE[0] + _GAP) + _GAP
@@ -72,48 +83,75 @@ def results(query: str, rows: "Sequence[Result]", images: "Sequence[StoredImage]
         for term, match in enumerate(row.matches[:terms]):
             words = f"{match['score']:.3f}  {match['term']}"
             _entry(draw, (x, y + (term + 1) * _LINE), palette.color(term), words, _TILE[0])
-    return sheet
+    return storing.marked(sheet)
 
 
-def _marks(row: "Result", image: "StoredImage") -> dict[int, tuple[str, Color]]:
+def _marks(row: Result, image: StoredImage) -> list[_Mark]:
     """Mark each matching blob in the colour of the term that it scores best for."""
-    numbers = {blob.id: blob.number for blob in image.blobs}
-    return {
-        numbers[blob]: (f"b{blob}", palette.color(term))
+    colors = {
+        blob: palette.color(term)
         for term, match in sorted(enumerate(row.matches), key=lambda pair: pair[1]["score"])
-        for blob in (match["blob_id"], match.get("other_blob_id"))
-        if blob
+        for blob in blob_ids(match)
     }
+    return [_Mark(blob, colors[blob.id]) for blob in image.blobs if blob.id in colors]
 
 
 def _outlined(
-    photo: Image.Image, labels: Bytes, marks: Mapping[int, tuple[str, Color]], box: tuple[int, int]
+    photo: Image.Image, labels: Array, marks: Sequence[_Mark], box: tuple[int, int]
 ) -> Image.Image:
+    """Dim all but the marked blobs, outline each, and name those whose names find room."""
     scale = min(box[0] / photo.width, box[1] / photo.height)
     size = max(round(photo.width * scale), 1), max(round(photo.height * scale), 1)
-    bright = photo.resize(size, Image.Resampling.LANCZOS)
-    tile = bright.point(lambda level: level * 0.55) if marks else bright
-    for number, (_, color) in marks.items():
-        mask = Image.fromarray((labels == number) * np.uint8(255)).resize(size)
-        tile.paste(color, mask=mask.point(lambda level: 255 * (level > 127)))
-        tile.paste(bright, mask=_eroded(mask))
-    draw = ImageDraw.Draw(tile)
-    for number, (name, color) in marks.items():
-        row, column = letters.heart(labels == number)
-        x = np.clip((column + 0.5) * scale, 4 * len(name) + 4, size[0] - 4 * len(name) - 4)
-        at = (float(x), float(np.clip((row + 0.5) * scale, 10, size[1] - 10)))
-        left, top, right, bottom = draw.textbbox(at, name, _font(13), anchor="mm")
-        draw.rounded_rectangle((left - 4, top - 3, right + 4, bottom + 3), 4, color)
-        draw.text(at, name, _PAPER, _font(13), anchor="mm")
+    bright = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
+    pixels = (bright * (0.55 if marks else 1)).astype(np.uint8)
+    drawn, dashes = np.zeros(size[::-1], bool), np.indices(size[::-1]).sum(axis=0) // _DASH % 2 == 0
+    places = []
+    for mark in marks:
+        mask = _mask(labels, mark.blob, size)
+        rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+        window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        core = mask = mask[window]
+        for _ in range(_THICKNESS):
+            core = letters.inner(core)
+        np.copyto(pixels[window], bright[window], where=(core & ~drawn[window])[..., None])
+        outline = mask & ~core & ~(drawn[window] & dashes[window])
+        pixels[window][outline] = mark.color
+        drawn[window] |= outline
+        places.append(_place(mark.blob, mask, int(columns[0]), int(rows[0])))
+    tile = Image.fromarray(pixels)
+    _name(tile, marks, places)
     return tile
 
 
-def _eroded(mask: Image.Image) -> Image.Image:
-    """Return a mask less two pixels all round, the picture's edge included."""
-    framed = mask.point(lambda level: 255 * (level > 127))
-    framed = framed.crop((-2, -2, mask.width + 2, mask.height + 2))
-    inner = framed.filter(ImageFilter.BoxBlur(2)).point(lambda level: 255 * (level > 230))
-    return inner.crop((2, 2, mask.width + 2, mask.height + 2))
+def _mask(labels: Array, blob: Blob, size: tuple[int, int]) -> Mask:
+    if blob.mask is None:  # known only at the working size, whose steps are smoothed
+        smooth = Image.fromarray((labels == blob.number) * np.uint8(255)).resize(size)
+        if (mask := np.asarray(smooth) > 127).any():
+            return mask
+    return labelmaps.mask(labels, blob, size[::-1])
+
+
+def _place(blob: Blob, mask: Mask, left: int, top: int) -> tuple[int, int]:
+    """Return where a name's corner goes: deep inside a large mask, and else above the blob."""
+    if blob.mask == b"" or mask.sum() < (4 * _TAG) ** 2:
+        return left, top - _TAG
+    row, column = letters.heart(mask[::4, ::4] | (not mask[::4, ::4].any()))
+    return left + 4 * column - _TAG, top + 4 * row - _TAG // 2
+
+
+def _name(tile: Image.Image, marks: Sequence[_Mark], places: Sequence[tuple[int, int]]) -> None:
+    draw, taken = ImageDraw.Draw(tile), np.zeros(tile.size[::-1], bool)
+    for mark, (left, top) in zip(marks, places, strict=True):
+        words = _fitted(f"{mark.name} {mark.blob.label or ''}".rstrip(), 140, 12)
+        width = round(_font(12).getlength(words)) + 8
+        x = max(min(left, tile.width - width), 0)
+        for shift in (0, _TAG, -_TAG, 2 * _TAG):
+            y = max(min(top + shift, tile.height - _TAG), 0)
+            if not (spot := taken[y : y + _TAG, x : x + width]).any():
+                spot[:] = True
+                draw.rounded_rectangle((x, y, x + width - 1, y + _TAG - 1), 3, mark.color)
+                draw.text((x + 4, y + _TAG // 2), words, _PAPER, _font(12), anchor="lm")
+                break
 
 
 def _entry(
@@ -131,12 +169,16 @@ def _write(
     width: int,
     size: int = 13,
 ) -> None:
+    draw.text(at, _fitted(words, width, size), color, _font(size))
+
+
+def _fitted(words: str, width: int, size: int) -> str:
     # Pillow's own font has little beyond ASCII, so accents go and other letters become "?".
     plain = "".join(x for x in normalize("NFKD", words[:200]) if not "\u0300" <= x <= "\u036f")
     plain = "".join(x if " " <= x <= "~" else "?" for x in plain)
-    while len(plain) > 4 and draw.textlength(plain, _font(size)) > width:
+    while len(plain) > 4 and _font(size).getlength(plain) > width:
         plain = plain[:-5] + "..."
-    draw.text(at, plain, color, _font(size))
+    return plain
 
 
 @cache

@@ -7,39 +7,43 @@ from rich.console import Console
 from rich.text import Text
 
 from blobsql.drawing import palette
+from blobsql.drawing.matches import blob_ids
 from blobsql.text import printable
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from blobsql.model.arrays import Bytes
+    from blobsql.model.arrays import Array
     from blobsql.model.blob import Blob
     from blobsql.model.result import Result
 
 
-def segmentation(photo: "Image.Image", labels: "Bytes", blobs: "Sequence[Blob]") -> None:
+def segmentation(photo: "Image.Image", labels: "Array", blobs: "Sequence[Blob]") -> None:
     """Print a picture beside its blobs where there is colour, and else the blobs as letters."""
     from blobsql.drawing import letters
 
     console = Console(highlight=False, soft_wrap=True)
     if console.color_system in ("256", "truecolor") and not console.no_color:
-        lines = list(_side_by_side(photo, labels, min(max(console.width // 2 - 1, 8), 60)))
+        lines = list(_side_by_side(photo, labels, blobs, min(max(console.width // 2 - 1, 8), 60)))
     else:
-        lines = [Text(line) for line in letters.outlines(labels, 64)]
+        lines = [Text(line) for line in letters.outlines(labels, blobs, 64)]
     for blob in blobs:
         lines.append(Text(letters.legend(blob)))
         lines[-1].stylize(f"bold {_rgb(palette.color(blob.number - 1))}", 0, 1)
     console.print(Text("\n").join(lines))
 
 
-def _side_by_side(photo: "Image.Image", labels: "Bytes", width: int) -> Iterator[Text]:
+def _side_by_side(
+    photo: "Image.Image", labels: "Array", blobs: "Sequence[Blob]", width: int
+) -> Iterator[Text]:
     """Each character is two pixels, one above the other."""
     import numpy as np
 
     from blobsql.drawing import letters
+    from blobsql.pictures import labelmaps
 
-    cells = letters.resample(labels, width, 2)
-    rows, columns = cells.shape
+    rows, columns = shape = letters.cells(labels, width)
+    cells = labelmaps.shapes(labels, blobs).on(shape).paint(shape)
     pixels = np.asarray(photo.resize((columns, 2 * rows))).tolist()
     marks = {letters.heart(cells == n): letters.letter(n) for n in np.unique(cells).tolist() if n}
     for row, numbers in enumerate(cells.tolist()):
@@ -62,8 +66,7 @@ def results(rows: "Sequence[Result]") -> None:
     table = [header] + [
         [str(row.rank), f"{row.score:.4f}", f"i{row.image_id}"]
         + [
-            f"{match['score']:.3f}"
-            + "".join(f" b{x}" for x in (match["blob_id"], match.get("other_blob_id")) if x)
+            f"{match['score']:.3f}" + "".join(f" b{x}" for x in blob_ids(match))
             for match in row.matches
         ]
         + [printable(row.path or "")]

@@ -11,7 +11,7 @@ import numpy as np
 from blobsql.errors import PictureError, SetupError
 from blobsql.library import urls
 from blobsql.library.sources import LARGEST_FILE, Item, reason
-from blobsql.library.supplied import Supplied, take
+from blobsql.library.supplied import Supplied
 from blobsql.model.recipe import Recipe
 from blobsql.pictures import decoding, labelmaps, storing
 from blobsql.pictures.picture import Picture
@@ -29,7 +29,8 @@ def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
         try:
             data = read(item)
             content = Content(item.size, item.digest) if item.digest else _hashed(data)
-            decoded[place] = content, decoding.read(data, recipe.side, gps=gps)
+            picture = decoding.read(data, recipe.side, gps=gps, orientation=item.orientation)
+            decoded[place] = content._replace(later_pages=picture.later_pages), picture
         except Exception as error:
             results[place] = reason(error)
 
@@ -37,9 +38,7 @@ def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
         segmenters.preview([picture for _, picture in decoded.values()], recipe)
     for place, (content, picture) in decoded.items():
         try:
-            item = items[place]
-            supplied = getattr(item, "regions", None) or take(None, getattr(item, "labels", None))
-            described = _describe(picture, recipe, supplied)
+            described = _describe(picture, recipe, items[place].regions)
             results[place] = content._replace(described=described)
         except SetupError:
             raise

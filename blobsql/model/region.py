@@ -1,6 +1,5 @@
 """A region before it is described: what a user or a detector says is in a picture."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,7 +10,7 @@ import numpy as np
 from blobsql.errors import UsageError
 from blobsql.model.arrays import Array, Floats
 from blobsql.model.runs import Runs, scan
-from blobsql.text import quoted
+from blobsql.text import quoted, storable, to_json
 
 MOST_REGIONS = 5000  # in one picture
 LONGEST_EMBEDDING = 4096
@@ -131,7 +130,7 @@ def _checked(region: Region) -> tuple[Any, ...]:
         box = (*sides[:, :2].min(axis=0), *sides[:, 2:].max(axis=0))
     else:
         raise UsageError("it needs a box or a mask")
-    meta = json.dumps(region.meta, default=str) if region.meta else None
+    meta = to_json(region.meta) if region.meta else None
     return box, mask, _name(region.label, "label"), _name(region.key, "key"), meta
 
 
@@ -179,7 +178,7 @@ def _name(value: object, kind: str) -> str | None:
         return None
     text = str(value)
     fits = isinstance(value, str | Integral) and 0 < len(text) <= LONGEST_NAME
-    if not fits or "\0" in text or text.encode(errors="ignore").decode() != text:
+    if not fits or not storable(text):
         raise UsageError(
             f"a {kind} is a whole number or text of 1 to {LONGEST_NAME} characters,"
             f" not {quoted(text)}"

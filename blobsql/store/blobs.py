@@ -86,7 +86,7 @@ def to_row(blob: Blob, recipe: Recipe) -> tuple[Any, ...]:
 def to_blob(row: Row, recipe: Recipe) -> Blob:
     """Make a Blob from a row of `descriptors`."""
     shares = sorted(zip(NAMES, row["names"], strict=True), key=lambda pair: -pair[1])
-    given = {name: row[name] for name in _COPIED if name in row}
+    given = {name: row[name] for name in _COPIED}
     if isinstance(given.get("meta"), dict):  # psycopg parses jsonb, and PL/Python doesn't
         given["meta"] = json.dumps(given["meta"], ensure_ascii=False)
     return Blob(

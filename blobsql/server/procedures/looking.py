@@ -1,4 +1,4 @@
-"""Procedures that read an image's label map."""
+"""Procedures that look at the shapes of an image's blobs."""
 
 from blobsql.drawing import letters
 from blobsql.pictures import labelmaps
@@ -20,7 +20,7 @@ def show(session: Session, image_id: int, width: int, collection: str | None = N
     (image,) = pictures.read(session, [arguments.whole("image_id", image_id)], collection)
     return [
         letters.title(image.id, image.path, image.width, image.height),
-        *letters.outlines(image.labels, arguments.whole("width", width, 8, 400)),
+        *letters.outlines(image.labels, image.blobs, arguments.whole("width", width, 8, 400)),
         *map(letters.legend, image.blobs),
     ]
 
@@ -28,4 +28,5 @@ def show(session: Session, image_id: int, width: int, collection: str | None = N
 def mask(session: Session, blob: int, collection: str | None = None) -> list[str]:
     row = blobs.one(session, arguments.whole("blob", blob), collection)
     (image,) = pictures.read(session, [row["image_id"]], collection)
-    return [labelmaps.mask_png(labelmaps.mask(image.labels, image.blobs[row["number"] - 1])).hex()]
+    (found,) = (x for x in image.blobs if x.id == blob)
+    return [labelmaps.mask_png(labelmaps.mask(image.labels, found)).hex()]

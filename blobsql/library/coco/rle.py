@@ -1,0 +1,79 @@
+"""COCO's polygons and run-length masks, through pycocotools. Sizes are (width, height).
+
+Its C code trusts its input, so everything is checked first.
+"""
+
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as tools  # type: ignore[import-untyped, unused-ignore]
+
+from blobsql.errors import PictureError
+from blobsql.model.arrays import Floats
+from blobsql.model.runs import Rectangles, Runs, scan
+from blobsql.pictures.opening import MOST_PIXELS
+
+
+def alike(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Return whether one size could be the other's, scaled and rounded."""
+    if min(size) < 1 or size[0] * size[1] > MOST_PIXELS:
+        return False
+    return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
+
+
+def fill(polygons: list[Floats], size: tuple[int, int]) -> Runs:
+    """Return the pixels inside any of some polygons, each (points, 2)."""
+    points = np.concatenate(polygons)
+    if not (abs(points / size - 0.5) < 2).all():
+        raise PictureError("its polygon is far outside the picture")
+    # Only the window round them is drawn.
+    corner = np.floor(points.min(axis=0) - 1).clip(0, np.subtract(size, 1)).astype(int)
+    width, height = np.maximum(np.ceil(points.max(axis=0) + 1).clip(0, size) - corner, 1)
+    flat = [(polygon - corner).ravel().tolist() for polygon in polygons if len(polygon) > 2]
+    if not flat:
+        return Runs(size[::-1], np.empty((0, 3), np.int32))
+    lines, _ = scan(tools.decode(tools.merge(tools.frPyObjects(flat, int(height), int(width)))))
+    return Runs(size[::-1], lines + corner[[1, 0, 0]].astype(np.int32))
+
+
+def decode(encoded: dict[str, Any], size: tuple[int, int]) -> Runs:
+    """Return a run-length mask whose counts are a list, or compressed as text."""
+    height, width = map(int, encoded.get("size") or size[::-1])
+    if not alike((width, height), size):
+        raise PictureError(f"its mask of {width}×{height} doesn't fit {size[0]}×{size[1]}")
+    counts = encoded["counts"]
+    if isinstance(counts, list):
+        complete = sum(counts) == width * height and min(counts) >= 0
+        counts = complete and _compressed(counts, (width, height))
+    else:
+        # Too few counts would leave memory as it was, unnoticed. Enough overflow a smaller mask.
+        complete = isinstance(counts, str) and _overflows(counts, width * height - 1)
+    if not complete:
+        raise PictureError(f"its mask's counts don't add up to {width}×{height}")
+    return Runs.of(tools.decode({"size": [height, width], "counts": counts}))
+
+
+def encode(pixels: Rectangles, size: tuple[int, int]) -> dict[str, Any]:
+    """Return the compressed run-length mask of one region's pixels."""
+    left, top = pixels.sides[:, :2].min(axis=0)
+    right, bottom = pixels.sides[:, 2:].max(axis=0)
+    window = pixels._replace(sides=pixels.sides - (left, top, left, top))
+    lines, _ = scan(window.paint((bottom - top, right - left)).T)  # COCO reads down the columns
+    edges = (lines[:, :1] + left) * size[1] + top + lines[:, 1:]
+    # A run that ends where the next column's begins goes on.
+    places, times = np.unique(edges, return_counts=True)
+    counts = np.diff(places[times == 1], prepend=0, append=size[0] * size[1])
+    return {"size": size[::-1], "counts": _compressed(np.trim_zeros(counts, "b").tolist(), size)}
+
+
+def _compressed(counts: list[int], size: tuple[int, int]) -> str:
+    encoded = tools.frPyObjects({"size": size[::-1], "counts": counts}, size[1], size[0])
+    return str(encoded["counts"].decode())
+
+
+def _overflows(counts: str, pixels: int) -> bool:
+    try:
+        tools.decode({"size": [1, pixels], "counts": counts})
+    except ValueError:
+        return True
+    return False
