@@ -17,11 +17,12 @@ from PIL import Image
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.features.semantic import FOCUS
+from blobsql.vision.models.checkpoint import Checkpoint, freeze
 from blobsql.vision.models.frame import DIMENSIONS, Axes, Frame, unit
+from blobsql.vision.models.pinning import FRAMES
 from blobsql.vision.models.pooling import pool
 from blobsql.vision.models.tokens import infer, means, tokens
 from blobsql.vision.regions import Regions
-from blobsql.vision.segmenters.semantic.pinning import FRAMES, freeze, locate
 
 SHARP, SMALL = "bsds500/images/train/*.jpg", "corel5k/images/*.jpeg"
 REPORTED = ("bsds500/images/val/*.jpg", "corel1k/*/*.jpg", "msrc/images/*.jpg")
@@ -69,10 +70,10 @@ def main():
     folder = parser.parse_args().folder
 
     recipe = recipes.find("semantic").with_options({"join": 1.0})  # Joining needs the bank.
-    checkpoint = locate(recipe)
+    checkpoint = Checkpoint.find(recipe.model)
     sharp, small = unreported(folder, SHARP), unreported(folder, SMALL)
     patch_mean, whole_mean = means(infer([read(path, recipe.side) for path in sharp], checkpoint))
-    recipe = freeze(recipe, checkpoint, Frame.around(patch_mean, whole_mean).to_bytes())
+    recipe = freeze(recipe, {"model": checkpoint}, Frame.around(patch_mean, whole_mean).to_bytes())
 
     described = [describe(path, recipe, patch_mean) for path in sharp + small]
     wholes = unit(np.stack([whole for whole, _ in described]) - whole_mean)

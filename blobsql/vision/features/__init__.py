@@ -3,20 +3,37 @@
 A module defines `BLOB`, the `Feature` of blobs, and may define `IMAGE`, that of whole images, which
 is given the picture as a single region. The server imports these modules, so they import anything
 heavier than numpy inside the functions that describe.
+
+A feature that runs models pins them itself, so it works with any segmenter. Its module defines
+`prepare(recipe)`, and may define `preview(pictures, recipe)`, as a segmenter does.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from blobsql.model.arrays import Array
-from blobsql.model.recipe import Scope
+from blobsql.model.arrays import Array, Floats
+from blobsql.model.curve import Curve
+from blobsql.model.recipe import Recipe, Scope
 from blobsql.model.spaces import Space
 from blobsql.vision import plugins
 
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions
+
+
+class Words(NamedTuple):
+    """How a feature describes phrases.
+
+    `prompts` maps the role of each model that reads text to the sentence that a phrase is put in.
+    `describe` turns their text towers' outputs, (phrases, width) for each role, into a vector for
+    each phrase. A tower that can't hold the phrase is left out.
+    """
+
+    prompts: Mapping[str, str]
+    describe: Callable[[Recipe, Mapping[str, Floats]], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +44,10 @@ class Feature:
     vector for each region. `sketch` makes such a vector from keyword arguments, the `attributes`
     that a `sketch(...)` gave, and raises UsageError for wrong ones. `attributes` maps each name to
     `str` or to its lowest and highest number.
+
+    `spread` is the mean distance between unrelated regions, by which teaching scales weights.
+    `curve` calibrates a descriptor's scores, given the recipe without its frozen arrays and whether
+    the descriptor is a phrase's.
     """
 
     summary: str
@@ -34,6 +55,9 @@ class Feature:
     describe: Callable[["Regions"], Array]
     attributes: Mapping[str, type[str] | tuple[float, float]] = field(default_factory=dict)
     sketch: Callable[..., Any] | None = None
+    words: Words | None = None
+    spread: float = 1
+    curve: Callable[[bytes, Recipe, bool], Curve] | None = None
 
 
 @cache
@@ -47,6 +71,12 @@ def names(scope: Scope = "blob") -> list[str]:
     """Return the names of all features of blobs, or of whole images."""
     modules = {name: plugins.load(__name__, name, "feature") for name in plugins.names(__name__)}
     return [name for name, module in modules.items() if hasattr(module, scope.upper())]
+
+
+def modules(recipe: Recipe) -> list[ModuleType]:
+    """Return the modules of a recipe's features."""
+    used = {**recipe.weights, **recipe.image_weights}
+    return [plugins.load(__name__, name, "feature") for name in used]
 
 
 def owners(among: Iterable[str]) -> dict[str, str]:

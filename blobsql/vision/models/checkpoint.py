@@ -3,21 +3,34 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from blobsql.errors import SetupError, UsageError
+from blobsql.model.recipe import Recipe
 
 # Pickled weights and a repository's own code could run anything, so neither is fetched.
 FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+# A model that also reads text has a tokeniser, in one file or in CLIP's two.
+TOKENISER, CLIP_TOKENISER = ("tokenizer.json",), ("vocab.json", "merges.txt")
+# The commits that a model's bare name means, so that all collections made with it agree.
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/owlvit-base-patch32": "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model's folder on this machine. `revision` is its commit, or empty if not from the hub."""
+    """A model's folder on this machine. `revision` is its commit, or empty if not from the hub.
+
+    A recipe may have several models, each in a role such as "model" or "detector", which is the
+    option that names it.
+    """
 
     name: str
     revision: str
@@ -25,25 +38,31 @@ class Checkpoint:
     checksum: str
 
     @classmethod
-    def find(cls, name: str, revision: str) -> "Checkpoint":
-        """Find a folder, or fetch a Hugging Face model at a branch, tag or commit if given."""
+    def find(cls, model: Mapping[str, Any], role: str = "model") -> "Checkpoint":
+        """Find the folder that a recipe's `model` names, or fetch that from Hugging Face."""
         _require_libraries()
+        name, revision = model[role], model[_key(role, "revision")]
         folder = Path(name).expanduser()
         if folder.is_absolute() or (name and folder.is_dir()):
             name, revision = str(folder.resolve()), ""
         else:
-            folder = _download(name, revision)
+            folder = _download(name, revision or REVISIONS.get(name, ""))
             revision = folder.name
         return cls(name, revision, folder, _checksum(name, folder))
 
     @classmethod
-    def pinned(cls, model: Mapping[str, Any]) -> "Checkpoint":
+    def pinned(cls, model: Mapping[str, Any], role: str = "model") -> "Checkpoint":
         """Find the model that a prepared recipe names, and refuse any other."""
-        found = cls.find(model["model"], model["revision"])
-        if found.checksum != model["checksum"]:
+        if not (checksum := model.get(_key(role, "checksum"))):
+            raise UsageError(
+                f'model "{model[role]}" is not pinned',
+                hint="Use the recipe that segmenters.prepare returns.",
+            )
+        found = cls.find(model, role)
+        if found.checksum != checksum:
             raise SetupError(
-                f'model "{model["model"]}" has changed since the collection was made',
-                f"Its checksum was {model['checksum']} and is now {found.checksum}, so new "
+                f'model "{model[role]}" has changed since the collection was made',
+                f"Its checksum was {checksum} and is now {found.checksum}, so new "
                 "embeddings would not be comparable with the stored ones.",
                 f"Restore the files in {found.folder}, or ingest into a new collection.",
             )
@@ -51,16 +70,35 @@ class Checkpoint:
 
     def settings(self, file: str) -> dict[str, Any]:
         """Read one of the model's JSON files."""
-        try:
-            return dict(json.loads((self.folder / file).read_bytes()))
-        except (TypeError, ValueError) as error:
-            raise SetupError(f'model "{self.name}" has a malformed {file}', str(error)) from error
+        return _settings(self.name, self.folder / file)
+
+
+def freeze(recipe: Recipe, checkpoints: Mapping[str, Checkpoint], frame: bytes) -> Recipe:
+    """Return the recipe with a model in each role and a frame, all named by their checksums."""
+    model = {}
+    for role, checkpoint in checkpoints.items():
+        model[role] = checkpoint.name
+        model[_key(role, "revision")] = checkpoint.revision
+        model[_key(role, "checksum")] = checkpoint.checksum
+    model["frame"] = hashlib.blake2b(frame, digest_size=16).hexdigest()
+    return replace(recipe, model=model, frozen=frame)
+
+
+def _key(role: str, fact: str) -> str:
+    return fact if role == "model" else f"{role}_{fact}"
+
+
+def _settings(name: str, path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise SetupError(f'model "{name}" has a malformed {path.name}', str(error)) from error
 
 
 def _require_libraries() -> None:
     if missing := [name for name in ("torch", "transformers") if not find_spec(name)]:
         raise SetupError(
-            f"the semantic recipe needs {' and '.join(missing)}",
+            f"a recipe with a model needs {' and '.join(missing)}",
             hint='In the blobsql folder, run: pip install ".[semantic]"',
         )
 
@@ -73,6 +111,10 @@ def _download(name: str, revision: str) -> Path:
         for file in FILES:
             folder = Path(hf_hub_download(name, file, revision=revision or None)).parent
             revision = folder.name
+        config = _settings(name, folder / "config.json")
+        if "text_config" in config:
+            for file in CLIP_TOKENISER if config["model_type"] == "owlvit" else TOKENISER:
+                hf_hub_download(name, file, revision=revision)
     except HFValidationError as error:
         raise UsageError(f'model "{name}" is neither a folder nor a Hugging Face name') from error
     except Exception as error:  # The hub raises its own errors and those of its HTTP library.
@@ -91,6 +133,8 @@ def _checksum(name: str, folder: Path) -> str:
             f'model "{name}" has no {", ".join(missing)}',
             hint="Give a folder that save_pretrained wrote, for a model and its image processor.",
         )
+    if "text_config" in _settings(name, folder / "config.json"):
+        paths += [folder / x for x in TOKENISER + CLIP_TOKENISER if (folder / x).is_file()]
     digests = (_digest(path, path.stat().st_ctime_ns) for path in paths)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from blobsql.errors import UsageError
 from blobsql.model.arrays import Bytes, Floats
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.picture import Picture
@@ -48,13 +47,8 @@ def preview(pictures: Sequence[Picture], recipe: Recipe) -> None:
             picture.layers[layer] = found
 
 
-def _layer(recipe: Recipe) -> tuple[type, str]:
-    if "checksum" not in recipe.model:
-        raise UsageError(
-            f"recipe {recipe.name} has no pinned model",
-            hint="Use the recipe that segmenters.prepare returns.",
-        )
-    return Tokens, recipe.model["checksum"]
+def _layer(recipe: Recipe) -> tuple[type, str | None]:
+    return Tokens, recipe.model.get("checksum")
 
 
 def infer(pictures: Sequence[Picture], checkpoint: Checkpoint) -> list[Tokens]:
