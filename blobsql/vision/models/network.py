@@ -1,8 +1,8 @@
-"""The forward pass. This is the only module that imports torch."""
+"""The forward pass of any plain vision transformer, by transformers' own code."""
 
 from functools import lru_cache
 from inspect import signature
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ def placement() -> tuple[torch.device, torch.dtype]:
 
 
 class Network:
-    """A vision transformer whose output is a class token, any others, then a token for each patch.
+    """A vision transformer whose output is a class token first, and somewhere one for each patch.
 
     `patch` is the side of a patch in pixels.
     """
@@ -43,6 +43,7 @@ class Network:
         self._model = _read(checkpoint, dtype, attention).to(device)
         flags = {"interpolate_pos_encoding"} & set(signature(self._model.forward).parameters)
         self._any_size = dict.fromkeys(flags, True)
+        self._first_patch = self._find_patches()
 
     def __call__(self, batch: Bytes) -> tuple[Floats, Floats]:
         """Run (n, height, width, 3) sRGB bytes, a whole number of patches each way.
@@ -50,16 +51,39 @@ class Network:
         Return the class tokens, (n, width of the model), and the patch tokens, row by row.
         """
         patches = batch.shape[1] * batch.shape[2] // self.patch**2
-        with torch.inference_mode():
-            pixels = (torch.from_numpy(batch).to(self._mean.device) - self._mean) / self._deviation
-            planes = pixels.permute(0, 3, 1, 2).to(self._model.dtype)
-            output = self._model(pixel_values=planes, **self._any_size)
-            tokens = output.last_hidden_state.float().cpu().numpy()
-        if tokens.ndim != 3 or tokens.shape[1] <= patches:
-            raise self._unsuitable()
+        tokens = self._run(batch).last_hidden_state.float().cpu().numpy()
         if not np.isfinite(tokens).all():
             raise SetupError(f'model "{self._name}" overflows in {self._model.dtype}')
-        return tokens[:, 0], tokens[:, -patches:]
+        return tokens[:, 0], tokens[:, self._first_patch :][:, :patches]
+
+    @torch.inference_mode()
+    def _run(self, batch: Bytes, **options: bool) -> Any:
+        pixels = (torch.from_numpy(batch).to(self._mean.device) - self._mean) / self._deviation
+        planes = pixels.permute(0, 3, 1, 2).to(self._model.dtype)
+        return self._model(pixel_values=planes, **self._any_size, **options)
+
+    def _find_patches(self) -> int:
+        """Return the place of the first patch's token: models add others before or after them.
+
+        Of some black pictures, each but the first has one white patch, which changes its own token
+        most on the way in.
+        """
+        rows, columns = 2, 3
+        lit = np.eye(rows * columns + 1, rows * columns, k=-1, dtype=np.uint8) * 255
+        square = np.ones((1, self.patch, self.patch, 3), np.uint8)
+        try:
+            pictures = np.kron(lit.reshape(-1, rows, columns, 1), square)
+            output = self._run(pictures, output_hidden_states=True)
+            entering = output.hidden_states[0].float()
+            places = (entering[1:] - entering[0]).norm(dim=2).argmax(dim=1).tolist()
+            in_order = places == list(range(places[0], places[0] + rows * columns))
+        except Exception as error:  # Another kind of model fails in its own way.
+            raise self._unsuitable() from error
+        if not (
+            places[0] and in_order and output.last_hidden_state.shape[:2] == entering.shape[:2]
+        ):
+            raise self._unsuitable()
+        return int(places[0])
 
     def _unsuitable(self) -> UsageError:
         return UsageError(

@@ -1,0 +1,63 @@
+"""Pinning models, and reading their tokens."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import blobsql
+import towers
+from blobsql.vision import recipes, segmenters
+from blobsql.vision.models.checkpoint import Checkpoint, freeze
+
+torch = pytest.importorskip("torch", reason=towers.REASON)
+transformers = pytest.importorskip("transformers", reason=towers.REASON)
+
+
+def network(folder, kind, **settings):
+    from blobsql.vision.models.network import Network
+
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, patch_size=16, **towers.SIZES, **settings)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    checkpoint = Checkpoint.find({"model": str(folder), "revision": ""})
+    return Network(checkpoint, torch.device("cpu"), torch.float32)
+
+
+@pytest.mark.parametrize("kind", ["vit", "deit", "dinov2_with_registers", "yolos"])
+def test_a_patch_gets_its_own_token_wherever_the_model_puts_it(tmp_path, kind):
+    pictures = np.zeros((2, 11 * 16, 13 * 16, 3), np.uint8)
+    pictures[1, 2 * 16 : 3 * 16, 5 * 16 : 6 * 16] = 255
+    _, (dark, lit) = network(tmp_path, kind)(pictures)
+    assert len(lit) == 11 * 13
+    assert np.linalg.norm(lit - dark, axis=1).argmax() == 2 * 13 + 5
+
+
+@pytest.mark.parametrize(("kind", "settings"), [("vit_mae", {"mask_ratio": 0.0}), ("ijepa", {})])
+def test_shuffled_patches_or_no_class_token_are_refused(tmp_path, kind, settings):
+    with pytest.raises(blobsql.UsageError, match="not a plain vision transformer"):
+        network(tmp_path, kind, **settings)
+
+
+def test_each_of_several_models_is_pinned_with_its_tokeniser(tmp_path):
+    asked = towers.write(tmp_path) | {"revision": "", "detector_revision": ""}
+    found = {role: Checkpoint.find(asked, role) for role in ("model", "detector")}
+    pinned = freeze(recipes.find("semantic"), found, b"frame").model
+    with (found["detector"].folder / "tokenizer.json").open("a") as file:
+        file.write(" ")
+    assert Checkpoint.pinned(pinned) == found["model"]
+    with pytest.raises(blobsql.SetupError, match=r'owl" has changed since'):
+        Checkpoint.pinned(pinned, "detector")
+
+
+def test_the_semantic_recipe_has_the_signature_of_release_0_1():
+    assert segmenters.prepare(recipes.find("semantic")).signature == "semantic/1/e7bb1b3b"
+
+
+def test_a_feature_brings_its_model_to_any_segmenter():
+    grid, semantic = recipes.find("obir_grid"), recipes.find("semantic")
+    mixed = replace(semantic, segmenter=grid.segmenter, parameters=grid.parameters)
+    assert segmenters.prepare(mixed).model == segmenters.prepare(semantic).model
