@@ -19,4 +19,5 @@ BLOB = Feature(
     "the color distance between the histograms of all pixels outside each blob",
     color.SPACE,
     describe,
+    spread=0.31,
 )

@@ -82,4 +82,5 @@ BLOB = IMAGE = Feature(
     "the L1 distance between four scaled texture statistics of the color correlogram",
     Manhattan(len(_GAINS)),
     describe,
+    spread=0.6,
 )

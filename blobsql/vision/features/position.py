@@ -11,4 +11,5 @@ BLOB = Feature(
     lambda regions: regions.geometry.centroids,
     {"x": (0, 1), "y": (0, 1)},
     lambda x=nan, y=nan: (x, y),
+    spread=0.23,
 )

@@ -46,4 +46,5 @@ BLOB = Feature(
     describe,
     {"area": (0, 1), "elongation": (0, 1), "orientation": (-180, 180)},
     sketch,
+    spread=0.29,
 )

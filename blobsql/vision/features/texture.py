@@ -66,9 +66,11 @@ BLOB = Feature(
     describe,
     {"contrast": (0, 1), "anisotropy": (0, 1)},
     sketch,
+    spread=0.03,
 )
 IMAGE = Feature(
     "the mean quadratic distance between 21-bin histograms of contrast and anisotropy × contrast",
     Histogram(similarity),
     histograms,
+    spread=0.13,
 )

@@ -189,7 +189,8 @@ def _cover(down: Floats, across: Floats, sides: Ints, offsets: Ints) -> Floats:
     for region in range(len(covered)):
         for left, top, right, bottom in sides[offsets[region] : offsets[region + 1]]:
             for row in range(down.shape[1]):
-                if share := down[bottom, row] - down[top, row]:
+                share = down[bottom, row] - down[top, row]
+                if share > 0:
                     for x in range(across.shape[1]):
                         covered[region, row, x] += share * (across[right, x] - across[left, x])
     return covered

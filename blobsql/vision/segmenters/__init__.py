@@ -2,7 +2,7 @@
 
 A segmenter defines `cut(picture, recipe)`, which returns a (rows, columns) map of non-negative
 integers, one for each region and 0 for no region, or else a list of `Region`s, which may overlap.
-It may also define:
+It, and the recipe's features, may also define:
 
 - `prepare(recipe)`, which returns the recipe checked and completed (a model pinned, a
   basis frozen) before a collection stores it. A recipe that is already
@@ -11,25 +11,31 @@ It may also define:
 """
 
 from collections.abc import Sequence
+from types import ModuleType
 
 from blobsql.model.arrays import Ints
 from blobsql.model.recipe import Recipe
 from blobsql.model.region import Region
 from blobsql.pictures.picture import Picture
-from blobsql.vision import plugins
+from blobsql.vision import features, plugins
 
 
 def prepare(recipe: Recipe) -> Recipe:
     """Return `recipe` checked, and with all that must be frozen before its first use."""
-    module = plugins.load(__name__, recipe.segmenter, "segmenter")
-    return module.prepare(recipe) if hasattr(module, "prepare") else recipe
+    for module in _modules(recipe):
+        recipe = module.prepare(recipe) if hasattr(module, "prepare") else recipe
+    return recipe
 
 
 def preview(pictures: Sequence[Picture], recipe: Recipe) -> None:
-    """Let the segmenter work on a batch, ahead of the calls to `cut`."""
-    module = plugins.load(__name__, recipe.segmenter, "segmenter")
-    if hasattr(module, "preview"):
-        module.preview(pictures, recipe)
+    """Let the segmenter and the features work on a batch, ahead of each picture's turn."""
+    for module in _modules(recipe):
+        if hasattr(module, "preview"):
+            module.preview(pictures, recipe)
+
+
+def _modules(recipe: Recipe) -> list[ModuleType]:
+    return [plugins.load(__name__, recipe.segmenter, "segmenter"), *features.modules(recipe)]
 
 
 def cut(picture: Picture, recipe: Recipe) -> "Ints | list[Region]":
