@@ -13,8 +13,8 @@ SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
 AS $$
 {prelude}
-from blobsql.store.index import shards
-return shards.search_here(plpython.ServerSession(), shard, request, among)
+from blobsql.store.index import sharded
+return sharded.search_here(plpython.ServerSession(), shard, request, among)
 $$;
 COMMENT ON FUNCTION blobsql.search_shard IS 'Internal: one shard''s own top k, as JSON';
 
@@ -23,8 +23,8 @@ LANGUAGE plpython3u VOLATILE PARALLEL UNSAFE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 AS $$
 {prelude}
-from blobsql.store.index import shards
-shards.index_here(plpython.ServerSession(), shard, request)
+from blobsql.store.index import sharded
+sharded.index_here(plpython.ServerSession(), shard, request)
 $$;
 COMMENT ON FUNCTION blobsql.index_shard IS 'Internal: update one shard''s packs';
 REVOKE EXECUTE ON FUNCTION blobsql.index_shard FROM PUBLIC;

@@ -16,8 +16,8 @@ import blobsql
 import clusters
 import paintings
 from blobsql import like
-from blobsql.store import writing
-from blobsql.store.index import indexing
+from blobsql.store import index
+from blobsql.store.index import merging
 from reference import Reference, assert_top
 
 QUERY = "like(b1) AND (like(b2) OR left_of(b3, b4))"
@@ -59,7 +59,7 @@ def test_two_connections_always_get_what_brute_force_does(url):
 
         @rule(side=sides)
         def compact(self, side):
-            writing.index(self.dbs[side].session, "default", [], settle=True)
+            index.update(self.dbs[side].session, "default", [], settle=True)
 
         @rule(side=sides, keep=st.booleans())
         def end(self, side, keep):
@@ -98,11 +98,11 @@ def test_packs_merge_and_shed_deleted_images_by_themselves(db, sql):
 def test_no_merge_passes_the_largest_size(db, sql, monkeypatch):
     ids = paintings.ingest(db, range(30))
     before = db.query(QUERY)
-    monkeypatch.setattr(indexing, "MOST_BLOBS", 40)
+    monkeypatch.setattr(merging, "MOST_BLOBS", 40)
     with db.session.transaction():
-        indexing.rebuild(db.session, "default")
+        index.rebuild(db.session, "default")
         count = len(packs(sql))
-        indexing.update(db.session, "default", [], settle=True)
+        index.update(db.session, "default", [], settle=True)
     assert len(packs(sql)) == count > 2
     assert sum(packs(sql)) == len(ids)
     assert db.query(QUERY) == before

@@ -39,11 +39,10 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
         no_roles = _grant(session)
         vars(session).pop("has_extension", None)
         if reindex:
-            from blobsql.store import inventory
-            from blobsql.store.index import indexing
+            from blobsql.store import index, inventory
 
             for row in inventory.collections(session):
-                indexing.rebuild(session, row["name"])
+                index.rebuild(session, row["name"])
     return Setup(no_functions, no_roles)
 
 

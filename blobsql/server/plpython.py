@@ -18,8 +18,9 @@ from blobsql.errors import Error, QueryError
 from blobsql.model.arrays import Floats
 from blobsql.model.recipe import Scope
 from blobsql.server import procedures
-from blobsql.store import catalog
+from blobsql.store import catalog, index
 from blobsql.store.index import packs
+from blobsql.store.index.tables import Tables
 from blobsql.store.session import Row
 from blobsql.vision import features
 
@@ -86,15 +87,14 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
 
 
 def load_pack(digest: bytes) -> None:
-    pack = packs.load(ServerSession(), digest)
+    pack = packs.load(Tables(ServerSession()), digest)
     packs.loaded.clear()
     packs.loaded[digest] = pack
 
 
 def index_images(collection: str, ids: list[int], settle: bool) -> None:
-    from blobsql.store.index import indexing
-
-    indexing.update(ServerSession(), collection, ids, settle)
+    session = ServerSession()
+    index.of(session, catalog.find(session, collection)).update(ids, settle)
 
 
 def distance(feature: str, scope: Scope, a: bytes, b: bytes) -> float | str:

@@ -9,6 +9,7 @@ from blobsql.engine.building import Contents, Packed, build
 from blobsql.engine.pack import BlobFacts, Pack, serialize
 from blobsql.model.arrays import Array, Ints
 from blobsql.model.recipe import SCOPES, Recipe
+from blobsql.store.index.tables import Tables
 from blobsql.store.session import Row, Session
 
 _CHUNK = 1024  # images for each statement
@@ -17,11 +18,11 @@ _BLOB_FACTS = {"id": np.int64, "area": np.float32, "x": np.float32, "y": np.floa
 _BOX = dict.fromkeys(("x_min", "y_min", "x_max", "y_max"), np.float32)
 
 
-def all_images(session: Session, collection: str, retired: bool = False) -> Ints:
+def all_images(tables: Tables, collection: str, retired: bool = False) -> Ints:
     """Return the ids of a collection's images that the caller may see."""
-    (row,) = session.execute(
+    (row,) = tables.execute(
         """
-        SELECT string_agg(int8send(id), '') AS ids FROM blobsql.image
+        SELECT string_agg(int8send(id), '') AS ids FROM {image} image
         WHERE collection = $1::text AND (NOT retired OR $2::boolean)
         """,
         collection,
@@ -30,23 +31,23 @@ def all_images(session: Session, collection: str, retired: bool = False) -> Ints
     return np.frombuffer(row["ids"] or b"", ">i8").astype(np.int64)
 
 
-def read(session: Session, recipe: Recipe, ids: Ints) -> Contents | None:
+def read(tables: Tables, recipe: Recipe, ids: Ints) -> Contents | None:
     """Return the contents for those of some images that still exist, or None if none does."""
     images, blobs = _Columns(), _Columns()
     ids = np.unique(ids)
     for start in range(0, len(ids), _CHUNK):
-        rows = session.execute(
+        rows = tables.execute(
             """
-            SELECT width, height, scene.* FROM blobsql.image
-            JOIN blobsql.scene ON (scene.image_id, scene.shard) = (image.id, image.shard)
+            SELECT width, height, scene.* FROM {image} image
+            JOIN {scene} scene ON (scene.image_id, scene.shard) = (image.id, image.shard)
             WHERE image.id = ANY($1::bigint[]) ORDER BY image.id
             """,
             ids[start : start + _CHUNK].tolist(),
         )[:]
         images.add(rows, _IMAGE_FACTS, list(recipe.image_weights))
-        rows = session.execute(
+        rows = tables.execute(
             """
-            SELECT * FROM blobsql.blob WHERE image_id = ANY($1::bigint[]) ORDER BY image_id, number
+            SELECT * FROM {blob} blob WHERE image_id = ANY($1::bigint[]) ORDER BY image_id, number
             """,
             [row["image_id"] for row in rows],
         )[:]
@@ -79,7 +80,7 @@ def read(session: Session, recipe: Recipe, ids: Ints) -> Contents | None:
 
 def transient(session: Session, recipe: Recipe, ids: Ints) -> list[Pack]:
     """Return a pack of some images that is not stored, or no pack if none of them is there."""
-    found = read(session, recipe, ids)
+    found = read(Tables(session), recipe, ids)
     return [Pack(b"".join(serialize(build(found, recipe))))] if found else []
 
 

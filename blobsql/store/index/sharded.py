@@ -1,0 +1,139 @@
+"""The index of a Citus cluster, where each shard has a local index of its own.
+
+The coordinator selects a function of each row of `blobsql.shard`, and Citus runs those calls on the
+workers, side by side. The functions whose names end in `_here` are what a worker then does.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blobsql.engine.pack import Pack
+from blobsql.engine.scoring import Scored
+from blobsql.engine.search import Leaders, Selection, Stages
+from blobsql.errors import Error, SetupError
+from blobsql.language import wire
+from blobsql.language.plan import Step, terms
+from blobsql.store.catalog import Snapshot, parsed_recipe
+from blobsql.store.index.local import LocalIndex, Ranking
+from blobsql.store.index.tables import NAMES, Tables
+from blobsql.store.session import Row, Session
+
+SEARCH = "SELECT blobsql.search_shard(shard, $1::text, $2::bytea) AS reply FROM blobsql.shard"
+_INDEX = "SELECT blobsql.index_shard(shard, $1::text) FROM blobsql.shard"
+# A new backend takes far longer to import numpy than to search, so use only those that Citus keeps.
+_KEPT_CONNECTIONS = """
+    SELECT set_config('citus.max_adaptive_executor_pool_size',
+        greatest(current_setting('citus.max_cached_conns_per_worker')::integer, 1)::text, true)
+"""
+
+
+class ShardedIndex(NamedTuple):
+    session: Session
+    collection: Snapshot
+
+    def rank(
+        self,
+        step: Step,
+        k: int | None,
+        min_score: float = 0,
+        selection: Selection = Selection(),  # noqa: B008 (immutable)
+        stages: Stages | None = None,
+        by_blob: bool = False,
+    ) -> Ranking:
+        """Merge the shards' own top `k`."""
+        if self.collection.restricted:
+            raise SetupError(
+                "row-level security on blobsql.image is not supported on a Citus cluster",
+                hint="Disable it, and give each tenant a collection.",
+            )
+        stages, among, exclude = stages or Stages(), selection.among, selection.exclude
+        request = self._request(
+            plan=wire.encode(step),
+            k=k,
+            min_score=min_score,
+            exclude=None if exclude is None else exclude.tolist(),
+            by_blob=by_blob,
+        )
+        self.session.execute(_KEPT_CONNECTIONS)
+        replies = self.session.execute(
+            SEARCH, request, None if among is None else among.astype("<i8").tobytes()
+        )
+        leaders = Leaders(k, min_score, len(terms(step)))
+        rows: dict[int, Row] = {}
+        for reply in (json.loads(row["reply"]) for row in replies):
+            if "error" in reply:
+                raise Error(*reply["error"])
+            if reply["rows"]:
+                leaders.add(Scored(*map(np.array, reply["scored"])))
+                rows |= {row["id"]: row for row in reply["rows"]}
+            for stage, (images, seconds) in reply["stages"].items():
+                stages.add(stage, images, seconds)
+        best = leaders.ranking()
+        return Ranking(best, [rows[x] for x in best.ids.tolist()])
+
+    def whole(self, selection: Selection) -> tuple[list[Pack], Selection]:
+        raise Error(
+            "this function is not available on a Citus cluster",
+            "It needs the whole index in one place.",
+        )
+
+    def update(self, ids: Sequence[int], settle: bool) -> None:
+        self.session.execute(_INDEX, self._request(new=ids, settle=settle))
+
+    def rebuild(self) -> None:
+        self.session.execute(_INDEX, self._request(new=None))
+
+    def _request(self, **arguments: Any) -> str:
+        name, recipe = self.collection.name, self.collection.recipe.to_json()
+        return json.dumps({"name": name, "recipe": recipe, **arguments})
+
+
+def search_here(session: Session, shard: int, request: str, among: bytes | None) -> str:
+    """Return one shard's top k, or its error, as JSON."""
+    asked, stages = json.loads(request), Stages()
+    selection = Selection(
+        None if among is None else np.frombuffer(among, "<i8"),
+        None if asked["exclude"] is None else np.array(asked["exclude"], np.int64),
+    )
+    try:
+        scored, rows = _local(session, shard, asked).rank(
+            wire.decode(asked["plan"]),
+            *(asked["k"], asked["min_score"], selection, stages, asked["by_blob"]),
+        )
+    except Error as error:
+        return json.dumps({"error": error.args})
+    reply = {"scored": [x.tolist() for x in scored], "rows": rows, "stages": stages.totals}
+    return json.dumps(reply, separators=(",", ":"))
+
+
+def index_here(session: Session, shard: int, request: str) -> None:
+    """Index this shard's own among the `new` images, or with None all of them afresh."""
+    asked = json.loads(request)
+    index = _local(session, shard, asked)
+    if asked["new"] is None:
+        index.rebuild()
+    else:
+        sql = "SELECT id FROM {image} WHERE id = ANY($1::bigint[])"
+        index.update([x["id"] for x in index.tables.execute(sql, asked["new"])], asked["settle"])
+
+
+def _local(session: Session, shard: int, asked: Row) -> LocalIndex:
+    rows = session.execute(
+        """
+        SELECT name, shard_name(relation, get_shard_id_for_distribution_column(
+            relation, $2::smallint
+        )) AS shard
+        FROM unnest($1::text[]) name, to_regclass('blobsql.' || name) relation
+        """,
+        NAMES,
+        shard,
+    )
+    tables = Tables(session, shard, {row["name"]: row["shard"] for row in rows})
+    rows = tables.execute("SELECT digest FROM {pack} WHERE collection = $1::text", asked["name"])
+    digests = [row["digest"] for row in rows]
+    return LocalIndex(
+        tables, Snapshot(asked["name"], parsed_recipe(asked["recipe"]), digests, False)
+    )
