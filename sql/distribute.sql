@@ -14,15 +14,18 @@ GROUP BY get_shard_id_for_distribution_column('blobsql.shard', value::smallint);
 DO $$
 DECLARE
     sides text[] := ARRAY['source', 'blob', 'scene', 'picture', 'judgement'];
-    tables text[] := ARRAY['image', 'pack', 'pack_part'] || sides;
+    tables text[] := ARRAY['image', 'pack', 'pack_part', 'pending'] || sides;
     relation text;
     statement text;
 BEGIN
     -- A pack must hold one shard's images, so the index is made anew.
-    TRUNCATE blobsql.pack, blobsql.pack_part;
+    TRUNCATE blobsql.pack, blobsql.pack_part, blobsql.pending;
 
-    -- The policies only follow a user's on `image`, and there is none.
+    -- Citus runs no trigger. The policies only follow a user's on `image`, and there is none.
     FOR statement IN
+        SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
+        WHERE NOT tgisinternal AND tgrelid IN (SELECT ('blobsql.' || unnest(tables))::regclass)
+        UNION ALL
         SELECT format('DROP POLICY %I ON blobsql.%I', policyname, tablename)
         FROM pg_policies WHERE schemaname = 'blobsql' AND starts_with(policyname, 'follow_')
         UNION ALL

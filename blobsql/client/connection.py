@@ -1,7 +1,7 @@
 """The store's session on a psycopg connection, which may be an application's own."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from hashlib import sha256
@@ -15,7 +15,8 @@ from psycopg.rows import dict_row, tuple_row
 
 from blobsql import errors
 from blobsql.store import catalog
-from blobsql.store.session import Row
+from blobsql.store.session import Row, T
+from blobsql.text import plain
 
 # What the store's statements run under, as in the server: no other schema can offer a function or
 # an operator, and a table that has just been filled is not scanned for want of statistics.
@@ -102,6 +103,9 @@ class ClientSession:
                 if not (idle and self.connection.autocommit):  # the application's goes on
                     self._execute(_RESTORE, *self._theirs)
 
+    def as_owner(self, work: Callable[[], T], writing: bool = False) -> T:
+        return work()
+
     def pulse(self) -> None:
         """Nothing to do: Ctrl-C stops Python by itself."""
 
@@ -124,10 +128,15 @@ class ClientSession:
         """Run a procedure: in the server if it has the extension, and else here."""
         from blobsql.server import procedures
 
-        text = json.dumps(arguments, default=_plain)
+        try:
+            text = json.dumps(arguments, default=plain)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise errors.UsageError("an argument can't be sent as JSON", str(error)) from None
         if not self.has_extension:
+            from blobsql.server.procedures.arguments import decoded
+
             with self.transaction():
-                return list(procedures.run(self, procedure, json.loads(text), among))
+                return list(procedures.run(self, procedure, decoded(text), among))
         with self._turn:
             if procedure in procedures.WRITING:
                 rows = self._execute(_CHANGE, procedure, text)
@@ -144,17 +153,6 @@ class ClientSession:
         info = self.connection.info
         name = sha256(f"{info.host}:{info.port}/{info.dbname}".encode()).hexdigest()[:16]
         return user_cache_path("blobsql") / "packs" / name
-
-
-def _plain(value: Any) -> Any:
-    """Let numpy's numbers and arrays, and sets, stand for plain ones."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, set | frozenset | range):
-        return list(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise errors.UsageError(f"a {type(value).__name__} can't be an argument")
 
 
 def _error(

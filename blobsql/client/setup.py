@@ -1,5 +1,6 @@
 """`init`: set a database up, or upgrade it."""
 
+import time
 from typing import NamedTuple
 
 from psycopg import errors
@@ -9,6 +10,9 @@ from blobsql.errors import SetupError
 from blobsql.store import citus, schema
 
 _LOCK = 0x626C6F62_696E6974  # "blobinit", an advisory lock's key
+# Searches queue behind a lock that `init` waits for, so it waits briefly, and comes back later.
+_WAIT, _PAUSE, PATIENCE = "100ms", 0.5, 60  # the last two in seconds
+_SET_WAIT = "SELECT current_setting('lock_timeout') AS was, set_config('lock_timeout', $1, true)"
 
 
 class Setup(NamedTuple):
@@ -19,31 +23,60 @@ class Setup(NamedTuple):
 
 
 def init(session: ClientSession, reindex: bool = False) -> Setup:
+    from blobsql.server import deploy
+    from blobsql.store import index, inventory
+
+    if session.connection.info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
+        raise SetupError(str(deploy.obstacle(session.connection)))
+    deadline = time.monotonic() + PATIENCE
+    while (setup := _attempt(session)) is None:
+        if time.monotonic() > deadline:
+            raise SetupError(
+                "nothing was changed, since other transactions keep blobsql's tables in use",
+                f"Their server processes are {', '.join(map(str, schema.users(session)))}.",
+                'Let them end, and run "blobsql init" again.',
+            )
+        time.sleep(_PAUSE)
+    # In transactions of their own, which hold no lock that a search waits for.
+    for row in inventory.collections(session) if reindex else ():
+        with session.transaction():
+            index.rebuild(session, row["name"])
+    return setup
+
+
+def _attempt(session: ClientSession) -> Setup | None:
+    """Upgrade in one transaction. If a lock can't be had at once, change nothing."""
+    try:
+        with session.transaction():
+            session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
+            (wait,) = session.execute(_SET_WAIT, _WAIT)
+            setup = _upgrade(session)
+            session.execute(_SET_WAIT, wait["was"])
+            return setup
+    except (errors.LockNotAvailable, errors.DeadlockDetected):
+        return None
+    finally:
+        vars(session).pop("has_extension", None)
+
+
+def _upgrade(session: ClientSession) -> Setup:
     from blobsql.client import distributing
     from blobsql.server import deploy
+    from blobsql.store import index
 
-    connection = session.connection
-    if connection.info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
-        raise SetupError(str(deploy.obstacle(connection)))
-    with session.transaction():
-        session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
-        no_functions = deploy.obstacle(connection)
-        if citus.is_installed(session):
-            distributing.prepare(session)
-        for script in schema.upgrade_scripts(session):
-            session.run_script(script)
-        if citus.is_distributed(session):
-            distributing.deploy_to_coordinator(session)
-        elif not no_functions:
-            deploy.deploy(connection, schema.extension_script())
-        no_roles = _grant(session)
-        vars(session).pop("has_extension", None)
-        if reindex:
-            from blobsql.store import index, inventory
-
-            for row in inventory.collections(session):
-                index.rebuild(session, row["name"])
-    return Setup(no_functions, no_roles)
+    no_functions = deploy.obstacle(session.connection)
+    if citus.is_installed(session):
+        distributing.prepare(session)
+    for script in schema.upgrade_scripts(session):
+        session.run_script(script)
+    for name in index.outdated(session):
+        index.rebuild(session, name)
+    # Last, because no rollback takes the server's new code back, and it refuses an old format.
+    if citus.is_distributed(session):
+        distributing.deploy_to_coordinator(session)
+    elif not no_functions:
+        deploy.deploy(session.connection, schema.extension_script())
+    return Setup(no_functions, _grant(session))
 
 
 def distribute(session: ClientSession, shards: int | None) -> int:
@@ -66,12 +99,9 @@ def keep_current(session: ClientSession) -> None:
     """Run `init` on the embedded server if this program has changed since it last did."""
     from blobsql.server import deploy
 
-    if not schema.is_current(session):
+    script = schema.extension_script()
+    if not (schema.is_current(session) and deploy.is_current(session.connection, script)):
         init(session)
-    elif not deploy.is_current(session.connection, schema.extension_script()):
-        with session.transaction():
-            deploy.deploy(session.connection, schema.extension_script())
-            _grant(session)
 
 
 def _grant(session: ClientSession) -> str | None:

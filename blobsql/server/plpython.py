@@ -4,8 +4,8 @@ import fcntl
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
@@ -14,19 +14,19 @@ from typing import Any
 import numpy as np
 import plpy  # type: ignore[import-not-found]
 
-from blobsql.errors import Error, QueryError
+from blobsql.errors import Error, QueryError, UsageError
 from blobsql.model.arrays import Floats
 from blobsql.model.recipe import Scope
 from blobsql.server import procedures
+from blobsql.server.procedures.arguments import decoded
 from blobsql.store import catalog, index
-from blobsql.store.index import packs
-from blobsql.store.index.tables import Tables
-from blobsql.store.session import Row
+from blobsql.store.session import Row, T
 from blobsql.vision import features
 
 _PULSE = 0.005  # seconds between checks for a cancel
 _ROWS = 128  # in a line, since PostgreSQL applies the function's settings anew for each
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_errands: list[Callable[[], None]] = []  # which no SQL can add to
 
 # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it returns a
 # query's temporary arrays to the system, and the next query spends a third of its time on faults.
@@ -44,6 +44,25 @@ class ServerSession:
     def execute(self, sql: str, *parameters: object) -> Sequence[Row]:
         rows: Sequence[Row] = _plan(sql).execute(parameters)
         return rows
+
+    def as_owner(self, work: Callable[[], T], writing: bool = False) -> T:
+        results: list[T] = []
+        errors: list[Exception] = []
+
+        def errand() -> None:
+            try:
+                results.append(work())
+            except (Error, OSError) as error:  # which would reach the caller as a traceback
+                errors.append(error)
+
+        _errands.append(errand)
+        try:
+            self.execute(f"SELECT blobsql.{'write' if writing else 'read'}_as_owner()")
+        finally:
+            _errands.clear()
+        if errors:
+            raise errors[0]
+        return results[0]
 
     def pulse(self) -> None:
         # PostgreSQL notices a cancel only while it runs a statement.
@@ -71,7 +90,7 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
     session = ServerSession()
     try:
         catalog.check_version(session)
-        rows = iter(procedures.run(session, procedure, json.loads(arguments), among))
+        rows = iter(procedures.run(session, procedure, decoded(arguments), among))
         return map(_encode, iter(lambda: list(islice(rows, _ROWS)), []))
     except Error as error:
         report = _report(error.sqlstate, error.message, error.detail, error.hint)
@@ -86,15 +105,16 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
     return ["!" + _encode(report)]
 
 
-def load_pack(digest: bytes) -> None:
-    pack = packs.load(Tables(ServerSession()), digest)
-    packs.loaded.clear()
-    packs.loaded[digest] = pack
+def run_errand() -> None:
+    """Do the work that `as_owner` has set aside, if any."""
+    if _errands:
+        _errands.pop()()
 
 
-def index_images(collection: str, ids: list[int], settle: bool) -> None:
+def index_images(collection: str, ids: list[int], settle: bool, count: int) -> None:
     session = ServerSession()
-    index.of(session, catalog.find(session, collection)).update(ids, settle)
+    with suppress(UsageError):  # a collection that is hidden, or was just dropped, needs nothing
+        index.of(session, catalog.find(session, collection)).update(ids, settle, count)
 
 
 def distance(feature: str, scope: Scope, a: bytes, b: bytes) -> float | str:

@@ -15,7 +15,7 @@ from psycopg.rows import namedtuple_row
 
 from blobsql.server.remote import Connection, execute
 
-_DEFINED = re.compile(r"CREATE OR REPLACE FUNCTION blobsql\.(\w+)")
+_DEFINED = re.compile(r"(?:CREATE OR REPLACE FUNCTION|DROP FUNCTION IF EXISTS) blobsql\.(\w+)")
 _FORMER = r"(\w+)_before_[0-9a-f]{12}"
 _FUNCTIONS = """
     SELECT oid, proname AS name, oid::regprocedure::text AS address,

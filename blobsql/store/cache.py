@@ -35,7 +35,7 @@ def mapped(
     parts: Callable[[], Iterable[bytes]],
     needed: Callable[[bytes], bool],
 ) -> mmap:
-    """Map a file. If it is not there, write its `parts`, and delete the files no longer `needed`."""
+    """Map a file. If it is not there, write its `parts`, and delete those no longer `needed`."""
     for _ in range(_ATTEMPTS):
         # The folder may be deleted at any time, even between these steps.
         with suppress(FileNotFoundError, FileExistsError):

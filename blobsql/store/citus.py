@@ -2,36 +2,7 @@
 
 from blobsql.store.session import Session
 
-_TABLES = ["image", "source", "blob", "scene", "picture", "judgement", "pack", "pack_part"]
-
-# Citus runs no subquery for each element of an array. These give the same rows as the statements in
-# sources.py that do, and that keep one server to its indexes even without statistics.
-_TWINS = {
-    "sizes": """
-        SELECT DISTINCT size AS wanted FROM blobsql.image
-        WHERE collection = $1::text AND size = ANY($2::bigint[])
-    """,
-    "by_content": """
-        SELECT hash, id FROM unnest($2::bigint[], $3::bytea[]) wanted (size, hash)
-        JOIN blobsql.image USING (size, hash)
-        WHERE collection = $1::text AND size = ANY($2::bigint[]) ORDER BY tenancy DESC
-    """,
-    "old_paths": """
-        SELECT image_id, key, modified FROM (
-            SELECT image_id, key, modified, count, row_number() OVER (
-                PARTITION BY shard, image_id
-                ORDER BY name = ANY($3::text[]) DESC, modified = ANY($4::bigint[]) DESC
-            ) AS place
-            FROM unnest($1::bigint[], $2::integer[]) newcomers (id, count)
-            JOIN blobsql.source ON image_id = id AND key = path
-        ) old WHERE place <= count ORDER BY place
-    """,
-}
-
-
-def twin(session: Session, name: str, sql: str) -> str:
-    """Return `sql` on one server, and on a cluster its twin of this name."""
-    return _TWINS[name] if is_distributed(session) else sql
+_TABLES = "image source blob scene picture judgement pack pack_part pending".split()  # noqa: SIM905
 
 
 def is_distributed(session: Session) -> bool:
@@ -72,7 +43,7 @@ def obstacles(session: Session) -> list[str]:
         UNION
         SELECT format('policy %I on %s', polname, relation)
         FROM pg_policy JOIN ours ON relation = polrelid
-        WHERE NOT starts_with(polname, 'follow_') OR relation = to_regclass('blobsql.image')
+        WHERE NOT starts_with(polname, 'follow_')
         UNION
         SELECT format('policy %I on blobsql.collection', polname) FROM pg_policy
         WHERE polrelid = to_regclass('blobsql.collection')
@@ -82,7 +53,9 @@ def obstacles(session: Session) -> list[str]:
         WHERE oid = to_regclass('blobsql.image') AND relrowsecurity
         UNION
         SELECT format('trigger %I on %s', tgname, relation)
-        FROM pg_trigger JOIN ours ON relation = tgrelid WHERE NOT tgisinternal
+        FROM pg_trigger JOIN ours ON relation = tgrelid WHERE NOT tgisinternal AND tgfoid NOT IN (
+            SELECT oid FROM pg_proc WHERE pronamespace = to_regnamespace('blobsql')
+        )
         UNION
         SELECT format('unique index %s', indexrelid::regclass)
         FROM pg_index JOIN ours ON relation = indrelid

@@ -8,7 +8,7 @@ from blobsql.store.session import Row, Session
 READING = dict.fromkeys(
     [
         *("format", "collection", "image", "source", "blob", "scene", "picture", "pack"),
-        *("pack_part", "images", "descriptors", "image_descriptors", "examples", "pack_digests"),
+        *("pack_part", "images", "descriptors", "image_descriptors", "examples", "pending"),
     ],
     "SELECT",
 )
@@ -36,7 +36,7 @@ def lacking(session: Session, needed: Mapping[str, str]) -> list[str]:
 def can_index(session: Session) -> bool:
     """Return whether this role may add to the index, through the extension or by itself."""
     (row,) = session.execute(
-        "SELECT has_function_privilege(to_regproc('blobsql.index_images'), 'EXECUTE') AS may"
+        "SELECT has_function_privilege(to_regproc('blobsql.write_as_owner'), 'EXECUTE') AS may"
     )
     return not lacking(session, _PACKING) if row["may"] is None else bool(row["may"])
 
@@ -68,7 +68,11 @@ def unindexed(session: Session) -> Sequence[Row]:
         """
         SELECT collection, count(*) FROM (
             SELECT collection, id FROM blobsql.images
-            EXCEPT SELECT collection, unnest(image_ids) FROM blobsql.pack
+            EXCEPT SELECT collection, image_id FROM blobsql.pending
+            EXCEPT (
+                SELECT collection, unnest(image_ids) FROM blobsql.pack
+                EXCEPT ALL SELECT collection, unnest(stale) FROM blobsql.pack
+            )
         ) absent GROUP BY 1 ORDER BY 1
         """
     )

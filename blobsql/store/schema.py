@@ -1,10 +1,12 @@
 """Set up and upgrade the schema, from the files in sql/."""
 
+from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
 from blobsql.model.recipe import SCOPES
+from blobsql.model.spaces import Embedding
 from blobsql.store import catalog, citus
 from blobsql.store.session import Session
 from blobsql.vision import features, plugins
@@ -39,6 +41,7 @@ def extension_script() -> str:
 
 def upgrade_scripts(session: Session) -> list[str]:
     """Return what brings the tables and views from their present version to this program's."""
+    from blobsql.store.index.contents import FACTS
     from blobsql.vision.pixels import bins, names
 
     found = catalog.version(session)
@@ -65,6 +68,11 @@ def upgrade_scripts(session: Session) -> list[str]:
         "bins": ", ".join(str((n, *x)) for n, x in enumerate(bins.CENTERS.tolist(), 1)),
         "names": ", ".join(map(_literal, names.NAMES)),
         "shares": ", ".join(f"get_byte(names, {n})" for n in range(len(names.NAMES))),
+        "learned": ", ".join(
+            f'blob."{x}"' for x in features.names() if isinstance(features.find(x).space, Embedding)
+        ),
+        "blob_columns": _columns([*FACTS["blob"], "borders", *features.names("blob")]),
+        "image_columns": _columns(features.names("image")),
     }
     scripts += _folder("objects", **constants)
     if citus.is_distributed(session):
@@ -83,7 +91,7 @@ def _shard_of() -> str:
 
 
 def roles_script() -> str:
-    return _filled(SQL / "roles.sql")
+    return _filled(SQL / "roles.sql") + _filled(SQL / "index_roles.sql")
 
 
 @cache
@@ -100,6 +108,19 @@ def is_current(session: Session) -> bool:
     return catalog.version(session) == catalog.FORMAT and bool(
         session.execute("SELECT true FROM blobsql.format WHERE scripts = $1::text", fingerprint())
     )
+
+
+def users(session: Session) -> list[int]:
+    """Return the other server processes that hold a lock on one of the tables or views."""
+    rows = session.execute(
+        """
+        SELECT DISTINCT pid FROM pg_locks JOIN pg_class ON oid = relation
+        WHERE relnamespace = to_regnamespace('blobsql') AND pid <> pg_backend_pid()
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        ORDER BY pid
+        """
+    )
+    return [row["pid"] for row in rows]
 
 
 _FIRST = """
@@ -121,6 +142,10 @@ def _filled(path: Path, **values: str) -> str:
     for name, value in values.items():
         text = text.replace(f"{{{name}}}", value)
     return text
+
+
+def _columns(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
 
 
 def _literal(text: str) -> str:

@@ -1,11 +1,12 @@
 """What the store needs of a connection, from inside the server or from outside."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 Row: TypeAlias = dict[str, Any]
+T = TypeVar("T")
 
 
 class Session(Protocol):
@@ -13,6 +14,9 @@ class Session(Protocol):
 
     def execute(self, sql: str, *parameters: object) -> Sequence[Row]:
         """Run one statement. Each parameter is written with its type, as in `$1::bigint[]`."""
+
+    def as_owner(self, work: Callable[[], T], writing: bool = False) -> T:
+        """Do some work with the rights of the index's owner, if the session is `in_server`."""
 
     def pulse(self) -> None:
         """Raise if the statement that is being answered has been cancelled."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from blobsql.engine.pack import VERSION
 from blobsql.store import catalog
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index.local import LocalIndex
@@ -19,16 +20,36 @@ def of(session: Session, collection: Snapshot) -> Index:
     return LocalIndex(Tables(session), collection)
 
 
-def update(session: Writer, name: str, ids: Sequence[int], settle: bool) -> None:
-    """Index images in the caller's transaction. To `settle` is to expect no more soon."""
+def update(session: Writer, name: str, ids: Sequence[int], settle: bool, count: int = 0) -> None:
+    """Take up new and changed images, in the caller's transaction.
+
+    To `settle` is to expect no more soon. `count` is how many images the caller has written or
+    removed in all, earlier batches included: the work done here is in proportion to it.
+    """
+    count = max(count, len(ids))
     if session.has_extension:  # where a policy doesn't stand in the way
-        sql = "SELECT blobsql.index_images($1::text, $2::bigint[], $3::boolean)"
-        session.execute(sql, name, list(ids), settle)
+        sql = "SELECT blobsql.index_images($1::text, $2::bigint[], $3::boolean, $4::bigint)"
+        session.execute(sql, name, list(ids), settle, count)
     else:
-        of(session, catalog.find(session, name)).update(ids, settle)
+        of(session, catalog.find(session, name)).update(ids, settle, count)
+
+
+def compact(session: Writer, name: str) -> None:
+    """Do all the upkeep that makes searches quicker, however long it takes."""
+    sql = "SELECT count(*) FROM blobsql.pack WHERE collection = $1::text"
+    counts = [-1]
+    while counts[-1] not in counts[:-1]:
+        with session.transaction():
+            update(session, name, [], settle=True, count=2**40)
+            counts.append(session.execute(sql, name)[0]["count"])
+
+
+def outdated(session: Session) -> list[str]:
+    """Return the collections that have a pack of another version than this program reads."""
+    sql = "SELECT DISTINCT collection FROM blobsql.pack WHERE version <> $1::smallint ORDER BY 1"
+    return [row["collection"] for row in session.execute(sql, VERSION)]
 
 
 def rebuild(session: Session, name: str) -> None:
     """Replace a collection's packs with ones made from its rows."""
-    session.execute("LOCK blobsql.image, blobsql.pack IN SHARE ROW EXCLUSIVE MODE")
     of(session, catalog.find(session, name)).rebuild()

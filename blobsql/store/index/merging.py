@@ -1,134 +1,213 @@
-"""Keep the index up to date: pack new images, merge small packs, and shed deleted images."""
+"""Keep the packs up: pack pending images, merge small packs, and shed images that are gone.
 
-from collections.abc import Iterable, Iterator, Sequence
+An image is in one pack, not counting those that list it as `stale`. While it is also pending,
+searches read its rows instead. So a writer never waits for another here: what it can't lock, it
+leaves for later.
+"""
+
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
+from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.building import build
-from blobsql.engine.pack import serialize
+from blobsql.engine.building import Contents, build
+from blobsql.engine.pack import VERSION, serialize
+from blobsql.model.arrays import Ints
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents
+from blobsql.store.index.contents import Sized, integers
 from blobsql.store.index.tables import Tables
-from blobsql.store.session import Row, Session
+from blobsql.store.session import Row
 
-MOST_BLOBS = 2**20  # in a merged pack, which bounds the memory and time that a merge takes
 _PART = 2**22  # bytes in a row
 _SAMPLE = 64
 _LIVE = 0.8  # a pack with a smaller share of its images left is rewritten
+
+# Fewer images, of less size, stay pending: a pack for each upload would mostly be dead rows soon.
+FEW, _LITTLE = 16, 2**17
 
 # A pack joins a merge if it is at most this many times the size of the smaller ones together.
 # While an ingest runs, few merges matter most; once it is over, few packs do.
 _BUSY, _SETTLED = 1 / 15, 8
 
-
-def extend(tables: Tables, collection: Snapshot, new: Sequence[int], settle: bool) -> None:
-    """Index `new` images. To `settle` is to expect no more soon."""
-    # A session under a policy would merge only the images that it sees, and lose the others.
-    packs = [] if collection.restricted else _lock_packs(tables, collection.name, settle)
-    (blobs,) = tables.execute(
-        "SELECT count(*) FROM {blob} WHERE image_id = ANY($1::bigint[])", list(new)
-    )
-    size = max(blobs["count"], len(new))
-    merged = _to_merge(packs, size, _SETTLED if settle else _BUSY)
-    if new or len(merged) > 1:
-        _replace(tables, collection, merged, new)
-        packs = packs[len(merged) :]
-    for pack in packs:
-        if pack["live"] < _LIVE:
-            _replace(tables, collection, [pack], [])
+# A call rewrites at most a few times what its caller has written, or else a SMALL amount. Once
+# many packs of one size have gathered it may do more, so that searches stay quick on uploads alone.
+_TIMES, SMALL, _GATHERED = 8, 2**21, 20
 
 
-def repack(tables: Tables, collection: Snapshot) -> None:
-    """Replace a collection's packs with ones made from its rows."""
-    name = collection.name
-    tables.execute("DELETE FROM {pack} WHERE collection = $1::text", name)
-    ids = np.sort(contents.all_images(tables, name, retired=True))
-    (blobs,) = tables.execute(
-        "SELECT count(*) FROM {blob} WHERE image_id = ANY($1::bigint[])", ids.tolist()
-    )
-    for some in np.array_split(ids, max(blobs["count"], len(ids)) // MOST_BLOBS + 1):
-        _replace(tables, collection, [], some.tolist())
+class Keeper(NamedTuple):
+    """The upkeep of a collection's packs, in a session that no policy restricts."""
 
+    tables: Tables
+    collection: Snapshot
 
-def _lock_packs(tables: Tables, name: str, settle: bool) -> list[Row]:
-    """Lock the packs that no other writer holds, smallest first. Only settling estimates `live`."""
-    return list(
-        tables.execute(
-            """
-            SELECT id, greatest(blobs, images) AS size, CASE WHEN $2::boolean
+    def update(self, count: int, settle: bool) -> None:
+        """Do the upkeep that is due after a caller has written, or removed, `count` images."""
+        new = self._claim(self._pending(), hurry=count >= FEW)
+        if not (len(new) or settle):
+            return
+        packs, fresh = self._lock_packs(settle), self._sized(new)
+        held = sum(pack["images"] for pack in packs) + len(fresh.ids)
+        mean = (sum(pack["size"] for pack in packs) + fresh.size) / max(held, 1)
+        budget = max(SMALL, _TIMES * mean * max(count, len(new)))
+        merged = max(
+            _to_merge(packs, fresh.size, _SETTLED if settle else _BUSY, budget),
+            _to_merge(packs, fresh.size, _BUSY, _GATHERED * SMALL),
+            key=len,
+        )
+        if len(new) or len(merged) > 1:
+            self._rewrite(merged, new)
+            packs = packs[len(merged) :]
+        for pack in packs:
+            if pack["live"] < _LIVE and (cost := pack["size"] * pack["live"]) <= budget:
+                self._rewrite([pack], new[:0])
+                budget -= cost
+
+    def rebuild(self) -> None:
+        """Replace the packs with ones made from the rows. Writers wait meanwhile."""
+        self.tables.execute("LOCK {pending}, {pack} IN EXCLUSIVE MODE")
+        self._execute("DELETE FROM {pack} WHERE collection = $1::text")
+        self._execute("DELETE FROM {pending} WHERE collection = $1::text")
+        sql = "SELECT string_agg(int8send(id), '') AS ids FROM {image} WHERE collection = $1::text"
+        self._rewrite([], integers(self._execute(sql)[0]["ids"]))
+
+    def postpone(self, ids: Ints) -> None:
+        """List as pending those of some images that exist."""
+        sql = """
+            INSERT INTO {pending} (image_id, shard, collection)
+            SELECT id, shard, collection FROM (
+                SELECT * FROM {image} WHERE id = ANY($2::bigint[]) OFFSET 0
+            ) image WHERE collection = $1::text
+        """
+        for some in contents.chunks(ids):
+            self._execute(sql, some)
+
+    def _pending(self) -> Ints:
+        sql = """
+            SELECT string_agg(int8send(image_id), '') AS ids FROM {pending}
+            WHERE collection = $1::text
+        """
+        return np.unique(integers(self._execute(sql)[0]["ids"]))
+
+    def _claim(self, pending: Ints, hurry: bool) -> Ints:
+        """Take pending images off the list, and out of the packs that hold older copies of them."""
+        if not len(pending) or not (
+            hurry or len(pending) >= FEW or self._sized(pending).size >= _LITTLE
+        ):
+            return pending[:0]
+        sql = """
+            WITH taken AS (
+                DELETE FROM {pending} WHERE collection = $1::text AND token IN (
+                    SELECT token FROM {pending} WHERE collection = $1::text FOR UPDATE SKIP LOCKED
+                ) RETURNING image_id
+            ) SELECT string_agg(int8send(image_id), '') AS ids FROM taken
+        """
+        # An image that is still listed after that may be going into another writer's pack.
+        taken = integers(self._execute(sql)[0]["ids"])
+        ids = np.setdiff1d(taken, self._pending())
+        wanted = list(self._holders(ids))
+        sql = "SELECT id FROM {pack} WHERE id = ANY($1::bigint[]) FOR UPDATE SKIP LOCKED"
+        locked = {row["id"] for row in self.tables.execute(sql, wanted)} if wanted else set()
+        # Listed again, since until they were locked another writer could move an image.
+        for pack, held in self._holders(ids).items() if wanted else ():
+            if pack in locked:
+                sql = "UPDATE {pack} SET stale = stale || $2::bigint[] WHERE id = $1::bigint"
+                self.tables.execute(sql, pack, held.tolist())
+            else:
+                ids = np.setdiff1d(ids, held)
+        self.postpone(np.setdiff1d(taken, ids))
+        return ids
+
+    def _holders(self, ids: Ints) -> dict[int, Ints]:
+        """Return those of some images that each pack holds."""
+        sql = """
+            SELECT id, (
+                SELECT string_agg(int8send(x), '') FROM unnest(image_ids) x WHERE x >= $2::bigint
+            ) AS ids, (SELECT string_agg(int8send(x), '') FROM unnest(stale) x) AS stale
+            FROM {pack} WHERE collection = $1::text AND last_id >= $2::bigint
+        """
+        rows = self._execute(sql, int(ids[0])) if len(ids) else []
+        held = {x["id"]: np.setdiff1d(integers(x["ids"]), integers(x["stale"])) for x in rows}
+        return {pack: both for pack, x in held.items() if len(both := np.intersect1d(x, ids))}
+
+    def _lock_packs(self, settle: bool) -> list[Row]:
+        """Lock the packs that no other writer holds, smallest first. Settling estimates `live`."""
+        sql = """
+            SELECT id, images, size, CASE WHEN $2::boolean
                 THEN (SELECT count(*) FROM {image} WHERE id = ANY(sample))
-                    / cardinality(sample)::float8
+                    / cardinality(sample)::float8 * (1 - cardinality(stale) / images::float8)
                 ELSE 1 END AS live
             FROM {pack} WHERE collection = $1::text ORDER BY size, id FOR UPDATE SKIP LOCKED
+        """
+        return self._execute(sql, settle)
+
+    def _rewrite(self, packs: list[Row], new: Ints) -> None:
+        """Write packs of `new` images and of what is left in `packs`, and delete those."""
+        sql = """
+            DELETE FROM {pack} WHERE id = $1::bigint RETURNING (
+                SELECT string_agg(int8send(x), '')
+                FROM (SELECT unnest(image_ids) EXCEPT SELECT unnest(stale)) held (x)
+            ) AS ids
+        """
+        held = [integers(self.tables.execute(sql, pack["id"])[0]["ids"]) for pack in packs]
+        left_out = ids = np.unique(np.concatenate([new, *held]))
+        for run in self._sized(ids).split(contents.LARGEST):
+            if found := contents.read(self.tables, self.collection.recipe, run):
+                self._write(found, run.size)
+                left_out = np.setdiff1d(left_out, found.ids, assume_unique=True)
+        self.postpone(left_out)  # most are gone; the others' rows are malformed or not all there
+
+    def _write(self, found: Contents, size: int) -> None:
+        (pack,) = self.tables.execute("SELECT nextval('blobsql.pack_id_seq') AS id")
+        digest, shard = sha256(), self.tables.shard or 0
+        for number, part in enumerate(self._parts(serialize(build(found, self.collection.recipe)))):
+            digest.update(part)
+            sql = """
+                INSERT INTO {pack_part} (pack_id, number, data, shard)
+                VALUES ($1::bigint, $2::integer, $3::bytea, $4::smallint)
+            """
+            self.tables.execute(sql, pack["id"], number, part, shard)
+        self._execute(
+            """
+            INSERT INTO {pack} (
+                collection, id, shard, version, digest, size,
+                blobs, images, last_id, image_ids, sample
+            )
+            SELECT $1::text, $2::bigint, $3::smallint, $4::smallint, $5::bytea, $6::bigint,
+                $7::integer, cardinality(ids), ids[cardinality(ids)], ids,
+                ARRAY(SELECT unnest(ids) ORDER BY random() LIMIT $9::integer)
+            FROM (SELECT $8::bigint[] AS ids) given
             """,
-            name,
-            settle,
+            *(pack["id"], shard, VERSION, digest.digest(), size, int(found.counts.sum())),
+            *(found.ids.tolist(), _SAMPLE),
         )
-    )
+
+    def _parts(self, pieces: Iterable[memoryview]) -> Iterator[bytes]:
+        waiting = bytearray()
+        for piece in pieces:
+            self.tables.session.pulse()
+            for start in range(0, len(piece), _PART):
+                waiting += piece[start : start + _PART]
+                if len(waiting) >= _PART:
+                    yield bytes(waiting)
+                    waiting.clear()
+        yield bytes(waiting)
+
+    def _sized(self, ids: Ints) -> Sized:
+        return contents.sized(self.tables, self.collection.name, ids)
+
+    def _execute(self, sql: str, *parameters: object) -> list[Row]:
+        """Run a statement whose $1 is the collection."""
+        return list(self.tables.execute(sql, self.collection.name, *parameters))
 
 
-def _to_merge(packs: list[Row], total: int, ratio: float) -> list[Row]:
+def _to_merge(packs: list[Row], total: int, ratio: float, budget: float) -> list[Row]:
     count = 0
     for place, pack in enumerate(packs, 1):
-        if total + pack["size"] > MOST_BLOBS:
+        if total + pack["size"] > min(budget, contents.LARGEST):
             break
         if pack["size"] <= ratio * total:
             count = place
         total += pack["size"]
     return packs[:count]
-
-
-def _replace(tables: Tables, collection: Snapshot, packs: list[Row], new: Sequence[int]) -> None:
-    """Write one pack of `new` images and of what is left in `packs`, and delete those."""
-    ids = list(new)
-    for pack in packs:
-        (deleted,) = tables.execute(
-            "DELETE FROM {pack} WHERE id = $1::bigint RETURNING image_ids", pack["id"]
-        )
-        ids += deleted["image_ids"]
-    found = contents.read(tables, collection.recipe, np.array(ids, np.int64))
-    if not found:
-        return
-
-    (pack,) = tables.execute("SELECT nextval('blobsql.pack_id_seq') AS id")
-    digest = sha256()
-    for number, part in enumerate(_parts(serialize(build(found, collection.recipe)), tables.session)):
-        digest.update(part)
-        tables.execute(
-            """
-            INSERT INTO {pack_part} (pack_id, number, data, shard)
-            VALUES ($1::bigint, $2::integer, $3::bytea, $4::smallint)
-            """,
-            pack["id"],
-            number,
-            part,
-            tables.shard or 0,
-        )
-    tables.execute(
-        """
-        INSERT INTO {pack} (id, images, blobs, collection, digest, shard, sample, image_ids)
-        VALUES ($1::bigint, $2::integer, $3::integer, $4::text, $5::bytea, $8::smallint,
-            ARRAY(SELECT unnest($6::bigint[]) ORDER BY random() LIMIT $7::integer), $6::bigint[])
-        """,
-        pack["id"],
-        len(found.ids),
-        int(found.counts.sum()),
-        collection.name,
-        digest.digest(),
-        found.ids.tolist(),
-        _SAMPLE,
-        tables.shard or 0,
-    )
-
-
-def _parts(pieces: Iterable[memoryview], session: Session) -> Iterator[bytes]:
-    waiting = bytearray()
-    for piece in pieces:
-        session.pulse()
-        for start in range(0, len(piece), _PART):
-            waiting += piece[start : start + _PART]
-            if len(waiting) >= _PART:
-                yield bytes(waiting)
-                waiting.clear()
-    yield bytes(waiting)

@@ -1,68 +1,80 @@
-"""Open the packs of a collection."""
+"""Open what a search reads: a collection's stored packs, and its pending images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache as once
 from hashlib import sha256
 from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from blobsql.engine.pack import Pack
 from blobsql.errors import Error
-from blobsql.store import cache, catalog
+from blobsql.model.arrays import Ints
+from blobsql.store import cache
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents
 from blobsql.store.index.tables import Tables
+from blobsql.store.session import Row
 
-_MOST_OPEN = 200  # each mapping holds a file descriptor
-_open: dict[bytes, tuple[int, Pack]] = {}  # inode and pack by digest, least recently used first
-_last_listed: dict[tuple[str, str], list[bytes]] = {}
-loaded: dict[bytes, Pack] = {}  # how `blobsql.load_pack`, which returns nothing, hands one over
+# One statement, so that an image is in one list or the other while a writer moves it.
+_LISTS = """
+    SELECT true AS stored, digest AS name,
+        (SELECT string_agg(int8send(id), '') FROM unnest(stale) id) AS ids
+    FROM {pack} WHERE collection = $1::text
+    UNION ALL
+    SELECT false, sha256(string_agg(uuid_send(token), '')), string_agg(int8send(image_id), '')
+    FROM {pending} WHERE collection = $1::text
+        AND EXISTS (SELECT FROM {image} WHERE id = image_id OFFSET 0)
+"""
+_MOST_OPEN = 200  # packs kept of other collections, since each mapping holds a file descriptor
+
+
+class _Open(NamedTuple):
+    inode: int | None
+    pack: Pack  # without its stale images
+
+
+class _Kept(NamedTuple):
+    """What a process keeps of a collection from one search to the next."""
+
+    stored: dict[tuple[bytes, bytes | None], _Open]  # by digest and stale ids
+    tokens: bytes | None  # a hash that any write to a pending image changes
+    pending: list[Pack]
+
+
+_kept: dict[tuple[Path, str], _Kept] = {}  # least recently used first
 
 
 def opened(tables: Tables, collection: Snapshot) -> list[Pack]:
-    """Return packs that hold every image of the collection that the caller may see."""
-    session = tables.session
-    if collection.restricted and not session.in_server:
-        # Nothing here may read the index, so one is made from the rows that the policy shows.
-        ids = contents.all_images(tables, collection.name)
-        return contents.transient(session, collection.recipe, ids)
+    """Return packs that hold each image of a collection once, and maybe some that are gone.
 
-    place = str(tables.cache_folder()), collection.name
-    for replaced in set(_last_listed.get(place, ())).difference(collection.digests):
-        _open.pop(replaced, None)  # so that its deleted file frees its space
-    _last_listed[place] = collection.digests
+    The session must be one that no policy restricts.
+    """
+    place = tables.cache_folder(), collection.name
+    before = _kept.pop(place, None) or _Kept({}, None, [])
+    listed = tables.execute(_LISTS, collection.name)[:]
     try:
-        return [_pack(tables, digest, collection.restricted) for digest in collection.digests]
+        stored = {key: _open(tables, *key, before.stored.get(key)) for key in _keys(listed)}
     except Error:
         # A client's statements each have their own snapshot, so a merge can come between them.
-        again = collection if session.in_server else catalog.find(session, collection.name)
-        if set(again.digests) == set(collection.digests):
+        if _keys(tables.execute(_LISTS, collection.name)) == _keys(listed):
             raise
-        return opened(tables, again)
+        return opened(tables, collection)
 
+    (waiting,) = (row for row in listed if not row["stored"])
+    packs, pending = [x.pack for x in stored.values()], []
+    if waiting["ids"]:
+        ids, pending = np.unique(contents.integers(waiting["ids"])), before.pending
+        packs = [_without(pack, ids) for pack in packs]
+        if waiting["name"] != before.tokens:
+            pending = contents.unstored(tables, collection.name, collection.recipe, ids)
 
-def _pack(tables: Tables, digest: bytes, restricted: bool) -> Pack:
-    folder = tables.cache_folder()
-    inode, pack = _open.pop(digest, (0, None))
-    if pack is None or inode != cache.inode(folder, digest):
-        if restricted:
-            tables.execute("SELECT blobsql.load_pack($1::bytea)", digest)
-        pack = loaded.pop(digest) if restricted else load(tables, digest)
-        inode = cache.inode(folder, digest) or 0
-    _open[digest] = inode, pack
-    if len(_open) > _MOST_OPEN:
-        _open.pop(next(iter(_open)), None)
-    return pack
-
-
-def load(tables: Tables, digest: bytes) -> Pack:
-    """Map a pack's file, copying it from its rows if need be."""
-    stored = once(lambda: {row["digest"] for row in tables.execute("SELECT digest FROM {pack}")})
-    folder = tables.cache_folder()
-    return Pack(
-        cache.mapped(
-            tables.session, folder, digest, lambda: parts(tables, digest), lambda x: x in stored()
-        )
-    )
+    while sum(len(x.stored) + 1 for x in [*_kept.values()]) > _MOST_OPEN:
+        _kept.pop(next(iter(_kept)), None)
+    _kept[place] = _Kept(stored, waiting["name"], pending)
+    return packs + pending
 
 
 def parts(tables: Tables, digest: bytes) -> Iterator[bytes]:
@@ -83,3 +95,29 @@ def parts(tables: Tables, digest: bytes) -> Iterator[bytes]:
             f"pack {digest.hex()[:12]} of the index is missing or damaged",
             hint='Rebuild the index with "blobsql init --reindex".',
         )
+
+
+def _keys(listed: Sequence[Row]) -> list[tuple[bytes, bytes | None]]:
+    return [(row["name"], row["ids"]) for row in listed if row["stored"]]
+
+
+def _open(tables: Tables, digest: bytes, stale: bytes | None, before: _Open | None) -> _Open:
+    """Map a pack's file, copying it from its rows if need be."""
+    folder = tables.cache_folder()
+    if before and before.inode and before.inode == cache.inode(folder, digest):
+        return before
+    stored = once(lambda: {row["digest"] for row in tables.execute("SELECT digest FROM {pack}")})
+    buffer = cache.mapped(
+        tables.session, folder, digest, lambda: parts(tables, digest), lambda x: x in stored()
+    )
+    return _Open(cache.inode(folder, digest), _without(Pack(buffer), contents.integers(stale)))
+
+
+def _without(pack: Pack, ids: Ints) -> Pack:
+    return pack.without(ids) if len(ids) and ids.min() <= pack.ids[-1] else pack
+
+
+def of(session: Any, collection: Snapshot) -> list[Pack]:
+    """The earlier form of `index.of(...).whole`, for callers that have yet to move."""
+    index = __import__("importlib").import_module("blobsql.store.index")
+    return list(index.of(session, collection).whole(None)[0])

@@ -12,12 +12,13 @@ import numpy as np
 
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored
-from blobsql.engine.search import Leaders, Selection, Stages
+from blobsql.engine.search import Selection, Stages
 from blobsql.errors import Error, SetupError
 from blobsql.language import wire
-from blobsql.language.plan import Step, terms
+from blobsql.language.plan import Step
 from blobsql.store.catalog import Snapshot, parsed_recipe
 from blobsql.store.index.local import LocalIndex, Ranking
+from blobsql.store.index.merging import Keeper
 from blobsql.store.index.tables import NAMES, Tables
 from blobsql.store.session import Row, Session
 
@@ -49,30 +50,31 @@ class ShardedIndex(NamedTuple):
                 "row-level security on blobsql.image is not supported on a Citus cluster",
                 hint="Disable it, and give each tenant a collection.",
             )
-        stages, among, exclude = stages or Stages(), selection.among, selection.exclude
+        stages, (among, exclude, after) = stages or Stages(), selection
         request = self._request(
             plan=wire.encode(step),
             k=k,
             min_score=min_score,
             exclude=None if exclude is None else exclude.tolist(),
+            after=after,
             by_blob=by_blob,
         )
         self.session.execute(_KEPT_CONNECTIONS)
         replies = self.session.execute(
             SEARCH, request, None if among is None else among.astype("<i8").tobytes()
         )
-        leaders = Leaders(k, min_score, len(terms(step)))
-        rows: dict[int, Row] = {}
+        parts, columns = [Scored.empty(step)], [list[Any]() for _ in Ranking._fields[1:]]
         for reply in (json.loads(row["reply"]) for row in replies):
             if "error" in reply:
                 raise Error(*reply["error"])
-            if reply["rows"]:
-                leaders.add(Scored(*map(np.array, reply["scored"])))
-                rows |= {row["id"]: row for row in reply["rows"]}
+            if any(reply["columns"]):
+                parts.append(Scored(*map(np.array, reply["scored"])))
+            for column, more in zip(columns, reply["columns"], strict=True):
+                column += more
             for stage, (images, seconds) in reply["stages"].items():
                 stages.add(stage, images, seconds)
-        best = leaders.ranking()
-        return Ranking(best, [rows[x] for x in best.ids.tolist()])
+        scored = Scored(*map(np.concatenate, zip(*parts, strict=True)))
+        return Ranking(scored, *columns).take(np.lexsort((scored.ids, -scored.scores))[:k])
 
     def whole(self, selection: Selection) -> tuple[list[Pack], Selection]:
         raise Error(
@@ -80,8 +82,8 @@ class ShardedIndex(NamedTuple):
             "It needs the whole index in one place.",
         )
 
-    def update(self, ids: Sequence[int], settle: bool) -> None:
-        self.session.execute(_INDEX, self._request(new=ids, settle=settle))
+    def update(self, ids: Sequence[int], settle: bool, count: int) -> None:
+        self.session.execute(_INDEX, self._request(new=ids, settle=settle, count=count))
 
     def rebuild(self) -> None:
         self.session.execute(_INDEX, self._request(new=None))
@@ -97,30 +99,31 @@ def search_here(session: Session, shard: int, request: str, among: bytes | None)
     selection = Selection(
         None if among is None else np.frombuffer(among, "<i8"),
         None if asked["exclude"] is None else np.array(asked["exclude"], np.int64),
+        asked["after"],
     )
     try:
-        scored, rows = _local(session, shard, asked).rank(
+        scored, *columns = LocalIndex(*_here(session, shard, asked)).rank(
             wire.decode(asked["plan"]),
             *(asked["k"], asked["min_score"], selection, stages, asked["by_blob"]),
         )
     except Error as error:
         return json.dumps({"error": error.args})
-    reply = {"scored": [x.tolist() for x in scored], "rows": rows, "stages": stages.totals}
+    reply = {"scored": [x.tolist() for x in scored], "columns": columns, "stages": stages.totals}
     return json.dumps(reply, separators=(",", ":"))
 
 
 def index_here(session: Session, shard: int, request: str) -> None:
     """Index this shard's own among the `new` images, or with None all of them afresh."""
     asked = json.loads(request)
-    index = _local(session, shard, asked)
+    keeper = Keeper(*_here(session, shard, asked))
     if asked["new"] is None:
-        index.rebuild()
+        keeper.rebuild()
     else:
-        sql = "SELECT id FROM {image} WHERE id = ANY($1::bigint[])"
-        index.update([x["id"] for x in index.tables.execute(sql, asked["new"])], asked["settle"])
+        keeper.postpone(np.array(asked["new"], np.int64))  # as triggers do on one server
+        keeper.update(asked["count"], asked["settle"])
 
 
-def _local(session: Session, shard: int, asked: Row) -> LocalIndex:
+def _here(session: Session, shard: int, asked: Row) -> tuple[Tables, Snapshot]:
     rows = session.execute(
         """
         SELECT name, shard_name(relation, get_shard_id_for_distribution_column(
@@ -132,8 +135,4 @@ def _local(session: Session, shard: int, asked: Row) -> LocalIndex:
         shard,
     )
     tables = Tables(session, shard, {row["name"]: row["shard"] for row in rows})
-    rows = tables.execute("SELECT digest FROM {pack} WHERE collection = $1::text", asked["name"])
-    digests = [row["digest"] for row in rows]
-    return LocalIndex(
-        tables, Snapshot(asked["name"], parsed_recipe(asked["recipe"]), digests, False)
-    )
+    return tables, Snapshot(asked["name"], parsed_recipe(asked["recipe"]), [], False)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from blobsql.store.session import Row, Session
 
-NAMES = ["image", "blob", "scene", "pack", "pack_part"]
+NAMES = ["image", "blob", "scene", "pack", "pack_part", "pending"]
+_WHOLE = {name: f"blobsql.{name}" for name in NAMES}
 
 
 class Tables(NamedTuple):
     session: Session
     shard: int | None = None
-    names: Mapping[str, str] = {name: f"blobsql.{name}" for name in NAMES}
+    names: Mapping[str, str] = _WHOLE
 
     def execute(self, sql: str, *parameters: object) -> Sequence[Row]:
         """Run a statement that names its tables in braces, as in `SELECT id FROM {image}`."""

@@ -1,0 +1,85 @@
+-- Whatever SQL changes what a pack holds of an image, a trigger lists that image as pending.
+-- Searches read pending images from their rows, so no such statement can make an answer wrong.
+
+COMMENT ON TABLE blobsql.pending IS 'Internal: the images that the index has yet to take up';
+
+CREATE OR REPLACE FUNCTION blobsql.index_later() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+SET jit = off
+AS $$
+DECLARE
+    ids bigint[];
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        DELETE FROM blobsql.pack;
+        DELETE FROM blobsql.pending;
+        ids := ARRAY(SELECT id FROM blobsql.image);
+    ELSIF TG_LEVEL = 'STATEMENT' AND TG_TABLE_NAME = 'image' THEN
+        ids := ARRAY(SELECT id FROM changed);  -- a pack may still hold an earlier image of that id
+    ELSIF TG_LEVEL = 'STATEMENT' THEN
+        ids := ARRAY(SELECT DISTINCT image_id FROM changed);
+    ELSIF TG_TABLE_NAME <> 'image' THEN
+        ids := ARRAY[OLD.image_id, NEW.image_id];
+    ELSIF NEW.collection = OLD.collection THEN
+        ids := ARRAY[NEW.id];
+    ELSE
+        RAISE feature_not_supported USING
+            MESSAGE = format('image i%s can''t move to another collection', OLD.id),
+            DETAIL = 'Its blobs are those of its collection''s recipe.',
+            HINT = 'Ingest it there, and remove it here.';
+    END IF;
+    INSERT INTO blobsql.pending (image_id, collection)
+    SELECT id, collection FROM blobsql.image WHERE id = ANY(ids);
+    RETURN NULL;
+END
+$$;
+COMMENT ON FUNCTION blobsql.index_later IS 'Internal: list changed images in blobsql.pending';
+-- Or any role could put it on a table of its own.
+REVOKE EXECUTE ON FUNCTION blobsql.index_later FROM PUBLIC;
+
+DO $$
+DECLARE
+    name text;
+    event text;
+    -- A pack holds many images, so it is only for those who may read them all.
+    sees_all text := 'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') '
+        'AND NOT row_security_active(''blobsql.image''::regclass)';
+BEGIN
+    IF to_regclass('blobsql.shard') IS NOT NULL THEN
+        RETURN;  -- a Citus cluster has neither triggers nor row-level security
+    END IF;
+
+    FOR name, event IN VALUES
+        ('image', 'id, width, height, collection'),
+        ('scene', 'image_id, {image_columns}'),
+        ('blob', 'image_id, {blob_columns}')
+    LOOP
+        EXECUTE format(
+            'CREATE OR REPLACE TRIGGER index_update AFTER UPDATE OF %s ON blobsql.%I '
+            'FOR EACH ROW EXECUTE FUNCTION blobsql.index_later()', event, name
+        );
+        FOREACH event IN ARRAY ARRAY['insert', 'delete', 'truncate'] LOOP
+            EXIT WHEN name = 'image' AND event = 'delete';  -- searches look for what is gone
+            EXECUTE format(
+                'CREATE OR REPLACE TRIGGER index_%1$s AFTER %1$s ON blobsql.%2$I %3$s '
+                'EXECUTE FUNCTION blobsql.index_later()', event, name,
+                CASE event
+                    WHEN 'insert' THEN 'REFERENCING NEW TABLE changed'
+                    WHEN 'delete' THEN 'REFERENCING OLD TABLE changed'
+                END
+            );
+        END LOOP;
+    END LOOP;
+
+    FOREACH name IN ARRAY ARRAY['pack', 'pack_part', 'pending'] LOOP
+        EXECUTE format('ALTER TABLE blobsql.%I ENABLE ROW LEVEL SECURITY', name);
+        EXECUTE format('DROP POLICY IF EXISTS follow_all ON blobsql.%I', name);
+        EXECUTE format('CREATE POLICY follow_all ON blobsql.%I USING ((SELECT %s))', name, sees_all);
+    END LOOP;
+    DROP POLICY IF EXISTS follow_select ON blobsql.pending;
+    CREATE POLICY follow_select ON blobsql.pending FOR SELECT USING (EXISTS (
+        SELECT FROM blobsql.image
+        WHERE (image.id, image.collection) = (pending.image_id, pending.collection)
+    ));
+END
+$$;
