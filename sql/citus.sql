@@ -72,7 +72,3 @@ LEFT JOIN (
 
 CREATE OR REPLACE VIEW blobsql.examples WITH (security_barrier, check_option = local) AS
 SELECT collection, name, image_id, blob FROM blobsql.example;
-
--- Each shard lists its own packs, and the coordinator has none.
-CREATE OR REPLACE VIEW blobsql.pack_digests WITH (security_barrier) AS
-SELECT NULL::text AS collection, NULL::bytea AS digest WHERE false;

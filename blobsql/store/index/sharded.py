@@ -135,4 +135,6 @@ def _here(session: Session, shard: int, asked: Row) -> tuple[Tables, Snapshot]:
         shard,
     )
     tables = Tables(session, shard, {row["name"]: row["shard"] for row in rows})
-    return tables, Snapshot(asked["name"], parsed_recipe(asked["recipe"]), [], False)
+    unused: Any = dict.fromkeys({"digests"} & set(Snapshot._fields))
+    recipe = parsed_recipe(asked["recipe"])
+    return tables, Snapshot(asked["name"], recipe, restricted=False, **unused)
