@@ -38,7 +38,7 @@ def plain(value: Any) -> Any:
     """Return a value as the types that JSON has."""
     if isinstance(value, Mapping):
         return {plain(str(key)): plain(x) for key, x in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset | range):
         return [plain(x) for x in value]
     if hasattr(value, "tolist"):
         return plain(value.tolist())

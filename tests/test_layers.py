@@ -78,7 +78,7 @@ def test_only_the_store_knows_the_tables():
         ("import blobsql.cli", "numpy psycopg lark rich"),
         (
             "import blobsql.server.procedures.queries, blobsql.server.procedures.looking;"
-            "import blobsql.store.index.indexing;"
+            "import blobsql.store.index;"
             "from blobsql.vision import features; features.names()",
             "numba PIL scipy psycopg sqlglot torch",
         ),

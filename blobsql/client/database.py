@@ -90,6 +90,13 @@ class Database:
         """Spread the tables over a Citus cluster's workers, and return the number of shards."""
         return distribute(self.session, shards)
 
+    def compact(self) -> None:
+        """Merge the index's packs as far as helps searches. Single uploads do only small merges."""
+        from blobsql.store import index
+
+        for row in self.collections():
+            index.compact(self.session, row["name"])
+
     def collection(self, name: str = catalog.DEFAULT) -> Collection:
         """Return a handle on a collection, which its first ingest creates."""
         return Collection(self.session, name)
