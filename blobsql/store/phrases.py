@@ -1,11 +1,28 @@
-"""From phrases to their descriptors, by a model that the database holds."""
+"""From phrases to their descriptors, by a model that the database holds.
 
-from collections.abc import Sequence
+The model is rows, so that replicas, dumps and servers without PL/Python need nothing special. Its
+first use copies it to a file that all connections map. A query can't write rows, so the descriptors
+that have been computed are kept beside that file.
 
-from blobsql.errors import UsageError
+Both are found by the model's digest, which a collection is given when it is created. So whoever
+creates another collection can't change what this one's phrases mean.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from mmap import mmap
+
+from blobsql.errors import Error, UsageError
 from blobsql.model.recipe import Recipe
+from blobsql.store import cache, catalog, memo
 from blobsql.store.catalog import Snapshot
-from blobsql.store.session import Session
+from blobsql.store.session import Row, Session
+from blobsql.text import quoted
+from blobsql.vision import features
+from blobsql.vision.words import reader, spelling
+
+_PART = 2**22  # bytes
 
 
 def install(session: Session, recipe: Recipe) -> bytes | None:
@@ -13,16 +30,120 @@ def install(session: Session, recipe: Recipe) -> bytes | None:
 
     The same transaction must put the digest in the new collection's column `words`.
     """
-    return None
+    if not (found := reader.feature_of(recipe)):
+        return None
+    digest = None
+    for data in _cut(reader.write(recipe, found[1])):
+        previous, digest = digest, _chained(digest, data)
+        while not session.execute("SELECT blobsql.hold_words($1::bytea) AS held", digest)[0][
+            "held"
+        ]:
+            session.execute(
+                """
+                INSERT INTO blobsql.words_part VALUES ($1::bytea, $2::bytea, $3::bytea)
+                ON CONFLICT DO NOTHING
+                """,
+                digest,
+                previous,
+                data,
+            )
+    return digest
 
 
 def descriptors(
     session: Session, collection: Snapshot, phrases: Sequence[str]
 ) -> list[dict[str, bytes]]:
     """Return each phrase's descriptors, by feature."""
-    if phrases:
+    if not phrases:
+        return []
+    recipe = collection.recipe
+    if not (found := reader.feature_of(recipe)):
         raise UsageError(
-            f"the recipe {collection.recipe.name} can't search by words",
+            f"the recipe {recipe.name} can't search by words",
             hint='Give an example such as b12, or make a collection with "--recipe objects".',
         )
-    return []
+    feature, words = found
+    texts = list(map(spelling.plain, phrases))
+    digest = _digest(session, collection)
+    # A key holds all that a descriptor depends on.
+    meaning = [digest.hex(), feature, recipe.version, recipe.model, dict(words.prompts)]
+    keys = {text: json.dumps([meaning, text]).encode() for text in texts}
+    folder = session.cache_folder() / "phrases"
+    known = {text: value for text, key in keys.items() if (value := memo.recall(folder, key))}
+    if new := [text for text in keys if text not in known]:
+        space = features.find(feature).space
+        vectors = reader.read(_model(session, digest), recipe, words, new, session.pulse)
+        try:
+            for text, vector in zip(new, vectors, strict=True):
+                known[text] = space.encode(vector)
+                memo.keep(folder, keys[text], known[text])
+        except Error:
+            raise
+        except (LookupError, TypeError, ValueError) as error:  # a writer can store any bytes
+            raise _damaged(digest) from error
+    return [{feature: known[text]} for text in texts]
+
+
+def _digest(session: Session, collection: Snapshot) -> bytes:
+    rows = session.execute(
+        "SELECT words FROM blobsql.collection WHERE name = $1::text", collection.name
+    )
+    if not rows:
+        raise catalog.unknown(collection.name)
+    if rows[0]["words"] is None:
+        raise Error(
+            f"collection {quoted(collection.name)} was created without its text model",
+            hint="Drop it, and create it again with blobsql.",
+        )
+    return bytes(rows[0]["words"])
+
+
+def _model(session: Session, digest: bytes) -> mmap:
+    return cache.mapped(
+        session,
+        session.cache_folder() / "words",
+        digest,
+        parts=lambda: _parts(session, digest),
+        needed=lambda other: bool(_part(session, other, 0)),
+    )
+
+
+def _parts(session: Session, digest: bytes) -> Iterator[bytes]:
+    """Yield a model's parts from its first, and then raise if they were not the right ones."""
+    chain = [digest]
+    while (rows := _part(session, chain[-1], 0)) and rows[0]["previous"]:
+        chain.append(rows[0]["previous"])
+    seen = None
+    for link in reversed(chain):
+        for row in _part(session, link, _PART):
+            seen = _chained(seen, row["data"])
+            yield row["data"]
+    if seen != digest:
+        raise _damaged(digest)
+
+
+def _damaged(digest: bytes) -> Error:
+    return Error(
+        f"text model {digest.hex()[:12]} is missing or damaged",
+        hint="Restore the table blobsql.words_part from a backup.",
+    )
+
+
+def _part(session: Session, digest: bytes, size: int) -> Sequence[Row]:
+    return session.execute("SELECT * FROM blobsql.read_words($1::bytea, $2::integer)", digest, size)
+
+
+def _chained(previous: bytes | None, data: bytes) -> bytes:
+    """Return a part's digest, as the table's check does."""
+    return sha256(sha256(previous or b"").digest() + data).digest()
+
+
+def _cut(pieces: Iterable[memoryview]) -> Iterator[bytes]:
+    """Yield the same bytes again, in parts of one size."""
+    waiting = bytearray()
+    for piece in pieces:
+        waiting += piece
+        while len(waiting) > _PART:
+            yield bytes(waiting[:_PART])
+            del waiting[:_PART]
+    yield bytes(waiting)

@@ -1,0 +1,77 @@
+"""All that a recipe needs to read phrases, as one buffer: its towers, and its frozen arrays."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from mmap import mmap
+
+import numpy as np
+
+from blobsql.model.arrays import Floats, Record, packed, unpacked
+from blobsql.model.recipe import Recipe
+from blobsql.vision import features
+from blobsql.vision.words.spelling import too_long
+from blobsql.vision.words.tower import Tower
+
+_BATCH = 16  # phrases in one pass
+
+
+def feature_of(recipe: Recipe) -> tuple[str, features.Words] | None:
+    """Return the name of the feature that a recipe's phrases describe, and how; or None."""
+    return next(((x, words) for x in recipe.weights if (words := features.find(x).words)), None)
+
+
+def write(recipe: Recipe, words: features.Words) -> Iterator[memoryview]:
+    """Yield the pieces of a pinned recipe's buffer, from its checkpoints on this machine."""
+    from blobsql.vision.models.checkpoint import Checkpoint
+    from blobsql.vision.words.conversion import converted
+
+    def records() -> Iterator[tuple[str, Record]]:
+        for role in words.prompts:
+            for name, record in converted(Checkpoint.pinned(recipe.model, role).folder):
+                yield f"{role}:{name}", record
+        yield "frozen", (np.frombuffer(recipe.frozen, np.uint8),)
+
+    return packed({}, records())
+
+
+def read(
+    buffer: bytes | mmap,
+    recipe: Recipe,
+    words: features.Words,
+    phrases: Sequence[str],
+    pulse: Callable[[], None],
+) -> Iterator[Floats]:
+    """Yield the vector of each `plain` phrase.
+
+    A phrase is never cut short. A tower that can't read all of it is left out, and a phrase that
+    none can read is refused.
+    """
+    _, records = unpacked(buffer)
+    recipe = replace(recipe, frozen=records["frozen"][0].tobytes())
+    towers = {
+        role: Tower({name.removeprefix(f"{role}:"): record for name, record in records.items()})
+        for role in words.prompts
+    }
+    for start in range(0, len(phrases), _BATCH):
+        batch = [_tokens(towers, words, phrase) for phrase in phrases[start : start + _BATCH]]
+        outputs = {
+            role: iter(tower.outputs(texts, pulse))
+            for role, tower in towers.items()
+            if (texts := [tokens[role] for tokens in batch if role in tokens])
+        }
+        for tokens in batch:
+            yield words.describe(recipe, {role: next(outputs[role])[None] for role in tokens})[0]
+
+
+def _tokens(towers: dict[str, Tower], words: features.Words, phrase: str) -> dict[str, list[int]]:
+    """Return a phrase's tokens, in its prompt, for each tower that has room for them."""
+    tokens = {role: x.tokens(words.prompts[role].format(phrase)) for role, x in towers.items()}
+    if fitting := {role: x for role, x in tokens.items() if len(x) <= towers[role].most_tokens}:
+        return fitting
+    role = max(towers, key=lambda role: towers[role].most_tokens)
+    prompt = len(towers[role].tokens(words.prompts[role].format("a"))) - 1
+    raise too_long(
+        phrase,
+        f"It has {len(tokens[role]) - prompt} tokens, which are words or their parts; "
+        f"the limit is {towers[role].most_tokens - prompt}.",
+    )
