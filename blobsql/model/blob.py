@@ -45,6 +45,11 @@ class Blob:
     supplied: bool = False
     mask: bytes | None = field(default=None, repr=False)
 
+    def box_in(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """Return `box` in the pixels of a picture of this size."""
+        left, top, right, bottom = self.box
+        return left * width, top * height, right * width, bottom * height
+
     def to_dict(self) -> dict[str, Any]:
         """Return the blob as plain data, which a query's bindings also take."""
         return {item.name: getattr(self, item.name) for item in fields(self)} | {

@@ -1,6 +1,6 @@
 """An image as a value."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from blobsql.model.arrays import Array
 from blobsql.model.blob import Blob
@@ -21,3 +21,15 @@ class StoredImage(NamedTuple):
     thumbnail: bytes
     labels: Array
     blobs: tuple[Blob, ...]
+
+
+class Original(NamedTuple):
+    """Where an image came from: its file, any entry in a COCO file, and its regions' keys."""
+
+    id: int
+    key: str
+    path: str | None
+    size: int
+    hash: bytes
+    coco: dict[str, Any]
+    blob_keys: list[str | None]

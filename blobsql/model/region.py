@@ -131,7 +131,7 @@ def _checked(region: Region) -> tuple[Any, ...]:
     else:
         raise UsageError("it needs a box or a mask")
     meta = to_json(region.meta) if region.meta else None
-    return box, mask, _name(region.label, "label"), _name(region.key, "key"), meta
+    return box, mask, checked_name(region.label, "label"), checked_name(region.key, "key"), meta
 
 
 def _box(given: Any) -> tuple[float, float, float, float]:
@@ -173,7 +173,8 @@ def _plane(given: Array, name: str) -> Array:
     return plane
 
 
-def _name(value: object, kind: str) -> str | None:
+def checked_name(value: object, kind: str) -> str | None:
+    """Return a label or a key as text that can be stored."""
     if value is None:
         return None
     text = str(value)

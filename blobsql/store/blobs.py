@@ -1,22 +1,24 @@
 """Read stored blobs and saved examples. Where a `collection` is given, no other is looked in."""
 
 import json
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter, index
 from typing import Any
 
 from blobsql.errors import UsageError
 from blobsql.language.tree import folded
 from blobsql.model.blob import Blob
 from blobsql.model.recipe import Recipe, Scope
+from blobsql.model.region import checked_name
 from blobsql.store import catalog
-from blobsql.store.session import Row, Session
+from blobsql.store.session import Row, Session, Writer
 from blobsql.text import quoted
 from blobsql.vision import features
 from blobsql.vision.pixels.names import NAMES
 
 NAME_STEPS = 250  # a colour name's share is stored in one byte
 LARGEST_ID = 2**63 - 1
+_LABELLED = 500  # blobs in one statement
 _BOX = ("x_min", "y_min", "x_max", "y_max")
 # The columns that hold a field of Blob as it is.
 _COPIED = (
@@ -25,6 +27,8 @@ _COPIED = (
     | dict.fromkeys(["area", "x", "y", "contrast", "anisotropy"], "float4")
 )
 _copied = attrgetter(*_COPIED)
+# The later `meta` replaces the first, so that no driver parses it.
+DESCRIPTORS = "SELECT *, meta::text AS meta FROM blobsql.descriptors"
 _WITHIN = "collection = coalesce($2::text, collection)"
 
 
@@ -35,14 +39,14 @@ def possible(ids: Iterable[int]) -> list[int]:
 
 def by_id(session: Session, ids: Iterable[int], collection: str | None) -> dict[int, Row]:
     """Return rows of the view `descriptors`, by blob id."""
-    sql = f"SELECT * FROM blobsql.descriptors WHERE id = ANY($1::bigint[]) AND {_WITHIN}"
+    sql = f"{DESCRIPTORS} WHERE id = ANY($1::bigint[]) AND {_WITHIN}"
     return _keyed(session, sql, "id", ids, collection)
 
 
 def centers(session: Session, images: Iterable[int], collection: str | None) -> dict[int, Row]:
     """Return the centre blobs of images, by image id."""
     sql = f"""
-        SELECT * FROM blobsql.descriptors
+        {DESCRIPTORS}
         WHERE image_id = ANY($1::bigint[]) AND center AND {_WITHIN}
     """
     return _keyed(session, sql, "image_id", images, collection)
@@ -77,26 +81,46 @@ def columns(recipe: Recipe) -> dict[str, str]:
 
 def to_row(blob: Blob, recipe: Recipe) -> tuple[Any, ...]:
     """Return a blob's values for `columns`. Its `meta` is JSON already."""
-    names = bytearray(len(NAMES))
-    for name, share in blob.colors.items():
-        names[NAMES.index(name)] = round(share * NAME_STEPS)
-    return (*_copied(blob), *blob.box, bytes(names), *map(blob.descriptors.get, recipe.weights))
+    if not (names := blob.descriptors.get("names")):  # the feature of that name shares the column
+        names = bytes([round(blob.colors.get(name, 0) * NAME_STEPS) for name in NAMES])
+    others = [blob.descriptors[name] for name in recipe.weights if name != "names"]
+    return (*_copied(blob), *blob.box, names, *others)
 
 
 def to_blob(row: Row, recipe: Recipe) -> Blob:
     """Make a Blob from a row of `descriptors`."""
     shares = sorted(zip(NAMES, row["names"], strict=True), key=lambda pair: -pair[1])
-    given = {name: row[name] for name in _COPIED}
-    if isinstance(given.get("meta"), dict):  # psycopg parses jsonb, and PL/Python doesn't
-        given["meta"] = json.dumps(given["meta"], ensure_ascii=False)
     return Blob(
         recipe.signature,
         {name: row[name] for name in recipe.weights},
         box=tuple(row[name] for name in _BOX),
         colors={name: share / NAME_STEPS for name, share in shares if share},
         id=row["id"],
-        **given,
+        **{name: row[name] for name in _COPIED},
     )
+
+
+def set_labels(
+    session: Writer, labels: Mapping[int, str | None], collection: str | None, replace: bool = True
+) -> None:
+    """Label blobs, all or none. Unless told to `replace`, pass over those that have a label."""
+    sql = f"""
+        UPDATE blobsql.blob SET label = ($1::text[])[array_position($3::bigint[], blob.id)]
+        FROM blobsql.image
+        WHERE (image.id, image.shard) = (blob.image_id, blob.shard) AND {_WITHIN}
+            AND blob.id = ANY($3::bigint[]) AND ($4::boolean OR label IS NULL)
+        RETURNING blob.id
+    """
+    given = {index(blob): checked_name(label, "label") for blob, label in labels.items()}
+    ids = sorted(possible(given))
+    with session.transaction():
+        for start in range(0, len(ids), _LABELLED):
+            some = ids[start : start + _LABELLED]
+            texts = [given[blob] for blob in some]
+            for row in session.execute_as_user(sql, texts, collection, some, replace):
+                del given[row["id"]]
+        if replace and given:
+            raise UsageError(f"unknown blob b{min(given)}, or one that you may not change")
 
 
 def saved(session: Session, names: Sequence[str], collection: str | None) -> Sequence[Row]:

@@ -1,10 +1,11 @@
 """Read an image's stored pictures and blobs."""
 
+import json
 from collections.abc import Iterable
 
 from blobsql.errors import UsageError
 from blobsql.model.blob import Blob
-from blobsql.model.image import StoredImage
+from blobsql.model.image import Original, StoredImage
 from blobsql.pictures import labelmaps
 from blobsql.store import blobs, catalog
 from blobsql.store.session import Session
@@ -32,7 +33,7 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
     recipes = {x: catalog.find(session, x).recipe for x in {row["collection"] for row in rows}}
     found: dict[int, list[Blob]] = {x: [] for x in images}
     for row in session.execute(
-        "SELECT * FROM blobsql.descriptors WHERE image_id = ANY($1::bigint[]) ORDER BY number",
+        f"{blobs.DESCRIPTORS} WHERE image_id = ANY($1::bigint[]) ORDER BY number",
         list(images),
     ):
         found[row["image_id"]].append(blobs.to_blob(row, recipes[row["collection"]]))
@@ -41,3 +42,26 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
             shape = row["labels"].shape
             row["labels"] = labelmaps.shapes(row["labels"], found[x]).on(shape).paint(shape)
     return [StoredImage(**images[x], blobs=tuple(found[x])) for x in ids]
+
+
+def originals(session: Session, ids: list[int]) -> dict[int, Original]:
+    """Return where those of some images that are there came from, in the order of `ids`."""
+    rows = session.execute(
+        """
+        SELECT image.id, coalesce(image.key, '') AS key, path, size, hash,
+            (image.meta -> 'coco')::text AS coco,
+            array_agg(blob.key) FILTER (WHERE blob.id IS NOT NULL) AS blob_keys
+        FROM blobsql.image
+        LEFT JOIN blobsql.blob ON (blob.image_id, blob.shard) = (image.id, image.shard)
+        WHERE image.id = ANY($1::bigint[])
+        GROUP BY image.id, image.shard
+        """,
+        ids,
+    )
+    found = {}
+    for row in rows:
+        coco = json.loads(row["coco"] or "{}")
+        row["coco"] = coco if isinstance(coco, dict) else {}
+        row["blob_keys"] = row["blob_keys"] or []
+        found[row["id"]] = Original(**row)
+    return {x: found[x] for x in ids if x in found}

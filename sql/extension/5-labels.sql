@@ -16,3 +16,17 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION blobsql.classify IS
     'Give each blob the label of its nearest example; labels are like {"tiger": [12, 40]}';
+
+CREATE OR REPLACE FUNCTION blobsql.audit(collection text DEFAULT NULL, k integer DEFAULT NULL)
+RETURNS TABLE (
+    rank integer, blob_id bigint, image_id bigint, label text, suggested text, score float8,
+    nearest_blob_id bigint
+)
+LANGUAGE sql STABLE PARALLEL UNSAFE
+BEGIN ATOMIC
+    SELECT (r -> 'rank')::integer, (r -> 'blob_id')::bigint, (r -> 'image_id')::bigint,
+        r ->> 'label', r ->> 'suggested', (r -> 'score')::float8, (r -> 'nearest_blob_id')::bigint
+    FROM blobsql.rows('audit', json_build_object('collection', collection, 'k', k)) r;
+END;
+COMMENT ON FUNCTION blobsql.audit IS
+    'The blobs whose label disagrees with their nearest neighbours'', worst first';

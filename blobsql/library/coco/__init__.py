@@ -55,6 +55,7 @@ def from_coco(
             texts = [x for (x,) in spool.execute(_ANNOTATIONS, [image_id])]
             used = {x: labels.get(x, x) for (x,) in spool.execute(_CATEGORIES, [image_id])}
             size = image.pop("width", None), image.pop("height", None)
+            image.pop("blobsql", None)
             yield Source(path, meta={"coco": image}, regions=Annotations(size, texts, used))
         for image_id, count in spool.execute(_ORPHANS):
             problem = f"no image has the id {image_id}, which {count:,} of its annotations name"

@@ -16,7 +16,7 @@ from blobsql.pictures.picture import Picture
 from blobsql.text import quoted
 
 # Any other field becomes the region's metadata.
-FIELDS = {"id", "image_id", "category_id", "bbox", "segmentation", "area", "embedding"}
+FIELDS = {"id", "image_id", "category_id", "bbox", "segmentation", "area", "embedding", "blobsql"}
 # For each EXIF orientation that swaps the axes: whether x and y are then mirrored.
 _MIRRORED = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
 
@@ -46,7 +46,8 @@ class Annotations(Supplied):
                 raise PictureError(f"annotation {name}: {cause}") from error
             if turned:
                 box, mask = _upright(box, mask, *_MIRRORED[picture.orientation])
-            key, category = annotation.get("id"), annotation.get("category_id")
+            ours, category = annotation.get("blobsql"), annotation.get("category_id")
+            key = (isinstance(ours, dict) and ours.get("key")) or annotation.get("id")
             regions.append(
                 Region(
                     box,

@@ -1,4 +1,4 @@
-"""Procedures that look at the shapes of an image's blobs."""
+"""Procedures that show an image's blobs."""
 
 from blobsql.drawing import letters
 from blobsql.pictures import labelmaps

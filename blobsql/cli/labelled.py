@@ -1,0 +1,68 @@
+"""The commands for labelled sets: export what matched, and audit labels."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    json_option,
+    main,
+    note,
+)
+from blobsql.cli.searching import bind_option, bindings_of
+from blobsql.text import printable
+
+
+@main.command()
+@click.argument("text", metavar="[QUERY]", required=False)
+@click.option(
+    "-k", type=click.IntRange(0), help="How many images. Default: 20, or all with --min-score."
+)
+@click.option("--min-score", type=click.FloatRange(0, 1), help="Take every blob that reaches this.")
+@click.option("--coco", type=click.Path(dir_okay=False), help="Write a COCO file.")
+@click.option("--crops", type=click.Path(file_okay=False), help="Write crops into this folder.")
+@click.option("--all-blobs", is_flag=True, help="Also take the images' blobs that didn't match.")
+@collection_option
+@bind_option
+@click.option("--where", metavar="SQL", help="A condition on the images view.")
+@database_option
+def export(text: str | None, binds: Sequence[str], where: str | None, **options: Any) -> None:
+    """Write the blobs that match QUERY, or else all blobs, as COCO annotations or as crops."""
+    if not options["coco"] and not options["crops"]:
+        raise click.UsageError("give --coco FILE, --crops FOLDER or both")
+    database = connect()
+    options["bindings"] = bindings_of(database, text or "", binds, options["collection"])
+    if where:
+        options["among"] = database.where(where, collection=options["collection"])
+    done = database.export(text, **options)
+    for failure in done.failed:
+        note(f"no crops: {printable(failure.path)}: {printable(failure.reason)}")
+    click.echo(f"{done.images:,} images, {done.blobs:,} blobs, {done.crops:,} crops")
+    sys.exit(1 if done.failed else 0)
+
+
+@main.command()
+@click.option("-k", type=click.IntRange(0), default=50, show_default=True, help="How many blobs.")
+@collection_option
+@json_option
+@database_option
+def audit(k: int, collection: str | None, as_json: bool) -> None:
+    """List the blobs whose label disagrees with their nearest neighbours', worst first."""
+    from blobsql.drawing import terminal
+
+    rows = connect().audit(k, collection=collection)
+    table = [["rank", "score", "blob", "image", "label", "suggested", "like"]] + [
+        [
+            *(str(row["rank"]), f"{row['score']:.3f}", f"b{row['blob_id']}", f"i{row['image_id']}"),
+            *(printable(row["label"]), printable(row["suggested"]), f"b{row['nearest_blob_id']}"),
+        ]
+        for row in rows
+    ]
+    text = "\n".join(terminal.aligned(table)) if rows else "No label disagrees."
+    click.echo(json.dumps(rows) if as_json else text)

@@ -1,0 +1,100 @@
+"""Which labels disagree with those of their blobs' nearest neighbours.
+
+A blob's distance to a label is its mean distance to the nearest few blobs that have it. Unlike a
+vote among the nearest blobs, this doesn't let a common label outvote a rare one.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blobsql.model.arrays import Floats, Ints, offsets_of
+from blobsql.model.spaces import Space
+
+NEAREST = 5
+# In a larger collection, each label is stood for by an even sample of its blobs.
+_SAMPLE, _LEAST_SAMPLE = 20_000, 50
+_AT_ONCE = 2**22  # distances
+_ROUNDING = 1e-5  # what float32 may make of the distance between equal blobs
+
+
+class Measured(NamedTuple):
+    """One feature of all the blobs."""
+
+    weight: float
+    space: Space
+    column: Any
+
+
+class Verdicts(NamedTuple):
+    """For each blob: the nearest label but its own, that label's nearest blob, and a score.
+
+    The score is how much nearer that label is than its own, as a share of its mean distance to all
+    blobs. A label that no other blob has counts as that far away.
+    """
+
+    rivals: Ints
+    nearest: Ints
+    scores: Floats
+
+
+def judge(parts: Sequence[Measured], labels: Ints, pulse: Callable[[], None]) -> Verdicts:
+    """Judge blobs whose `labels` are numbered from 0, with at least two in use and none skipped."""
+    sample, offsets = _sample(labels)
+    references = [_points(part, sample) for part in parts]
+    found, step = [], max(_AT_ONCE // len(sample), 1)
+    for start in range(0, len(labels), step):
+        pulse()
+        rows = np.arange(start, min(start + step, len(labels)))
+        distances = np.zeros((len(rows), len(sample)), np.float32)
+        for part, others in zip(parts, references, strict=True):
+            distances += part.weight * _between(_points(part, rows), others, part.space.power)
+        typical = distances.mean(axis=1) + _ROUNDING
+        distances[rows[:, None] == sample] = np.inf
+        found.append(_verdicts(distances, typical, labels[rows], sample, offsets))
+    return Verdicts(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _sample(labels: Ints) -> tuple[Ints, Ints]:
+    """Return the blobs that stand for each label, label after label, and where each's start."""
+    sizes = np.bincount(labels)
+    groups = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
+    most = len(labels)
+    while most > _LEAST_SAMPLE and np.minimum(sizes, most).sum() > _SAMPLE:
+        most = most * 9 // 10
+    kept = np.minimum(sizes, most)
+    sample = [group[np.arange(n) * len(group) // n] for group, n in zip(groups, kept, strict=True)]
+    return np.concatenate(sample), offsets_of(kept)
+
+
+def _points(part: Measured, rows: Ints) -> Floats:
+    return part.space.points(part.column, rows).astype(np.float32)
+
+
+def _between(points: Floats, others: Floats, power: int) -> Floats:
+    """Return a space's `lengths` from each point to each other one."""
+    if power == 1:
+        gaps = (abs(x[:, None] - y) for x, y in zip(points.T, others.T, strict=True))
+        return sum(gaps, np.zeros((len(points), len(others)), np.float32))
+    squares = [np.einsum("ij,ij->i", x, x) for x in (points, others)]
+    found: Floats = np.maximum(squares[0][:, None] + squares[1] - 2 * points @ others.T, 0)
+    return found
+
+
+def _verdicts(
+    distances: Floats, typical: Floats, labels: Ints, sample: Ints, offsets: Ints
+) -> Verdicts:
+    rows = np.arange(len(labels))
+    means, nearest = np.empty((2, len(labels), len(offsets) - 1))
+    for label, block in enumerate(np.split(distances, offsets[1:-1], axis=1)):
+        few = np.partition(block, min(NEAREST, block.shape[1]) - 1, axis=1)[:, :NEAREST]
+        real = np.isfinite(few)
+        counts = real.sum(axis=1)
+        means[:, label] = np.where(counts, few.sum(axis=1, where=real) / counts.clip(1), typical)
+        nearest[:, label] = sample[offsets[label] + block.argmin(axis=1)]
+    own = means[rows, labels]
+    means[rows, labels] = np.inf
+    rivals = means.argmin(axis=1)
+    margins = own - means[rows, rivals] - _ROUNDING
+    return Verdicts(rivals, nearest[rows, rivals].astype(np.intp), margins / typical)
