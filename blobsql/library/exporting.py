@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -38,14 +38,13 @@ class Exported(NamedTuple):
 
 def export(
     session: Session,
-    matched: Iterable[Row],
+    wanted: Mapping[int, Sequence[Row] | None],
     coco: "str | os.PathLike[str] | None",
     crops: "str | os.PathLike[str] | None",
 ) -> Exported:
-    """Write what the procedure `matched_blobs` gave, where `blobs` of None stands for them all."""
+    """Write images, by id, each with the blobs that `matched_blobs` gave or, for None, with all."""
     if coco is None and crops is None:
         raise UsageError("nothing to write", hint="Name a COCO file, a folder for crops, or both.")
-    wanted = {row["image_id"]: row["blobs"] for row in matched}
     originals = pictures.originals(session, list(wanted))
     images = count = cropped = 0
     failed = []
@@ -74,7 +73,7 @@ def _batches(session: Session, ids: list[int]) -> Iterator[list[StoredImage]]:
         yield pictures.read(session, ids[start : start + _READ], None)
 
 
-def _chosen(image: StoredImage, matches: Sequence[Mapping[str, Any]] | None) -> list[Chosen]:
+def _chosen(image: StoredImage, matches: Sequence[Row] | None) -> list[Chosen]:
     """Return the blobs that matched, each under its label, or else the term that it suits best."""
     if matches is None:
         return [Chosen(blob, blob.label or _UNLABELLED, {}) for blob in image.blobs]
