@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         touches,
     )
     from blobsql.language.parser import parse
+    from blobsql.library.coco import from_coco
     from blobsql.library.sources import Source
     from blobsql.model.blob import Blob
     from blobsql.model.region import Region
@@ -39,6 +40,7 @@ _MODULES = {
     "model.result": "Result",
     "client.rows": "from_sql",
     "errors": "Error PictureError QueryError SetupError UsageError",
+    "library.coco": "from_coco",
     "library.sources": "Source",
     "language.builder": "above below center image inside left_of like near right_of sketch touches",
     "language.parser": "parse",
@@ -49,7 +51,7 @@ __all__ = [  # noqa: RUF022
     "Blob", "Collection", "Database", "Region", "Report", "Result", "Results", "Segmentation",
     "Source",
     "Error", "PictureError", "QueryError", "SetupError", "UsageError",
-    "connect", "from_sql", "parse", "segment",
+    "connect", "from_coco", "from_sql", "parse", "segment",
     "like", "sketch", "image", "center",
     "left_of", "right_of", "above", "below", "near", "touches", "inside",
 ]  # fmt: skip

@@ -23,10 +23,12 @@ from blobsql.text import quoted
 if TYPE_CHECKING:
     from distributed import Client
 
+    from blobsql.library.exporting import Exported
     from blobsql.model.arrays import Array
     from blobsql.model.image import StoredImage
     from blobsql.model.region import Region
     from blobsql.pictures.decoding import Readable
+    from blobsql.store.vectors import Embeddings
     from blobsql.vision.segmentation import Segmentation
 
 
@@ -172,10 +174,66 @@ class Collection:
         min_score: float | None = None,
         *,
         weights: Weights = None,
+        write: bool = False,
     ) -> list[Row]:
-        """Give each blob the label of its nearest example, as in `{"tiger": [12, ":cub"]}`."""
+        """Give each blob the label of its nearest example, as in `{"tiger": [12, ":cub"]}`.
+
+        With `write`, blobs that have no label yet keep the one that they are given.
+        """
+        from blobsql.store import blobs
+
         options = {"min_score": min_score, "weights": weights} | self._scope
-        return self.session.call("classify", labels=labels, **options)
+        rows = self.session.call("classify", labels=labels, **options)
+        if write:
+            found = {row["blob_id"]: row["label"] for row in rows}
+            blobs.set_labels(self.session, found, self._within, replace=False)
+        return rows
+
+    def set_labels(self, labels: Mapping[int, str | None]) -> None:
+        """Set blobs' labels by blob id, or clear them with None. It is all or nothing."""
+        from blobsql.store import blobs
+
+        blobs.set_labels(self.session, labels, self._within)
+
+    def audit(self, k: int | None = None) -> list[Row]:
+        """Return the blobs whose label disagrees with their nearest neighbours', worst first."""
+        return self.session.call("audit", k=k, collection=self._within)
+
+    def embeddings(self, blob_ids: Iterable[int] | None = None) -> "Embeddings":
+        """Return the `ids` and learned `vectors` of some blobs, or of all, as arrays."""
+        from blobsql.store import vectors
+
+        return vectors.embeddings(self.session, self._within, blob_ids)
+
+    def export(
+        self,
+        query: Query | None = None,
+        k: int | None = None,
+        *,
+        coco: "str | os.PathLike[str] | None" = None,
+        crops: "str | os.PathLike[str] | None" = None,
+        min_score: float | None = None,
+        all_blobs: bool = False,
+        bindings: Bindings = None,
+        among: Iterable[int] | None = None,
+    ) -> "Exported":
+        """Write the blobs that match a query, or else all, to a COCO file or a folder of crops.
+
+        `k` is 20 images, or with `min_score` all of them. `all_blobs` adds their other blobs.
+        """
+        from blobsql.library import exporting
+
+        if query is None:
+            name = catalog.find(self.session, self._within or self.name).name
+            every = [image.id for image in inventory.page(self.session, name, 0, None)]
+            chosen = every if among is None else sorted(set(every).intersection(among))
+            matched: dict[int, Any] = dict.fromkeys(chosen[:k])
+        else:
+            options = {"k": 20 if k is None and min_score is None else k, "min_score": min_score}
+            request = self._request(query, bindings)
+            rows = self.session.call("matched_blobs", _sent(among), **options, **request)
+            matched = {row["image_id"]: None if all_blobs else row["blobs"] for row in rows}
+        return exporting.export(self.session, matched, coco, crops)
 
     def save_example(self, name: str, blob: int | Blob) -> None:
         """Keep a copy of a blob, stored or not, as `:name`."""

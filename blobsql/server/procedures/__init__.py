@@ -24,6 +24,8 @@ _MODULES = {
     "similar_blobs": "comparing",
     "similar_pairs": "comparing",
     "classify": "labelling",
+    "audit": "labelling",
+    "matched_blobs": "matching",
     "save_example": "teaching",
     "blob_at": "looking",
     "show": "looking",
