@@ -106,7 +106,7 @@ def current(url, script=SCRIPT):
 
 def test_the_server_imports_its_own_compiled_copies(cluster, new_database):
     url = deployed(new_database(cluster))
-    for package in ("blobsql", "numpy", "lark", "sqlglot"):
+    for package in ("blobsql", "numpy", "faiss", "lark", "sqlglot"):
         assert evaluate(url, f"load('{package}').__file__").startswith(f"{cluster.data}/blobsql")
     assert evaluate(url, "str(load('numpy').linalg.det([[2, 0], [0, 1]]))") == "2.0"
     assert evaluate(url, "load('os').environ['OPENBLAS_NUM_THREADS']") == "1"
@@ -265,4 +265,4 @@ def test_wheel_tags_follow_the_servers_platform(target, fits, does_not_fit):
 
 def test_a_server_with_an_old_python_is_refused():
     with pytest.raises(SetupError, match=r"Python 3\.9"):
-        wheels.numpy_for(wheels.Target([3, 9], "linux", "x86_64", "2.34", ""))
+        wheels.folders_for(wheels.Target([3, 9], "linux", "x86_64", "2.34", ""))

@@ -8,7 +8,7 @@ import inspect
 import json
 
 from blobsql.errors import SetupError
-from blobsql.server import extension, packages, receiver, startup, wheels
+from blobsql.server import extension, packages, receiver, startup
 from blobsql.server.remote import Connection, call, execute
 
 OLDEST_POSTGRESQL = 15
@@ -52,6 +52,8 @@ def deploy(connection: Connection, script: str) -> None:
     packages serve all of the server's databases, and a rollback doesn't take them back. A backend
     that has already imported blobsql keeps its version. A replica gets the files alone.
     """
+    from blobsql.server import wheels  # which imports numpy
+
     if reason := obstacle(connection):
         raise SetupError(
             f"can't install blobsql's PL/Python functions: {reason}",
@@ -61,8 +63,8 @@ def deploy(connection: Connection, script: str) -> None:
         if not extension.is_replica(connection):
             execute(connection, "SELECT pg_catalog.pg_advisory_xact_lock(%s)", LOCK)
             execute(connection, "CREATE EXTENSION IF NOT EXISTS plpython3u")
-        numpy = wheels.numpy_for(wheels.Target(**call(connection, receiver.survey)))
-        libraries = _send(connection, packages.libraries(numpy))
+        compiled = wheels.folders_for(wheels.Target(**call(connection, receiver.survey)))
+        libraries = _send(connection, packages.libraries(compiled))
         own = _send(connection, packages.own())
         # After the script, so that one that fails leaves the old functions with their old code.
         extension.install(connection, script)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from blobsql.server.receiver import NAME_DIGITS
 
-PURE_LIBRARIES = ("lark", "sqlglot")
-SKIPPED_FOLDERS = ("__pycache__", "tests", "_examples")
+PURE_LIBRARIES = ("lark", "sqlglot", "packaging")  # FAISS imports the last
+SKIPPED_FOLDERS = ("__pycache__", "tests", "_examples", "contrib")
 SKIPPED_ENDINGS = (".pyi", ".pyc", "~")
 COMPILED_ENDINGS = (".so", ".pyd")  # optional accelerators, built for our platform
 
@@ -56,9 +56,9 @@ def own() -> Bundle:
     return Bundle(dict(_files(folder_of("blobsql"))))
 
 
-def libraries(numpy: Path) -> Bundle:
-    """Return our lark and sqlglot, and the numpy package in the folder `numpy`."""
-    files = dict(_files(numpy)) | dict(_files(numpy.with_name("numpy.libs")))
+def libraries(compiled: list[Path]) -> Bundle:
+    """Return our pure libraries, and the `compiled` packages in some folders."""
+    files = {name: path for folder in compiled for name, path in _files(folder)}
     for library in PURE_LIBRARIES:
         files |= _files(folder_of(library), SKIPPED_ENDINGS + COMPILED_ENDINGS)
     return Bundle(files)

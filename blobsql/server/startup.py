@@ -19,7 +19,8 @@ def enter(site: Path) -> None:
     for folder in folders:
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # held until the backend exits
     sys.path[:0] = folders
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a backend must stay a single thread
+    # No library may start threads in a backend: they would take its signals.
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 
 if __name__ == "blobsql_startup":

@@ -1,4 +1,4 @@
-"""Find a build of numpy that fits a server's Python and platform."""
+"""Find builds of numpy and FAISS that fit a server's Python and platform."""
 
 import subprocess
 import sys
@@ -6,13 +6,27 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
+from warnings import warn
 
+from packaging import tags
+from packaging.requirements import Requirement
+
+from blobsql.engine import lookups
 from blobsql.errors import SetupError
 from blobsql.server import folders, packages
 
 OLDEST_PYTHON = [3, 11]
-NUMPY = "numpy>=2.1,<3"
 OLDEST_GLIBC_MINOR = 17
+
+
+class Wheel(NamedTuple):
+    requirement: Requirement
+    folders: tuple[str, str]  # the package, and on Linux the shared libraries that it brings
+
+
+NUMPY = Wheel(Requirement("numpy>=2.1,<3"), ("numpy", "numpy.libs"))
+FAISS = Wheel(Requirement(f"faiss-cpu=={lookups.FAISS}.*"), ("faiss", "faiss_cpu.libs"))
 
 
 @dataclass(frozen=True)
@@ -32,24 +46,18 @@ class Target:
     def platforms(self) -> list[str]:
         """Return the tags of the self-contained wheels that the machine runs, newest first."""
         if self.system == "darwin":
-            return self._macos_platforms()
+            major, minor, *_ = map(int, f"{self.macos}.0".split("."))
+            # Releases from 11 on say 10.16 to a Python that was built for an older one.
+            version = (11, 0) if (major, minor) == (10, 16) else (major, minor)
+            return list(tags.mac_platforms(version, self.machine))
         if not self.glibc:
             return [f"musllinux_1_{minor}_{self.machine}" for minor in (2, 1)]
         minors = range(int(self.glibc.split(".")[1]), OLDEST_GLIBC_MINOR - 1, -1)
         return [f"manylinux_2_{minor}_{self.machine}" for minor in minors]
 
-    def _macos_platforms(self) -> list[str]:
-        major, minor, *_ = map(int, f"{self.macos}.0".split("."))
-        if (major, minor) == (10, 16):  # what 11 and later tell a Python built for an older one
-            major = 11
-        versions = [f"{x}_0" for x in range(major, 10, -1)]
-        if self.machine == "x86_64":
-            versions += [f"10_{x}" for x in range(minor if major == 10 else 16, 8, -1)]
-        return [f"macosx_{version}_{self.machine}" for version in versions]
 
-
-def numpy_for(target: Target) -> Path:
-    """Return the folder of a numpy package for `target`: ours if it fits, else a download."""
+def folders_for(target: Target) -> list[Path]:
+    """Return the folders of compiled packages for `target`: ours if they fit, else downloads."""
     if target.python < OLDEST_PYTHON:
         raise SetupError(
             "the server's PL/Python is Python {}.{}".format(*target.python),
@@ -57,20 +65,38 @@ def numpy_for(target: Target) -> Path:
         )
     if target.system not in ("linux", "darwin"):
         raise SetupError(f"the server runs on {target.system}; blobsql needs Linux or macOS")
-    ours = (metadata.distribution("numpy").read_text("WHEEL") or "").splitlines()
-    abi = target.abi()
-    if any(f"Tag: {abi}-{abi}-{platform}" in ours for platform in target.platforms()):
-        return packages.folder_of("numpy")
-    from filelock import FileLock
-
-    folder = folders.cache() / f"numpy-{abi}-{target.platforms()[0]}"
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            _download(target, folder)
-    return folder / "numpy"
+    found = _find(NUMPY, target)
+    try:
+        found += _find(FAISS, target)
+    except SetupError as error:  # it has wheels for fewer machines than numpy
+        warn(f"{error.message}, which will search embeddings more slowly", stacklevel=1)
+    return found
 
 
-def _download(target: Target, folder: Path) -> None:
+def _find(wheel: Wheel, target: Target) -> list[Path]:
+    if _fits(wheel, target):
+        site = packages.folder_of(wheel.folders[0]).parent
+    else:
+        from filelock import FileLock
+
+        site = folders.cache() / f"{wheel.requirement.name}-{target.abi()}-{target.platforms()[0]}"
+        with FileLock(f"{site}.lock"):
+            if not site.exists():
+                _download(wheel, target, site)
+    return [site / name for name in wheel.folders]
+
+
+def _fits(wheel: Wheel, target: Target) -> bool:
+    """Return whether the wheel that is installed here would run in the server."""
+    ours = next(iter(metadata.distributions(name=wheel.requirement.name)), None)
+    if not ours or ours.version not in wheel.requirement.specifier:
+        return False
+    lines = (ours.read_text("WHEEL") or "").splitlines()
+    runs = tags.cpython_tags(target.python, [target.abi()], target.platforms())
+    return any(f"Tag: {tag}" in lines for tag in runs)
+
+
+def _download(wheel: Wheel, target: Target, folder: Path) -> None:
     with TemporaryDirectory(dir=folder.parent) as aside:
         draft = Path(aside, folder.name)
         options = [
@@ -81,10 +107,11 @@ def _download(target: Target, folder: Path) -> None:
             *(f"--platform={platform}" for platform in target.platforms()),
             "--only-binary=:all:",
             "--no-compile",
+            "--no-deps",
             "--quiet",
         ]
         pip = subprocess.run(
-            [sys.executable, "-P", "-m", "pip", "install", *options, NUMPY],
+            [sys.executable, "-P", "-m", "pip", "install", *options, str(wheel.requirement)],
             capture_output=True,
             text=True,
         )
@@ -92,6 +119,6 @@ def _download(target: Target, folder: Path) -> None:
             raise SetupError(
                 f"could not download {folder.name} for the server",
                 pip.stderr.strip(),
-                f"Check the network, or unzip a numpy wheel that fits the server into {folder}.",
+                f"Check the network, or unzip a wheel that fits the server into {folder}.",
             )
         draft.rename(folder)
