@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blobsql.engine import coarse
 from blobsql.engine.pack import BlobFacts, Borders
 from blobsql.engine.proxies import Cells, Proxies, Reduced
 from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, offsets_of, reduce_runs
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.model.spaces import Space
+from blobsql.model.spaces import Directions, Space
 from blobsql.vision import features
 
 
@@ -72,8 +73,10 @@ def build(contents: Contents, recipe: Recipe, indexed: bool = True) -> Iterator[
             space = _space(recipe, scope, name)
             column = space.stack(*contents.descriptors.pop((scope, name)))
             yield f"{scope}/column/{name}", column
-            if indexed:
+            if indexed and space.index == "proxies":
                 reduced[name] = Reduced.of(space, column, len(owners), weights[name])
+            elif indexed and isinstance(column, Directions) and len(owners) >= coarse.FEWEST:
+                yield f"{scope}/coarse/{name}", coarse.Coarse.of(column)
         if reduced:
             cells = Cells.of(list(reduced.values()), owners, area, center)
             yield f"{scope}/cells", cells

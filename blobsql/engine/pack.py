@@ -8,8 +8,8 @@ Take three images with 2, 1 and 3 blobs, and cells of four slots:
     slot     0  1  2  3    4  5  6  7
     its row  4  0  2  5    1  3  1  3    a cell that is not full repeats its rows
 
-Descriptors and facts are kept by row, so that an image's are read together. Proxies are kept by
-slot, so that a cell's are. The table of whole images is the same, with one row for each image.
+Descriptors, coarse copies and facts are kept by row, so that an image's are read together. Proxies
+are kept by slot, so that a cell's are. The table of whole images has one row for each image.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blobsql.engine.coarse import Coarse
 from blobsql.engine.proxies import Cells, Proxies
 from blobsql.errors import Error
 from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, packed, spread, unpacked
@@ -28,7 +29,7 @@ from blobsql.vision import features
 
 # Raise it whenever a record's fields or their meaning change, so that stored packs are rebuilt.
 # Sizes and steps need no new version: they are read from the arrays.
-VERSION = 2
+VERSION = 3
 _STAMP = f"blobsql pack {VERSION}\n".encode()  # what a pack starts with
 
 
@@ -84,6 +85,7 @@ class Table:
         cells = records.get(f"{scope}/cells")
         self.cells = Cells(*cells) if cells else None
         self.proxies = {name: Proxies(*x) for name, x in by_feature("proxies")}
+        self.coarse = {name: Coarse(*x) for name, x in by_feature("coarse")}
 
     def rows(self, images: Ints) -> tuple[Ints, Ints]:
         """Return the rows of some images, and where each image's run of them starts."""
@@ -118,7 +120,7 @@ class Pack:
         self.blobs = BlobFacts(*records["blobs"])
         self.borders = Borders(*records["borders"])
         self.tables: dict[Scope, Table] = {scope: Table(scope, records) for scope in SCOPES}
-        self.indexed: bool = "blob/cells" in records
+        self.indexed = any(x.cells or x.coarse for x in self.tables.values())
         self.hidden: Ints = np.empty(0, np.intp)  # images that no search may select
         self._source: Pack | None = None
 

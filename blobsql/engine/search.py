@@ -1,22 +1,32 @@
-"""The exact top k: guess a good score, rule out by cells and by bounds, then score what is left."""
+"""The exact top k: score some images to set a floor, rule out what can't reach it, score the rest.
+
+Cells can point to images that are likely to score well, so a search by cells starts with those.
+Coarse copies can't, so a search of embeddings takes the images in order, in ever longer stretches.
+"""
 
 from collections.abc import Sequence
+from threading import Lock
 from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
+from blobsql.engine import cores
 from blobsql.engine.batch import Pulse, split
 from blobsql.engine.bounds import Bounds, Clause, cost
+from blobsql.engine.finders import embedded
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored, score
-from blobsql.language.plan import Match, Step
+from blobsql.language.plan import Match, Step, matches, terms
 from blobsql.model.arrays import Ints, Mask
 
 _FEW = 96  # so few images are scored sooner than they are bounded
 _GUESSES_ALONE, _GUESSES = 2, 36  # images guessed at first for each one wanted
 _GROWTH = 6  # of each further guess
 _WORTH = 70  # slots that the full search must cost, for each image of a further guess
+_FIRST_STRETCH, _STRETCH = 3, 2  # images for each one wanted, and then for each one seen
+_LONGEST_STRETCH = 2**22  # rows times matches, which bounds memory
+_LONG = 2**20  # a search of so many embeddings times matches is worth a second core
 _MARGIN = 1e-9  # allows for `settled`, and for undoing weights
 
 
@@ -41,13 +51,14 @@ class Stages:
 
     def __init__(self) -> None:
         self.totals: dict[str, tuple[int, float]] = {}
-        self._since = perf_counter()
+        self._since, self._lock = perf_counter(), Lock()
 
     def end(self, stage: str, images: int) -> None:
         """Count the time since the last call, and `images`, to a stage."""
-        now = perf_counter()
-        self.add(stage, images, now - self._since)
-        self._since = now
+        with self._lock:
+            now = perf_counter()
+            self.add(stage, images, now - self._since)
+            self._since = now
 
     def add(self, stage: str, images: int, seconds: float) -> None:
         count, taken = self.totals.get(stage, (0, 0))
@@ -62,6 +73,7 @@ class Leaders:
     ) -> None:
         self.k, self.floor, self._after = k, floor, after
         self._parts, self._ranked, self._waiting = [Scored.empty(step)], 0, 0
+        self.seen, self._lock = 0, Lock()  # `seen` counts the images that the floor was set by
 
     @property
     def full(self) -> bool:
@@ -73,11 +85,12 @@ class Leaders:
             score, last = self._after
             wanted &= (scored.scores < score) | ((scored.scores == score) & (scored.ids > last))
         scored = scored.take(wanted)
-        self._parts.append(scored)
-        self._waiting += len(scored.ids)
-        # Ranking waits until it is worth its cost, or a large k would be sorted over and over.
-        if self.k and self._waiting > self.k // 32 and self._ranked + self._waiting >= self.k:
-            self.ranking()
+        with self._lock:
+            self._parts.append(scored)
+            self._waiting += len(scored.ids)
+            # Ranking waits until it is worth its cost, or a large k would be sorted over and over.
+            if self.k and self._waiting > self.k // 32 and self._ranked + self._waiting >= self.k:
+                self.ranking()
 
     def ranking(self) -> Scored:
         """Return the leaders by falling score, then rising id."""
@@ -101,9 +114,19 @@ def search(
 ) -> Scored:
     """Return the best `k` (all if None) of the selected images that score at least `min_score`."""
     leaders = Leaders(k, min_score, step, selection.after)
+    embeddings = [x for term in terms(step) for x in matches(term) if embedded(x)]
+
+    def search_pack(pack: Pack, pulse: Pulse) -> None:
+        _PackSearch(step, pack, selection.mask(pack), leaders, pulse, stages).run(len(embeddings))
+
     # The largest pack sets the highest floor for the others.
-    for pack in sorted(packs, key=len, reverse=True) if k != 0 else ():
-        _PackSearch(step, pack, selection.mask(pack), leaders, pulse, stages).run()
+    packs = sorted(packs, key=len, reverse=True) if k != 0 else []
+    rest = sum(pack.tables[x.scope].size for pack in packs[1:] for x in embeddings)
+    if rest >= _LONG and cores.one_is_free():
+        cores.share(packs, search_pack, pulse)
+    else:
+        for pack in packs:
+            search_pack(pack, pulse)
     return leaders.ranking()
 
 
@@ -116,15 +139,35 @@ class _PackSearch:
         self._step, self._pack, self._open = step, pack, allowed
         self._leaders, self._pulse, self._stages = leaders, pulse, stages
 
-    def run(self) -> None:
+    def run(self, embeddings: int) -> None:
         leaders, count = self._leaders, _count(self._open)
         self._stages.end("selected", count)
         wanted = leaders.k or count
         if count <= _FEW or not self._pack.indexed or (count <= 2 * wanted and leaders.floor <= 0):
             self._score(self._open.nonzero()[0])
-            return
+            leaders.seen += count
+        elif embeddings:
+            self._in_stretches(Bounds(self._step, self._pack, self._pulse), embeddings)
+        else:
+            self._by_guessing(Bounds(self._step, self._pack, self._pulse), count)
 
-        bounds = Bounds(self._step, self._pack, self._pulse)
+    def _in_stretches(self, bounds: Bounds, embeddings: int) -> None:
+        leaders, (images,) = self._leaders, self._open.nonzero()
+        rows = max(self._pack.tables["blob"].size / len(self._pack), 1)
+        longest = int(_LONGEST_STRETCH / rows / embeddings) + 1
+        while len(images):
+            size = (
+                max(leaders.k * _FIRST_STRETCH, leaders.seen * _STRETCH) if leaders.k else longest
+            )
+            size = min(size if size * 1.5 < len(images) else len(images), longest)
+            chosen = np.zeros(len(self._open), bool)
+            chosen[images[:size]] = True
+            self._score(self._passing(bounds, bounds.clauses(self._floor), chosen, _FEW * 4 / rows))
+            images, leaders.seen = images[size:], leaders.seen + size
+
+    def _by_guessing(self, bounds: Bounds, count: int) -> None:
+        leaders = self._leaders
+        wanted = leaders.k or count
         alone = isinstance(self._step, Match)
         guesses = wanted * (_GUESSES_ALONE if alone else _GUESSES)
         clauses = bounds.clauses(self._floor)
@@ -148,12 +191,7 @@ class _PackSearch:
     def _examine(self, bounds: Bounds, clauses: list[Clause], chosen: Mask) -> None:
         """Let those of some images that belong among the leaders join them."""
         self._open &= ~chosen
-        for clause in clauses:
-            if _count(chosen) <= _FEW:
-                break
-            chosen = bounds.passing(clause, chosen)
-        (images,) = chosen.nonzero()
-        self._stages.end("cells", len(images))
+        images = self._passing(bounds, clauses, chosen, _FEW)
         if len(images) <= _FEW:
             self._score(images)
             return
@@ -168,6 +206,16 @@ class _PackSearch:
             self._score(images[kept[:size]])
             images, ceilings, size = images[kept[size:]], ceilings[kept[size:]], size * 3
         self._score(images[kept])
+
+    def _passing(self, bounds: Bounds, clauses: list[Clause], chosen: Mask, few: float) -> Ints:
+        """Narrow some images by one clause after another, until few are left."""
+        for clause in clauses:
+            if _count(chosen) <= few:
+                break
+            chosen = bounds.passing(clause, chosen)
+        (images,) = chosen.nonzero()
+        self._stages.end("cells", len(images))
+        return images
 
     def _score(self, images: Ints) -> None:
         for batch in split(self._pack, images):

@@ -4,10 +4,11 @@ A descriptor is bytes. A space reads it as a point, and the distance between two
 of their differences raised to the space's `power`. A column holds many descriptors as flat arrays.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,10 +29,15 @@ Measure: TypeAlias = Callable[[Any], Floats]
 
 
 class Space(ABC):
-    """A kind of descriptor. The index keeps up to `axes` principal axes of each point."""
+    """A kind of descriptor.
+
+    `index` is how packs index it: by `proxies` in cells, or by `coarse` copies, which are for
+    embeddings. A proxy keeps up to `axes` principal axes of a point.
+    """
 
     power = 2
     axes: int
+    index: Literal["proxies", "coarse"] = "proxies"
     Column: Callable[..., Record]  # the named tuple of arrays that `stack` makes
 
     @abstractmethod
@@ -137,7 +143,7 @@ class Shares(Manhattan):
     _WHOLE = 250
 
     def encode(self, vector: Array) -> bytes:
-        return np.rint(np.clip(vector, 0, 1) * self._WHOLE).astype(np.uint8).tobytes()
+        return bytes(np.rint(np.clip(vector, 0, 1) * self._WHOLE).astype(np.uint8))
 
     def point(self, descriptor: bytes) -> Floats:
         if len(descriptor) != self.axes:
@@ -276,6 +282,7 @@ class Embedding(Space):
     """
 
     axes = 62
+    index = "coarse"
     Column = Directions
     LONGEST = 4096
     _EXACT = 1024  # so many products of bytes sum to at most 2²⁴, which float32 holds exactly
@@ -293,7 +300,7 @@ class Embedding(Space):
         return codes.tobytes()
 
     def decode(self, descriptor: bytes) -> Floats:
-        return self.point(descriptor) / np.sqrt(self.scale)
+        return self.point(descriptor) / math.sqrt(self.scale)
 
     def point(self, descriptor: bytes) -> Floats:
         codes = np.frombuffer(descriptor, np.int8).astype(np.float64)
