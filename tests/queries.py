@@ -1,66 +1,97 @@
-"""Hypothesis strategies for every form of the language."""
+"""Seeded random queries in every form of the language."""
 
-from hypothesis import strategies as st
+import random
 
 from blobsql import center, image, like, sketch
 from blobsql.language import tree
+from blobsql.language.builder import label
 from blobsql.language.relations import RELATIONS
 
-WEIGHTS = st.sampled_from([1, 0.5, 0, 0.1, 3, 40])
-FRACTIONS = st.integers(0, 20).map(lambda n: n / 20)
+LABELS = ["cow", "sheep", "it's */ grass"]
 
 
-def sketches(features):
-    parts = [
-        st.fixed_dictionaries({"color": st.sampled_from(["orange", "blue", "white", "#2a8c32"])}),
-        st.fixed_dictionaries({"x": FRACTIONS}, optional={"y": FRACTIONS}),
-        st.fixed_dictionaries({"area": FRACTIONS}),
-        st.fixed_dictionaries({"elongation": FRACTIONS}, optional={"orientation": st.just(90)}),
-    ]
-    if "texture" in features:
-        parts += [
-            st.fixed_dictionaries({"contrast": FRACTIONS}, optional={"anisotropy": FRACTIONS})
+class Maker(random.Random):
+    """Queries on the blobs and images of a `Reference`."""
+
+    def __init__(self, reference, seed=0):
+        super().__init__(seed)
+        self.recipe, self.blobs = reference.recipe, sorted(reference.blobs)
+        self.centered = sorted(x["image_id"] for x in reference.blobs.values() if x["center"])
+
+    def query(self):
+        return self.formula(self.term, self.choice([0, 0, 1, 1, 2]))
+
+    def formula(self, term, depth):
+        if not depth:
+            return term()
+        if self.random() < 0.3:
+            return ~self.formula(term, depth - 1)
+        operands = [
+            self.formula(term, self.randrange(depth)) for _ in range(self.choice([2, 2, 3]))
         ]
-    return st.lists(st.one_of(parts), min_size=1, max_size=3).map(
-        lambda found: sketch(**{name: value for part in found for name, value in part.items()})
-    )
+        operands = [~x if self.random() < 0.2 else x for x in operands]
+        operands = [x.weight(self.fraction()) if self.random() < 0.3 else x for x in operands]
+        return tree.Junction.of(self.choice(["AND", "OR"]), *operands)
 
+    def term(self):
+        chance = self.random()
+        if chance < 0.1:
+            return like(image(self.choice(self.centered)), **self.weights("image_weights"))
+        if chance < 0.35:
+            comparison = self.choice([">=", ">=", ">=", ">", "<", "<=", "="])
+            return tree.Count(self.operand(1), comparison, self.choice([0, 1, 2, 2, 2, 3, 3, 9]))
+        return self.expression(2)
 
-def queries(recipe, blobs, centered, max_leaves=5):
-    """Queries on `blobs` ids, and on the ids of images that have a centre blob."""
+    def operand(self, depth):
+        """Anything that scores one blob."""
+        return self.formula(lambda: self.expression(depth), self.random() < 0.2)
 
-    def weights(names):
-        return st.dictionaries(st.sampled_from(list(names)), WEIGHTS, max_size=3)
+    def expression(self, depth):
+        chance = self.random() if depth else 1
+        if chance < 0.3:
+            first = self.operand(depth - 1)
+            second = first if self.random() < 0.3 else self.operand(depth - 1)
+            return tree.Related(self.choice(list(RELATIONS)), first, second)
+        if chance < 0.45:
+            return tree.Same(self.formula(lambda: self.expression(depth - 1), 1))
+        return self.simple()
 
-    filters = st.just({}) | st.fixed_dictionaries(
-        {}, optional={"min_area": FRACTIONS, "center": st.booleans()}
-    )
-    stored = st.sampled_from(blobs) | st.sampled_from(centered).map(center)
-    of_blobs = st.builds(
-        lambda example, settings, more: like(example, **settings, **more),
-        stored,
-        weights(recipe["weights"]),
-        filters,
-    ) | st.builds(lambda example, more: like(example, **more), sketches(recipe["weights"]), filters)
-    of_images = st.builds(
-        lambda number, settings: like(image(number), **settings),
-        st.sampled_from(centered),
-        weights(recipe["image_weights"]),
-    )
-    related = st.builds(tree.Related, st.sampled_from(list(RELATIONS)), of_blobs, of_blobs)
-
-    def compound(inner):
-        operands = st.lists(
-            inner | st.builds(tree.Weighted, inner, FRACTIONS), min_size=2, max_size=3
+    def simple(self):
+        chance = self.random()
+        filters = self.some(
+            0.15,
+            min_area=self.fraction() / 4,
+            max_area=self.choice([0.25, 0.6]),
+            center=chance < 0.7,
         )
-        joined = st.builds(
-            lambda x, y: tree.Junction.of(x, *y), st.sampled_from(["AND", "OR"]), operands
+        if chance < 0.15:
+            return label(self.choice([*LABELS, "COW", "absent"]))
+        if chance < 0.3:
+            return like(self.sketch(), **filters)
+        if chance < 0.6:
+            return tree.BlobId(self.choice(self.blobs)).as_query()
+        example = self.choice([self.choice(self.blobs), center(self.choice(self.centered))])
+        return like(example, **self.weights("weights"), **filters)
+
+    def sketch(self):
+        parts = [
+            {"color": self.choice(["orange", "blue", "white", "#2a8c32"])},
+            {"x": self.fraction()} | self.some(0.5, y=self.fraction()),
+            {"area": self.fraction()},
+            {"elongation": self.fraction()} | self.some(0.5, orientation=90),
+        ]
+        if "texture" in self.recipe["weights"]:
+            parts += [{"contrast": self.fraction()} | self.some(0.5, anisotropy=self.fraction())]
+        chosen = self.sample(parts, self.randint(1, 3))
+        return sketch(**{name: value for part in chosen for name, value in part.items()})
+
+    def weights(self, kind):
+        return self.some(
+            0.25, **{x: self.choice([1, 0.5, 0, 0.1, 3, 40]) for x in self.recipe[kind]}
         )
-        return joined | inner.map(tree.Not)
 
-    return st.recursive(of_blobs | related | of_images, compound, max_leaves=max_leaves)
+    def some(self, share, /, **settings):
+        return {name: value for name, value in settings.items() if self.random() < share}
 
-
-def for_reference(reference, **options):
-    centered = [x["image_id"] for x in reference.blobs.values() if x["center"]]
-    return queries(reference.recipe, sorted(reference.blobs), sorted(centered), **options)
+    def fraction(self):
+        return self.randint(0, 20) / 20

@@ -2,14 +2,14 @@
 
 import math
 import struct
-from itertools import permutations
+from functools import cache
 
 import numpy as np
 from psycopg.rows import dict_row
 
 from blobsql.language import tree
+from blobsql.model.spaces import Embedding
 from blobsql.vision import features
-from blobsql.vision.features import semantic
 
 SKETCHED = {
     "contrast": "texture", "anisotropy": "texture", "x": "position", "y": "position",
@@ -36,6 +36,7 @@ class Reference:
                 self.images[blob["image_id"]]["blobs"].append(blob)
         bins = rows("SELECT l, a, b FROM blobsql.color_bins ORDER BY bin")
         centers = np.array([list(x.values()) for x in bins]) / 20
+        self.example = cache(self.example)
         self.colors = 2.0 ** -((centers[:, None] - centers) ** 2).sum(axis=2)
 
     def ranking(self, query):
@@ -46,46 +47,95 @@ class Reference:
         return {number: self.score(query, image) for number, image in self.images.items()}
 
     def score(self, query, image):
+        return self.formula(query, lambda term: self.term(term, image))
+
+    def formula(self, query, term):
+        match query:
+            case tree.Not(operand):
+                return self.complement(self.formula(operand, term))
+            case tree.Junction(operator, operands):
+                weighted = [
+                    (self.formula(x.operand, term), x.factor)
+                    if isinstance(x, tree.Weighted)
+                    else (self.formula(x, term), 1)
+                    for x in operands
+                ]
+                if operator == "AND":
+                    return min(1 - w + w * s for s, w in weighted)
+                return max(w * s for s, w in weighted)
+        return term(query)
+
+    def complement(self, s):
+        c = self.recipe["cutoff"]
+        return c * c * (1 - s) / (c * c * (1 - s) + (1 - c) ** 2 * s)
+
+    def term(self, query, image):
+        if isinstance(query, tree.Like) and isinstance(query.example, tree.ImageId):
+            return self.similarity(query, self.wholes[image["id"]], whole=True)
+        if not isinstance(query, tree.Count):
+            return max(self.each(query, image["id"]).values(), default=0)
+        mu = self.each(query.operand, image["id"])
+        ranked = sorted(image["blobs"], key=lambda blob: (-mu[blob["id"]], blob["number"]))
+        things = [
+            mu[j["id"]]
+            for place, j in enumerate(ranked)
+            if not any(self.joined(j, k) for k in ranked[:place])
+        ]
+        n = query.number
+        enough, more = ([1, *things] + [0] * (n + 1))[n : n + 2]
+        return {
+            ">=": enough,
+            ">": more,
+            "<": self.complement(enough),
+            "<=": self.complement(more),
+            "=": min(enough, self.complement(more)),
+        }[query.comparison]
+
+    def each(self, query, number):
+        """The score of each blob of an image, by id."""
+        image = self.images[number]
+        blobs = {blob["id"]: blob for blob in image["blobs"]}
         match query:
             case tree.Like():
-                return max((mu for _, mu in self.similarities(query, image)), default=0)
+                return {j: self.similarity(query, blob) for j, blob in blobs.items()}
+            case tree.Label(name):
+                return {
+                    j: float((x["label"] or "").lower() == name.lower()) for j, x in blobs.items()
+                }
+            case tree.Same(operand):
+                return self.each(operand, number)
             case tree.Related(name, first, second):
-                p, q = (
-                    {b["id"]: mu for b, mu in self.similarities(x, image)} for x in (first, second)
-                )
-                return max(
-                    (
-                        min(p[j["id"]], q[k["id"]], relation(name, j, k, image))
-                        for j, k in permutations(image["blobs"], 2)
-                        if j["id"] in p and k["id"] in q
-                    ),
-                    default=0,
-                )
-            case tree.Not(operand):
-                s, c = self.score(operand, image), self.recipe["cutoff"]
-                return c * c * (1 - s) / (c * c * (1 - s) + (1 - c) ** 2 * s)
-        weighted = [
-            (self.score(x.operand, image), x.factor)
-            if isinstance(x, tree.Weighted)
-            else (self.score(x, image), 1)
-            for x in query.operands
-        ]
-        if query.operator == "AND":
-            return min(1 - w * (1 - s) for s, w in weighted)
-        return max(w * s for s, w in weighted)
+                p, q = self.each(first, number), self.each(second, number)
+                return {
+                    j: max(
+                        min(p[j], q[k], relation(name, blobs[j], blobs[k], image))
+                        if j != k
+                        and (not self.joined(blobs[j], blobs[k]) or (p[j] > p[k] and q[k] > q[j]))
+                        else 0
+                        for k in blobs
+                    )
+                    for j in blobs
+                }
+        inner = cache(lambda term: self.each(term, number))
+        return {j: self.formula(query, lambda term, j=j: inner(term)[j]) for j in blobs}
 
-    def similarities(self, like, image):
+    def joined(self, j, k):
+        if self.recipe["name"] in ("blobworld", "obir", "obir_grid") or j["supplied"]:
+            return False
+        if j["borders"]:
+            return max(along(j, k), along(k, j)) > 0.1
+        return area(shared(j, k)) > 0.7 * min(area(box(j)), area(box(k)))
+
+    def similarity(self, like, blob, whole=False):
         settings = {x.name: x.value for x in like.settings}
-        min_area, center = settings.pop("min_area", 0), settings.pop("center", False)
-        whole = isinstance(like.example, tree.ImageId)
+        areas = np.float32([settings.pop("min_area", 0), settings.pop("max_area", 1)])
+        center = settings.pop("center", False)
+        if not whole and not (areas[0] <= np.float32(blob["area"]) <= areas[1]):
+            return 0
+        if center and not blob["center"]:
+            return 0
         example, weights = self.example(like.example)
-        candidates = [self.wholes[image["id"]]] if whole else image["blobs"]
-        return [
-            (blob, math.exp(-self.distance(example, blob, weights | settings, whole) / 2))
-            for blob in candidates
-            if whole
-            or (np.float32(blob["area"]).item() >= min_area and (blob["center"] or not center))
-        ]
+        return math.exp(-self.distance(example, blob, weights | settings, whole) / 2)
 
     def example(self, node):
         match node:
@@ -121,9 +171,9 @@ class Reference:
             halves = 2 * (histogram(a, 42) - histogram(b, 42)).reshape(2, 21)
             near = 2.0 ** -((np.arange(21)[:, None] - np.arange(21)) ** 2)
             return np.mean([half @ near @ half for half in halves])
-        if name == "semantic":
+        if isinstance(space := features.find(name, "image" if whole else "blob").space, Embedding):
             x, y = (np.frombuffer(data, np.int8).astype(float) for data in (a, b))
-            return semantic.SCALE * ((x / np.linalg.norm(x) - y / np.linalg.norm(y)) ** 2).sum()
+            return space.scale * ((x / np.linalg.norm(x) - y / np.linalg.norm(y)) ** 2).sum()
         pairs = zip(struct.iter_unpack("<f", a), struct.iter_unpack("<f", b), strict=True)
         power = {"categories": 1, "correlogram": 1, "texture": 2, "position": 2, "shape": 2}[name]
         return sum(abs(x - y) ** power for (x,), (y,) in pairs if not math.isnan(x))
@@ -136,18 +186,41 @@ def histogram(descriptor, length):
     return counts / (counts.sum() or 1)
 
 
+def along(j, k):
+    return j["borders"][k["number"] - 1] / 255
+
+
+def box(blob):
+    return [np.float32(blob[edge]).item() for edge in ("x_min", "y_min", "x_max", "y_max")]
+
+
+def shared(j, k):
+    """The box that two have in common. Where they are apart, it is inside out."""
+    edges = list(zip(box(j), box(k), strict=True))
+    return [*map(max, edges[:2]), *map(min, edges[2:])]
+
+
+def area(edges):
+    left, top, right, bottom = edges
+    return max(right - left, 0) * max(bottom - top, 0)
+
+
 def relation(name, j, k, image):
-    dx, dy = (
-        (np.float32(k[axis]).item() - np.float32(j[axis]).item()) * image[size]
-        for axis, size in (("x", "width"), ("y", "height"))
-    )
-    j_along_k, k_along_j = j["borders"][k["number"] - 1] / 255, k["borders"][j["number"] - 1] / 255
+    width, height = image["width"], image["height"]
+    dx = (np.float32(k["x"]).item() - np.float32(j["x"]).item()) * width
+    dy = (np.float32(k["y"]).item() - np.float32(j["y"]).item()) * height
     if name == "near":
-        r = 2 - math.hypot(dx, dy) / (math.hypot(image["width"], image["height"]) / 4)
+        r = 2 - math.hypot(dx, dy) / (math.hypot(width, height) / 4)
+    elif name == "touches" and j["borders"]:
+        r = max(along(j, k), along(k, j)) / 0.1
     elif name == "touches":
-        r = max(j_along_k, k_along_j) / 0.1
+        left, top, right, bottom = shared(j, k)
+        gap = math.hypot(max(left - right, 0) * width, max(top - bottom, 0) * height)
+        r = 1 - gap / (0.02 * math.hypot(width, height))
+    elif name == "inside" and j["borders"]:
+        r = (along(j, k) - 0.5) / 0.25
     elif name == "inside":
-        r = (j_along_k - 0.5) / 0.25
+        r = (area(shared(j, k)) / area(box(j)) - 0.5) / 0.4 * (area(box(j)) <= area(box(k)))
     elif dx == dy == 0:
         r = 0
     else:

@@ -4,31 +4,74 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import agreement
 import blobsql
 import paintings
 import queries
 from blobsql import Source
-from blobsql.engine import proxies, search
+from blobsql.engine import finders, proxies, search
+from blobsql.model.region import Region
+from blobsql.server import procedures
+from blobsql.store import catalog
+from blobsql.store.index import contents, packs
 from blobsql.vision import plugins
 from reference import Reference
+
+WITH_MODELS = {"semantic": 24, "objects": 4}  # and how many pictures they get
+
+
+def boxed(seed, embedded):
+    """A picture with up to 14 boxes that overlap, many of them round the same few things."""
+    random = np.random.default_rng(seed)
+    kinds = np.random.default_rng(0).normal(size=(4, 24))
+    corners, sizes = random.uniform(0, 0.6, (5, 2)), random.uniform(0.1, 0.4, (5, 2))
+    things = zip(np.hstack([corners, corners + sizes]), random.integers(4, size=5), strict=True)
+    regions = [
+        Region(
+            box=(box + random.uniform(-0.04, 0.04, 4)).clip(0, 1),
+            embedding=kinds[kind] + random.normal(0, 0.7, 24) if embedded else None,
+        )
+        for box, kind in things
+        for _ in range(random.integers(4))
+    ]
+    return Source(paintings.paint(seed), f"boxed{seed}", regions=regions[:14])
 
 
 @pytest.fixture(scope="module", params=plugins.names("blobsql.vision.recipes"))
 def stocked(request, new_database):
-    """Two packs of pictures, among them one with no blob and two that tie."""
-    if request.param == "semantic" and not find_spec("transformers"):
+    """Partitions and overlapping regions, a picture with no blob, and two that tie.
+
+    A quarter of the pictures have a user's regions, and the rest are made to pass for a
+    segmenter's.
+    """
+    recipe = request.param
+    if recipe in WITH_MODELS and not find_spec("transformers"):
         pytest.skip("needs the semantic extra")
-    count = 24 if request.param == "semantic" else 130
+    count, own = WITH_MODELS.get(recipe, 100), recipe == "own"
     with new_database() as url, blobsql.connect(url) as db:
         db.init()
-        paintings.ingest(db, range(count), recipe=request.param)
-        picture = paintings.paint(1)
-        twins = [Source(x, labels=paintings.label_map(1)) for x in (picture, paintings.png(1))]
-        db.ingest([*twins, np.zeros((9, 9, 4), np.uint8), paintings.paint(count)])
+        if own:
+            sources = [boxed(seed, True) for seed in range(count)]
+            twin = Source(paintings.png(1), regions=boxed(1, True).regions)
+            report = db.ingest([*sources, twin], recipe=recipe, options={"dimensions": 24}, jobs=1)
+        else:
+            paintings.ingest(db, range(count), recipe=recipe)
+            picture = paintings.paint(1)
+            twins = [Source(x, labels=paintings.label_map(1)) for x in (picture, paintings.png(1))]
+            boxes = [boxed(seed, False) for seed in range(count + 1, count * 5 // 4 + 1)]
+            more = [*twins, *boxes, np.zeros((9, 9, 4), np.uint8), paintings.paint(count)]
+            report = db.ingest(more, jobs=1)
+        assert not report.failed
+        db.connection.execute(
+            """
+            UPDATE blobsql.blob
+            SET supplied = image_id %% 4 = 0,
+                label = (%s::text[])[get_byte(sha256(int8send(id)), 0) %% 6]
+            """,
+            [queries.LABELS],
+        )
+        db.init(reindex=True)
         yield db, Reference(db.connection)
 
 
@@ -38,40 +81,48 @@ def test_query_compiled_sql_and_reference_agree(stocked):
 
 def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     """With tiny cells and no short cuts, a small collection goes through every stage."""
-    from blobsql.engine import scanner
-    from blobsql.server import procedures
-    from blobsql.store.index import contents, packs
-
     db, reference = stocked
     monkeypatch.setattr(proxies, "CELL", 4)
+    monkeypatch.setattr(finders, "_FIRST_SLOTS", 2)
     monkeypatch.setattr(search, "_FEW", 2)
-    monkeypatch.setattr(scanner, "_FIRST_SLOTS", 2)
     monkeypatch.setattr(search, "_GUESSES", 2)
     monkeypatch.setattr(search, "_WORTH", 4)
-    recipe = blobsql.model.recipe.Recipe(**reference.recipe)
+    recipe = catalog.find(db.session, "default").recipe
     halves = np.array_split(sorted(reference.images), 2)
-    small = [pack for ids in halves for pack in contents.transient(db.session, recipe, ids)]
-    monkeypatch.setattr(packs, "of", lambda *_: small)
+    small = [x for ids in halves for x in contents.transient(db.session, recipe, ids, indexed=True)]
+    monkeypatch.setattr(packs, "opened", lambda *_: small)
 
     def run(name, **arguments):
         with db.session.transaction():
             return list(procedures.run(db.session, name, arguments, None))
 
-    @settings(max_examples=150)
-    @given(queries.for_reference(reference), st.integers(1, 5), st.sampled_from([0, 0, 0.5, 0.9]))
-    def check(query, k, min_score):
-        everything = run("query", text=str(query), k=None)
-        expected = [row for row in everything if row["score"] >= min_score][:k]
-        assert run("query", text=str(query), k=k, min_score=min_score) == expected
+    maker = queries.Maker(reference, seed=1)
+    for _ in range(150):
+        text, k, floor = str(maker.query()), maker.randint(1, 5), maker.choice([0, 0, 0.5, 0.9])
+        expected = [row for row in run("query", text=text, k=None) if row["score"] >= floor][:k]
+        assert run("query", text=text, k=k, min_score=floor) == expected, text
 
-    check()
+    for _ in range(25):
+        query, k = maker.operand(2), maker.randint(1, 9)
+        expected = {}
+        for image in reference.images:
+            expected |= reference.each(query, image)
+        options = {"blob": str(query), "weights": None, "min_score": 0}
+        everything = run("similar_blobs", k=None, **options)
+        scores = {x["blob_id"]: x["score"] for x in everything}
+        assert scores == pytest.approx(expected, abs=1e-6), str(query)
+        assert run("similar_blobs", k=k, **options) == everything[:k], str(query)
+
     stages = {x["stage"]: x["images"] for x in run("profile", text="like(b1)", k=1)}
     assert stages["scored"] < len(reference.images) / 2
 
     blobs = sorted(reference.blobs.values(), key=lambda blob: blob["id"])[:120]
     among = sorted({blob["image_id"] for blob in blobs})[:-1]
     blobs = [blob for blob in blobs if blob["image_id"] in among]
-    for weights in ({}, {"position": 2, "color": 0.5}):
+    for weights in (
+        {},
+        {"position": 2, "color" if "color" in recipe.weights else "categories": 0.5},
+    ):
         distances = {
             (a["id"], b["id"]): reference.distance(a, b, reference.recipe["weights"] | weights)
             for place, a in enumerate(blobs)

@@ -87,8 +87,8 @@ def test_pictures_for_other_tools(sql, scenes):
     assert title == "i1  120×60"
     assert drawing[2] == "ACCCCA···········ABBBBBA"
     assert [len(line) for line in drawing] == [24] * 6
-    assert (ground.split(), blue.split()[3], orange.split()[3]) == (
-        ["A", "b1", "88%", "green", "100%", "(centre)"],
+    assert (ground.split(), blue.split()[4], orange.split()[4]) == (
+        ["A", "b1", "88%", "1", "green", "100%", "(centre)"],
         "blue",
         "orange",
     )

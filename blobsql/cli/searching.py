@@ -24,7 +24,7 @@ from blobsql.text import quoted
 if TYPE_CHECKING:
     from blobsql.client.database import Database
 
-_bind_option = click.option(
+bind_option = click.option(
     "--bind",
     "binds",
     metavar="NAME=ID|FILE[@X,Y]",
@@ -40,7 +40,7 @@ _bind_option = click.option(
 @click.option("--skip", type=click.IntRange(0), default=0, help="Leave out this many of the best.")
 @click.option("--min-score", type=click.FloatRange(0, 1), default=0, help="Leave out lower scores.")
 @collection_option
-@_bind_option
+@bind_option
 @click.option("--where", metavar="SQL", help="A condition on the images view.")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe in a spreadsheet.")
@@ -61,7 +61,7 @@ def query(
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
     database = connect()
-    options["bindings"] = _bindings(database, text, binds, options["collection"])
+    options["bindings"] = bindings_of(database, text, binds, options["collection"])
     if where:
         options["among"] = database.where(where, collection=options["collection"])
     results = database.query(text, **options)
@@ -85,12 +85,12 @@ def query(
 @main.command("compile")
 @click.argument("text")
 @collection_option
-@_bind_option
+@bind_option
 @database_option
 def compile_(text: str, collection: str | None, binds: Sequence[str]) -> None:
     """Print the SELECT that defines TEXT's score for every image."""
     database = connect()
-    bindings = _bindings(database, text, binds, collection)
+    bindings = bindings_of(database, text, binds, collection)
     click.echo(database.compile(text, bindings=bindings, collection=collection))
 
 
@@ -98,7 +98,7 @@ def compile_(text: str, collection: str | None, binds: Sequence[str]) -> None:
 @click.argument("text")
 @click.argument("image")
 @collection_option
-@_bind_option
+@bind_option
 @json_option
 @database_option
 def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_json: bool) -> None:
@@ -109,7 +109,7 @@ def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_
     database = connect()
     number, bindings = (
         image_id(database, image, collection),
-        _bindings(database, text, binds, collection),
+        bindings_of(database, text, binds, collection),
     )
     rows = database.explain(text, number, bindings=bindings, collection=collection)
     if as_json:
@@ -130,7 +130,7 @@ def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_
     )
 
 
-def _bindings(
+def bindings_of(
     database: "Database", text: str, binds: Sequence[str], collection: str | None
 ) -> dict[str, Any]:
     bindings = {}

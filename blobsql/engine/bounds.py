@@ -1,24 +1,48 @@
-"""What the index can say cheaply: which images may reach a score, and the most each can score."""
+"""What the index can say cheaply: which images may reach a score, and the most each can score.
 
-from typing import NamedTuple, TypeAlias
+AND, OR and a weight never lower a score when an operand's rises, and NOT always does. So a ceiling
+comes from upper bounds of the terms that raise the total and lower bounds of the others, and a
+floor on the total is a floor, or under NOT a ceiling, on its terms.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from blobsql.engine import things
 from blobsql.engine.batch import Batch, Pulse
 from blobsql.engine.pack import Pack
-from blobsql.engine.scanner import Scanner
-from blobsql.engine.scoring import fold
-from blobsql.language.operators import AND, complement, distance_at, similarity
-from blobsql.language.plan import Match, Negation, Pair, Step, Term, matches, terms
+from blobsql.engine.scanner import Limits, Need, Scanner
+from blobsql.engine.scoring import labelled
+from blobsql.language.operators import AND, complement
+from blobsql.language.plan import (
+    Combination,
+    Expression,
+    Formula,
+    Labelled,
+    Match,
+    Negation,
+    OneBlob,
+    Pair,
+    Step,
+    Tally,
+    Term,
+    fold,
+    matches,
+    terms,
+)
 from blobsql.model.arrays import Floats, Mask, reduce_runs
 
 
 class Test(NamedTuple):
-    """That an image has a row within `limit` of an example or, if not `near`, that it has none."""
+    """A need for the scanner, or a function for those of some images that may pass.
 
-    match: Match
-    limit: float
-    near: bool
+    It reads about `cost` rows.
+    """
+
+    passing: Need | Callable[[Mask], Mask]
     cost: float
 
 
@@ -29,98 +53,204 @@ class Bounds:
     """A plan against one pack's index."""
 
     def __init__(self, step: Step, pack: Pack, pulse: Pulse) -> None:
-        self._step, self._pack = step, pack
-        self._scanner = Scanner(pack, [x for term in terms(step) for x in matches(term)], pulse)
-        self.wanted = _wanted(step)
+        self._step, self._pack, self._pulse = step, pack, pulse
+        self._scanner = Scanner(pack, matches(step), pulse)
+        self._by_blob = pack is not pack.source  # then a relation's partner is in another "image"
+        self._holders: dict[Labelled, Mask] = {}
+        self.wanted = list(dict.fromkeys(self._wanted(step, True)))
 
     def promising(self, count: int, allowed: Mask) -> Mask:
         """Guess `count` images that score well."""
         each = count // len(self.wanted) + 1
         guessed = np.zeros(len(allowed), bool)
-        for match in self.wanted:
-            guessed |= self._scanner.nearest(match, each, allowed)
+        for wanted in self.wanted:
+            if isinstance(wanted, Match):
+                guessed |= self._scanner.nearest(wanted, each, allowed)
+            else:
+                guessed[(self._holding(wanted) & allowed).nonzero()[0][:each]] = True
         return guessed
 
     def clauses(self, floor: float) -> list[Clause]:
         """Return conditions that every image scoring `floor` meets, the cheapest first."""
-        return sorted(self._clauses(self._step, floor, True), key=cost)
+        return sorted(_clauses(self._step, floor, True, self._of_term), key=cost)
 
     def passing(self, clause: Clause, allowed: Mask) -> Mask:
         """Return the allowed images that may meet a clause."""
-        failing = allowed.copy()
-        for match, limit, near, _ in clause:
-            if near:
-                failing ^= self._scanner.maybe_within({match: limit}, failing)
-            else:
-                failing = self._scanner.surely_within(match, limit, failing)
+        needs = [x.passing for x in clause if isinstance(x.passing, Need)]
+        failing = allowed ^ self._scanner.meeting(needs, allowed)  # in one scan for them all
+        for test in clause:
+            if not isinstance(test.passing, Need):
+                failing ^= test.passing(failing)
         return allowed ^ failing
 
     def ceilings(self, batch: Batch, floor: float) -> Floats:
         """Return a score that each image can't pass. Those under `floor` may be loose."""
+        return fold(self._step, partial(self._bound_term, batch, max(floor, 0) * (1 - 1e-6)))
 
-        def bound_term(term: Term, positive: bool) -> Floats:
-            if isinstance(term, Match):
-                bounds = self._scanner.bounds(term, batch.rows(term.scope)[0], positive)
-                return similarity(
-                    reduce_runs(np.minimum, bounds, batch.rows(term.scope)[1], np.inf)
+    def _bound_term(self, batch: Batch, least: float, term: Term, upper: bool) -> Floats:
+        """Bound each image's score. An upper bound under `least` may be raised to it."""
+        match term:
+            case Match():
+                rows, runs = batch.rows(term.scope)
+                distances = self._scanner.bounds(term, rows, upper)
+                return term.curve.scores(reduce_runs(np.minimum, distances, runs, np.inf))
+            case Pair() if upper and not self._by_blob:
+                scores = np.maximum(self._sides(batch, least, term).by_image(least)[0], least)
+            case Labelled() | OneBlob() | Pair():
+                scores = self._bound_blobs(batch, least, term, upper)
+            case Tally():
+                bound = partial(self._bound_nth, batch, least, term)
+                return fold(term.formula, bound, upper)
+        return reduce_runs(np.maximum, scores, batch.rows()[1], 0)
+
+    def _bound_nth(self, batch: Batch, least: float, tally: Tally, n: int, upper: bool) -> Floats:
+        # Joining only takes blobs away, so it keeps an upper bound, and a lower one of the best.
+        if tally.joins and n > 1 and not upper:
+            return np.zeros(len(batch.images))
+        scores = self._bound_blobs(batch, least, tally.operand, upper)
+        least *= upper
+        places = things.best(batch, scores * (scores > least), n, False, self._pulse)
+        return np.maximum(things.nth(scores, places, n), least)
+
+    def _bound_blobs(self, batch: Batch, least: float, of: Expression, upper: bool) -> Floats:
+        match of:
+            case Match():
+                return of.curve.scores(self._scanner.bounds(of, batch.rows()[0], upper))
+            case Labelled():
+                return labelled(of, batch)
+            case OneBlob():
+                return fold(of.formula, partial(self._bound_blobs, batch, least), upper)
+            case Pair() if not upper:
+                return np.zeros(len(batch.owners))
+            case Pair() if self._by_blob:
+                return self._bound_blobs(batch, least, of.first, True)
+            case Pair():
+                return np.maximum(self._sides(batch, least, of).by_blob(least)[0], least)
+
+    def _sides(self, batch: Batch, least: float, pair: Pair) -> things.Sides:
+        # Bounds can't tell which of two joined blobs is the better for a side. But where the sides
+        # are the same, no two are each the better.
+        same = pair.first is pair.second
+        first = self._bound_blobs(batch, least, pair.first, True)
+        second = first if same else self._bound_blobs(batch, least, pair.second, True)
+        return things.Sides(batch, pair.relation, first, second, pair.joins and same, self._pulse)
+
+    def _of_term(self, term: Term, score: float, at_least: bool) -> list[Clause]:
+        if not isinstance(term, Tally):
+            return self._having(term, score) if at_least else self._lacking(term, score)
+
+        def of_nth(n: int, score: float, at_least: bool) -> list[Clause]:
+            if at_least:
+                return self._having(term.operand, score, n) if n else []
+            return self._lacking(term.operand, score) if n == 1 else []
+
+        return _clauses(term.formula, score, at_least, of_nth)
+
+    def _having(self, of: Expression, score: float, count: int = 1) -> list[Clause]:
+        """Return conditions for `count` blobs of an image to score at least `score`."""
+        limits = _limits(of, score)
+        clauses = [[Test(Need(limits, count), self._scanner.cost(limits))]] if limits else []
+        return clauses + self._besides(limits, of, score, True)
+
+    def _besides(self, known: Limits, of: Expression, score: float, at_least: bool) -> list[Clause]:
+        """Return conditions for one blob to reach a score, other than the `known` limits on it."""
+        if not at_least:  # some blob scores low in almost every image
+            return self._lacking(of, score) if self._by_blob else []
+        match of:
+            case Match():
+                return [] if of in known or not _limits(of, score) else self._having(of, score)
+            case Labelled():
+                return [[Test(self._holding(of).__and__, 0)]]
+            case OneBlob():
+                return _clauses(of.formula, score, True, partial(self._besides, known))
+            case Pair(first=first, second=second):
+                partners = (
+                    [] if self._by_blob else self._having(second, score, 1 + (first is second))
                 )
-            if not positive:
-                return np.zeros(len(batch.images))
-            first, second = (
-                similarity(self._scanner.bounds(x, batch.rows("blob")[0], True))
-                for x in matches(term)
-            )
-            least = max(floor, 0) * (1 - 1e-6)
-            scores, runs, _ = batch.pairs(term, first, second, least)
-            return np.maximum(reduce_runs(np.maximum, scores, runs, 0), least)
+                return self._besides(known, first, score, True) + partners
 
-        return fold(self._step, bound_term)
-
-    def _clauses(self, step: Step, score: float, at_least: bool) -> list[Clause]:
-        """Return conditions for `step` to score at least, or at most, `score`."""
-        if score <= 0 if at_least else score >= 1:
-            return []
-        if isinstance(step, Negation):
-            opposite = complement(np.clip(np.array([score]), 0, 1), step.cutoff)[0]
-            return self._clauses(step.operand, float(opposite), not at_least)
-        if isinstance(step, Match):
-            limit = distance_at(score)
-            if limit == np.inf:
+    def _lacking(self, of: Expression, score: float) -> list[Clause]:
+        """Return conditions for no blob of an image to score more than `score`."""
+        match of:
+            case Match() if (limit := of.curve.distance_at(score)) < np.inf:
+                surely = partial(self._scanner.surely_within, of, limit)
+                return [[Test(lambda x: x ^ surely(x), self._pack.tables[of.scope].size)]]
+            case Labelled():
+                return [[Test((~self._holding(of)).__and__, 0)]]
+            case Match() | OneBlob() | Pair():
                 return []
-            size = self._pack.tables[step.scope].size
-            return [
-                [
-                    Test(
-                        step,
-                        limit,
-                        at_least,
-                        self._scanner.cost({step: limit}) if at_least else size,
-                    )
-                ]
-            ]
-        if isinstance(step, Pair):
-            operands = matches(step) if at_least else ()
-            return [clause for x in operands for clause in self._clauses(x, score, True)]
 
-        each = [
-            self._clauses(operand, step.operator.unweigh(score, weight), at_least)
-            for operand, weight in step.operands
-            if weight
-        ]
-        if (step.operator is AND) == at_least:  # all operands must, or else any one
-            return [clause for clauses in each for clause in clauses]
-        return [[test for x in each for test in min(x, key=cost)]] if all(each) else []
+    def _holding(self, label: Labelled) -> Mask:
+        """Return which images have a blob with a label."""
+        if label not in self._holders:
+            ids = label.blobs if self._by_blob else label.images
+            self._holders[label] = np.isin(self._pack.ids, ids)
+        return self._holders[label]
+
+    def _wanted(self, formula: Formula[Term | int], rising: bool) -> list[Match | Labelled]:
+        """Return the matches and labels that raise a plan's score."""
+        match formula:
+            case int():
+                return []
+            case Match() | Labelled():
+                return [formula] if rising else []
+            case Negation(operand):
+                return self._wanted(operand, not rising)
+            case Combination(_, operands):
+                return [x for operand, _ in operands for x in self._wanted(operand, rising)]
+            case OneBlob():
+                return self._wanted(formula.formula, rising)
+            case Pair(first=first, second=second):
+                partners = [] if self._by_blob else self._wanted(second, rising)
+                return self._wanted(first, rising) + partners
+            case Tally():
+                fewer = isinstance(formula.formula, Negation) or not terms(formula.formula)[0]
+                return self._wanted(formula.operand, rising != fewer)
 
 
 def cost(clause: Clause) -> float:
-    """Return how many slots it takes to try a clause on every image."""
+    """Return how many rows it takes to try a clause on every image."""
     return sum(test.cost for test in clause)
 
 
-def _wanted(step: Step, positive: bool = True) -> list[Match]:
-    """Return the matches that raise a plan's score."""
-    if isinstance(step, Negation):
-        return _wanted(step.operand, not positive)
-    if isinstance(step, Match | Pair):
-        return list(matches(step)) if positive else []
-    return [match for operand, _ in step.operands for match in _wanted(operand, positive)]
+def _clauses(
+    formula: Formula[Any],
+    score: float,
+    at_least: bool,
+    of_term: Callable[[Any, float, bool], list[Clause]],
+) -> list[Clause]:
+    """Return conditions for a formula to score at least, or at most, `score`."""
+    if score <= 0 if at_least else score >= 1:
+        return []
+    match formula:
+        case Negation(operand, cutoff):
+            opposite = complement(np.clip(np.array([score]), 0, 1), cutoff)[0]
+            return _clauses(operand, float(opposite), not at_least, of_term)
+        case Combination(operator, operands):
+            each = [
+                _clauses(operand, operator.unweigh(score, weight), at_least, of_term)
+                for operand, weight in operands
+                if weight
+            ]
+            if (operator is AND) == at_least:  # all operands must, or else any one
+                return [clause for clauses in each for clause in clauses]
+            return [[test for x in each for test in min(x, key=cost)]] if all(each) else []
+        case term:
+            return of_term(term, score, at_least)
+
+
+def _limits(formula: Formula[Expression], score: float) -> dict[Match, float]:
+    """Return distances that a blob is all within, if it scores at least `score`."""
+    match formula:
+        case Match():
+            limit = formula.curve.distance_at(score)
+            return {formula: limit} if limit < np.inf else {}
+        case OneBlob():
+            return _limits(formula.formula, score)
+        case Pair():
+            return _limits(formula.first, score)
+        case Combination(operator, operands) if operator is AND:
+            each = (_limits(x, AND.unweigh(score, weight)) for x, weight in operands if weight)
+            return {match: limit for limits in each for match, limit in limits.items()}
+        case Labelled() | Negation() | Combination():
+            return {}

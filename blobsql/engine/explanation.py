@@ -1,58 +1,197 @@
-"""Why one image scored as it did."""
+"""Why images scored as they did."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from blobsql.engine import scoring
-from blobsql.engine.batch import Batch
+from blobsql.engine import scoring, things
+from blobsql.engine.batch import Batch, Pulse, split
 from blobsql.engine.pack import Pack
-from blobsql.language.plan import Combination, Negation, Step, Term, matches, terms
+from blobsql.language.operators import complement
+from blobsql.language.plan import (
+    Combination,
+    Expression,
+    Labelled,
+    Match,
+    Negation,
+    OneBlob,
+    Pair,
+    Step,
+    Tally,
+    Term,
+    fold,
+    roles,
+    terms,
+)
+from blobsql.language.tree import literal
 from blobsql.model.arrays import Floats
 
+Trail: TypeAlias = list[tuple[str, Floats]]  # each NOT or WEIGHT, and a term's scores after it
 
-def explain(step: Step, pack: Pack) -> list[dict[str, Any]]:
-    """Return a row for each feature of each blob that a term chose, in a pack of one image."""
-    scored = scoring.score(step, Batch(pack, np.array([0])), lambda: None)
-    scores = dict(zip(terms(step), scored.term_scores.T, strict=True))
-    decider = _decider(step, scores)
+_NO_FEATURE: dict[str, Any] = {"feature": None, "distance": None, "weight": None}
+
+
+def trails(step: Step, term_scores: Floats) -> list[Trail]:
+    """Take each term's scores, (images, terms), through the NOTs and weights round it.
+
+    An image's score is that of one of its terms after the last step.
+    """
+    columns = iter(term_scores.T)
+
+    def follow(step: Step) -> list[Trail]:
+        match step:
+            case Negation(operand, cutoff):
+                return [[*x, ("NOT", complement(x[-1][1], cutoff))] for x in follow(operand)]
+            case Combination(operator, operands):
+                return [
+                    x if w == 1 else [*x, (f"WEIGHT {literal(w)}", operator.weigh(x[-1][1], w))]
+                    for operand, w in operands
+                    for x in follow(operand)
+                ]
+            case _:
+                return [[("", next(columns))]]
+
+    return [[(name, scoring.settled(x)) for name, x in trail[1:]] for trail in follow(step)]
+
+
+def matches(step: Step, scored: scoring.Scored) -> list[list[dict[str, Any]]]:
+    """Return each image's `matches`."""
+    columns, start = [], 0
+    for term, scores, trail in zip(
+        terms(step), scored.term_scores.T, trails(step, scored.term_scores), strict=True
+    ):
+        end = start + len(roles(term))
+        used, start = scored.blobs[:, start:end].tolist(), end
+        column = [
+            {"term": term.text, "score": s, "blob_id": x[0] or None}
+            for s, x in zip(scores.tolist(), used, strict=True)
+        ]
+        for n, (match, ids) in enumerate(zip(column, used, strict=True)):
+            if isinstance(term, Pair):
+                match["other_blob_id"] = ids[1] or None
+            if len(ids) > 1 or isinstance(term, Tally):
+                match["blob_ids"] = [x for x in dict.fromkeys(ids) if x]
+            if trail:
+                match["steps"] = [{"step": name, "score": float(x[n])} for name, x in trail]
+        columns.append(column)
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def explain(step: Step, pack: Pack, pulse: Pulse) -> list[dict[str, Any]]:
+    """Return a row for each feature of each blob that a term used, in a pack of one image."""
+    batch = Batch(pack, np.array([0]))
+    scored, scorer = scoring.score(step, batch, pulse), scoring.Scorer(batch, pulse)
+    scores, blobs = scored.term_scores[0].tolist(), iter(scored.blobs[0].tolist())
+    _, decider = _decider(step, iter(enumerate(scores)))
     rows = []
-    for (term, score), blobs in zip(scores.items(), scored.blobs[0].tolist(), strict=True):
-        for match, blob in zip(matches(term), blobs, strict=False):
-            table = pack.tables[match.scope]
-            row = np.flatnonzero(pack.blobs.ids == blob) if match.scope == "blob" else np.array([0])
-            parts: list[dict[str, Any]] = [
-                {
-                    "feature": part.feature,
-                    "distance": float(
-                        part.measure(part.space.gather(table.columns[part.feature], row))[0]
-                    ),
-                    "weight": part.weight,
-                }
-                for part in (match.parts if len(row) else ())
-            ]
-            rows += [
-                {"term": term.text, "blob_id": blob or None}
-                | part
-                | {
-                    "score": float(score[0]),
-                    "decided": term is decider,
-                    "image_score": float(scored.scores[0]),
-                }
-                for part in parts or [{"feature": None, "distance": None, "weight": None}]
-            ]
+    for place, (term, trail) in enumerate(
+        zip(terms(step), trails(step, scored.term_scores), strict=True)
+    ):
+        steps = [{"step": name, "score": float(x[0])} for name, x in trail]
+        overall = {
+            "score": scores[place],
+            "decided": place == decider,
+            "image_score": float(scored.scores[0]),
+            "steps": steps,
+            "contribution": steps[-1]["score"] if steps else scores[place],
+        }
+        used = list(zip(roles(term), islice(blobs, len(roles(term))), strict=True))
+        for role, blob in [(role, blob) for role, blob in used if blob] or used[:1]:
+            pulse()
+            for example in _examples(role):
+                rows += [
+                    {"term": term.text, "blob_id": blob or None} | row | overall
+                    for row in _features(example, blob, pack, scorer)
+                ]
     return rows
 
 
-def _decider(step: Step, scores: dict[Term, Floats]) -> Term:
-    """Follow the operand that each AND or OR took its score from, down to a term."""
-    if isinstance(step, Negation):
-        return _decider(step.operand, scores)
-    if not isinstance(step, Combination):
-        return step
-    weighed = [
-        step.operator.weigh(scoring.fold(operand, lambda term, _: scores[term]), weight)[0]
-        for operand, weight in step.operands
+def matching_blobs(
+    step: Step, pack: Pack, floor: float | None, joins: bool, pulse: Pulse
+) -> Iterator[tuple[int, int, str, float]]:
+    """Yield image id, blob id, term and score for all the things that the terms ask for.
+
+    They are those that reach `floor` or, without one, the score that the term took. Each comes with
+    its partners. `joins` is whether the recipe's blobs can be one thing.
+    """
+    for batch in split(pack, np.arange(len(pack))):
+        scorer, (rows, _) = scoring.Scorer(batch, pulse), batch.rows()
+        for term, expression, n in _asked_for(step):
+            scores = scoring.settled(scorer.blobs(expression))
+            taken = things.nth(scores, things.best(batch, scores, n, joins, pulse), n)
+            reaching = scores * (scores >= (taken[batch.owners] if floor is None else floor))
+            places = things.best(batch, reaching, len(rows), joins, pulse)
+            places = places[places >= 0]
+            used = np.array([places, *scorer.partners(expression, places)])
+            blobs, first = np.unique(used, return_index=True)
+            for place, at in zip(blobs[blobs >= 0], first[blobs >= 0], strict=True):
+                image, blob = (
+                    pack.ids[batch.images[batch.owners[place]]],
+                    pack.blobs.ids[rows[place]],
+                )
+                yield int(image), int(blob), term.text, float(scores[places[at % len(places)]])
+
+
+def _asked_for(step: Step) -> list[tuple[Term, Expression, int]]:
+    """Return each term whose blobs raise a plan's score, its expression, and how many it wants."""
+    asked: dict[Term, tuple[Term, Expression, int]] = {}
+
+    def note(term: Term, n: int, rising: bool) -> Floats:
+        if rising and n and not (isinstance(term, Match) and term.scope == "image"):
+            asked[term] = (term, term.operand if isinstance(term, Tally) else term, n)
+        return np.zeros(1)
+
+    def visit(term: Term, rising: bool) -> Floats:
+        return fold(term.formula if isinstance(term, Tally) else 1, partial(note, term), rising)
+
+    fold(step, visit)
+    return list(asked.values())
+
+
+def _examples(expression: Expression) -> list[Match | Labelled]:
+    """Return what an expression compares its own blob with."""
+    match expression:
+        case Match() | Labelled():
+            return [expression]
+        case OneBlob():
+            return [x for inner in terms(expression.formula) for x in _examples(inner)]
+        case Pair():
+            return _examples(expression.first)
+
+
+def _features(
+    example: Match | Labelled, blob: int, pack: Pack, scorer: scoring.Scorer
+) -> list[dict[str, Any]]:
+    scope = example.scope if isinstance(example, Match) else "blob"
+    row = np.flatnonzero(pack.blobs.ids == blob) if scope == "blob" else np.array([0])
+    score = float(scoring.settled(scorer.blobs(example)[row])[0]) if len(row) else None
+    columns = pack.tables[scope].columns
+    parts = [
+        {
+            "feature": part.feature,
+            "distance": float(part.measure(part.space.gather(columns[part.feature], row))[0]),
+            "weight": part.weight,
+        }
+        for part in (example.parts if isinstance(example, Match) and len(row) else ())
     ]
-    operand, _ = step.operands[weighed.index(step.operator.combine.reduce(weighed))]
-    return _decider(operand, scores)
+    about = {"example": example.text, "example_score": score}
+    return [part | about for part in parts or [_NO_FEATURE]]
+
+
+def _decider(step: Step, scores: Iterator[tuple[int, float]]) -> tuple[Floats, int]:
+    """Return a plan's score and the place of the term that it took it from."""
+    match step:
+        case Negation(operand, cutoff):
+            score, place = _decider(operand, scores)
+            return complement(score, cutoff), place
+        case Combination(operator, operands):
+            each = [(*_decider(operand, scores), weight) for operand, weight in operands]
+            weighed = np.array([operator.weigh(score, weight) for score, _, weight in each])
+            score = operator.combine.reduce(weighed)
+            return score, each[int((weighed == score).argmax())][1]
+        case _:
+            place, value = next(scores)
+            return np.array([value]), place

@@ -1,65 +1,64 @@
 """Exact scores: the definition of the language, on arrays."""
 
-from collections.abc import Callable
-from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobsql.engine.batch import Batch, Pulse
-from blobsql.language.operators import complement, similarity
-from blobsql.language.plan import Combination, Match, Negation, Pair, Step, Term, terms
-from blobsql.model.arrays import Floats, Ints, Mask, reduce_runs
+from blobsql.engine import things
+from blobsql.engine.batch import Batch, Pulse, eligible, greatest, pick, split
+from blobsql.language.plan import (
+    Expression,
+    Labelled,
+    Match,
+    OneBlob,
+    Pair,
+    Step,
+    Tally,
+    Term,
+    fold,
+    roles,
+    terms,
+)
+from blobsql.model.arrays import Floats, Ints, Mask
 
 _BITS = 36
 
 
 class Scored(NamedTuple):
-    """Images with their scores. For each term, its score and the ids of its blobs, 0 for none."""
+    """Images with their scores, each term's score, and the ids of the blobs used, 0 for none."""
 
     ids: Ints
     scores: Floats
     term_scores: Floats  # (images, terms)
-    blobs: Ints  # (images, terms, 2)
+    blobs: Ints  # (images, roles): those of each term in turn
 
     @classmethod
     def empty(cls, step: Step) -> "Scored":
-        shape = (0, len(terms(step)))
-        return cls(np.empty(0, np.int64), np.empty(0), np.empty(shape), np.empty((*shape, 2), int))
+        widths = [len(roles(term)) for term in terms(step)]
+        blobs = np.empty((0, sum(widths)), np.int64)
+        return cls(np.empty(0, np.int64), np.empty(0), np.empty((0, len(widths))), blobs)
 
     def take(self, chosen: "Ints | Mask | slice") -> "Scored":
         ids, scores, term_scores, blobs = self
         return Scored(ids[chosen], scores[chosen], term_scores[chosen], blobs[chosen])
 
 
-def fold(step: Step, score: Callable[[Term, bool], Floats], positive: bool = True) -> Floats:
-    """Combine terms' scores as a plan says. `score` is told whether the term raises the total."""
-    if isinstance(step, Negation):
-        return complement(fold(step.operand, score, not positive), step.cutoff)
-    if isinstance(step, Combination):
-        operands = (step.operator.weigh(fold(x, score, positive), w) for x, w in step.operands)
-        return reduce(step.operator.combine, operands)
-    return score(step, positive)
-
-
 def score(step: Step, batch: Batch, pulse: Pulse) -> Scored:
     """Score a batch of images."""
-    places = {term: place for place, term in enumerate(terms(step))}
-    scores: Floats = np.empty((len(batch.images), len(places) + 1))  # each term's, then the total
-    rows = np.full((len(batch.images), len(places), 2), -1)
+    scorer = Scorer(batch, pulse)
+    columns: list[Floats] = []
+    places: list[Ints] = []
 
-    def score_term(term: Term, _positive: bool) -> Floats:
-        pulse()
-        best = _best_blobs(term, batch) if isinstance(term, Match) else _best_pairs(term, batch)
-        scores[:, places[term]] = best[0]
-        for side, winners in enumerate(best[1:]):
-            rows[:, places[term], side] = winners
-        return best[0]
+    def score_term(term: Term, _rising: bool) -> Floats:
+        scores, used = scorer.term(term)
+        columns.append(scores)
+        places.append(used)
+        return scores
 
-    scores[:, -1] = fold(step, score_term)
-    scores = settled(scores)
-    blobs = np.maximum(_pick(batch.pack.blobs.ids, rows), 0)
-    return Scored(batch.pack.ids.take(batch.images), scores[:, -1], scores[:, :-1], blobs)
+    total = fold(step, score_term)
+    scores = settled(np.array([total, *columns])).T
+    blobs = pick(batch.pack.blobs.ids.take(batch.rows()[0]), np.concatenate(places).T, absent=0)
+    return Scored(batch.pack.ids.take(batch.images), scores[:, 0], scores[:, 1:], blobs)
 
 
 def settled(scores: Floats) -> Floats:
@@ -69,37 +68,110 @@ def settled(scores: Floats) -> Floats:
     return rounded
 
 
-def _distances(match: Match, batch: Batch) -> Floats:
-    columns = batch.pack.tables[match.scope].columns
-    return batch.distances(
-        match,
-        lambda part, rows: part.space.gather(columns[part.feature], rows),
-        lambda part, gathered: part.weight * part.measure(gathered),
-    )
+def labelled(label: Labelled, batch: Batch) -> Floats:
+    """Return 1 for each blob of a batch that has a label, and 0 for the others."""
+    ids = batch.pack.blobs.ids.take(batch.rows()[0])
+    return (label.blobs.searchsorted(ids, "right") - label.blobs.searchsorted(ids)).astype(float)
 
 
-def _best_blobs(match: Match, batch: Batch) -> tuple[Floats] | tuple[Floats, Ints]:
-    rows, runs = batch.rows(match.scope)
-    least, places = _least(_distances(match, batch), runs)
-    return (
-        (similarity(least), _pick(rows, places)) if match.scope == "blob" else (similarity(least),)
-    )
+class Scorer:
+    """It keeps the descriptors that it reads, since a query's terms mostly need the same ones."""
 
+    def __init__(self, batch: Batch, pulse: Pulse) -> None:
+        self._batch, self._pulse = batch, pulse
+        self._gathered: dict[tuple[str, str, bool], Any] = {}
+        self._scores: dict[Expression, Floats] = {}
+        self._partners: dict[Pair, Ints] = {}
 
-def _best_pairs(pair: Pair, batch: Batch) -> tuple[Floats, Ints, Ints]:
-    first, second = (similarity(_distances(x, batch)) for x in (pair.first, pair.second))
-    scores, runs, pairs = batch.pairs(pair, first, second, 0)
-    least, places = _least(-scores, runs)
-    return np.where(places < 0, 0, -least), _pick(pairs.j, places), _pick(pairs.k, places)
+    def term(self, term: Term) -> tuple[Floats, Ints]:
+        """Return each image's score, and (roles, images) places of the blobs used, −1 for none."""
+        batch = self._batch
+        match term:
+            case Match():  # the curve is applied last, and only to the nearest
+                runs = batch.rows(term.scope)[1]
+                nearness, places = greatest(-self._distances(term), runs, -np.inf)
+                used = places if term.scope == "blob" else np.full_like(places, -1)
+                return term.curve.scores(-nearness), used[None]
+            case Pair() if term not in self._scores and batch.pack is batch.pack.source:
+                scores, partners = self._sides(term).by_image()
+                scores, places = greatest(scores, batch.rows()[1])
+                return scores, np.array([places, *self._paired(term, places, partners)])
+            case Labelled() | OneBlob() | Pair():
+                scores, places = greatest(self.blobs(term), batch.rows()[1])
+                return scores, np.array([places, *self.partners(term, places)])
+            case Tally():
+                return self._tally(term)
 
+    def blobs(self, expression: Expression) -> Floats:
+        """Return each blob's score."""
+        if expression not in self._scores:
+            self._scores[expression] = self._score_blobs(expression)
+        return self._scores[expression]
 
-def _least(values: Floats, runs: Ints) -> tuple[Floats, Ints]:
-    """Return each run's least value and where it first stands: infinity and −1 if it has none."""
-    least = reduce_runs(np.minimum, values, runs, np.inf)
-    (places,) = (values == least.repeat(runs[1:] - runs[:-1])).nonzero()
-    return least, _pick(places, np.where(least < np.inf, places.searchsorted(runs[:-1]), -1))
+    def _score_blobs(self, expression: Expression) -> Floats:
+        match expression:
+            case Match():
+                return expression.curve.scores(self._distances(expression))
+            case Labelled():
+                return labelled(expression, self._batch)
+            case OneBlob():
+                return fold(expression.formula, lambda inner, _: self.blobs(inner))
+            case Pair() if self._batch.pack is not self._batch.pack.source:
+                return self._among_neighbours(expression)
+            case Pair():
+                scores, self._partners[expression] = self._sides(expression).by_blob()
+                return scores
 
+    def _distances(self, match: Match) -> Floats:
+        """Return each row's weighted distance. A row that it may not choose is at infinity."""
+        self._pulse()
+        pack, (rows, _) = self._batch.pack, self._batch.rows(match.scope)
+        # Matches share what is read, whatever their areas. Centre blobs are few, and read apart.
+        read = pack.blobs.center.take(rows) if match.center else slice(None)
+        distances = np.zeros(len(rows))
+        for part in match.parts:
+            if (key := (match.scope, part.feature, match.center)) not in self._gathered:
+                column = pack.tables[match.scope].columns[part.feature]
+                self._gathered[key] = part.space.gather(column, rows[read])
+            distances[read] += part.weight * part.measure(self._gathered[key])
+        if (allowed := eligible(match, pack.blobs, rows)) is not None:
+            distances[~allowed] = np.inf
+        return distances
 
-def _pick(values: Ints, places: Ints) -> Ints:
-    """Return the values at some places, and −1 for the place −1."""
-    return np.where(places < 0, -1, values.take(places)) if len(values) else places
+    def _sides(self, pair: Pair) -> things.Sides:
+        first, second = self.blobs(pair.first), self.blobs(pair.second)
+        return things.Sides(self._batch, pair.relation, first, second, pair.joins, self._pulse)
+
+    def _among_neighbours(self, pair: Pair) -> Floats:
+        """Score a relation where blobs stand for images, by scoring their real images."""
+        source, (rows, _) = self._batch.pack.source, self._batch.rows()
+        scores = np.zeros(len(rows))
+        for batch in split(source, np.unique(source.tables["blob"].owners(rows))):
+            _, here, there = np.intersect1d(rows, batch.rows()[0], True, return_indices=True)
+            scores[here] = Scorer(batch, self._pulse).blobs(pair).take(there)
+        return scores
+
+    def _tally(self, tally: Tally) -> tuple[Floats, Ints]:
+        scores = self.blobs(tally.operand)
+        places = things.best(self._batch, scores, tally.most, tally.joins, self._pulse)
+        each = np.array([places.T, *self.partners(tally.operand, places.T)])
+        used = np.full((len(roles(tally)), len(places)), -1)
+        used[: each.shape[0] * each.shape[1]] = each.swapaxes(0, 1).reshape(-1, len(places))
+        return fold(tally.formula, lambda n, _: things.nth(scores, places, n)), used
+
+    def partners(self, expression: Expression, places: Ints) -> list[Ints]:
+        """Return the places of the other blobs that an expression used, as `roles` lists them."""
+        match expression:
+            case Match() | Labelled():
+                return []
+            case OneBlob():
+                inner = terms(expression.formula)
+                return [x for term in inner for x in self.partners(term, places)]
+            case Pair():
+                partners = self._partners.get(expression, np.empty(0, np.intp))
+                return self._paired(expression, places, partners)
+
+    def _paired(self, pair: Pair, places: Ints, partners: Ints) -> list[Ints]:
+        others = pick(partners, places)
+        beyond = self.partners(pair.second, others)
+        return [others, *beyond, *self.partners(pair.first, places)]

@@ -1,6 +1,7 @@
-"""Build queries in Python: `like(1) & (like(2) | left_of(3, 4))`."""
+"""Build queries in Python: `like("dog") & ~near("dog", "car") | (count(12) >= 2)`."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from hashlib import blake2b
 from operator import index
 from typing import SupportsIndex, TypeAlias
@@ -11,14 +12,58 @@ from blobsql.model.blob import Blob
 from blobsql.text import quoted
 
 Example: TypeAlias = SupportsIndex | str | Blob | tree.Example
+Expression: TypeAlias = Example | tree.Query  # an example stands for `like` of it
 
 
 def like(example: Example, /, **settings: tree.Value) -> tree.Like:
-    """Match the blob most like `example`: a blob id, a Blob, a `":name"` to bind, or a sketch.
+    """Match the blob most like `example`: words, a blob id, a Blob, a `":name"`, or a sketch.
 
-    `settings` are feature weights, `min_area` and `center`.
+    `settings` are feature weights, `min_area`, `max_area` and `center`.
     """
-    return tree.Like(_example(example), _settings(settings))
+    node = _example(example)
+    return tree.Like(node, _settings(settings), bare=isinstance(node, tree.Phrase))
+
+
+def phrase(words: str) -> tree.Phrase:
+    """Take text as words, even if it reads as an id or a name, as "b52" does."""
+    return tree.Phrase(" ".join(words.split()))
+
+
+def label(name: str) -> tree.Label:
+    """Match the blobs that have a label."""
+    return tree.Label(" ".join(str(name).split()))
+
+
+def same(formula: Expression) -> tree.Same:
+    """Match one blob against a whole formula, as in `same(like("car") & sketch(color="red"))`."""
+    return tree.Same(_expression(formula))
+
+
+def count(things: Expression) -> "Counted":
+    """Count different things. Compare it in parentheses: `(count("dog") >= 2) & like("sofa")`."""
+    return Counted(_expression(things))
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """A count that waits for its comparison."""
+
+    operand: tree.Query
+
+    def __ge__(self, number: SupportsIndex) -> tree.Count:
+        return tree.Count(self.operand, ">=", index(number))
+
+    def __gt__(self, number: SupportsIndex) -> tree.Count:
+        return tree.Count(self.operand, ">", index(number))
+
+    def __le__(self, number: SupportsIndex) -> tree.Count:
+        return tree.Count(self.operand, "<=", index(number))
+
+    def __lt__(self, number: SupportsIndex) -> tree.Count:
+        return tree.Count(self.operand, "<", index(number))
+
+    def __eq__(self, number: SupportsIndex) -> tree.Count:  # type: ignore[override]
+        return tree.Count(self.operand, "=", index(number))
 
 
 def sketch(**attributes: tree.Value) -> tree.Sketch:
@@ -38,13 +83,12 @@ def center(of: SupportsIndex | str | tree.ImageId) -> tree.Center:
     return tree.Center(of if isinstance(of, tree.ImageId) else image(of))
 
 
-def _relation(name: str) -> Callable[[Example | tree.Like, Example | tree.Like], tree.Related]:
-    def related(first: Example | tree.Like, second: Example | tree.Like) -> tree.Related:
-        p, q = (x if isinstance(x, tree.Like) else like(x) for x in (first, second))
-        return tree.Related(name, p, q)
+def _relation(name: str) -> Callable[[Expression, Expression], tree.Related]:
+    def related(first: Expression, second: Expression) -> tree.Related:
+        return tree.Related(name, _expression(first), _expression(second))
 
     related.__name__ = related.__qualname__ = name
-    related.__doc__ = f"Match two blobs, like `first` and like `second`, in the relation {name}."
+    related.__doc__ = f"Match a `first` thing that is in the relation {name} to a `second`."
     return related
 
 
@@ -53,11 +97,15 @@ above, below = _relation("above"), _relation("below")
 near, touches, inside = _relation("near"), _relation("touches"), _relation("inside")
 
 
+def _expression(given: Expression) -> tree.Query:
+    return given if isinstance(given, tree.Query) else _example(given).as_query()
+
+
 def _example(example: Example) -> tree.Example:
     if isinstance(example, tree.Example):
         return example
     if isinstance(example, str):
-        return tree.reference(example) or _bound(example)
+        return tree.reference(example) or (_bound if example.startswith(":") else phrase)(example)
     if isinstance(whole := getattr(example, "whole", None), Blob):  # a Segmentation
         example = whole
     if not isinstance(example, Blob):

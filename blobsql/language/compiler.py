@@ -1,136 +1,212 @@
 """Compile a plan to the SELECT that defines its result.
 
 Each step is a lateral subquery on one image. So the time is linear whatever the planner estimates,
-and a condition or a join added round the SELECT spares the images that it leaves out.
+and a condition or a join added round the SELECT spares the images that it leaves out. Relations and
+counts read their operands' scores from arrays, by blob number, so that each is computed once.
+Every join is also on `shard`, which Citus needs to see.
 """
 
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 from sqlglot import exp, parse_one
 
-from blobsql.language.operators import COMPLEMENT_SQL, SIMILARITY_SQL
-from blobsql.language.plan import Match, Negation, Pair, Step
+from blobsql.language.operators import COMPLEMENT_SQL
+from blobsql.language.plan import (
+    Combination,
+    Expression,
+    Formula,
+    Labelled,
+    Match,
+    Negation,
+    OneBlob,
+    Pair,
+    Step,
+    Tally,
+    Term,
+)
+from blobsql.language.relations import JOINED_SQL
 from blobsql.language.tree import literal
+from blobsql.model.recipe import Scope
 from blobsql.vision.features import distance_function
 
-_VIEWS = {"blob": "descriptors", "image": "image_descriptors"}
-_RELATED_COLUMNS = ("id", "number", "x", "y", "borders")
+_VIEWS = {"blob": "blobsql.descriptors", "image": "blobsql.image_descriptors"}
 
 
-def compile_plan(step: Step, collection: str, distributed: bool) -> str:
+def compile_plan(step: Step, collection: str) -> str:
     """Return one SELECT giving `image_id, score` for every image of a collection."""
-    statement = _Statement(distributed)
-    score = statement.score(step)
+    statement = _Statement()
+    score = statement.formula(step, statement.select, statement.term)
     select = statement.select.select("image.id AS image_id", score.as_("score"), copy=False)
-    select.where(exp.column("collection", "image").eq(collection), copy=False)
+    select.where(exp.column("collection", "image").eq(collection), "NOT image.retired", copy=False)
     return select.sql("postgres", pretty=True, max_text_width=100)
 
 
 class _Statement:
-    """The SELECT under construction."""
+    """The SELECT under construction. Its methods add what a node needs, and return its score."""
 
-    def __init__(self, distributed: bool) -> None:
-        self.select = exp.Select().from_(_view("images", "image"))
-        if distributed:  # Citus needs to see the joins on `shard`, which that view leaves out
-            self.select = exp.Select().from_(_view("image", "image")).where("NOT image.retired")
-        self._distributed = distributed
+    def __init__(self) -> None:
+        self.select = exp.Select().from_("blobsql.image AS image")
         self._counts: Counter[str] = Counter()
+        self._examples: dict[Match, str] = {}
+        self._arrays: dict[Expression, str] = {}
 
-    def score(self, step: Step) -> exp.Condition:
-        """Add what a step needs, and return its score for the row `image`."""
-        if isinstance(step, Match):
-            candidates, similarity = self._candidates(step)
-            return self._join("term", candidates.select(_best(similarity)), step.text)
-        if isinstance(step, Pair):
-            return self._join("term", self._pairs(step), step.text)
-        if isinstance(step, Negation):
-            return _call(COMPLEMENT_SQL, self.score(step.operand), _number(step.cutoff))
-        rows = [(self.score(operand), _number(weight)) for operand, weight in step.operands]
-        operands = exp.values(rows, alias="operand", columns=["score", "weight"])
-        combined = _call(step.operator.sql, exp.column("score"), exp.column("weight"))
-        kind = step.operator.sql.removeprefix("fuzzy_")
-        return self._join(kind, exp.select(combined.as_("score")).from_(operands))
+    def formula(
+        self, formula: Formula[Any], select: exp.Select, term: Callable[[Any], exp.Condition]
+    ) -> exp.Condition:
+        """Score each row of `select`."""
+        match formula:
+            case Negation(operand, cutoff):
+                return _call(COMPLEMENT_SQL, self.formula(operand, select, term), _number(cutoff))
+            case Combination(operator, operands):
+                rows = [(self.formula(x, select, term), _number(w)) for x, w in operands]
+                values = exp.values(rows, alias="operand", columns=["score", "weight"])
+                combined = _call(operator.sql, exp.column("score"), exp.column("weight"))
+                aggregate = exp.select(combined.as_("score")).from_(values, copy=False)
+                name = self._join(select, operator.sql.removeprefix("fuzzy_"), aggregate)
+                return exp.column("score", name)
+            case other:
+                return term(other)
+
+    def term(self, term: Term) -> exp.Condition:
+        """Score the row `image`."""
+        if isinstance(term, Tally):
+            things = self._things(term)
+            return self.formula(
+                term.formula,
+                self.select,
+                lambda n: _sql(f"coalesce({things}[{n}], 0)" if n else "1"),
+            )
+        candidates = _rows("candidate", term.scope if isinstance(term, Match) else "blob")
+        best = _sql("coalesce(max(:score), 0)", score=self._blob(term, candidates))
+        candidates.select(best.as_("score"), copy=False)
+        return exp.column("score", self._join(self.select, "term", candidates, term.text))
+
+    def _blob(self, expression: Expression, candidates: exp.Select) -> exp.Condition:
+        """Score the row `candidate`."""
+        match expression:
+            case Match():
+                return self._similarity(expression)
+            case Labelled(label=label):
+                equal = "blobsql.fold(candidate.label) = blobsql.fold(:label)"
+                return _sql(
+                    f"CASE WHEN {equal} THEN 1::float8 ELSE 0 END", label=exp.convert(label)
+                )
+            case OneBlob(formula=formula):
+                return self.formula(formula, candidates, lambda x: self._blob(x, candidates))
+            case Pair():
+                return _sql(f"{self._array(expression)}[candidate.number]")
+
+    def _array(self, expression: Expression) -> str:
+        """Return the name of an array that has the score of each blob of the image."""
+        if expression not in self._arrays:
+            if isinstance(expression, Pair):
+                select = exp.select("array_agg(score ORDER BY number) AS scores")
+                select.from_(self._pairs(expression).subquery("best", copy=False), copy=False)
+            else:
+                select = _rows("candidate")
+                score = self._blob(expression, select)
+                scores = _sql("array_agg(:score ORDER BY candidate.number)", score=score)
+                select.select(scores.as_("scores"), copy=False)
+            name = self._join(self.select, "blobs", select, expression.text)
+            self._arrays[expression] = f"{name}.scores"
+        return self._arrays[expression]
 
     def _pairs(self, pair: Pair) -> exp.Select:
-        least = f"least(j.score, k.score, greatest({pair.relation.sql}, 0))"
-        select = exp.select(_best(parse_one(least, dialect="postgres", into=exp.Condition)))
-        sides: list[exp.Subquery] = []
-        for name, match in (("j", pair.first), ("k", pair.second)):
-            candidates, similarity = self._candidates(match)
-            columns = (exp.column(column, "candidate") for column in _RELATED_COLUMNS)
-            scored = candidates.select(*columns, similarity.as_("score"))
-            # Materialised, so that distances are computed for each blob, not for each pair.
-            if self._distributed:  # Citus refuses a WITH that reads the outer row
-                sides.append(scored.offset(0).subquery(name))
-            else:
-                select = select.with_(name, scored, materialized=True)
-        j, k = sides or ("j", "k")
-        return select.from_(j).join(k, on="k.id <> j.id")
+        """Select each blob's number and score."""
+        p, q = self._array(pair.first), self._array(pair.second)
+        other = "k.id <> j.id"
+        if pair.joins:
+            rival = f"{p}[k.number] >= {p}[j.number] OR {q}[j.number] >= {q}[k.number]"
+            other += f" AND NOT (({rival}) AND {JOINED_SQL})"
+        score = f"least({p}[j.number], {q}[k.number], greatest({pair.relation.sql}, 0))"
+        best = _sql(f"max(CASE WHEN {other} THEN {score} ELSE 0 END)")
+        select = _rows("j").join(f"{_VIEWS['blob']} AS k", on=_in_image("k"), copy=False)
+        return select.select("j.number", best.as_("score"), copy=False).group_by("j.number")
 
-    def _candidates(self, match: Match) -> tuple[exp.Select, exp.Condition]:
-        """Return a SELECT from each `candidate` of the image, and a candidate's similarity."""
-        select = exp.Select().from_(_view(_VIEWS[match.scope], "candidate"))
-        select = select.where("candidate.image_id = image.id")
-        if self._distributed:
-            select = select.where("candidate.shard = image.shard")
-        if match.min_area:
-            select = select.where(exp.column("area", "candidate") >= _number(match.min_area))
-        if match.center:
-            select = select.where("candidate.center")
-        if not match.parts:
-            return select, _number(1)
+    def _things(self, tally: Tally) -> str:
+        """Return the name of an array of the different things' scores, highest first."""
+        scores = self._array(tally.operand)
+        select = _rows("j")
+        select.select(
+            _sql(f"array_agg({scores}[j.number] ORDER BY {scores}[j.number] DESC)").as_("scores"),
+            copy=False,
+        )
+        if tally.joins:
+            higher = f"({scores}[k.number], j.number) > ({scores}[j.number], k.number)"
+            rivals = _rows("k").select("1").where(_sql(f"{higher} AND {JOINED_SQL}"), copy=False)
+            select.where(exp.Not(this=exp.Exists(this=rivals)), copy=False)
+        return f"{self._join(self.select, 'things', select, tally.text)}.scores"
 
-        example = self._example(match)
-        total: exp.Condition | None = None
-        for part in match.parts:
-            pair = (exp.column(part.feature, table) for table in (example, "candidate"))
-            distance = _call(distance_function(part.feature, match.scope), *pair)
-            if part.weight != 1:
-                distance = exp.Mul(this=_number(part.weight), expression=distance)
-            total = exp.Add(this=total, expression=distance) if total else distance
-        assert total
-        return select.join(example, join_type="cross"), _call(SIMILARITY_SQL, total)
+    def _similarity(self, match: Match) -> exp.Condition:
+        distances = [
+            f"{literal(x.weight)} * "
+            * (x.weight != 1)
+            + f"blobsql.{distance_function(x.feature, match.scope)}"
+            f"({self._example(match)}.{x.feature}, candidate.{x.feature})"
+            for x in match.parts
+        ]
+        arguments = (" + ".join(distances) or "0", *map(literal, match.curve))
+        score = f"blobsql.score({', '.join(arguments)})"
+        conditions = {
+            f"candidate.area >= {np.float32(match.min_area)!s}::real": match.min_area > 0,
+            f"candidate.area <= {np.float32(match.max_area)!s}::real": match.max_area < 1,
+            "candidate.center": match.center,
+        }
+        eligible = " AND ".join(sql for sql, applies in conditions.items() if applies)
+        return _sql(f"CASE WHEN {eligible} THEN {score} ELSE 0 END" if eligible else score)
 
     def _example(self, match: Match) -> str:
         """Define a row of the example's descriptors, and return its name."""
-        if match.stored is None:
-            select = exp.select(*(_bytes(x.descriptor).as_(x.feature) for x in match.parts))
-        else:
-            key = exp.column("id" if match.scope == "blob" else "image_id")
-            select = exp.select(*(part.feature for part in match.parts))
-            select = select.from_(_view(_VIEWS[match.scope])).where(key.eq(match.stored))
-        name = self._name("example")
-        self.select.with_(name, select, materialized=True, copy=False)
-        return name
+        if match not in self._examples:
+            if match.stored is None:
+                select = exp.select(
+                    *(f"decode('{x.descriptor.hex()}', 'hex') AS {x.feature}" for x in match.parts),
+                    dialect="postgres",
+                )
+            else:
+                key = exp.column("id" if match.scope == "blob" else "image_id")
+                select = exp.select(*(part.feature for part in match.parts))
+                select = select.from_(_VIEWS[match.scope]).where(key.eq(match.stored))
+            name = self._examples[match] = self._name("example")
+            self.select.with_(name, select, materialized=True, copy=False)
+            self.select.join(name, join_type="cross", copy=False)
+        return self._examples[match]
 
-    def _join(self, kind: str, select: exp.Select, comment: str | None = None) -> exp.Condition:
+    def _join(self, to: exp.Select, kind: str, select: exp.Select, comment: str = "") -> str:
         name = self._name(kind)
         select.add_comments([comment] if comment else None)
         alias = exp.TableAlias(this=exp.to_identifier(name))
         lateral = exp.Lateral(this=select.subquery(copy=False), alias=alias)
-        self.select.join(lateral, join_type="cross", copy=False)
-        return exp.column("score", name)
+        to.join(lateral, join_type="cross", copy=False)
+        return name
 
     def _name(self, kind: str) -> str:
         self._counts[kind] += 1
         return f"{kind}_{self._counts[kind]}"
 
 
-def _best(score: exp.Condition) -> exp.Alias:
-    best = exp.Coalesce(this=exp.Max(this=score), expressions=[_number(0)])
-    return exp.Alias(this=best, alias=exp.to_identifier("score"))
+def _rows(alias: str, scope: Scope = "blob") -> exp.Select:
+    """Begin a SELECT from the blobs of the row `image`, or from its descriptors as a whole."""
+    return exp.Select().from_(f"{_VIEWS[scope]} AS {alias}").where(_in_image(alias))
 
 
-def _view(name: str, alias: str | None = None) -> exp.Table:
-    return exp.table_(name, db="blobsql", alias=alias)
+def _in_image(alias: str) -> str:
+    return f"{alias}.image_id = image.id AND {alias}.shard = image.shard"
+
+
+def _sql(text: str, **values: exp.Expr) -> exp.Condition:
+    """Parse SQL of our own. Whatever a user wrote comes in `values`, for its :placeholders."""
+    parsed = parse_one(text, dialect="postgres", into=exp.Condition)
+    for placeholder in list(parsed.find_all(exp.Placeholder)):
+        placeholder.replace(values[placeholder.name])
+    return parsed
 
 
 def _number(value: float) -> exp.Condition:
     return exp.Literal(this=literal(value), is_string=False)
-
-
-def _bytes(value: bytes) -> exp.Condition:
-    return exp.Anonymous(this="decode", expressions=[exp.convert(value.hex()), exp.convert("hex")])
 
 
 def _call(function: str, *arguments: exp.Condition) -> exp.Condition:

@@ -7,22 +7,7 @@ import numpy as np
 
 from blobsql.model.arrays import Floats
 
-SIMILARITY_SQL = "score"
 COMPLEMENT_SQL = "fuzzy_not"
-FARTHEST = 400  # PostgreSQL's exp() raises an error rather than give 0, so distances stop here
-
-
-def similarity(distances: Floats) -> Floats:
-    """Return μ = exp(−d/2). An infinite distance, which stands for no blob, gives 0."""
-    scores: Floats = np.exp(np.minimum(distances, FARTHEST, dtype=np.float64) * -0.5)
-    scores[distances == np.inf] = 0
-    return scores
-
-
-def distance_at(score: float) -> float:
-    """Return the largest distance whose similarity is at least `score`."""
-    distance = -2 * float(np.log(score)) if score > 0 else np.inf
-    return distance if distance < FARTHEST else np.inf
 
 
 def complement(scores: Floats, cutoff: float) -> Floats:

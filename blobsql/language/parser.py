@@ -17,25 +17,30 @@ MOST_CHARACTERS = 20_000
 MOST_TERMS = 100
 MOST_NESTING = 32
 
+_FUNCTIONS = ("like", "label", "same", "count", "sketch", "center", *RELATIONS)
+_KEYWORDS = {"and": "AND", "or": "OR", "not": "NOT", "weight": "WEIGHT"}
+_SYMBOLS = {"&": "AND", "|": "OR", "!": "NOT", "~": "NOT", "-": "NOT", "+": "AND"}
+_COMPARISONS = {"==": "=", "≥": ">=", "≤": "<="}
 _EXPECTED = {
-    "LIKE": "like(...)",
-    "RELATION": "a relation such as left_of(...)",
-    "NOT": "NOT",
-    "BLOB": "a blob such as b12",
     "IMAGE": "an image such as i42",
     "BOUND": "a :name",
-    "SKETCH": "sketch(...)",
-    "CENTER": "center(...)",
     "NAME": "a setting such as color=1",
-    "NUMBER": "a value",
+    "COMPARISON": "a comparison such as >= 2",
+    "NUMBER": "a number",
     "_AND": "AND",
     "_OR": "OR",
     "WEIGHT": "WEIGHT",
-    "LPAR": '"("',
-    "COMMA": '","',
+    "_COMMA": '","',
     "EQUAL": '"="',
     "CLOSE": '")"',
     "$END": "the end",
+}
+# Where one of these is expected so are many others, and the first that applies speaks for all.
+_EXPECTED_ALONE = {
+    "LIKE": "a term, such as words, b12 or like(...)",
+    "BLOB": "an example, such as words, b12, a :name or sketch(...)",
+    "UNQUOTED": "a value",
+    "STRING": "a label such as 'cow'",
 }
 
 
@@ -51,7 +56,21 @@ def parse(text: str) -> tree.Query:
             query: tree.Query = parser.feed_eof()
         except UnexpectedInput as error:
             raise _unexpected(text, error, parser.accepts()) from None
+        examples = [x for x in query.walk() if isinstance(x, tree.Like | tree.Label)]
+        if len(examples) > MOST_TERMS:
+            span = getattr(examples[MOST_TERMS], "example", examples[MOST_TERMS]).span
+            raise Fault(span, f"query passes the limit of {MOST_TERMS} examples")
         return _unweighted(query)
+
+
+def mistyped(words: Iterable[str]) -> str:
+    """Return the end of a message that names the keyword which one of some words may be."""
+    from difflib import get_close_matches
+
+    for word in words:
+        if close := get_close_matches(word.lower(), _KEYWORDS, 1, 0.65):
+            return f"; if {quoted(word)} is {_KEYWORDS[close[0]]}, correct it"
+    return ""
 
 
 @cache
@@ -61,30 +80,28 @@ def _lark() -> Lark:
 
 
 def _watch(tokens: Iterable[Token]) -> None:
-    """Check the limits, and the names of relations, as the tokens go by."""
-    depths, negations, terms = [0], 0, 0
+    """Check the nesting, and the names of relations, as the tokens go by."""
+    depths, negations = [0], 0
     for token in tokens:
-        if token.type == "LPAR":
+        if token.type == "_OPEN":
             depths.append(depths[-1] + negations + 1)
         elif token.type == "CLOSE" and len(depths) > 1:
             depths.pop()
         elif token.type == "RELATION" and token.lower() not in RELATIONS:
-            advice = suggestion(token.lower(), ["like", *RELATIONS])
-            if token.lower() in ("and", "or", "weight"):
+            if token.lower() in _KEYWORDS:
                 raise Fault(_span(token), f"unexpected {quoted(token)}", "; expected a term first")
-            if tree.reference(token):
-                advice = f"; write like({token})"
+            advice = suggestion(token.lower(), _FUNCTIONS)
             raise Fault(_span(token), f"unknown term {quoted(token)}", advice)
         negations = negations + 1 if token.type == "NOT" else 0
-        terms += token.type in ("BLOB", "IMAGE", "BOUND", "SKETCH")
         if depths[-1] + negations > MOST_NESTING:
             raise Fault(_span(token), f"query passes the limit of {MOST_NESTING} levels of nesting")
-        if terms > MOST_TERMS:
-            raise Fault(_span(token), f"query passes the limit of {MOST_TERMS} examples")
 
 
 def _unexpected(text: str, error: UnexpectedInput, accepted: set[str]) -> Fault:
-    *others, last = [words for name, words in _EXPECTED.items() if name in (accepted or {"$END"})]
+    alone = [words for name, words in _EXPECTED_ALONE.items() if name in accepted][:1]
+    if accepted <= {"$END"}:  # the parser has finished a whole query, which could also go on
+        accepted = {"_AND", "_OR", "$END"}
+    *others, last = alone or [x for name, x in _EXPECTED.items() if name in accepted]
     advice = f"; expected {', '.join(others)}{' or ' * bool(others)}{last}"
     token = getattr(error, "token", None)
     if token is not None and token.type == "$END":
@@ -92,6 +109,15 @@ def _unexpected(text: str, error: UnexpectedInput, accepted: set[str]) -> Fault:
         return Fault((end, end), "query ends early", advice)
     start = error.pos_in_stream or 0
     found = token or text[start]
+    if found in _SYMBOLS:
+        advice = f"; write {_SYMBOLS[found]}, or put the words in 'quotes'"
+    elif found.lower() == "not" and "_AND" in accepted:
+        advice = "; write AND NOT, or put the words in 'quotes'"
+    elif found in "'\"‘“":
+        advice = "; the quote is never closed"
+    elif "_AND" in accepted:  # a mistyped keyword is read as a word, here or just before
+        nearby = [found, *text[:start].split()[-2:]]
+        advice = mistyped(x for x in nearby if x.isalpha() and x.lower() not in _KEYWORDS) or advice
     return Fault((start, start + len(found)), f"unexpected {quoted(found)}", advice)
 
 
@@ -105,13 +131,19 @@ def _id(token: Token) -> int:
     return stored.id
 
 
+def _unquoted(token: Token) -> str:
+    if any(x == "\0" or "\ud800" <= x <= "\udfff" for x in token):
+        raise Fault(_span(token), f"{quoted(token)} holds a character that is not text")
+    return token[1:-1].replace("''", "'") if token[0] == "'" else token[1:-1]
+
+
 def _value(token: Token) -> tree.Value:
     if token.type == "STRING":
-        return token[1:-1].replace("''", "'") if token[0] == "'" else token[1:-1]
+        return _unquoted(token)
     word = token.lower()
     if word in ("true", "false"):
         return word == "true"
-    if token.type == "WORD" and word not in ("nan", "inf", "infinity"):
+    if token.type == "UNQUOTED" and word not in ("nan", "inf", "infinity"):
         raise Fault(_span(token), f"unexpected {quoted(token)}", "; put text in 'single quotes'")
     if not math.isfinite(number := float(token)):
         raise Fault(_span(token), f"number {quoted(token)} is not finite")
@@ -152,6 +184,12 @@ class _Builder(Transformer[Token, tree.Query]):
     def negation(self, keyword: Token, operand: tree.Query) -> tree.Query:
         return tree.Not(_unweighted(operand), span=(_span(keyword)[0], operand.span[1]))
 
+    def enclosed(self, query: tree.Query, _close: Token) -> tree.Query:
+        return query
+
+    def bare(self, example: tree.Example) -> tree.Like:
+        return tree.Like(example, bare=True, span=example.span)
+
     def like(self, keyword: Token, example: tree.Example, *rest: tree.Setting | Token) -> tree.Like:
         settings, span = self._settings(keyword, rest)
         return tree.Like(example, settings, span=span)
@@ -160,13 +198,29 @@ class _Builder(Transformer[Token, tree.Query]):
         settings, span = self._settings(keyword, rest)
         return tree.Sketch(settings, span=span)
 
-    def relation(
-        self, name: Token, first: tree.Like | tree.Example, second: tree.Like, close: Token
-    ) -> tree.Query:
-        p, q = (
-            x if isinstance(x, tree.Like) else tree.Like(x, span=x.span) for x in (first, second)
-        )
-        return tree.Related(name.lower(), p, q, span=_span(name, close))
+    def label(self, keyword: Token, name: tree.Phrase, close: Token) -> tree.Label:
+        return tree.Label(name.text, span=_span(keyword, close))
+
+    def same(self, keyword: Token, operand: tree.Query, close: Token) -> tree.Same:
+        return tree.Same(_unweighted(operand), span=_span(keyword, close))
+
+    def relation(self, name: Token, p: tree.Query, q: tree.Query, close: Token) -> tree.Related:
+        return tree.Related(name.lower(), _unweighted(p), _unweighted(q), span=_span(name, close))
+
+    def count(
+        self, keyword: Token, operand: tree.Query, _close: Token, sign: Token, number: Token
+    ) -> tree.Count:
+        if not number.isdecimal() or len(number) > 9:
+            raise Fault(_span(number), f"can't count to {quoted(number)}", "; use a whole number")
+        comparison, span = _COMPARISONS.get(sign, str(sign)), _span(keyword, number)
+        return tree.Count(_unweighted(operand), comparison, int(number), span=span)
+
+    def phrase(self, *words: Token) -> tree.Phrase:
+        span = _span(words[0], words[-1])
+        text = _unquoted(words[0]) if words[0].type == "STRING" else " ".join(words)
+        if not text.split():
+            raise Fault(span, "the quotes hold no words")
+        return tree.Phrase(" ".join(text.split()), span=span)
 
     def center(self, keyword: Token, image: tree.ImageId | tree.Bound, close: Token) -> tree.Center:
         return tree.Center(image, span=_span(keyword, close))

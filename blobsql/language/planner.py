@@ -1,116 +1,179 @@
 """Turn a tree into a plan, checking its settings against a recipe."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
-from blobsql.errors import UsageError, suggestion
-from blobsql.language import tree
-from blobsql.language.faults import Fault
-from blobsql.language.operators import OPERATORS
-from blobsql.language.plan import Combination, Match, Negation, Pair, Part, Step
+from blobsql.language import sketches, tree
+from blobsql.language.faults import Fault, number, unknown
+from blobsql.language.operators import AND, OPERATORS
+from blobsql.language.plan import (
+    Combination,
+    Expression,
+    Formula,
+    Labelled,
+    Match,
+    Negation,
+    OneBlob,
+    Pair,
+    Part,
+    Step,
+    Tally,
+    Term,
+    roles,
+)
 from blobsql.language.relations import RELATIONS
+from blobsql.model.arrays import Ints
+from blobsql.model.curve import DECAY, Curve, Falloff
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe
+from blobsql.model.spaces import Embedding
 from blobsql.text import quoted
 from blobsql.vision import features
 
+T = TypeVar("T")
+
 HEAVIEST = 1000
+MOST_COUNTED = 2000  # blobs that a query's counts use in one image, all of which its results list
 _LIGHTEST = 1e-12  # a lighter weight changes no score, and could underflow in PostgreSQL
 
 
-def plan(query: tree.Query, recipe: Recipe, examples: Mapping[tree.Example, Example]) -> Step:
-    """Return the plan of a parsed query. `examples` holds all of its examples but sketches."""
-    match query:
-        case tree.Like():
-            return _match(query, recipe, examples)
-        case tree.Related(name, first, second):
-            p, q = _match(first, recipe, examples), _match(second, recipe, examples)
-            for like, operand in ((first, p), (second, q)):
-                if operand.scope == "image":
-                    advice = f"; {name} takes blobs, such as center({like.example})"
-                    raise Fault(like.example.span, "a whole image has no position", advice)
-            return Pair(str(query), RELATIONS[name], p, q)
-        case tree.Not(negated):
-            return Negation(plan(negated, recipe, examples), recipe.cutoff)
-    assert isinstance(query, tree.Junction)
-    weighted = [
-        (x.operand, x.factor) if isinstance(x, tree.Weighted) else (x, 1) for x in query.operands
-    ]
-    operands = tuple((plan(x, recipe, examples), w if w > _LIGHTEST else 0) for x, w in weighted)
-    return Combination(OPERATORS[query.operator], operands)
+def joins(recipe: Recipe) -> bool:
+    """Return whether a recipe is learned, so that its blobs may be parts or copies of a thing."""
+    spaces = (features.find(name).space for name, weight in recipe.weights.items() if weight)
+    return any(isinstance(space, Embedding) for space in spaces)
 
 
-def _match(like: tree.Like, recipe: Recipe, examples: Mapping[tree.Example, Example]) -> Match:
-    if isinstance(like.example, tree.Sketch):
-        example = Example("blob", _sketched(like.example, recipe))
-        weights = {name: float(name in example.descriptors) for name in recipe.weights}
-    else:
-        example = examples[like.example]
-        weights = dict(recipe.weights_of(example.scope))
+class Planner:
+    """It is given all that a query names: its examples, and each label's blobs and images."""
 
-    filters = ("min_area", "center") if example.scope == "blob" else ()
-    min_area, center = 0.0, False
-    for setting in like.settings:
-        if setting.name in weights:
-            weights[setting.name] = _number(setting, 0, HEAVIEST)
-            if setting.value and setting.name not in example.descriptors:
-                raise Fault(setting.span, f'the example has no "{setting.name}" to weigh')
-        elif setting.name not in filters:
-            raise _unknown("feature", setting, [*weights, *filters])
-        elif setting.name == "min_area":
-            min_area = _number(setting, 0, 1)
-        elif isinstance(setting.value, bool):
-            center = setting.value
-        else:
-            raise Fault(setting.span, f"{quoted(setting)} is wrong", "; use true or false")
+    def __init__(
+        self,
+        recipe: Recipe,
+        examples: Mapping[tree.Example, Example],
+        labels: Mapping[str, tuple[Ints, Ints]],
+    ) -> None:
+        self._recipe, self._examples, self._labels = recipe, examples, labels
+        self._planned: dict[str, Expression] = {}
+        self._counted = 0
+        self._leading = [name for name, weight in recipe.weights.items() if weight]
+        self._joins = joins(recipe)
 
-    names = sorted((x for x in weights if weights[x] > _LIGHTEST), key=lambda x: -weights[x])
-    parts = tuple(_part(name, weights[name], example, like.example) for name in names)
-    return Match(str(like), example.scope, parts, example.stored, min_area, center)
+    def images(self, query: tree.Query) -> Step:
+        """Return the plan that scores images."""
+        return self._formula(query, self._term)
 
+    def blobs(self, query: tree.Query) -> Formula[Expression]:
+        """Return the plan that scores blobs, as `same` does."""
+        return self._formula(query, self._of_blob)
 
-def _part(name: str, weight: float, example: Example, node: tree.Example) -> Part:
-    try:
-        return Part.of(name, example.scope, weight, example.descriptors[name])
-    except (KeyError, ValueError):
-        advice = f'; its "{name}" is missing or damaged'
-        raise Fault(node.span, f"malformed example {node}", advice) from None
+    def _formula(self, query: tree.Query, term: Callable[[tree.Query], T]) -> Formula[T]:
+        if isinstance(query, tree.Not):
+            return Negation(self._formula(query.operand, term), self._recipe.cutoff)
+        if not isinstance(query, tree.Junction):
+            return term(query)
+        weighted = (
+            (x.operand, x.factor) if isinstance(x, tree.Weighted) else (x, 1)
+            for x in query.operands
+        )
+        operands = [(self._formula(x, term), w if w > _LIGHTEST else 0) for x, w in weighted]
+        return Combination(OPERATORS[query.operator], tuple(operands))
 
+    def _term(self, query: tree.Query) -> Term:
+        return self._tally(query) if isinstance(query, tree.Count) else self._expression(query)
 
-def _sketched(sketch: tree.Sketch, recipe: Recipe) -> dict[str, bytes]:
-    """Return the descriptors that a sketch's attributes amount to."""
-    owners = features.owners(recipe.weights)
-    given: dict[str, dict[str, float | str]] = {}
-    for setting in sketch.settings:
-        if setting.name not in owners:
-            raise _unknown("attribute", setting, sorted(owners))
-        kind = features.find(owners[setting.name]).attributes[setting.name]
-        if not isinstance(kind, tuple) and not isinstance(setting.value, str):
-            raise Fault(setting.span, f"{quoted(setting)} is wrong", "; it takes 'text'")
-        value = _number(setting, *kind) if isinstance(kind, tuple) else setting.value
-        given.setdefault(owners[setting.name], {})[setting.name] = value
+    def _tally(self, count: tree.Count) -> Tally:
+        n = count.number
+        beyond = Negation(n + 1, self._recipe.cutoff)
+        formulas: dict[str, Formula[int]] = {
+            ">=": n,
+            ">": n + 1,
+            "<": Negation(n, self._recipe.cutoff),
+            "<=": beyond,
+            "=": Combination(AND, ((n, 1), (beyond, 1))),
+        }
+        operand = self._of_blob(count.operand)
+        self._counted += n * len(roles(operand))
+        if self._counted > MOST_COUNTED:
+            raise Fault(count.span, f"query passes the limit of {MOST_COUNTED:,} counted blobs")
+        return Tally(str(count), operand, formulas[count.comparison], self._joins)
 
-    descriptors = {}
-    for name, attributes in given.items():
-        feature = features.find(name)
-        assert feature.sketch
+    def _of_blob(self, query: tree.Query) -> Expression:
+        """Plan what stands where only a blob can."""
+        found = self._expression(query)
+        if isinstance(query, tree.Like) and isinstance(found, Match) and found.scope == "image":
+            advice = f"; only a blob can stand here, such as center({query.example})"
+            raise Fault(query.example.span, "a whole image has no position", advice)
+        return found
+
+    def _expression(self, query: tree.Query) -> Expression:
+        if (text := str(query)) not in self._planned:
+            self._planned[text] = self._new_expression(query, text)
+        return self._planned[text]
+
+    def _new_expression(self, query: tree.Query, text: str) -> Expression:
+        match query:
+            case tree.Like():
+                return self._match(query, text)
+            case tree.Label(name):
+                return Labelled(text, name, *self._labels[name])
+            case tree.Related(name, first, second):
+                p, q = self._of_blob(first), self._of_blob(second)
+                return Pair(text, RELATIONS[name], p, q, self._joins)
+            case tree.Same(operand):
+                return OneBlob(text, self.blobs(operand))
+            case tree.Not() | tree.Junction():
+                return OneBlob(text, self.blobs(query))
+            case tree.Count():
+                raise Fault(query.span, "a count is about an image, not a blob", "; move it out")
+        raise Fault(query.span, "misplaced WEIGHT", "; only an operand of AND or OR takes one")
+
+    def _match(self, like: tree.Like, text: str) -> Match:
+        example = self._examples[like.example]
+        weights = dict(self._recipe.weights_of(example.scope))
+        if example.weights is not None:
+            weights = {name: example.weights.get(name, 0) for name in weights}
+        aliases = {}
+        if isinstance(like.example, tree.Sketch) and like.settings:
+            aliases = sketches.takers(like.example, self._recipe)
+
+        areas, center = {"min_area": 0.0, "max_area": 1.0}, False
+        filters = (*areas, "center") if example.scope == "blob" else ()
+        for setting in like.settings:
+            if (name := aliases.get(setting.name, setting.name)) in weights:
+                weights[name] = number(setting, 0, HEAVIEST)
+                if setting.value and name not in example.descriptors:
+                    raise Fault(setting.span, f'the example has no "{name}" to weigh')
+            elif name not in filters:
+                raise unknown("feature", setting, [*weights, *filters])
+            elif name in areas:
+                areas[name] = float(np.float32(number(setting, 0, 1)))
+                if areas["min_area"] > areas["max_area"]:
+                    raise Fault(setting.span, "min_area is above max_area")
+            elif isinstance(setting.value, bool):
+                center = setting.value
+            else:
+                raise Fault(setting.span, f"{quoted(setting)} is wrong", "; use true or false")
+
+        names = sorted((x for x in weights if weights[x] > _LIGHTEST), key=lambda x: -weights[x])
+        parts = tuple(self._part(name, weights[name], example, like.example) for name in names)
+        curve = self._curve(example, weights)
+        return Match(
+            text, example.scope, parts, example.stored, **areas, center=center, curve=curve
+        )
+
+    def _curve(self, example: Example, weights: Mapping[str, float]) -> Falloff:
+        """Stretch a curve that was fitted to the leading feature, so that it suits its weight."""
+        if example.curve is None or example.weights is not None:
+            return example.curve or DECAY
+        weight = max((weights.get(name, 0) for name in self._leading), default=0)
+        return Curve(*(weight * x for x in example.curve)) if weight > _LIGHTEST else DECAY
+
+    def _part(self, name: str, weight: float, example: Example, node: tree.Example) -> Part:
+        space = features.find(name, example.scope).space.of(self._recipe.model)
         try:
-            descriptors[name] = feature.space.encode(np.asarray(feature.sketch(**attributes)))
-        except UsageError as error:
-            problem, mark, advice = error.message.partition(";")
-            span = next(x.span for x in sketch.settings if x.name in attributes)
-            raise Fault(span, problem, mark + advice) from None
-    return descriptors
-
-
-def _number(setting: tree.Setting, lowest: float, highest: float) -> float:
-    if isinstance(setting.value, str | bool) or not lowest <= setting.value <= highest:
-        advice = f"; use a number from {lowest:g} to {highest:g}"
-        raise Fault(setting.span, f"{quoted(setting)} is out of range", advice)
-    return float(setting.value)
-
-
-def _unknown(kind: str, setting: tree.Setting, known: list[str]) -> Fault:
-    span = (setting.span[0], setting.span[0] + len(setting.name))
-    return Fault(span, f"unknown {kind} {quoted(setting.name)}", suggestion(setting.name, known))
+            return Part.of(name, space, weight, example.descriptors[name])
+        except (KeyError, ValueError):
+            advice = f'; its "{name}" is missing or damaged'
+            raise Fault(node.span, f"malformed example {node}", advice) from None

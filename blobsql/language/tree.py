@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 Value: TypeAlias = float | str | bool
 
@@ -33,8 +33,33 @@ class Setting(Node):
         return f"{self.name}={literal(self.value)}"
 
 
+class Operand(Node):
+    """A query, or an example that stands for `like` of it. Combine them with `&`, `|` and `~`."""
+
+    def as_query(self) -> "Query":
+        return self if isinstance(self, Query) else Like(cast("Example", self), bare=True)
+
+    def __and__(self, other: "Operand") -> "Query":
+        return self._joined("AND", other)
+
+    def __or__(self, other: "Operand") -> "Query":
+        return self._joined("OR", other)
+
+    def __invert__(self) -> "Query":
+        return Not(self.as_query())
+
+    def weight(self, weight: float) -> "Query":
+        """Give this operand of `&` or `|` a weight in 0..1."""
+        return Weighted(self.as_query(), weight)
+
+    def _joined(self, operator: str, other: object) -> "Query":
+        if not isinstance(other, Operand):
+            raise TypeError(f"can't combine a query with {other!r}; wrap it in like()")
+        return Junction.of(operator, self.as_query(), other.as_query())
+
+
 @dataclass(frozen=True)
-class BlobId(Node):
+class BlobId(Operand):
     id: int
 
     def __str__(self) -> str:
@@ -42,7 +67,7 @@ class BlobId(Node):
 
 
 @dataclass(frozen=True)
-class ImageId(Node):
+class ImageId(Operand):
     id: int
 
     def __str__(self) -> str:
@@ -50,7 +75,7 @@ class ImageId(Node):
 
 
 @dataclass(frozen=True)
-class Bound(Node):
+class Bound(Operand):
     """A name for the caller to bind. The builder may attach its `value`."""
 
     name: str
@@ -61,7 +86,7 @@ class Bound(Node):
 
 
 @dataclass(frozen=True)
-class Center(Node):
+class Center(Operand):
     image: ImageId | Bound
 
     def children(self) -> tuple[Node, ...]:
@@ -72,60 +97,96 @@ class Center(Node):
 
 
 @dataclass(frozen=True)
-class Sketch(Node):
+class Sketch(Operand):
     settings: tuple[Setting, ...]
 
     def __str__(self) -> str:
         return f"sketch({', '.join(map(str, self.settings))})"
 
 
-Example: TypeAlias = BlobId | ImageId | Bound | Center | Sketch
+@dataclass(frozen=True)
+class Phrase(Operand):
+    """An example in words, with one space between them."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return literal(self.text)
 
 
-class Query(Node):
-    """A query or a part of one. Combine them with `&`, `|`, `~` and `weight`."""
+Example: TypeAlias = BlobId | ImageId | Bound | Center | Sketch | Phrase
 
-    def __and__(self, other: "Query") -> "Query":
-        return Junction.of("AND", self, other) if isinstance(other, Query) else NotImplemented
 
-    def __or__(self, other: "Query") -> "Query":
-        return Junction.of("OR", self, other) if isinstance(other, Query) else NotImplemented
-
-    def __invert__(self) -> "Query":
-        return Not(self)
+class Query(Operand):
+    """A query or a part of one."""
 
     def __bool__(self) -> bool:
         raise TypeError("combine queries with &, | and ~, not with and, or and not")
 
-    def weight(self, weight: float) -> "Query":
-        """Give this operand of `&` or `|` a weight in 0..1."""
-        return Weighted(self, weight)
-
 
 @dataclass(frozen=True)
 class Like(Query):
+    """`bare` says that it is written as its example alone."""
+
     example: Example
     settings: tuple[Setting, ...] = ()
+    bare: bool = field(default=False, compare=False, repr=False)
 
     def children(self) -> tuple[Node, ...]:
         return (self.example,)
 
     def __str__(self) -> str:
-        return f"like({', '.join(map(str, (self.example, *self.settings)))})"
+        inner = ", ".join(map(str, (self.example, *self.settings)))
+        return inner if self.bare and not self.settings else f"like({inner})"
+
+
+@dataclass(frozen=True)
+class Label(Query):
+    name: str
+
+    def __str__(self) -> str:
+        return f"label({literal(self.name)})"
+
+
+@dataclass(frozen=True)
+class Same(Query):
+    """A formula on one blob. An operand of a relation or a count is that without saying so."""
+
+    operand: Query
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def __str__(self) -> str:
+        return f"same({self.operand})"
 
 
 @dataclass(frozen=True)
 class Related(Query):
     relation: str
-    first: Like
-    second: Like
+    first: Query
+    second: Query
 
     def children(self) -> tuple[Node, ...]:
         return self.first, self.second
 
     def __str__(self) -> str:
-        first, second = (x if x.settings else x.example for x in (self.first, self.second))
-        return f"{self.relation}({first}, {second})"
+        return f"{self.relation}({_argument(self.first)}, {_argument(self.second)})"
+
+
+@dataclass(frozen=True)
+class Count(Query):
+    """`comparison` is one of >=, >, <, <= and =."""
+
+    operand: Query
+    comparison: str
+    number: int
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def __str__(self) -> str:
+        return f"count({_argument(self.operand)}) {self.comparison} {self.number}"
 
 
 @dataclass(frozen=True)
@@ -195,6 +256,10 @@ def literal(value: Value) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return repr(float(value)).removesuffix(".0")
+
+
+def _argument(query: Query) -> str:
+    return str(query.example if isinstance(query, Like) and not query.settings else query)
 
 
 def _enclosed(query: Query, *looser: type[Query]) -> str:

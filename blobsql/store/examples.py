@@ -1,17 +1,22 @@
-"""Find what a query's examples stand for, and with them the collection to search."""
+"""Find what a query's examples and labels stand for, and with them the collection to search."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias, cast
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from blobsql.errors import UsageError
-from blobsql.language import planner, tree
+from blobsql.language import bindings, sketches, tree
+from blobsql.language.bindings import Marks, Target
 from blobsql.language.faults import Fault, located
-from blobsql.language.parser import parse
+from blobsql.language.parser import mistyped, parse
 from blobsql.language.plan import Step
+from blobsql.language.planner import Planner
+from blobsql.model.arrays import Ints
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Scope
-from blobsql.store import blobs, catalog
+from blobsql.store import blobs, catalog, phrases
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -34,72 +39,51 @@ class _Found(NamedTuple):
     signature: str | None = None
 
 
-_Target: TypeAlias = tree.Example | Blob  # a name that is left is a saved example's
+_Targets = Mapping[tree.Example, Target]
 _READERS = {tree.BlobId: blobs.by_id, tree.ImageId: blobs.wholes, tree.Center: blobs.centers}
 
 
-def prepare(session: Session, request: Request) -> tuple[Step, Snapshot]:
-    """Parse and plan a query, or raise an error that points into its text."""
+def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[Step, Snapshot]:
+    """Plan a query that scores images, or blobs, or raise an error that points into its text."""
     if request.collection is not None:
         catalog.check_name(request.collection)
     query = parse(request.query) if isinstance(request.query, str) else request.query
-    bindings = _by_name(request.bindings)
-    within = (request.collection or catalog.DEFAULT) if request.confined else None
     with located(request.query):
-        nodes = dict.fromkeys(x.example for x in query.walk() if isinstance(x, tree.Like))
-        targets = {node: _target(node, bindings) for node in nodes}
-        found = _stored(session, targets, within)
-        name = request.collection or within or _common_collection(found)
-        found |= _saved(session, targets, name)
-        found |= {node: _unstored(x) for node, x in targets.items() if isinstance(x, Blob)}
-
-        collection = catalog.find(session, name or _common_collection(found) or catalog.DEFAULT)
-        _check_recipes(session, found, collection)
-        examples = {node: x.example for node, x in found.items()}
-        return planner.plan(query, collection.recipe, examples), collection
+        collection, examples = _resolve(session, request, bindings.targets(query, request.bindings))
+        names = {x.name for x in query.walk() if isinstance(x, tree.Label)}
+        labels = {name: _labelled(session, collection, name) for name in names}
+        planner = Planner(collection.recipe, examples, labels)
+        return planner.blobs(query) if by_blob else planner.images(query), collection
 
 
-def _by_name(bindings: object) -> dict[str, Any]:
-    if not isinstance(bindings, Mapping | None):
-        raise UsageError("bindings must be an object", hint='For example: {"tiger": 12}')
-    named = {tree.folded(name.removeprefix(":")): value for name, value in (bindings or {}).items()}
-    if len(named) < len(bindings or {}):
-        raise UsageError("a name is bound twice", hint="Names ignore case.")
-    return named
+def _resolve(
+    session: Session, request: Request, targets: _Targets
+) -> tuple[Snapshot, dict[tree.Example, Example]]:
+    """Find first the examples that have a collection, and then those that need one."""
+    within = (request.collection or catalog.DEFAULT) if request.confined else None
+    marks = {node: x for node, x in targets.items() if isinstance(x, Marks)}
+    marked = {node: stored for node, x in marks.items() if (stored := x.stored())}
+    found = _stored(session, {**targets, **marked}, within)
+    name = request.collection or within or _common_collection(found)
+    found |= _saved(session, targets, name)
+    found |= {node: _unstored(x) for node, x in targets.items() if isinstance(x, Blob)}
+    collection = catalog.find(session, name or _common_collection(found) or catalog.DEFAULT)
+    _check_recipes(session, found, collection)
+
+    examples = {node: x.example for node, x in found.items()}
+    for node in targets:
+        if isinstance(node, tree.Sketch):
+            examples[node] = sketches.example(node, collection.recipe)
+    examples |= _phrases(session, collection, (x for x in targets if isinstance(x, tree.Phrase)))
+    return collection, examples
 
 
-def _target(node: tree.Example, bindings: dict[str, Any]) -> _Target:
-    """Read a binding: 12 or "b12", "i42", a blob, or a picture's {"whole": …, "center": …}."""
-    center = isinstance(node, tree.Center)
-    named = node.image if isinstance(node, tree.Center) else node
-    if not isinstance(named, tree.Bound) or not (center or named.name in bindings):
-        return node
-    if named.name not in bindings:
-        raise _unbound(node, named.name)
-    value = bindings[named.name]
-    stored = tree.reference(str(value), tree.BlobId) if isinstance(value, int | str) else None
-    if isinstance(stored, tree.ImageId):
-        return tree.Center(stored) if center else stored
-    if isinstance(value, dict) and "whole" in value:
-        if (value := value.get("center" if center else "whole")) is None:
-            raise Fault(node.span, f"{node} has no blob")
-    elif center:
-        raise Fault(node.span, f"{node} needs an image", '; bind one such as "i42"')
-    try:
-        return stored or Blob.from_json(value)
-    except UsageError:
-        advice = '; bind a blob id, an image such as "i42", or a blob as JSON'
-        raise Fault(node.span, f"malformed binding for {node}", advice) from None
-
-
-def _stored(
-    session: Session, targets: dict[tree.Example, _Target], within: str | None
-) -> dict[tree.Example, _Found]:
+def _stored(session: Session, targets: _Targets, within: str | None) -> dict[tree.Example, _Found]:
     found = {}
     for kind, read in _READERS.items():
         named = {node: x for node, x in targets.items() if isinstance(x, kind)}
         ids = {node: cast(tree.BlobId, getattr(x, "image", x)).id for node, x in named.items()}
-        rows = read(session, ids.values(), within)
+        rows = read(session, ids.values(), within) if ids else {}
         for node, number in ids.items():
             if (row := rows.get(number)) is None:
                 if kind is tree.Center and blobs.wholes(session, [number], within):
@@ -112,7 +96,7 @@ def _stored(
 
 
 def _saved(
-    session: Session, targets: dict[tree.Example, _Target], collection: str | None
+    session: Session, targets: _Targets, collection: str | None
 ) -> dict[tree.Example, _Found]:
     names = {node: x.name for node, x in targets.items() if isinstance(x, tree.Bound)}
     rows = blobs.saved(session, list(names.values()), collection)
@@ -120,7 +104,7 @@ def _saved(
     for node, name in names.items():
         homes = {row["collection"]: row["blob"] for row in rows if row["name"] == name}
         if not homes:
-            raise _unbound(node, name)
+            raise bindings.unbound(node, name)
         if len(homes) > 1:
             raise Fault(node.span, f"several collections have a saved {node}", "; name one")
         (home,) = homes
@@ -128,13 +112,38 @@ def _saved(
     return found
 
 
-def _unbound(node: tree.Example, name: str) -> Fault:
-    return Fault(node.span, f"unbound name :{name}", "; bind it, or save an example under it")
-
-
 def _unstored(blob: Blob) -> _Found:
     example = Example("blob" if blob.number else "image", blob.descriptors)
     return _Found(example, None, str(blob.recipe))
+
+
+def _phrases(
+    session: Session, collection: Snapshot, nodes: Iterable[tree.Phrase]
+) -> dict[tree.Example, Example]:
+    examples: dict[tree.Example, Example] = {}
+    for node in nodes:
+        try:
+            (descriptors,) = phrases.descriptors(session, collection, [node.text])
+        except UsageError as error:
+            problem = f"{quoted(node.text)} is read as words, but {error.message}"
+            raise Fault(node.span, problem, mistyped(node.text.split()), error.hint) from None
+        examples[node] = Example("blob", descriptors)
+    return examples
+
+
+def _labelled(session: Session, collection: Snapshot, label: str) -> tuple[Ints, Ints]:
+    """Return the blobs that have a label, and their images. Packs lack labels, which can change."""
+    (row,) = session.execute(
+        """
+        SELECT string_agg(int8send(id) || int8send(image_id), '') AS ids FROM blobsql.descriptors
+        WHERE blobsql.fold(label) = blobsql.fold($1::text) AND label IS NOT NULL
+            AND collection = $2::text
+        """,
+        label,
+        collection.name,
+    )
+    ids = np.frombuffer(row["ids"] or b"", ">i8").astype(np.int64)
+    return np.sort(ids[::2]), np.unique(ids[1::2])
 
 
 def _common_collection(found: dict[tree.Example, _Found]) -> str | None:

@@ -69,17 +69,19 @@ CREATE OR REPLACE FUNCTION blobsql.explain(
 )
 RETURNS TABLE (
     term text, blob_id bigint, feature text, distance float8, weight float8, score float8,
-    decided boolean, image_score float8
+    decided boolean, image_score float8, example text, example_score float8, steps jsonb,
+    contribution float8
 )
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
     SELECT r ->> 'term', (r ->> 'blob_id')::bigint, r ->> 'feature', (r ->> 'distance')::float8,
         (r ->> 'weight')::float8, (r -> 'score')::float8, (r -> 'decided')::boolean,
-        (r -> 'image_score')::float8
+        (r -> 'image_score')::float8, r ->> 'example', (r ->> 'example_score')::float8, r -> 'steps',
+        (r -> 'contribution')::float8
     FROM blobsql.rows('explain', json_build_object(
         'text', text, 'image_id', image_id, 'bindings', bindings, 'collection', collection,
         'confined', confined
     )) r;
 END;
 COMMENT ON FUNCTION blobsql.explain IS
-    'Why an image scores as it does: a row for each feature of each term''s blob';
+    'Why an image scores as it does: a row for each feature of each blob that a term used';

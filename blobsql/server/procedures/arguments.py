@@ -24,12 +24,12 @@ def decoded(text: str) -> dict[str, Any]:
         raise UsageError("an argument is not JSON, or holds a number that is too long") from None
 
 
-def request(text: object, **options: Any) -> Request:
-    if not isinstance(text, str):
+def request(query: object, **options: Any) -> Request:
+    if not isinstance(query, str | tree.Query):
         raise UsageError("the query is missing")
     if not isinstance(options.get("confined", False), bool):
         raise _wrong("confined", options["confined"], "Use true or false.")
-    return Request(text, **options)
+    return Request(query, **options)
 
 
 def whole(name: str, value: object, lowest: int = 0, highest: int = LARGEST_ID) -> int:

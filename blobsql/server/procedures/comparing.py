@@ -7,20 +7,30 @@ import numpy as np
 
 from blobsql.engine.search import Selection
 from blobsql.errors import UsageError, suggestion
-from blobsql.language import operators
+from blobsql.language import tree
 from blobsql.language.plan import Match
 from blobsql.language.planner import HEAVIEST
 from blobsql.model.arrays import Ints
 from blobsql.server.procedures import arguments
-from blobsql.store import blobs, catalog
+from blobsql.store import blobs, catalog, index
 from blobsql.store.examples import Request, prepare
-from blobsql.store.index import packs, ranking
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 from blobsql.vision import features
 
 
-def distance(session: Session, a: int, b: int, weights: object, **options: Any) -> list[float]:
+def distance(session: Session, **options: Any) -> list[float]:
+    return [_compare(session, **options)[1]]
+
+
+def similarity(session: Session, **options: Any) -> list[float]:
+    match, distance = _compare(session, **options)
+    return [float(match.curve.scores(np.array([distance]))[0])]
+
+
+def _compare(
+    session: Session, a: int, b: int, weights: object, **options: Any
+) -> tuple[Match, float]:
     request = Request(arguments.like(arguments.whole("a", a), weights), **options)
     match, collection = prepare(session, request)
     assert isinstance(match, Match)
@@ -35,35 +45,32 @@ def distance(session: Session, a: int, b: int, weights: object, **options: Any) 
         part.weight * part.space.lengths(part.space.point(other[part.feature]) - part.point)
         for part in match.parts
     )
-    return [float(sum(parts))]
-
-
-def similarity(session: Session, **options: Any) -> list[float]:
-    scores: list[float] = operators.similarity(np.array(distance(session, **options))).tolist()
-    return scores
+    return match, float(sum(parts))
 
 
 def similar_blobs(
     session: Session, blob: object, k: int | None, min_score: float, weights: object, **options: Any
 ) -> Iterator[Row]:
+    """Rank the blobs for an expression, or the other blobs for one blob."""
     k, min_score = arguments.limit(k), arguments.fraction("min_score", min_score or 0)
-    example = arguments.whole("blob", blob) if isinstance(blob, int | None) else ":blob"
-    request = Request(arguments.like(example, weights), {"blob": blob}, **options)
-    match, collection = prepare(session, request)
-    if not isinstance(match, Match) or match.scope != "blob":
-        raise UsageError("the example must be a blob, not a whole image")
-    others = Selection(exclude=None if match.stored is None else np.array([match.stored]))
-    scored, rows = ranking.rank(session, match, collection, k, min_score, others, by_blob=True)
-    return (
-        {
-            "rank": n,
-            "blob_id": x["id"],
-            "image_id": x["image_id"],
-            "path": x["path"],
-            "score": score,
-        }
-        for n, (x, score) in enumerate(zip(rows, scored.scores.tolist(), strict=True), 1)
-    )
+    if isinstance(blob, str) and blob.isdecimal():  # as a driver sends an id that has no type
+        blob = getattr(tree.reference(blob, tree.BlobId), "id", None)
+    query: str | tree.Query
+    if isinstance(blob, str):
+        if weights:
+            raise UsageError("an expression takes no weights", hint="Write like(b12, color=1).")
+        query = blob
+    elif isinstance(blob, Mapping):
+        query, options["bindings"] = arguments.like(":blob", weights), {"blob": blob}
+    else:
+        query = arguments.like(arguments.whole("blob", blob), weights)
+    step, collection = prepare(session, arguments.request(query, **options), by_blob=True)
+    others = Selection(exclude=np.array([blob]) if isinstance(blob, int) else None)
+    found = index.of(session, collection).rank(step, k, min_score, others, by_blob=True)
+    names = ("rank", "blob_id", "image_id", "path", "score", "key")
+    ids, scores = found.scored.ids.tolist(), found.scored.scores.tolist()
+    columns = (range(1, len(ids) + 1), ids, found.image_ids, found.paths, scores, found.keys)
+    return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 
 
 def similar_pairs(
@@ -89,8 +96,7 @@ def similar_pairs(
             raise UsageError(f"{quoted(setting)} is out of range; use 0 to {HEAVIEST}")
         chosen[setting.name] = float(setting.value)
     parts = [pairs.Weighted(x, w, features.find(x).space) for x, w in chosen.items() if w]
-    selection = ranking.visible(session, found, Selection(among))
-    held = packs.of(session, found)
+    held, selection = index.of(session, found).whole(Selection(among))
     ids, scores = pairs.find(parts, held, min_score, min_area, selection, session.pulse)
     names = ("blob_id", "image_id", "other_blob_id", "other_image_id")
     return (

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from blobsql.engine import explanation
 from blobsql.engine.scoring import Scored
-from blobsql.engine.search import Selection, Stages, search
+from blobsql.engine.search import Selection, Stages
 from blobsql.errors import UsageError
-from blobsql.language.plan import Pair, Step, terms
+from blobsql.language.plan import Step
 from blobsql.model.arrays import Ints
 from blobsql.server.procedures import arguments
-from blobsql.store import blobs
+from blobsql.store import blobs, index
 from blobsql.store.examples import prepare
-from blobsql.store.index import contents, packs, ranking
+from blobsql.store.index import contents
 from blobsql.store.session import Row, Session
 
 _CHUNK = 1024
@@ -35,13 +36,11 @@ def query(
     step, collection = prepare(session, arguments.request(text, **options))
     selection = Selection(among, arguments.ids("exclude", exclude) if exclude else None)
     if stages:
-        if collection.restricted:  # or the counts would tell of hidden images
-            selection = ranking.visible(session, collection, selection)
         stages.end("plan", 0)
     wanted = None if k is None else skip + k
-    scored, rows = ranking.rank(session, step, collection, wanted, min_score, selection, stages)
-    ranks = range(skip + 1, len(rows) + 1)
-    return _results(step, scored.take(slice(skip, None)), ranks, [x["path"] for x in rows[skip:]])
+    found = index.of(session, collection).rank(step, wanted, min_score, selection, stages)
+    ranks = range(skip + 1, len(found.paths) + 1)
+    return _results(step, found.scored.take(slice(skip, None)), ranks, found.paths[skip:])
 
 
 def profile(session: Session, **options: Any) -> list[Row]:
@@ -75,12 +74,8 @@ def query_groups(
     names = sorted(set(groups), key=lambda name: (name is None, name))
     numbers = {name: number for number, name in enumerate(names)}
     ids = arguments.ids("image_ids", image_ids)
-    if collection.distributed:
-        scored = ranking.rank(session, step, collection, None, min_score, Selection(ids)).scored
-    else:
-        selection = ranking.visible(session, collection, Selection(ids))
-        held = packs.of(session, collection)
-        scored = search(step, held, None, min_score, selection, session.pulse, Stages())
+    found = index.of(session, collection).rank(step, None, min_score, Selection(ids))
+    scored = found.scored
 
     # Each member is a group and a place in the overall ranking, so sorting them ranks each group.
     ranked = np.isin(ids, scored.ids)
@@ -91,10 +86,8 @@ def query_groups(
     ranks = np.arange(len(group)) - group.searchsorted(group) + 1
     kept = ranks <= (len(ranks) if k is None else k)
 
-    best = scored.take(places[kept])
-    rows = ranking.lookup(session, collection, best.ids)
-    paths = [rows.get(x, {}).get("path") for x in best.ids.tolist()]
-    results = _results(step, best, ranks[kept].tolist(), paths)
+    best = found.take(places[kept])
+    results = _results(step, best.scored, ranks[kept].tolist(), best.paths)
     return ({"category": names[n]} | row for n, row in zip(group[kept], results, strict=True))
 
 
@@ -102,36 +95,31 @@ def compile(session: Session, text: str, **options: Any) -> list[str]:
     from blobsql.language.compiler import compile_plan
 
     step, collection = prepare(session, arguments.request(text, **options))
-    return [compile_plan(step, collection.name, collection.distributed)]
+    return [compile_plan(step, collection.name)]
 
 
 def explain(session: Session, text: str, image_id: int, **options: Any) -> list[Row]:
-    from blobsql.engine import explanation
-
     step, collection = prepare(session, arguments.request(text, **options))
     if not blobs.wholes(session, [arguments.whole("image_id", image_id)], collection.name):
         raise UsageError(f'unknown image i{image_id} in collection "{collection.name}"')
     found = contents.transient(session, collection.recipe, np.array([image_id]))
-    return [row for pack in found for row in explanation.explain(step, pack)]
+    return [row for pack in found for row in explanation.explain(step, pack, session.pulse)]
 
 
 def _results(
     step: Step, scored: Scored, ranks: Sequence[int], paths: Sequence[str | None]
 ) -> Iterator[Row]:
-    kinds = [(term.text, isinstance(term, Pair)) for term in terms(step)]
     for start in range(0, len(paths), _CHUNK):
         some = slice(start, start + _CHUNK)
-        columns = (array[some].tolist() for array in scored)
-        for rank, path, image, score, scores, ids in zip(
-            ranks[some], paths[some], *columns, strict=True
+        part = scored.take(some)
+        for rank, path, image, score, matches in zip(
+            ranks[some],
+            paths[some],
+            part.ids.tolist(),
+            part.scores.tolist(),
+            explanation.matches(step, part),
+            strict=True,
         ):
-            matches = [
-                {"term": text, "score": term_score, "blob_id": first or None}
-                | ({"other_blob_id": second or None} if paired else {})
-                for (text, paired), term_score, (first, second) in zip(
-                    kinds, scores, ids, strict=True
-                )
-            ]
             yield {
                 "rank": rank,
                 "image_id": image,

@@ -1,0 +1,55 @@
+"""From a sketch's attributes to descriptors."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from blobsql.errors import UsageError
+from blobsql.language import tree
+from blobsql.language.faults import Fault, number, unknown
+from blobsql.model.example import Example
+from blobsql.model.recipe import Recipe
+from blobsql.text import quoted
+from blobsql.vision import features
+
+
+def example(sketch: tree.Sketch, recipe: Recipe) -> Example:
+    """Return what a sketch amounts to. Only the features that it gives have a weight."""
+    descriptors = {name: descriptor for name, descriptor, _ in _described(sketch, recipe)}
+    return Example("blob", descriptors, weights=dict.fromkeys(descriptors, 1.0))
+
+
+def takers(sketch: tree.Sketch, recipe: Recipe) -> dict[str, str]:
+    """Return the feature that takes each of a sketch's attributes."""
+    return {x.name: name for name, _, taken in _described(sketch, recipe) for x in taken}
+
+
+def _described(
+    sketch: tree.Sketch, recipe: Recipe
+) -> Iterator[tuple[str, bytes, list[tree.Setting]]]:
+    """Offer the attributes to the features in turn. Yield each taker, its descriptor and those."""
+    left = list(sketch.settings)
+    for name in recipe.weights:
+        feature = features.find(name)
+        offered = [x for x in left if x.name in feature.attributes]
+        if not offered or not feature.sketch:
+            continue
+        values = {x.name: _value(x, feature.attributes[x.name]) for x in offered}
+        try:
+            vector = feature.sketch(**values)
+        except UsageError as error:
+            problem, mark, advice = error.message.partition(";")
+            raise Fault(offered[0].span, problem, mark + advice) from None
+        if vector is not None:
+            left = [x for x in left if x not in offered]
+            yield name, feature.space.encode(np.asarray(vector)), offered
+    if left:
+        raise unknown("attribute", left[0], sorted(features.owners(recipe.weights)))
+
+
+def _value(setting: tree.Setting, kind: type[str] | tuple[float, float]) -> float | str:
+    if isinstance(kind, tuple):
+        return number(setting, *kind)
+    if not isinstance(setting.value, str):
+        raise Fault(setting.span, f"{quoted(setting)} is wrong", "; it takes 'text'")
+    return setting.value
