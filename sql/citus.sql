@@ -71,4 +71,5 @@ LEFT JOIN (
 ) counts USING (name);
 
 CREATE OR REPLACE VIEW blobsql.examples WITH (security_barrier, check_option = local) AS
-SELECT collection, name, image_id, blob FROM blobsql.example;
+SELECT collection, name, image_id, blob, words, shared, learned, marks, marked_images
+FROM blobsql.example;

@@ -80,7 +80,7 @@ def test_only_the_store_knows_the_tables():
             "import blobsql.server.procedures.queries, blobsql.server.procedures.looking;"
             "import blobsql.store.index;"
             "from blobsql.vision import features; features.names()",
-            "numba PIL scipy psycopg sqlglot torch",
+            "faiss numba PIL scipy psycopg sqlglot torch",
         ),
     ],
 )

@@ -240,6 +240,30 @@ class Collection:
         blob_or_id, named = _stored_or_sent(blob), self._within
         self.session.call("save_example", name=name, blob=blob_or_id, collection=named)
 
+    def teach(
+        self,
+        name: str,
+        good: Iterable[Any] = (),
+        bad: Iterable[Any] = (),
+        words: str | None = None,
+    ) -> None:
+        """Learn `:name` from blobs that are it, blobs that are not, and `words`.
+
+        A blob is given as in a binding. Another call adds marks, and replaces those on the same blobs.
+        """
+        marks = {
+            kind: [_binding(_stored_or_sent(x)) for x in given]
+            for kind, given in (("good", good), ("bad", bad))
+        }
+        self.session.call("teach", name=name, words=words, **marks, **self._scope)
+
+    def share_example(self, name: str, shared: bool = True) -> None:
+        """Let every collection of the same recipe use a saved or taught name that it lacks."""
+        from blobsql.store import teaching
+
+        with self.session.transaction():
+            teaching.share(self.session, self._within, name, shared)
+
     def ingest(
         self,
         pictures: "sources.Ingestible | Iterable[sources.Ingestible]",
@@ -357,8 +381,10 @@ class Collection:
         return removing.remove(self.session, self._within, images, missing, retired, dry_run)
 
     def forget_example(self, name: str) -> None:
-        """Delete what `save_example` kept."""
-        inventory.forget_example(self.session, self._within, name)
+        """Delete what `save_example` or `teach` kept."""
+        from blobsql.store import teaching
+
+        teaching.forget(self.session, self._within, name)
 
     def judge(
         self,
@@ -409,6 +435,11 @@ class Collection:
 def _binding(value: Any) -> Any:
     if isinstance(value, tree.BlobId | tree.ImageId):
         return str(value)
+    if isinstance(value, Mapping) and not value.keys().isdisjoint(("good", "bad")):
+        return {
+            x: [*map(_binding, v)] if isinstance(v, list | tuple | set) else v
+            for x, v in value.items()
+        }
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return value.to_dict() if hasattr(value, "to_dict") else value

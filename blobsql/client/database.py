@@ -54,6 +54,8 @@ class Database:
     embeddings = _delegated(Collection.embeddings)
     export = _delegated(Collection.export)
     save_example = _delegated(Collection.save_example)
+    teach = _delegated(Collection.teach)
+    share_example = _delegated(Collection.share_example)
     ingest = _delegated(Collection.ingest)
     ingesting = _delegated(Collection.ingesting)
     segment = _delegated(Collection.segment)

@@ -73,26 +73,6 @@ COMMENT ON VIEW blobsql.collections IS 'Each collection, with its recipe and num
 
 -- The two views below read tables with their owner's rights, and views with the caller's.
 
--- Under a policy, an example goes with its image. Once that is gone, nothing says whose it was,
--- so it shows only to a role that sees the whole collection. A forced policy hides images from
--- this view's owner too, who then can't tell.
-CREATE OR REPLACE VIEW blobsql.examples WITH (security_barrier, check_option = local) AS
-SELECT collection, name, image_id, blob
-FROM blobsql.example
-WHERE NOT row_security_active('blobsql.image'::regclass)
-    OR EXISTS (
-        SELECT FROM blobsql.image_descriptors shown
-        WHERE (shown.image_id, shown.collection) = (example.image_id, example.collection)
-    )
-    OR NOT (SELECT relforcerowsecurity FROM pg_class WHERE oid = 'blobsql.image'::regclass)
-    AND EXISTS (SELECT FROM blobsql.images WHERE images.collection = example.collection)
-    AND NOT EXISTS (
-        SELECT FROM blobsql.image
-        WHERE image.collection = example.collection
-            AND NOT EXISTS (SELECT FROM blobsql.image_descriptors shown WHERE shown.image_id = image.id)
-    );
-COMMENT ON VIEW blobsql.examples IS 'What save_example() kept. Delete from it to forget one';
-
 CREATE OR REPLACE VIEW blobsql.pack_digests WITH (security_barrier) AS
 SELECT collection, digest
 FROM blobsql.pack

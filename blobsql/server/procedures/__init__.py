@@ -27,11 +27,12 @@ _MODULES = {
     "audit": "labelling",
     "matched_blobs": "matching",
     "save_example": "teaching",
+    "teach": "teaching",
     "blob_at": "looking",
     "show": "looking",
     "mask": "looking",
 }
-WRITING = {"save_example"}
+WRITING = {"save_example", "teach"}
 
 # A list of ids travels as PostgreSQL's array_send() gives it, which is far cheaper than JSON.
 _HEADER = 20

@@ -2,16 +2,86 @@
 
 from typing import Any
 
+from blobsql.errors import UsageError
 from blobsql.model.blob import Blob
+from blobsql.model.example import Example
+from blobsql.model.recipe import Recipe, Scope
 from blobsql.server.procedures import arguments
-from blobsql.store import blobs
+from blobsql.store import blobs, catalog, examples, phrases, teaching
 from blobsql.store.session import Session
+from blobsql.store.teaching import Mark
+from blobsql.text import quoted
+from blobsql.vision import features, learning
 
 
 def save_example(
     session: Session, name: str | None, blob: Any, collection: str | None = None
 ) -> list[str]:
-    example = (
-        Blob.from_json(blob) if isinstance(blob, dict | str) else arguments.whole("blob", blob)
+    """Save a stored blob in its own collection, or any other blob in `collection`."""
+    name, image_id = teaching.checked(name or ""), None
+    if isinstance(blob, dict | str):
+        example, target = Blob.from_json(blob), catalog.find(session, collection or catalog.DEFAULT)
+        _check(example, target.recipe)
+    else:
+        row = blobs.one(session, arguments.whole("blob", blob), collection)
+        image_id, target = row["image_id"], catalog.find(session, row["collection"])
+        example = blobs.to_blob(row, target.recipe)
+    teaching.hold(session, target.name, name)
+    teaching.save(session, target.name, name, example, image_id)
+    return [f":{name}"]
+
+
+def _check(blob: Blob, recipe: Recipe) -> None:
+    if blob.recipe != recipe.signature:
+        raise UsageError(
+            f"the blob is of recipe {quoted(blob.recipe)}, not {quoted(recipe.signature)}"
+        )
+    scope: Scope = "blob" if blob.number else "image"
+    for feature, weight in recipe.weights_of(scope).items():
+        try:
+            if weight or feature in blob.descriptors:
+                features.find(feature, scope).space.point(blob.descriptors[feature])
+        except (KeyError, ValueError):
+            raise UsageError(f'malformed blob: its "{feature}" is missing or damaged') from None
+
+
+def teach(
+    session: Session,
+    name: str | None,
+    good: list[Any] | None,
+    bad: list[Any] | None,
+    words: str | None,
+    collection: str | None = None,
+    confined: bool = False,
+) -> list[str]:
+    name, good, bad = teaching.checked(name or ""), good or [], bad or []
+    if not isinstance(words, str | None):
+        raise UsageError("words must be text")
+    given, target = examples.marks(session, [*good, *bad], collection, confined)
+    earlier, said = teaching.hold(session, target.name, name)
+    recipe, words = target.recipe, said if words is None else words
+
+    stored = [x.stored for x in given if x.stored and x.scope == "blob"]
+    images = {x: row["image_id"] for x, row in blobs.by_id(session, stored, None).items()}
+    new = [
+        Mark(place < len(good), x, images.get(x.stored or 0) if x.scope == "blob" else x.stored)
+        for place, x in enumerate(given)
+    ]
+    # A blob is known by its descriptors, stored or not, so a later mark replaces an earlier one.
+    marks = {
+        (*x.example.descriptors.values(),): x for x in _bare([*earlier, *new], recipe)
+    }.values()
+    phrase = Example("blob", phrases.descriptors(session, target, [words])[0]) if words else None
+    learned = learning.learn(
+        recipe,
+        [x.example for x in marks if x.good],
+        [x.example for x in marks if not x.good],
+        phrase,
     )
-    return [blobs.save(session, name or "", example, collection)]
+    teaching.teach(session, target, name, learned, [*marks], words or None)
+    return [f":{name}"]
+
+
+def _bare(marks: list[Mark], recipe: Recipe) -> list[Mark]:
+    """Keep only the descriptors that learning reads."""
+    return [mark._replace(example=learning.relevant(mark.example, recipe)) for mark in marks]

@@ -30,4 +30,5 @@ BLOB = IMAGE = Feature(
     describe,
     {"color": str},
     sketch,
+    spread=1.4,
 )

@@ -1,5 +1,6 @@
 """The colour histogram of a region, compared so that near colours count as alike (section 4)."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,10 +34,12 @@ def sketch(color: str) -> Array:
 
 
 SPACE = Histogram(similarity)
-BLOB = IMAGE = Feature(
+BLOB = Feature(
     "the quadratic distance between 218-bin CIELAB histograms",
     SPACE,
     lambda regions: counts(regions)[1:],
     {"color": str},
     sketch,
+    spread=0.74,
 )
+IMAGE = replace(BLOB, spread=0.32)

@@ -1,10 +1,14 @@
 """What a region shows, as a vision transformer sees it."""
 
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from blobsql.model.arrays import Floats
+from blobsql.model.curve import Curve
+from blobsql.model.recipe import Recipe
 from blobsql.model.spaces import Embedding
 from blobsql.vision.features import Feature
 from blobsql.vision.models.frame import DIMENSIONS, Frame, unit
@@ -12,13 +16,25 @@ from blobsql.vision.models.frame import DIMENSIONS, Frame, unit
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions
 
-# The score is exp(−SCALE·(1 − cosine)): this puts the line between match and non-match near 0.5.
+# The distance is 2·SCALE·(1 − cosine), so that exp(−d/2) is near 0.5 between like whole images.
 SCALE = 1.25
 # Patches on a region's edge also show its neighbours, so they count for much less than their share.
 FOCUS = 3
 # All skies are alike, so among equals the blob in a like scene should come first. The scene takes
 # this share of the cosine between two blobs, and this many of the dimensions.
 SCENE_SHARE, SCENE_DIMENSIONS = 0.22, 64
+
+# Two cows are far closer than two lawns, and a cow is as close to a sheep as a lawn to a lawn. So a
+# thing and a backdrop each have their own cosine that scores 0.5, and their own width of curve.
+MIDDLES, WIDTHS = (0.76, 0.44), (0.05, 0.1)
+SURELY = (0.4, 0.75)  # the values of the fitted line that mean a thing, and a backdrop
+_FRAMES = Path(__file__).parents[1] / "models" / "frames"
+
+
+def prepare(recipe: Recipe) -> Recipe:
+    from blobsql.vision.models.pinning import pin
+
+    return pin(recipe)
 
 
 def describe(regions: "Regions") -> Floats:
@@ -48,11 +64,34 @@ def describe_whole(regions: "Regions") -> Floats:
     return Frame.from_bytes(regions.recipe.frozen).whole.project(whole[None])
 
 
+def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
+    """Calibrate an example as a thing, as a backdrop, or between the two if that can't be told."""
+    thing, line = thing_part(SPACE.decode(descriptor)), _line(backdrop_file(recipe))
+    backdrop = np.mean(SURELY) if line is None else thing @ line[:-1] + line[-1]
+    cosine, width = (float(np.interp(backdrop, SURELY, ends)) for ends in (MIDDLES, WIDTHS))
+    return Curve(2 * SCALE * (1 - cosine), 2 * SCALE * width)
+
+
+def thing_part(embedding: Floats) -> Floats:
+    return unit(embedding[:-SCENE_DIMENSIONS])
+
+
+def backdrop_file(recipe: Recipe) -> Path:
+    """Return where benchmarks/fit_semantic_backdrop.py keeps its line for a recipe's frame."""
+    return _FRAMES / f"{recipe.model['frame']}.backdrop.npy"
+
+
+@cache
+def _line(path: Path) -> "Floats | None":
+    return np.load(path) if path.is_file() else None
+
+
 SPACE = Embedding(DIMENSIONS, SCALE)
 BLOB = Feature(
     f"{SCALE} times the squared distance between unit embeddings of blobs in their scenes",
     SPACE,
     describe,
+    curve=curve,
 )
 IMAGE = Feature(
     f"{SCALE} times the squared distance between unit embeddings of the whole images",
