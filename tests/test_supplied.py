@@ -247,7 +247,7 @@ def test_the_audit_puts_wrong_labels_first(db, sql, cli, monkeypatch):
 
 @pytest.mark.parametrize("recipe", ["blobworld", "obir"])
 def test_the_audit_measures_as_the_recipe_does(db, recipe):
-    images = paintings.ingest(db, range(3), recipe=recipe)
+    images = paintings.ingest(db, range(4), recipe=recipe)
     ids = [blob.id for image in images for blob in db.image(image).blobs]
     labels = {blob: "ab"[n % 2] for n, blob in enumerate(ids)}
     db.set_labels(labels)

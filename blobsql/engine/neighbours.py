@@ -86,14 +86,15 @@ def _verdicts(
     distances: Floats, typical: Floats, labels: Ints, sample: Ints, offsets: Ints
 ) -> Verdicts:
     rows = np.arange(len(labels))
-    means, nearest = np.empty((2, len(labels), len(offsets) - 1))
+    sums, counts, nearest = np.empty((3, len(labels), len(offsets) - 1))
     for label, block in enumerate(np.split(distances, offsets[1:-1], axis=1)):
         few = np.partition(block, min(NEAREST, block.shape[1]) - 1, axis=1)[:, :NEAREST]
         real = np.isfinite(few)
-        counts = real.sum(axis=1)
-        means[:, label] = np.where(counts, few.sum(axis=1, where=real) / counts.clip(1), typical)
+        sums[:, label], counts[:, label] = few.sum(axis=1, where=real), real.sum(axis=1)
         nearest[:, label] = sample[offsets[label] + block.argmin(axis=1)]
-    own = means[rows, labels]
+    own = np.where(counts, sums / counts.clip(1), typical[:, None])[rows, labels]
+    # A rival with few blobs is filled up with unrelated ones, or one slip would accuse all near it.
+    means = (sums + (NEAREST - counts) * typical[:, None]) / NEAREST
     means[rows, labels] = np.inf
     rivals = means.argmin(axis=1)
     margins = own - means[rows, rivals] - _ROUNDING

@@ -1,5 +1,6 @@
 """What a worker does: read, hash, decode and segment a few pictures."""
 
+import io
 import json
 from collections.abc import Sequence
 from hashlib import sha256
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from PIL import Image
 
 from blobsql.errors import PictureError, SetupError
 from blobsql.library import urls
@@ -66,14 +68,18 @@ def _describe(picture: Picture, recipe: Recipe, supplied: Supplied | None) -> De
     from blobsql.vision.segmentation import segment_decoded
 
     found = segment_decoded(picture, recipe, supplied.read(picture) if supplied else None)
-    # Blobs that may overlap carry their own shapes.
-    partition = any(blob.borders for blob in found.blobs)
+    thumbnail = storing.thumbnail(picture)
+    size = Image.open(io.BytesIO(thumbnail), formats=["JPEG"]).size
+    if any(blob.borders for blob in found.blobs):
+        labels = np.asarray(Image.fromarray(found.labels).resize(size, Image.Resampling.NEAREST))
+    else:  # blobs that may overlap carry their own shapes
+        labels = np.zeros(size[::-1], np.uint8)
     return Described(
         picture.width,
         picture.height,
         json.dumps(picture.meta),
-        labelmaps.encode(found.labels if partition else np.zeros(found.labels.shape, np.uint8)),
-        storing.thumbnail(picture),
+        labelmaps.encode(labels),
+        thumbnail,
         found.blobs,
         found.whole,
     )
