@@ -10,7 +10,6 @@ import numpy as np
 from blobsql.engine import neighbours
 from blobsql.errors import UsageError
 from blobsql.language import tree
-from blobsql.language.plan import matches, terms
 from blobsql.model.spelling import fold
 from blobsql.server.procedures import arguments
 from blobsql.store import catalog, index, vectors
@@ -39,9 +38,7 @@ def classify(
     for start in range(0, len(examples), _AT_ONCE):
         some = examples[start : start + _AT_ONCE]
         query = tree.Junction.of("OR", *(arguments.like(example, weights) for _, example in some))
-        step, collection = prepare(session, Request(query, **options))
-        if any(x.scope != "blob" for term in terms(step) for x in matches(term)):
-            raise UsageError("the examples must be blobs, not whole images")
+        step, collection = prepare(session, Request(query, **options), by_blob=True)
         if home not in (None, collection.name):
             raise UsageError(
                 "the examples are in several collections", hint="Name the one to label."

@@ -7,6 +7,7 @@ import numpy as np
 
 from blobsql.engine import explanation
 from blobsql.engine.search import Selection
+from blobsql.language import planner
 from blobsql.model.arrays import Ints
 from blobsql.server.procedures import arguments
 from blobsql.store import index
@@ -31,10 +32,10 @@ def matched_blobs(
     found = index.of(session, collection)
     scored = found.rank(step, arguments.limit(k), floor or 0, Selection(among)).scored
     ids = scored.ids[scored.scores > 0]
-    blobs = defaultdict(list)
+    blobs, joins = defaultdict(list), planner.joins(collection.recipe)
     for start in range(0, len(ids), _AT_ONCE):
         for pack in contents.transient(session, collection.recipe, np.sort(ids[start:][:_AT_ONCE])):
-            session.pulse()
-            for image, blob, term, score in explanation.matching_blobs(step, pack, floor):
+            matching = explanation.matching_blobs(step, pack, floor, joins, session.pulse)
+            for image, blob, term, score in matching:
                 blobs[image].append({"blob_id": blob, "term": term, "score": score})
     return [{"image_id": image, "blobs": blobs[image]} for image in ids.tolist()]
