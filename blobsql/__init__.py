@@ -13,12 +13,16 @@ if TYPE_CHECKING:
         above,
         below,
         center,
+        count,
         image,
         inside,
+        label,
         left_of,
         like,
         near,
+        phrase,
         right_of,
+        same,
         sketch,
         touches,
     )
@@ -42,7 +46,8 @@ _MODULES = {
     "errors": "Error PictureError QueryError SetupError UsageError",
     "library.coco": "from_coco",
     "library.sources": "Source",
-    "language.builder": "above below center image inside left_of like near right_of sketch touches",
+    "language.builder": "center count image label like phrase same sketch "
+    "above below inside left_of near right_of touches",
     "language.parser": "parse",
     "vision.segmentation": "Segmentation segment",
 }
@@ -52,7 +57,7 @@ __all__ = [  # noqa: RUF022
     "Source",
     "Error", "PictureError", "QueryError", "SetupError", "UsageError",
     "connect", "from_coco", "from_sql", "parse", "segment",
-    "like", "sketch", "image", "center",
+    "like", "sketch", "image", "center", "phrase", "label", "same", "count",
     "left_of", "right_of", "above", "below", "near", "touches", "inside",
 ]  # fmt: skip
 

@@ -1,6 +1,16 @@
 """The command line. Each module adds its commands, and imports the library only when one runs."""
 
-from blobsql.cli import databases, demo, distribute, evaluate, ingest, managing, searching, serve
+from blobsql.cli import (
+    databases,
+    demo,
+    distribute,
+    evaluate,
+    ingest,
+    labelled,
+    managing,
+    searching,
+    serve,
+)
 from blobsql.cli.program import main
 
 __all__ = [
@@ -9,6 +19,7 @@ __all__ = [
     "distribute",
     "evaluate",
     "ingest",
+    "labelled",
     "main",
     "managing",
     "searching",

@@ -249,7 +249,7 @@ class Collection:
     ) -> None:
         """Learn `:name` from blobs that are it, blobs that are not, and `words`.
 
-        A blob is given as in a binding. Another call adds marks, and replaces those on the same blobs.
+        A blob is given as in a binding. Another call adds marks; the later on one blob stays.
         """
         marks = {
             kind: [_binding(_stored_or_sent(x)) for x in given]
