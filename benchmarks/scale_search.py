@@ -16,7 +16,7 @@ from statistics import median
 import blobsql
 import stock
 from blobsql.server import procedures
-from blobsql.store.index import shards
+from blobsql.store.index import sharded
 from search import timed
 
 PHOTOS = 200
@@ -39,7 +39,7 @@ class Explaining:
         self.session, self.plan = session, ""
 
     def execute(self, sql, *parameters):
-        if sql == shards.SEARCH:
+        if sql == sharded.SEARCH:
             rows = self.session.execute(f"EXPLAIN (ANALYZE, VERBOSE) {sql}", *parameters)
             self.plan = "\n".join(row["QUERY PLAN"][:120] for row in rows)
         return self.session.execute(sql, *parameters)

@@ -1,10 +1,38 @@
-"""Throwaway databases on a Citus cluster that is running already."""
+"""Throwaway databases on a Citus cluster that is running already, and an imitation of one."""
 
 from contextlib import contextmanager
 from uuid import uuid4
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+
+# The Citus functions that blobsql calls, for one plain server. A shard is a view of a table's rows.
+IMITATION = """
+CREATE SCHEMA shards;
+GRANT USAGE ON SCHEMA shards TO PUBLIC;
+CREATE FUNCTION pg_catalog.get_shard_id_for_distribution_column(regclass, smallint) RETURNS bigint
+    IMMUTABLE RETURN $2 % {shards};
+CREATE FUNCTION pg_catalog.shard_name(regclass, bigint) RETURNS text
+    RETURN (SELECT format('shards.%s_%s', relname, $2) FROM pg_class WHERE oid = $1);
+CREATE FUNCTION pg_catalog.truncate_local_data_after_distributing_table(regclass) RETURNS void
+    LANGUAGE sql AS '';
+CREATE FUNCTION pg_catalog.create_distributed_table(
+    regclass, text, shard_count integer DEFAULT NULL, colocate_with text DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    FOR n IN 0..{shards} - 1 LOOP
+        EXECUTE format(
+            'CREATE VIEW %1$s WITH (security_invoker) AS SELECT * FROM %2$s WHERE %3$I = %4$s '
+            'WITH CHECK OPTION; GRANT ALL ON %1$s TO PUBLIC', shard_name($1, n), $1, $2, n
+        );
+    END LOOP;
+END $$;
+DO $$ BEGIN
+    EXECUTE format(
+        'ALTER DATABASE %I SET citus.max_cached_conns_per_worker = 1', current_database()
+    );
+END $$;
+SET citus.max_cached_conns_per_worker = 1
+"""
 
 
 def run(url, statement, *parameters):

@@ -1,14 +1,15 @@
 """On a Citus cluster the answers are those of one server.
 
 BLOBSQL_TEST_CITUS is a superuser's connection string for a coordinator with two or more workers.
-The tests create and drop a database on each node.
+The tests create and drop a database on each node. Most also run on an imitation of a cluster, which
+shows that the sharded index is right, though not that Citus can plan its statements.
 """
 
 import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from uuid import uuid4
 
 import psycopg
@@ -24,11 +25,10 @@ import paintings
 from blobsql import errors
 from blobsql.cli import main
 from blobsql.evaluation import evaluate
-from blobsql.language import wire
-from blobsql.store import catalog, health
-from blobsql.store.examples import Request, prepare
-from blobsql.store.index import ranking, shards
-from reference import Reference
+from blobsql.store import catalog
+from blobsql.store import citus as nodes
+from blobsql.store.index import checking, sharded
+from reference import Reference, assert_top
 
 SHARDS = 4
 UNCHANGED = [
@@ -57,17 +57,26 @@ def coordinator():
     return url
 
 
-@pytest.fixture(scope="module")
-def story(coordinator):
+@pytest.fixture(scope="module", params=["imitation", "citus"])
+def story(request, new_database):
     """A database that began as one server's, and what it said on its way to the cluster."""
-    with citus.database(coordinator) as url, blobsql.connect(url) as db:
+    real = request.param == "citus" and request.getfixturevalue("coordinator")
+    with ExitStack() as stack:
+        url = stack.enter_context(citus.database(real) if real else new_database())
+        db = stack.enter_context(blobsql.connect(url))
         db.init()
         paintings.ingest(db, range(40))
         db.save_example("kept", 5)
         db.judge("like(b1)", shown=[1, 2, 3], ticked=[2], criterion="looks")
         before = [citus.run(url, statement) for statement in UNCHANGED]
 
-        citus.join(url, coordinator)
+        if real:
+            citus.join(url, real)
+        else:
+            db.connection.execute(citus.IMITATION.format(shards=SHARDS))
+            itself = [(db.connection.info.host, db.connection.info.port)]
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setattr(nodes, "workers", lambda _: itself)
         db.connection.execute(
             """
             CREATE TABLE listing (photo bigint CONSTRAINT shows REFERENCES blobsql.image);
@@ -82,7 +91,13 @@ def story(coordinator):
         assert db.distribute(SHARDS) == SHARDS
         after = [citus.run(url, statement) for statement in UNCHANGED]
         paintings.ingest(db, range(40, 70))
-        yield {"url": url, "db": db, "before": before, "after": after, "refused": refused}
+        yield dict(url=url, db=db, before=before, after=after, refused=refused, real=real)  # noqa: C408
+
+
+@pytest.fixture
+def real(story):
+    """The coordinator's connection string, for a test of what Citus itself does."""
+    return story["real"] or pytest.skip("an imitation can't show this")
 
 
 @pytest.fixture
@@ -108,31 +123,6 @@ def test_one_server_is_told_what_it_lacks(new_database):
         result = CliRunner().invoke(main, ["--db", url, "distribute"])
     assert result.exit_code == 1
     assert "not a Citus coordinator" in result.stderr
-
-
-def test_a_shard_can_run_the_stores_statements(new_database):
-    """This needs no Citus: two stand-ins make one server's tables pass for a shard's."""
-    with new_database() as url, blobsql.connect(url) as db:
-        db.init()
-        paintings.ingest(db, range(12))
-        db.connection.execute(
-            """
-            CREATE FUNCTION pg_catalog.get_shard_id_for_distribution_column(regclass, smallint)
-                RETURNS bigint RETURN 0;
-            CREATE FUNCTION pg_catalog.shard_name(regclass, bigint) RETURNS text RETURN $1::text;
-            """
-        )
-        step, collection = prepare(db.session, Request("like(b1) AND NOT near(b2, b3)"))
-        for new in (None, []):
-            with db.session.transaction():
-                shards.index_here(db.session, 0, shards._request(collection, new=new, settle=True))
-        collection = catalog.find(db.session, "default")
-        for by_blob, plan in ((False, step), (True, step.operands[0][0])):
-            asked = {"plan": wire.encode(plan), "k": 4, "min_score": 0, "exclude": None}
-            request = shards._request(collection, by_blob=by_blob, **asked)
-            reply = json.loads(shards.search_here(db.session, 0, request, None))
-            expected = ranking.rank(db.session, plan, collection, 4, by_blob=by_blob)
-            assert reply["scored"] == [x.tolist() for x in expected.scored]
 
 
 def test_an_empty_database_can_begin_on_the_cluster(coordinator):
@@ -163,10 +153,11 @@ def test_each_image_is_in_the_shard_of_its_hash_and_in_one_pack_there(db, sql):
     keys = [key for (key,) in sql("SELECT shard FROM blobsql.shard ORDER BY 1")]
     images = sql("SELECT id, shard, hash FROM blobsql.image")
     assert all(shard == keys[int.from_bytes(digest[:2]) % SHARDS] for _, shard, digest in images)
+    db.compact()
     packed = sql("SELECT unnest(image_ids), shard FROM blobsql.pack")
     assert sorted(packed) == sorted(image[:2] for image in images)
     assert {shard for _, shard in packed} == set(keys)
-    assert not health.damaged(db.session)
+    assert not any(checking.examine(db.session, catalog.find(db.session, "default")))
 
 
 def test_query_compiled_sql_and_reference_agree(db):
@@ -184,14 +175,14 @@ def test_an_evaluation_draws_and_scores_as_on_one_server(shop, new_database):
         assert precisions(shop) == precisions(single.collection())
 
 
-def test_each_shard_sends_only_its_top_k(db, monkeypatch):
+def test_each_shard_sends_only_its_top_k(story, db, monkeypatch):
     from blobsql.server import procedures
 
     sent, execute = [], db.session.execute
 
     def watched(statement, *parameters):
         rows = execute(statement, *parameters)
-        if statement == shards.SEARCH:
+        if statement == sharded.SEARCH:
             plan = execute(f"EXPLAIN (VERBOSE) {statement}", *parameters)
             sent.append((rows, "\n".join(row["QUERY PLAN"] for row in plan)))
         return rows
@@ -199,9 +190,10 @@ def test_each_shard_sends_only_its_top_k(db, monkeypatch):
     monkeypatch.setattr(db.session, "execute", watched)
     procedures.run(db.session, "query", {"text": "like(b1)", "k": 3}, None)
     ((replies, plan),) = sent
-    assert [row["reply"].count('"path"') for row in replies] == [3] * SHARDS
-    assert f"Task Count: {SHARDS}" in plan
-    assert "Query: SELECT blobsql.search_shard(" in plan
+    assert [len(json.loads(row["reply"])["columns"][0]) for row in replies] == [3] * SHARDS
+    if story["real"]:
+        assert f"Task Count: {SHARDS}" in plan
+        assert "Query: SELECT blobsql.search_shard(" in plan
 
 
 def test_deleted_and_retired_images_stay_invisible(shop, sql):
@@ -232,6 +224,20 @@ def test_files_are_followed_through_copies_moves_and_edits(shop, photos):
     assert len(shop.query("like(sketch(color='blue'))")) == 5
 
 
+def test_changed_regions_replace_those_that_a_shard_has_packed(shop, sql):
+    def ingest(seeds, shift):
+        regions = [blobsql.Region((shift, 0, shift + 0.4, 0.5), key="a")]
+        return shop.ingest(
+            [blobsql.Source(paintings.png(n), f"p{n}", regions=regions) for n in seeds]
+        )
+
+    ids = ingest(range(16), 0).ids
+    for seeds, shift in ((range(2), 0.3), (range(16), 0.6)):  # left pending, and packed
+        ingest(seeds, shift)
+        query = f"like(b{shop.image(ids[0]).blobs[0].id}, position=1)"
+        assert_top(shop.query(query, None), dict(sql(shop.compile(query))), None)
+
+
 def test_two_writers_store_each_image_once(db, url, shop):
     paintings.ingest(shop, [300])
 
@@ -243,7 +249,7 @@ def test_two_writers_store_each_image_once(db, url, shop):
         forward, backward = pool.map(write, [range(300, 320), range(319, 299, -1)])
     found = shop.query("like(sketch(color='blue'))", None)
     assert forward == backward == sorted(row.image_id for row in found)
-    assert not health.unindexed(db.session)
+    assert not checking.examine(db.session, catalog.find(db.session, shop.name)).absent
 
 
 def test_an_ingest_rolls_back_with_the_application(db, url):
@@ -252,8 +258,8 @@ def test_an_ingest_rolls_back_with_the_application(db, url):
         ids = paintings.ingest(undone, range(5))
         assert len(undone.query(f"like(i{ids[0]})")) == 5
         connection.rollback()
-    for table in ("image", "pack"):
-        assert not citus.run(url, f"SELECT id FROM blobsql.{table} WHERE collection = 'undone'")
+    for table in ("image", "pack", "pending"):
+        assert not citus.run(url, f"SELECT 1 FROM blobsql.{table} WHERE collection = 'undone'")
 
 
 def test_a_collection_with_images_cannot_be_deleted(sql):
@@ -289,17 +295,20 @@ def test_readers_read_and_writers_write(db, url):
             reader.remove([1])
 
 
-def test_what_cannot_work_is_refused(db, sql):
+def test_what_cannot_work_is_refused(db):
     with pytest.raises(errors.Error, match="not available on a Citus cluster"):
         db.similar_pairs(0.9)
+
+
+def test_a_function_that_citus_sends_to_a_worker_says_what_to_do(real, sql):
     with pytest.raises(psycopg.Error, match="OFFSET 0"):
         sql(
             "SELECT * FROM blobsql.query('like(b1)', among => ARRAY(SELECT id FROM blobsql.images))"
         )
 
 
-def test_a_worker_that_is_down_gives_an_error(coordinator, url):
-    worker, name = citus.workers(coordinator)[0], conninfo_to_dict(url)["dbname"]
+def test_a_worker_that_is_down_gives_an_error(real, url):
+    worker, name = citus.workers(real)[0], conninfo_to_dict(url)["dbname"]
     allow = f"SET citus.enable_ddl_propagation = off; ALTER DATABASE {name} ALLOW_CONNECTIONS "
     citus.run(worker, allow + "false")
     try:

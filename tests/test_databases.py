@@ -5,7 +5,8 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -57,6 +58,62 @@ def test_an_applications_connection_is_neither_committed_nor_closed(url, db, in_
         (kept,) = paintings.ingest(borrowed, [5])
         own.commit()
     assert [row.image_id for row in db.query(f"like(i{kept})")] == [kept]
+
+
+@pytest.mark.parametrize("in_server", [True, False])
+@pytest.mark.parametrize(
+    ("encoding", "pipelined", "autocommit"),
+    [
+        ("sql_ascii", False, False),
+        ("latin1", False, True),
+        ("utf8", True, True),
+        ("latin1", True, False),
+    ],
+)
+def test_any_connection_serves(url, db, in_server, encoding, pipelined, autocommit):
+    with psycopg.connect(url, client_encoding=encoding, autocommit=autocommit) as own:
+        before = own.info.encoding
+        with own.pipeline() if pipelined else nullcontext():
+            earlier = own.execute("SELECT 7")
+            borrowed = blobsql.connect(own).collection("é猫")
+            borrowed.session.has_extension &= in_server
+            paintings.ingest(borrowed, range(16))
+            (cat,) = borrowed.ingest(blobsql.Source(paintings.png(99), "猫", {"é": "猫"})).ids
+            borrowed.attach({"猫": {"ü": "犬"}})
+            borrowed.save_example("ñ猫", 1)
+            assert borrowed.where("meta ->> 'ü' = '犬'") == [cat]
+            assert borrowed.image("猫").meta == '{"é": "猫", "ü": "犬"}'
+            with pytest.raises(blobsql.UsageError, match="犬"):
+                borrowed.query("like(:犬)")
+            with pytest.raises(blobsql.UsageError, match="犬"):
+                borrowed.image_id("犬")
+            borrowed.remove("p15")
+            found = borrowed.query("like(:ñ猫)", None)
+            assert earlier.fetchone() == own.execute("SELECT 7").fetchone()
+        assert own.info.encoding == before
+    assert len(found) == 16
+    assert found == db.query("like(:ñ猫)", None)
+
+
+def test_a_policys_own_error_arrives_as_it_was_raised(url, db, sql):
+    paintings.ingest(db, range(2))
+    sql(
+        """
+        CREATE FUNCTION signed_in() RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
+            RAISE 'sign in' USING ERRCODE = 'PT401', HINT = 'Send a token.';
+        END $$;
+        ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON blobsql.image USING (signed_in())
+        """
+    )
+    with accounts.login(url, "IN ROLE blobsql_reader") as login, blobsql.connect(login) as reader:
+        in_sql = partial(reader.connection.execute, "SELECT * FROM blobsql.query('like(b1)')")
+        for search in (in_sql, partial(reader.query, "like(b1)")):
+            with pytest.raises(psycopg.Error) as raised:
+                search()
+            said = raised.value.diag
+            assert (said.sqlstate, said.message_primary) == ("PT401", "sign in")
+            assert said.message_hint == "Send a token."
 
 
 def test_a_failed_transaction_of_the_application_can_still_be_rolled_back(url):
@@ -204,7 +261,8 @@ def test_each_migration_runs_once_and_a_failed_one_changes_nothing(
         with pytest.raises(blobsql.SetupError, match="older format"):
             blobsql.connect(db.connection).images()
 
-        migration = tmp_path / f"sql/migrations/{catalog.FORMAT}.sql"
+        migration = tmp_path / f"sql/migrations/{catalog.FORMAT}/novelty.sql"
+        migration.parent.mkdir()
         migration.write_text("CREATE TABLE blobsql.novelty (); SELECT 1 / 0")
         with pytest.raises(psycopg.errors.DivisionByZero):
             db.init()
@@ -241,12 +299,23 @@ def test_doctor_on_a_server_that_is_absent_or_not_set_up(new_database, tmp_path)
     assert "not set up" in fault and "blobsql init" in fault
 
 
+# No trigger fires in this role, which a superuser can take.
+UNSEEN = "SET session_replication_role = replica; {}; RESET session_replication_role"
+RECOLOURED = "UPDATE blobsql.blob SET background = color WHERE image_id = 2"
+
+
 def test_doctor_names_each_fault_and_its_remedy_mends_it(url, db, sql, cli):
-    paintings.ingest(db, range(4))
-    before = answers(db)
+    paintings.ingest(db, range(16))
+    before = db.query("like(b1)", None)
     stale = "CREATE OR REPLACE FUNCTION blobsql.entry_points_version() RETURNS text RETURN 'old'"
     for harm, text, remedy in [
-        ("DELETE FROM blobsql.pack", "lacks 4 of its images", "init --reindex"),
+        ("DELETE FROM blobsql.pack", "lacks 16 of its images", "init --reindex"),
+        (
+            UNSEEN.format("UPDATE blobsql.image SET width = 9 WHERE id = 16"),
+            "of i16\n",
+            "init --reindex",
+        ),
+        (UNSEEN.format(RECOLOURED), "the rows of i2\n", "init --reindex"),
         ("UPDATE blobsql.pack_part SET data = 'x'", "is damaged", "init --reindex"),
         ("UPDATE blobsql.format SET scripts = ''", "views are those of another", "init"),
         (stale, "functions are those of another", "init"),
@@ -257,7 +326,7 @@ def test_doctor_names_each_fault_and_its_remedy_mends_it(url, db, sql, cli):
         assert f'"blobsql {remedy}"' in result.stdout
         cli(*remedy.split())
     assert cli("doctor").exit_code == 0
-    assert answers(db) == before
+    assert db.query("like(b1)", None) == before
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,15 @@ import clusters
 import paintings
 from blobsql import like
 from blobsql.store import index
-from blobsql.store.index import merging
+from blobsql.store.index import contents, merging
 from reference import Reference, assert_top
 
 QUERY = "like(b1) AND (like(b2) OR left_of(b3, b4))"
+EDITS = [
+    "UPDATE blobsql.blob SET color = background, background = color WHERE image_id = {ids}",
+    "UPDATE blobsql.blob SET x = 1 - x WHERE image_id = {ids}",
+    "UPDATE blobsql.image SET width = 3 * height WHERE id = {ids}",
+]
 
 
 def packs(sql):
@@ -57,9 +62,17 @@ def test_two_connections_always_get_what_brute_force_does(url):
             else:
                 self.dbs[side].remove(ids)
 
+        @rule(
+            side=sides, query=queries, count=st.sampled_from([1, 20]), edit=st.sampled_from(EDITS)
+        )
+        def edit_the_best(self, side, query, count, edit):
+            best = [row.image_id for row in self.dbs[side].query(query, count, exclude=[1, 2])]
+            free = "SELECT id FROM blobsql.image WHERE id = ANY(%s) FOR UPDATE SKIP LOCKED"
+            self.connections[side].execute(edit.format(ids=f"ANY(ARRAY({free}))"), (best,))
+
         @rule(side=sides)
         def compact(self, side):
-            index.update(self.dbs[side].session, "default", [], settle=True)
+            self.dbs[side].compact()
 
         @rule(side=sides, keep=st.booleans())
         def end(self, side, keep):
@@ -84,27 +97,57 @@ def test_two_connections_always_get_what_brute_force_does(url):
 
 def test_packs_merge_and_shed_deleted_images_by_themselves(db, sql):
     paintings.ingest(db, range(100))
-    for seed in range(100, 125):
+    for seed in range(100, 135):
         paintings.ingest(db, [seed])
-    assert sum(packs(sql)) == 125
-    assert len(packs(sql)) <= 3
+    assert sum(packs(sql)) == 132  # and three are pending
+    assert len(packs(sql)) <= 2
+    assert sql("SELECT last_value FROM blobsql.pack_id_seq")[0][0] <= 5  # not one for each upload
 
     sql("DELETE FROM blobsql.images WHERE id BETWEEN 2 AND 101")
     assert_top(db.query(like(1), 20), Reference(db.connection).scores(like(1)), 20)
-    paintings.ingest(db, [125])
-    assert sum(packs(sql)) == 26
+    paintings.ingest(db, [135])
+    assert sum(packs(sql)) == 32
 
 
 def test_no_merge_passes_the_largest_size(db, sql, monkeypatch):
     ids = paintings.ingest(db, range(30))
     before = db.query(QUERY)
-    monkeypatch.setattr(merging, "MOST_BLOBS", 40)
+    monkeypatch.setattr(contents, "LARGEST", 25_000)
+    monkeypatch.setattr(db.session, "has_extension", False)
     with db.session.transaction():
         index.rebuild(db.session, "default")
-        count = len(packs(sql))
-        index.update(db.session, "default", [], settle=True)
+    count = len(packs(sql))
+    db.compact()
     assert len(packs(sql)) == count > 2
     assert sum(packs(sql)) == len(ids)
+    assert db.query(QUERY) == before
+
+
+def test_a_large_merge_waits_for_a_large_ingest_or_for_compact(db, sql, monkeypatch):
+    monkeypatch.setattr(merging, "SMALL", 1000)
+    monkeypatch.setattr(merging, "FEW", 2)
+    monkeypatch.setattr(db.session, "has_extension", False)
+    paintings.ingest(db, range(60))
+    for seed in range(60, 90):
+        paintings.ingest(db, [seed])
+    *small, largest = packs(sql)
+    assert largest == 60 and sum(small) == 30 and len(small) < 8
+    before = db.query(QUERY, None)
+    db.compact()
+    assert packs(sql) == [90]
+    assert db.query(QUERY, None) == before
+
+
+def test_a_pack_of_another_version_is_rebuilt_by_init(db, sql):
+    paintings.ingest(db, range(16))
+    before = db.query(QUERY)
+    sql("UPDATE blobsql.pack_part SET data = overlay(data PLACING 'blobsql pack 1' FROM 1)")
+    sql(
+        "UPDATE blobsql.pack SET version = 1, digest = (SELECT sha256(data) FROM blobsql.pack_part)"
+    )
+    with pytest.raises(blobsql.Error, match="another version"):
+        db.query(QUERY)
+    db.init()
     assert db.query(QUERY) == before
 
 

@@ -1,12 +1,16 @@
 """`init` on a database that is in use: users' own objects stay, and searches go on."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
 import accounts
 import blobsql
+import paintings
+import waiting
+from blobsql.client import setup
 from blobsql.server import embedded, extension
 from blobsql.store import schema
 
@@ -78,3 +82,36 @@ def test_users_objects_outlive_a_change_of_parameters_and_columns(url, db, sql, 
     sql("DROP MATERIALIZED VIEW kept")
     install(db.connection, NEW + "-- a later release")
     assert sql(former) == [("counted",)]
+
+
+def test_searches_go_on_while_init_waits_for_an_idle_transaction(url, db, sql):
+    paintings.ingest(db, range(4))
+    expected = db.query("like(b1)")
+    waits = "SELECT count(*) FROM pg_locks WHERE NOT granted AND pid = %s"
+    with (
+        psycopg.connect(url) as idle,
+        blobsql.connect(url) as upgrader,
+        ThreadPoolExecutor() as pool,
+    ):
+        idle.execute("SELECT * FROM blobsql.query('like(b1)')")
+        pid = upgrader.connection.info.backend_pid
+        upgrading = pool.submit(upgrader.init)
+        try:
+            waiting.until(lambda: sql(waits, pid) == [(1,)], 60)
+            sql("SET lock_timeout = '20s'")
+            assert db.query("like(b1)") == expected
+            assert not upgrading.done()
+        finally:
+            idle.rollback()
+        upgrading.result()
+
+
+def test_init_gives_up_in_the_end_and_names_who_is_in_its_way(url, db, sql, monkeypatch):
+    monkeypatch.setattr(setup, "PATIENCE", 0)
+    with psycopg.connect(url) as idle:
+        idle.execute("TABLE blobsql.images")
+        with pytest.raises(blobsql.SetupError, match=rf"\b{idle.info.backend_pid}\b"):
+            db.init()
+    with db.connection.transaction():
+        db.init()
+        assert sql("SHOW lock_timeout") == [("0",)]

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 
 import click
@@ -21,15 +22,25 @@ def init(reindex: bool) -> None:
     setup = connect().init(reindex)
     click.echo("The schema blobsql is ready.")
     if setup.no_functions:
-        click.echo(
-            f"Its PL/Python functions were not installed, because {setup.no_functions}.\n"
-            "SQL lacks query(), query_groups(), compile(), explain(), distance(), similarity(),\n"
-            "similar_blobs(), similar_pairs(), classify(), save_example(), blob_at(), show(),\n"
-            "mask() and the ..._distance() functions. Python and the command line do that work\n"
-            "in the client instead, with the same answers."
+        from blobsql.store import schema
+
+        names = ", ".join(f"{name}()" for name in schema.public_functions())
+        text = (
+            f"Its PL/Python functions were not installed, because {setup.no_functions}. "
+            f"SQL lacks {names} and the ..._distance() functions. Python and the command line do "
+            "that work in the client instead, with the same answers."
         )
+        click.echo(textwrap.fill(text, 88))
     if setup.no_roles:
         click.echo(f"The roles blobsql_reader and blobsql_writer were not made: {setup.no_roles}.")
+
+
+@main.command()
+@database_option
+def compact() -> None:
+    """Merge the index's packs, after many single uploads. Searches and uploads go on meanwhile."""
+    connect().compact()
+    click.echo("The index is compact.")
 
 
 @main.command()

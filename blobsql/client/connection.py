@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
-from psycopg.rows import dict_row, tuple_row
+from psycopg.rows import dict_row
 
 from blobsql import errors
 from blobsql.store import catalog
@@ -21,11 +21,14 @@ from blobsql.text import plain
 # What the store's statements run under, as in the server: no other schema can offer a function or
 # an operator, and a table that has just been filled is not scanned for want of statistics.
 _SETTINGS = {"search_path": "pg_catalog, pg_temp", "enable_seqscan": "off", "jit": "off"}
-_PIN = ";".join(f"SET LOCAL {name} = {value}" for name, value in _SETTINGS.items())
-_SHOW = "SELECT " + ", ".join(f"pg_catalog.current_setting('{x}')" for x in _SETTINGS)
+_PIN = "SELECT " + ", ".join(
+    f"pg_catalog.current_setting('{x}') AS {x}, pg_catalog.set_config('{x}', '{value}', true)"
+    for x, value in _SETTINGS.items()
+)
 _RESTORE = "SELECT " + ", ".join(
     f"set_config('{x}', ${n}, true)" for n, x in enumerate(_SETTINGS, 1)
 )
+_ENCODING = "SELECT pg_catalog.set_config('client_encoding', $1, true)"
 
 # The two entry points set all that by themselves, which saves a query three round trips.
 _CALL = "SELECT blobsql.call($1, $2, $3) AS line"
@@ -35,11 +38,20 @@ _CHANGE = "SELECT blobsql.change($1, $2) AS line"
 @contextmanager
 def atomic(connection: psycopg.Connection[Any]) -> Iterator[None]:
     """Make a block atomic, without ever committing an application's transaction."""
-    status = connection.info.transaction_status
-    if not connection.autocommit and status != TransactionStatus.INTRANS:
+    if not connection.autocommit and _status(connection) != TransactionStatus.INTRANS:
         connection.execute("SELECT", prepare=False)  # begins it, or says that it has failed
     with connection.transaction():
         yield
+
+
+def _status(connection: psycopg.Connection[Any]) -> TransactionStatus:
+    with _awaited(connection):
+        return connection.info.transaction_status
+
+
+def _awaited(connection: psycopg.Connection[Any]) -> AbstractContextManager[object]:
+    """In pipeline mode, wait for the server's replies before and after a block."""
+    return connection.pipeline() if connection.info.pipeline_status else nullcontext()
 
 
 class ClientSession:
@@ -60,22 +72,25 @@ class ClientSession:
                 return self._execute(sql, *parameters)
 
     def execute_as_user(self, sql: str, *parameters: object) -> list[Row]:
-        with self._turn, atomic(self.connection):
-            if not self._pinned:
-                return self._execute(sql, *parameters)
+        with self.transaction():
             self._execute(_RESTORE, *self._theirs)
             rows = self._execute(sql, *parameters)
-            self.run_script(_PIN)
+            self._execute(_PIN)
             return rows
 
     def _execute(self, sql: str, *parameters: object) -> list[Row]:
         with psycopg.RawCursor(self.connection, row_factory=dict_row) as cursor:
-            cursor.execute(sql, parameters, prepare=False, binary=True)  # type: ignore[arg-type, unused-ignore]
+            with _awaited(self.connection):
+                cursor.execute(sql, parameters, prepare=False, binary=True)  # type: ignore[arg-type, unused-ignore]
             return cursor.fetchall() if cursor.description else []
 
     def run_script(self, script: str) -> None:
         with psycopg.RawCursor(self.connection) as cursor:
             cursor.execute(script, prepare=False)  # type: ignore[arg-type, unused-ignore]
+
+    @property
+    def can_copy(self) -> bool:
+        return not self.connection.info.pipeline_status
 
     def copy(self, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
         names = ", ".join(f'"{name}"' for name in columns)
@@ -88,20 +103,33 @@ class ClientSession:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         with self._turn:
-            idle = self.connection.info.transaction_status == TransactionStatus.IDLE
-            with atomic(self.connection):
-                if self._pinned:
-                    yield
-                    return
-                with psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor:
-                    (self._theirs,) = cursor.execute(f"{_SHOW}; {_PIN}", prepare=False)
-                self._pinned = True
-                try:
-                    yield
-                finally:
-                    self._pinned = False
-                if not (idle and self.connection.autocommit):  # the application's goes on
-                    self._execute(_RESTORE, *self._theirs)
+            ours = self.connection.autocommit and _status(self.connection) == TransactionStatus.IDLE
+            with atomic(self.connection), nullcontext() if self._pinned else self._pin(not ours):
+                yield
+
+    @contextmanager
+    def _pin(self, restore: bool) -> Iterator[None]:
+        """Apply the store's settings. They end with the transaction, unless that goes on."""
+        if encoding := self._other_encoding:
+            self._execute(_ENCODING, "UTF8")
+        (theirs,) = self._execute(_PIN)
+        self._theirs, self._pinned = tuple(theirs[name] for name in _SETTINGS), True
+        try:
+            # An error undoes its savepoint's settings before its message is decoded.
+            with self.connection.transaction() if encoding else nullcontext():
+                yield
+        finally:
+            self._pinned = False
+        if restore:
+            self._execute(_RESTORE, *self._theirs)
+            if encoding:
+                self._execute(_ENCODING, encoding)
+
+    @property
+    def _other_encoding(self) -> str | None:
+        """The connection's encoding, if it is one that can't carry every name."""
+        encoding = self.connection.info.parameter_status("client_encoding")
+        return None if encoding == "UTF8" else encoding
 
     def as_owner(self, work: Callable[[], T], writing: bool = False) -> T:
         return work()
@@ -137,14 +165,23 @@ class ClientSession:
 
             with self.transaction():
                 return list(procedures.run(self, procedure, decoded(text), among))
-        with self._turn:
-            if procedure in procedures.WRITING:
-                rows = self._execute(_CHANGE, procedure, text)
-            else:
-                rows = self._execute(_CALL, procedure, text, among)
-        if rows and rows[0]["line"].startswith("!"):
-            raise _error(**json.loads(rows[0]["line"][1:]))
+        writing = procedure in procedures.WRITING
+        with self._turn, self.transaction() if writing or self._other_encoding else nullcontext():
+            given = (_CHANGE, procedure, text) if writing else (_CALL, procedure, text, among)
+            rows = self._execute(*given)
+            if rows and rows[0]["line"].startswith("!"):
+                self._fail(rows[0]["line"][1:])
         return [result for row in rows for result in json.loads(row["line"])]
+
+    def _fail(self, line: str) -> None:
+        """Raise the error that a procedure gave."""
+        report = json.loads(line)
+        if "kind" not in report:  # PostgreSQL's own, which it raises again with its SQLSTATE
+            self.execute("SELECT blobsql.fail($1::text::jsonb)", line)
+        error = getattr(errors, report["kind"])(report["message"], report["detail"], report["hint"])
+        if "span" in report:
+            error.span = tuple(report["span"])
+        raise error
 
     @cached_property
     def _cache_folder(self) -> Path:
@@ -153,19 +190,3 @@ class ClientSession:
         info = self.connection.info
         name = sha256(f"{info.host}:{info.port}/{info.dbname}".encode()).hexdigest()[:16]
         return user_cache_path("blobsql") / "packs" / name
-
-
-def _error(
-    sqlstate: str,
-    message: str,
-    detail: str | None,
-    hint: str | None,
-    kind: str | None = None,
-    span: Sequence[int] = (),
-) -> Exception:
-    if kind is None:
-        return psycopg.errors.lookup(sqlstate)(message)
-    error: errors.Error = getattr(errors, kind)(message, detail, hint)
-    if isinstance(error, errors.QueryError):
-        error.span = (span[0], span[1])
-    return error

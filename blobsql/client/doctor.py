@@ -9,12 +9,14 @@ from blobsql.client.connection import ClientSession
 from blobsql.client.database import connect
 from blobsql.errors import Error
 from blobsql.server import deploy, extension
-from blobsql.store import catalog, health, schema
+from blobsql.store import catalog, health, inventory, schema
+from blobsql.store.index import checking
 from blobsql.text import quoted
 
 _INIT = 'Run "blobsql init" as the owner of the schema blobsql.'
 _SUPERUSER_INIT = 'Run "blobsql init" as a superuser.'
 _REINDEX = 'Run "blobsql init --reindex" as the owner of the schema blobsql.'
+_COMPACT = 'Run "blobsql compact" as a role that no policy restricts.'
 _ADDRESS = "Check that the server runs, and the host, database, user and password that you gave."
 
 
@@ -34,8 +36,9 @@ def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Fin
                 yield (finding := check(database.session))
                 if finding.verdict == "fault":
                     return
-            for check in (_scripts, _functions, _writing, _row_security, _index):
+            for check in (_scripts, _functions, _writing, _row_security):
                 yield check(database.session)
+            yield from _index(database.session)
     except Error as error:
         text = "\n".join(filter(None, [error.message, error.detail]))
         yield Finding("fault", text, error.hint or _ADDRESS)
@@ -139,17 +142,33 @@ def _row_security(session: ClientSession) -> Finding:
     return Finding("note", f"row-level security is on, and {applies} to role {_role(session)}")
 
 
-def _index(session: ClientSession) -> Finding:
+def _index(session: ClientSession) -> Iterator[Finding]:
     if health.row_security(session)["active"]:
-        return Finding("note", "a role under a policy can't check the index", "Ask its owner to.")
-    problems = [
-        f"the index of collection {quoted(row['collection'])} lacks {row['count']:,} of its images"
-        for row in health.unindexed(session)
-    ]
-    problems += [f"the index of collection {quoted(x)} is damaged" for x in health.damaged(session)]
-    if problems:
-        return Finding("fault", "\n".join(problems), _REINDEX)
-    return Finding("ok", "the index holds every image")
+        yield Finding("note", "a role under a policy can't check the index", "Ask its owner to.")
+        return
+    findings = []
+    for row in inventory.collections(session):
+        found = checking.examine(session, catalog.find(session, row["name"]))
+        subject = f"the index of collection {quoted(row['name'])}"
+        if found.absent:
+            text = f"{subject} lacks {len(found.absent):,} of its images"
+            findings.append(Finding("fault", text, _REINDEX))
+        if found.damaged:
+            findings.append(Finding("fault", f"{subject} is damaged", _REINDEX))
+        if found.different:
+            text = f"{subject} differs from the rows of {_some(found.different)}"
+            findings.append(Finding("fault", text, _REINDEX))
+        if found.malformed:
+            text = f"{subject} leaves out {_some(found.malformed)}, whose rows are malformed"
+            findings.append(Finding("fault", text, "Remove them, and ingest them again."))
+        if found.backlog:
+            findings.append(Finding("note", f"{subject} could be quicker", _COMPACT))
+    yield from findings or [Finding("ok", "the index holds every image")]
+
+
+def _some(ids: list[int]) -> str:
+    more = f" and {len(ids) - 5:,} more" if len(ids) > 5 else ""
+    return ", ".join(f"i{image}" for image in ids[:5]) + more
 
 
 def _role(session: ClientSession) -> str:

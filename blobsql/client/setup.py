@@ -28,6 +28,8 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
 
     if session.connection.info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
         raise SetupError(str(deploy.obstacle(session.connection)))
+    if session.connection.info.pipeline_status:
+        raise SetupError("init can't run in pipeline mode, which allows no scripts")
     deadline = time.monotonic() + PATIENCE
     while (setup := _attempt(session)) is None:
         if time.monotonic() > deadline:

@@ -94,12 +94,15 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
         return map(_encode, iter(lambda: list(islice(rows, _ROWS)), []))
     except Error as error:
         report = _report(error.sqlstate, error.message, error.detail, error.hint)
-        report |= {"kind": type(error).__name__}
+        public = (x for x in type(error).__mro__ if x.__module__ == Error.__module__)
+        report |= {"kind": next(public).__name__}
         if isinstance(error, QueryError):
             report |= {"span": error.span}
     except plpy.SPIError as error:
         # A cancel lands here too. The caller raises it again, under its own SQLSTATE.
-        report = _report(error.sqlstate, str(error), None, error.spidata[2])
+        code, detail, hint = error.spidata[:3]  # only the codes that it knows have `sqlstate`
+        sqlstate = bytes(ord("0") + (code >> 6 * n & 63) for n in range(5)).decode()
+        report = _report(sqlstate, str(error), detail, hint)
     except OSError as error:
         report = _report("58030", f"the index cache failed: {error.strerror}", None, None)
     return ["!" + _encode(report)]

@@ -1,7 +1,6 @@
-"""Facts about a database's privileges, policies and index, for `blobsql doctor`."""
+"""Facts about a database's privileges and policies, for `blobsql doctor`."""
 
-from collections.abc import Mapping, Sequence
-from hashlib import sha256
+from collections.abc import Mapping
 
 from blobsql.store.session import Row, Session
 
@@ -50,54 +49,16 @@ def row_security(session: Session) -> Row:
         """
         SELECT relrowsecurity AS enabled, relforcerowsecurity AS forced,
             row_security_active(oid) AS active,
-            (SELECT count(*) FROM pg_policy WHERE polrelid = image.oid) AS policies,
+            (
+                SELECT count(*) FROM pg_policy
+                WHERE polrelid = image.oid AND NOT starts_with(polname, 'follow_')
+            ) AS policies,
             ARRAY(
                 SELECT DISTINCT relname::text
                 FROM pg_class JOIN pg_policy ON polrelid = pg_class.oid
                 WHERE relnamespace = image.relnamespace AND starts_with(polname, 'follow_')
-                    AND NOT relrowsecurity
+                    AND NOT relrowsecurity AND pg_class.oid <> image.oid
             ) AS open
         FROM pg_class image WHERE oid = 'blobsql.image'::regclass
         """
     )[0]
-
-
-def unindexed(session: Session) -> Sequence[Row]:
-    """Return each `collection` that has images in no pack, with their `count`."""
-    return session.execute(
-        """
-        SELECT collection, count(*) FROM (
-            SELECT collection, id FROM blobsql.images
-            EXCEPT SELECT collection, image_id FROM blobsql.pending
-            EXCEPT (
-                SELECT collection, unnest(image_ids) FROM blobsql.pack
-                EXCEPT ALL SELECT collection, unnest(stale) FROM blobsql.pack
-            )
-        ) absent GROUP BY 1 ORDER BY 1
-        """
-    )
-
-
-def damaged(session: Session) -> list[str]:
-    """Return the collections that have a pack whose bytes don't match its hash."""
-    packs = session.execute(
-        """
-        SELECT id, collection, digest,
-            ARRAY(
-                SELECT number FROM blobsql.pack_part WHERE pack_id = id AND shard = pack.shard
-                ORDER BY 1
-            ) AS parts
-        FROM blobsql.pack
-        """
-    )
-    return sorted({pack["collection"] for pack in packs if not _is_sound(session, pack)})
-
-
-def _is_sound(session: Session, pack: Row) -> bool:
-    sql = "SELECT data FROM blobsql.pack_part WHERE pack_id = $1::bigint AND number = $2::integer"
-    digest = sha256()
-    for number in pack["parts"]:
-        if not (rows := session.execute(sql, pack["id"], number)):
-            return True  # it has just been merged into another
-        digest.update(rows[0]["data"])
-    return bool(digest.digest() == pack["digest"])

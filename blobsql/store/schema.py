@@ -1,5 +1,6 @@
 """Set up and upgrade the schema, from the files in sql/."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
@@ -37,6 +38,12 @@ def extension_script() -> str:
         for name in features.names(scope)
     ]
     return "\n".join([*_folder("extension", prelude=_PRELUDE), *distances])
+
+
+def public_functions() -> list[str]:
+    """Name the functions that only a server with PL/Python has, the features' distances aside."""
+    comments = r"COMMENT ON FUNCTION blobsql\.(\w+)[^']*'(?!Internal)"
+    return list(dict.fromkeys(re.findall(comments, "".join(_folder("extension")))))
 
 
 def upgrade_scripts(session: Session) -> list[str]:

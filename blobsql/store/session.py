@@ -37,6 +37,10 @@ class Writer(Session, Protocol):
     def execute_as_user(self, sql: str, *parameters: object) -> Sequence[Row]:
         """Run a statement that holds or fires a user's own SQL, under their `search_path`."""
 
+    @property
+    def can_copy(self) -> bool:
+        """Whether `copy` can be used, which it can't in pipeline mode."""
+
     def copy(self, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
         """Load rows by binary COPY. `columns` gives each one's type."""
 

@@ -1,0 +1,157 @@
+"""SQL that changes the tables behind blobsql's back keeps answers right, or is refused."""
+
+from contextlib import ExitStack
+
+import psycopg
+import pytest
+
+import accounts
+import blobsql
+import paintings
+from blobsql.client.doctor import examine
+from reference import assert_top
+
+QUERIES = ["like(b1)", "above(b1, b2) OR like(i2)", "like(b3, position=1) AND NOT like(b1)"]
+POLICY = """
+    ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY own ON blobsql.image USING (meta ->> 'owner' = current_user)
+"""
+COPY_OF_B1 = """
+    CREATE TEMPORARY TABLE copy AS SELECT * FROM blobsql.blob WHERE id = 1;
+    UPDATE copy SET id = 1000, image_id = {image}, number = 9, borders = '' {more};
+    INSERT INTO blobsql.blob TABLE copy
+"""
+
+
+def assert_right(db):
+    for query in QUERIES:
+        expected = dict(db.connection.execute(db.compile(query)).fetchall())
+        for k in (3, None):
+            assert_top(db.query(query, k), expected, k)
+
+
+def faults(db):
+    return [x.text for x in examine(db.connection) if x.verdict == "fault"]
+
+
+def test_each_change_shows_at_once_and_once_it_is_packed(db, sql):
+    paintings.ingest(db, range(20))
+    for statement in [
+        "UPDATE blobsql.images SET width = height * 9",
+        "UPDATE blobsql.blob SET color = background, x = 1 - x WHERE id % 2 = 0",
+        "UPDATE blobsql.scene SET color = (SELECT color FROM blobsql.blob WHERE id = 5)",
+        "DELETE FROM blobsql.blob WHERE id > 10 AND id % 3 = 0",
+        "UPDATE blobsql.blob SET image_id = 7, number = 8, borders = '' WHERE id = 2",
+        COPY_OF_B1.format(image=9, more=""),
+    ]:
+        before = [db.query(query, None) for query in QUERIES]
+        sql(statement)
+        assert [db.query(query, None) for query in QUERIES] != before, statement
+        assert_right(db)
+        db.compact()
+        assert not sql("TABLE blobsql.pending")
+        assert_right(db)
+    assert faults(db) == []
+
+
+def test_a_change_that_is_rolled_back_leaves_no_trace(db, sql):
+    paintings.ingest(db, range(3))
+    before = db.query("like(b1)")
+    for statement in (
+        "UPDATE blobsql.blob SET color = background",
+        "DELETE FROM blobsql.image WHERE id = 2",
+    ):
+        with db.connection.transaction(force_rollback=True):
+            sql(statement)
+            assert db.query("like(b1)") != before
+        assert db.query("like(b1)") == before
+
+
+@pytest.mark.parametrize(
+    "emptying",
+    [
+        "TRUNCATE blobsql.image RESTART IDENTITY CASCADE",
+        "DELETE FROM blobsql.image; ALTER TABLE blobsql.image ALTER id RESTART;"
+        "ALTER TABLE blobsql.blob ALTER id RESTART",
+    ],
+)
+def test_ids_may_be_used_again(db, sql, emptying):
+    paintings.ingest(db, range(20))
+    db.query("like(b1)")
+    sql(emptying)
+    for seeds in (range(100, 104), range(104, 120)):
+        assert paintings.ingest(db, seeds)[0] <= 5
+        assert_right(db)
+    assert faults(db) == []
+
+
+def test_an_image_cannot_be_moved_to_another_collection(db, sql):
+    paintings.ingest(db, [0])
+    paintings.ingest(db, [1], collection="other")
+    with pytest.raises(psycopg.errors.FeatureNotSupported, match="i1 can't move"):
+        sql("UPDATE blobsql.image SET collection = 'other'")
+
+
+@pytest.fixture(params=["server", "managed"])
+def tenants(request, new_database):
+    """The schema's owner, and two writers under a policy."""
+    with ExitStack() as stack:
+        url = owner_url = stack.enter_context(new_database())
+        if request.param == "managed":
+            owner_url = stack.enter_context(accounts.owner(url))
+        owner = stack.enter_context(blobsql.connect(owner_url))
+        owner.init()
+        owner.connection.execute(POLICY)
+        logins = [stack.enter_context(accounts.login(url, "IN ROLE blobsql_writer")) for _ in "ab"]
+        yield owner, *(stack.enter_context(blobsql.connect(login)) for login in logins)
+
+
+def upload(db, seeds):
+    return paintings.ingest(db, seeds, {"owner": db.connection.info.user})
+
+
+def test_a_tenant_cannot_spoil_anothers_index(tenants):
+    owner, ann, bob = tenants
+    hers, (his, *_) = upload(ann, range(16)), upload(bob, range(16, 32))
+    owner.compact()
+    before = ann.query("like(b1)", None), ann.similar_pairs(0.5)
+
+    if bob.session.has_extension:
+        bob.connection.execute("SELECT blobsql.index_images('default', %s, true)", [hers])
+        bob.connection.execute("SELECT blobsql.read_as_owner(), blobsql.write_as_owner()")
+    for statement in (
+        "INSERT INTO blobsql.pack (images, blobs, collection, digest, sample, image_ids)"
+        "VALUES (1, 1, 'default', 'x', '{1}', '{1}')",
+        "INSERT INTO blobsql.pack_part VALUES (1, 1, 0, 'x')",
+        "INSERT INTO blobsql.pending (image_id, collection) VALUES (1, 'default')",
+    ):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            bob.connection.execute(statement)
+    bob.connection.execute(
+        """
+        INSERT INTO blobsql.blob
+            (image_id, area, x, y, x_min, y_min, x_max, y_max, number, center, names, borders)
+        VALUES (%s, 'NaN', 0, 0, 0, 0, 0, 0, 99, false, '', '')
+        """,
+        [his],
+    )
+    assert (ann.query("like(b1)", None), ann.similar_pairs(0.5)) == before
+
+    ann.remove(upload(ann, range(40, 56)))
+    owner.init(reindex=True)
+    assert (ann.query("like(b1)", None), ann.similar_pairs(0.5)) == before
+    assert len(owner.query("like(b1)", None)) == 31
+    (fault,) = faults(owner)
+    assert f"leaves out i{his}, whose rows are malformed" in fault
+
+
+def test_uploads_under_a_policy_leave_few_packs(tenants):
+    owner, ann, _ = tenants
+    ids = [upload(ann, [seed])[0] for seed in range(40)]
+    assert owner.connection.execute("SELECT count(*) FROM blobsql.pack").fetchone()[0] <= 1
+    found = owner.query("like(b1)", None)
+    assert sorted(row.image_id for row in found) == ids
+    assert ann.query("like(b1)", None) == found
+    owner.compact()
+    assert not owner.connection.execute("TABLE blobsql.pending").fetchall()
+    assert owner.query("like(b1)", None) == found
