@@ -7,62 +7,99 @@ from blobsql.errors import UsageError
 from blobsql.language import tree
 from blobsql.language.faults import Fault
 from blobsql.model.blob import Blob
+from blobsql.text import quoted
+from blobsql.vision.learning import MOST_MARKS
 
 
 class Marks(NamedTuple):
-    """A binding to learn from: any of `good`, `bad` and `words`."""
+    """A binding to learn from. Each mark, and the phrase, is an example with its own target."""
 
-    given: Mapping[str, Any]
-
-    def stored(self) -> tree.Example | None:
-        """Return the first stored blob or image among them."""
-        marks = (self.given.get(name) for name in ("good", "bad"))
-        each = (x for some in marks for x in (some if isinstance(some, list) else [some]))
-        return next(filter(None, map(_stored, each)), None)
+    good: list[tree.Example]
+    bad: list[tree.Example]
+    words: tree.Phrase | None
 
 
 Target: TypeAlias = tree.Example | Blob | Marks  # a name that is left is a saved example's
+Targets: TypeAlias = dict[tree.Example, Target]
+
+_KINDS = '; bind a blob id, an image such as "i42", a blob as JSON, or {"good": […], "bad": […]}'
 
 
-def targets(query: tree.Query, bindings: object) -> dict[tree.Example, Target]:
+def targets(query: tree.Query, bindings: object) -> Targets:
     """Return each of a query's different examples, with its binding read if it has one."""
     if not isinstance(bindings, Mapping | None):
         raise UsageError("bindings must be an object", hint='For example: {"tiger": 12}')
     named = {tree.folded(name.removeprefix(":")): value for name, value in (bindings or {}).items()}
     if len(named) < len(bindings or {}):
         raise UsageError("a name is bound twice", hint="Names ignore case.")
-    nodes = dict.fromkeys(x.example for x in query.walk() if isinstance(x, tree.Like))
-    return {node: _target(node, named) for node in nodes}
+    found: Targets = {}
+    for node in dict.fromkeys(x.example for x in query.walk() if isinstance(x, tree.Like)):
+        match node:
+            case tree.Bound(name) if _is_marks(named.get(name)):
+                found[node] = _marks(node, named[name], found)
+            case tree.Bound(name) | tree.Center(tree.Bound(name)) if name in named:
+                found[node] = _target(node, named[name])
+            case tree.Center(tree.Bound(name)):
+                raise unbound(node, name)
+            case _:
+                found[node] = node
+    return found
+
+
+def listed(name: tree.Bound, values: object, found: Targets) -> list[tree.Example]:
+    """Return an example for each of some marks, and add its target to `found`."""
+    if not isinstance(values, list):
+        raise Fault(name.span, f"{name} must be a list of marks")
+    if len(values) + sum(isinstance(x, _Mark) for x in found) > MOST_MARKS:
+        raise Fault(name.span, f"{name} passes the limit of {MOST_MARKS:,} marks")
+    nodes: list[tree.Example] = []
+    for place, value in enumerate(values):
+        nodes.append(node := _Mark(f"{name.name}[{place}]", span=name.span))
+        saved = isinstance(value, str) and value.startswith(":") and value[1:].isidentifier()
+        found[node] = tree.Bound(tree.folded(value[1:])) if saved else _target(node, value)
+    return nodes
 
 
 def unbound(node: tree.Example, name: str) -> Fault:
     return Fault(node.span, f"unbound name :{name}", "; bind it, or save an example under it")
 
 
-def _target(node: tree.Example, bindings: dict[str, Any]) -> Target:
-    """Read 12 or "b12", "i42", a blob, marks, or a picture's {"whole": …, "center": …}."""
+class _Mark(tree.Bound):
+    """A name for one of a list of marks, such as :q.good[0]."""
+
+
+def _is_marks(value: object) -> bool:
+    return isinstance(value, dict) and not value.keys().isdisjoint(Marks._fields)
+
+
+def _marks(node: tree.Bound, given: dict[str, Any], found: Targets) -> Marks:
+    if others := given.keys() - Marks._fields:
+        raise Fault(node.span, f"{node} has {quoted(min(others))}", "; give good, bad and words")
+    good, bad = (
+        listed(tree.Bound(f"{node.name}.{kind}", span=node.span), given.get(kind) or [], found)
+        for kind in ("good", "bad")
+    )
+    if not isinstance(words := given.get("words") or "", str):
+        raise Fault(node.span, f"the words of {node} must be text")
+    if not words.split():
+        return Marks(good, bad, None)
+    phrase = tree.Phrase(" ".join(words.split()), span=node.span)
+    found.setdefault(phrase, phrase)
+    return Marks(good, bad, phrase)
+
+
+def _target(node: tree.Example, value: Any) -> Target:
+    """Read 12 or "b12", "i42", a blob, or a picture's {"whole": …, "center": …}."""
     center = isinstance(node, tree.Center)
-    named = node.image if isinstance(node, tree.Center) else node
-    if not isinstance(named, tree.Bound) or not (center or named.name in bindings):
-        return node
-    if named.name not in bindings:
-        raise unbound(node, named.name)
-    value = bindings[named.name]
-    if isinstance(stored := _stored(value), tree.ImageId):
+    stored = tree.reference(str(value), tree.BlobId) if isinstance(value, int | str) else None
+    if isinstance(stored, tree.ImageId):
         return tree.Center(stored) if center else stored
     if isinstance(value, dict) and "whole" in value:
         if (value := value.get("center" if center else "whole")) is None:
             raise Fault(node.span, f"{node} has no blob")
     elif center:
         raise Fault(node.span, f"{node} needs an image", '; bind one such as "i42"')
-    elif isinstance(value, dict) and value.keys() & {"good", "bad", "words"}:
-        return Marks(value)
     try:
         return stored or Blob.from_json(value)
     except UsageError:
-        advice = '; bind a blob id, an image such as "i42", a blob as JSON, or marks'
-        raise Fault(node.span, f"malformed binding for {node}", advice) from None
-
-
-def _stored(value: object) -> tree.BlobId | tree.ImageId | None:
-    return tree.reference(str(value), tree.BlobId) if isinstance(value, int | str) else None
+        raise Fault(node.span, f"malformed binding for {node}", _KINDS) from None

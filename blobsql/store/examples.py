@@ -1,13 +1,14 @@
 """Find what a query's examples and labels stand for, and with them the collection to search."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.language import bindings, sketches, tree
-from blobsql.language.bindings import Marks, Target
+from blobsql.language.bindings import Marks, Targets
 from blobsql.language.faults import Fault, located
 from blobsql.language.parser import mistyped, parse
 from blobsql.language.plan import Step
@@ -15,11 +16,12 @@ from blobsql.language.planner import Planner
 from blobsql.model.arrays import Ints
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
-from blobsql.model.recipe import Scope
-from blobsql.store import blobs, catalog, phrases
+from blobsql.model.recipe import Recipe, Scope
+from blobsql.store import blobs, catalog, phrases, teaching
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Session
 from blobsql.text import quoted
+from blobsql.vision import learning
 
 
 class Request(NamedTuple):
@@ -39,46 +41,62 @@ class _Found(NamedTuple):
     signature: str | None = None
 
 
-_Targets = Mapping[tree.Example, Target]
 _READERS = {tree.BlobId: blobs.by_id, tree.ImageId: blobs.wholes, tree.Center: blobs.centers}
 
 
 def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[Step, Snapshot]:
     """Plan a query that scores images, or blobs, or raise an error that points into its text."""
-    if request.collection is not None:
-        catalog.check_name(request.collection)
     query = parse(request.query) if isinstance(request.query, str) else request.query
     with located(request.query):
-        collection, examples = _resolve(session, request, bindings.targets(query, request.bindings))
+        targets = bindings.targets(query, request.bindings)
+        collection, found = _resolve(session, targets, request.collection, request.confined)
+        examples = {
+            node: learning.calibrated(found[node], collection.recipe, isinstance(node, tree.Phrase))
+            for node in {x.example for x in query.walk() if isinstance(x, tree.Like)}
+        }
         names = {x.name for x in query.walk() if isinstance(x, tree.Label)}
         labels = {name: _labelled(session, collection, name) for name in names}
         planner = Planner(collection.recipe, examples, labels)
         return planner.blobs(query) if by_blob else planner.images(query), collection
 
 
+def marks(
+    session: Session, values: Sequence[Any], collection: str | None, confined: bool
+) -> tuple[list[Example], Snapshot]:
+    """Return what some marks stand for, each being what a binding can be, and their collection."""
+    targets: Targets = {}
+    with located(None):
+        nodes = bindings.listed(tree.Bound("marks"), list(values), targets)
+        home, examples = _resolve(session, targets, collection, confined)
+    return [examples[node] for node in nodes], home
+
+
 def _resolve(
-    session: Session, request: Request, targets: _Targets
+    session: Session, targets: Targets, named: str | None, confined: bool
 ) -> tuple[Snapshot, dict[tree.Example, Example]]:
-    """Find first the examples that have a collection, and then those that need one."""
-    within = (request.collection or catalog.DEFAULT) if request.confined else None
-    marks = {node: x for node, x in targets.items() if isinstance(x, Marks)}
-    marked = {node: stored for node, x in marks.items() if (stored := x.stored())}
-    found = _stored(session, {**targets, **marked}, within)
-    name = request.collection or within or _common_collection(found)
+    """Find first the examples that decide the collection, and then those that need it."""
+    if named is not None:
+        catalog.check_name(named)
+    within = (named or catalog.DEFAULT) if confined else None
+    found = _stored(session, targets, within)
+    name = named or within or _common_collection(found)
     found |= _saved(session, targets, name)
     found |= {node: _unstored(x) for node, x in targets.items() if isinstance(x, Blob)}
     collection = catalog.find(session, name or _common_collection(found) or catalog.DEFAULT)
     _check_recipes(session, found, collection)
 
     examples = {node: x.example for node, x in found.items()}
-    for node in targets:
-        if isinstance(node, tree.Sketch):
-            examples[node] = sketches.example(node, collection.recipe)
-    examples |= _phrases(session, collection, (x for x in targets if isinstance(x, tree.Phrase)))
+    examples |= _phrases(session, collection, [x for x in targets if isinstance(x, tree.Phrase)])
+    for node, target in targets.items():
+        if isinstance(target, tree.Sketch):
+            examples[node] = sketches.example(target, collection.recipe)
+        elif isinstance(target, Marks):
+            session.pulse()
+            examples[node] = _learned(node, target, examples, collection.recipe)
     return collection, examples
 
 
-def _stored(session: Session, targets: _Targets, within: str | None) -> dict[tree.Example, _Found]:
+def _stored(session: Session, targets: Targets, within: str | None) -> dict[tree.Example, _Found]:
     found = {}
     for kind, read in _READERS.items():
         named = {node: x for node, x in targets.items() if isinstance(x, kind)}
@@ -96,19 +114,20 @@ def _stored(session: Session, targets: _Targets, within: str | None) -> dict[tre
 
 
 def _saved(
-    session: Session, targets: _Targets, collection: str | None
+    session: Session, targets: Targets, collection: str | None
 ) -> dict[tree.Example, _Found]:
     names = {node: x.name for node, x in targets.items() if isinstance(x, tree.Bound)}
-    rows = blobs.saved(session, list(names.values()), collection)
+    saved = teaching.saved(session, list(names.values()), collection)
+    if not collection and (missing := set(names.values()).difference(x.name for x in saved)):
+        with suppress(UsageError):  # the default collection, if there is one, may use shared names
+            saved += teaching.saved(session, list(missing), catalog.DEFAULT)
     found = {}
     for node, name in names.items():
-        homes = {row["collection"]: row["blob"] for row in rows if row["name"] == name}
-        if not homes:
+        if not (meanings := [x for x in saved if x.name == name]):
             raise bindings.unbound(node, name)
-        if len(homes) > 1:
-            raise Fault(node.span, f"several collections have a saved {node}", "; name one")
-        (home,) = homes
-        found[node] = _unstored(Blob.from_json(homes[home]))._replace(collection=home)
+        if len(meanings) > 1:
+            raise Fault(node.span, f"several collections have a saved :{name}", "; name one")
+        found[node] = _Found(meanings[0].example, meanings[0].collection, meanings[0].signature)
     return found
 
 
@@ -118,17 +137,36 @@ def _unstored(blob: Blob) -> _Found:
 
 
 def _phrases(
-    session: Session, collection: Snapshot, nodes: Iterable[tree.Phrase]
+    session: Session, collection: Snapshot, nodes: list[tree.Phrase]
 ) -> dict[tree.Example, Example]:
-    examples: dict[tree.Example, Example] = {}
-    for node in nodes:
-        try:
-            (descriptors,) = phrases.descriptors(session, collection, [node.text])
-        except UsageError as error:
-            problem = f"{quoted(node.text)} is read as words, but {error.message}"
-            raise Fault(node.span, problem, mistyped(node.text.split()), error.hint) from None
-        examples[node] = Example("blob", descriptors)
-    return examples
+    try:
+        described = phrases.descriptors(session, collection, [node.text for node in nodes])
+    except UsageError as error:
+        node, *others = nodes
+        if others:  # to point at the one at fault
+            return _phrases(session, collection, [node]) | _phrases(session, collection, others)
+        problem = f"{quoted(node.text)} is read as words, but {error.message}"
+        raise Fault(node.span, problem, mistyped(node.text.split()), error.hint) from None
+    return {node: Example("blob", x) for node, x in zip(nodes, described, strict=True)}
+
+
+def _learned(
+    node: tree.Example, marks: Marks, examples: dict[tree.Example, Example], recipe: Recipe
+) -> Example:
+    """Learn from marks. A blob is known by its descriptors, and one marked both ways is bad."""
+    good, bad = (
+        {
+            (*x.descriptors.values(),): x
+            for x in (learning.relevant(examples[n], recipe) for n in some)
+        }
+        for some in (marks.good, marks.bad)
+    )
+    kept = [example for key, example in good.items() if key not in bad]
+    try:
+        words = examples[marks.words] if marks.words else None
+        return learning.learn(recipe, kept, [*bad.values()], words)
+    except UsageError as error:
+        raise Fault(node.span, f"{node}: {error.message}", hint=error.hint) from None
 
 
 def _labelled(session: Session, collection: Snapshot, label: str) -> tuple[Ints, Ints]:
