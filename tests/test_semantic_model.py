@@ -15,7 +15,7 @@ from blobsql.vision import features, recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.frame import Frame, unit
 from blobsql.vision.models.tokens import tokens
-from blobsql.vision.segmentation import segment
+from blobsql.vision.segmentation import segment_decoded
 
 REASON = 'needs the semantic extra: pip install ".[semantic]"'
 torch = pytest.importorskip("torch", reason=REASON)
@@ -85,7 +85,7 @@ def test_a_box_or_a_label_map_is_described_like_a_blob(cat_and_wall, recipe):
     box, speck = (cat_and_wall.region(box=x) for x in [(0, 0, 0.5, 1), (0.8, 0.5, 0.801, 0.501)])
     assert score(box, cat) > 0.85
     assert score(speck, wall) > recipe.cutoff > score(speck, cat)
-    halves = segment(cat_and_wall.picture, recipe, np.array([[1, 2]]))
+    halves = segment_decoded(cat_and_wall.picture, recipe, np.array([[1, 2]]))
     assert score(halves.at(*LEFT), box) > 0.999
 
 
@@ -111,7 +111,7 @@ def test_a_result_does_not_depend_on_its_batch(cat_and_wall, recipe):
     photos = [GRASS, np.hstack([BRICK, GRASS]), np.hstack([CAT, BRICK]), CAT[:, :99]]
     batch = [read(photo, recipe.side) for photo in photos]
     segmenters.preview(batch, recipe)
-    found = segment(batch[2], recipe)
+    found = segment_decoded(batch[2], recipe)
     assert (found.labels == cat_and_wall.labels).mean() > 0.95
     assert score(found.at(*LEFT), cat_and_wall.at(*LEFT)) > 0.99
 
@@ -161,7 +161,7 @@ def test_another_model_is_frozen_and_refused_once_it_changes(tiny, recipe, monke
     with pytest.raises(blobsql.SetupError, match="has changed since"):
         segmenters.prepare(other)
     with pytest.raises(blobsql.SetupError, match="has changed since"):
-        segment(read(red, other.side), other)
+        segment_decoded(read(red, other.side), other)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +208,8 @@ def test_queries_find_things_together_apart_and_in_colour(db, cat_and_wall):
     assert top(1, "like(:cat) AND NOT like(:wall)") == [1]
     assert top(1, "left_of(:wall, :cat)") == [3]
     assert top(None, "like(:cat)", min_score=0.5) == [0, 1, 3]
+    assert top(None, "like(:cat) AND like(:wall)", min_score=0.5) == [0, 3]
+    assert top(None, "like(:cat) AND NOT like(:wall)", min_score=0.5) == [1]
     assert top(None, "left_of(:wall, :cat)", min_score=0.5) == [3]
     plain, tinted = (
         {row.image_id: row.score for row in db.query(text, bindings=bindings)}

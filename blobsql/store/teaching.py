@@ -10,6 +10,7 @@ from blobsql.language.tree import folded
 from blobsql.model.blob import Blob
 from blobsql.model.curve import Curve
 from blobsql.model.example import Example
+from blobsql.model.recipe import Scope
 from blobsql.store import catalog
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
@@ -55,7 +56,7 @@ def saved(session: Session, names: Sequence[str], collection: str | None) -> lis
 def _saved(row: Row) -> Saved:
     blob, learned = Blob.from_json(row["blob"]), json.loads(row["learned"] or "{}")
     curve = Curve(*learned["curve"]) if learned.get("curve") else None
-    scope = "blob" if blob.number else "image"
+    scope: Scope = "blob" if blob.number else "image"
     example = Example(scope, blob.descriptors, None, learned.get("weights"), curve)
     return Saved(row["name"], row["collection"], blob.recipe, example)
 

@@ -6,7 +6,7 @@ from math import log
 import numpy as np
 
 from blobsql.errors import UsageError
-from blobsql.model.arrays import Floats
+from blobsql.model.arrays import Floats, Mask
 from blobsql.model.curve import Curve
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
@@ -107,7 +107,7 @@ def _direction(
     return Example(scope, {name: space.encode(slope)}, weights={name: 1}, curve=curve)
 
 
-def _pulls(kernel: Floats, prior: Floats, is_good: Floats) -> Floats:
+def _pulls(kernel: Floats, prior: Floats, is_good: Mask) -> Floats:
     """Return the `a` for which the marks' log odds `prior + kernel @ a` are likeliest."""
 
     def loss(pulls: Floats) -> float:

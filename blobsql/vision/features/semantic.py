@@ -78,7 +78,7 @@ def thing_part(embedding: Floats) -> Floats:
 
 def backdrop_file(recipe: Recipe) -> Path:
     """Return where benchmarks/fit_semantic_backdrop.py keeps its line for a recipe's frame."""
-    return _FRAMES / f"{recipe.model['frame']}.backdrop.npy"
+    return _FRAMES / Path(f"{recipe.model['frame']}.backdrop.npy").name
 
 
 @cache
