@@ -79,7 +79,7 @@ def test_only_the_store_knows_the_tables():
         (
             "import blobsql.server.procedures.queries, blobsql.server.procedures.looking;"
             "import blobsql.store.index;"
-            "from blobsql.vision import features; features.names()",
+            "from blobsql.vision import features; features.every()",
             "faiss numba PIL scipy psycopg sqlglot torch",
         ),
     ],

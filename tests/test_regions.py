@@ -208,7 +208,7 @@ def test_sketches_leave_open_what_they_omit():
 def test_the_server_can_use_features_with_numpy_alone():
     script = (
         "import sys; from blobsql.vision import features\n"
-        "features.names(); features.find('color').sketch(color='red')\n"
+        "features.every(); features.find('color').sketch(color='red')\n"
         "print(*{'numba', 'PIL', 'scipy'} & set(sys.modules), end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == ""

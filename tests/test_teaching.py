@@ -147,7 +147,7 @@ def test_two_first_lessons_at_once_both_count(url, db, sql, herd):
         blobsql.connect(connection).teach("cow", herd[:2])
         with blobsql.connect(url) as other:
             second = pool.submit(other.teach, "cow", herd[2:5])
-            waiting.until(lambda: sql("SELECT FROM pg_locks WHERE NOT granted"))
+            waiting.until(lambda: sql("SELECT FROM pg_locks WHERE NOT granted"), 20)
             connection.commit()
             second.result()
     assert sql("SELECT jsonb_array_length(marks) FROM blobsql.examples") == [(5,)]

@@ -35,7 +35,7 @@ def extension_script() -> str:
             comment=_literal(f"Between two descriptors: {features.find(name, scope).summary}"),
         )
         for scope in SCOPES
-        for name in features.names(scope)
+        for name in features.every(scope)
     ]
     return "\n".join([*_folder("extension", prelude=_PRELUDE), *distances])
 
@@ -68,7 +68,7 @@ def upgrade_scripts(session: Session) -> list[str]:
     scripts += [
         f'ALTER TABLE blobsql.{_TABLES[scope]} ADD "{name}" bytea'
         for scope in SCOPES
-        for name in features.names(scope)
+        for name in features.every(scope)
         if (_TABLES[scope], name) not in present
     ]
     constants = {
@@ -76,10 +76,10 @@ def upgrade_scripts(session: Session) -> list[str]:
         "names": ", ".join(map(_literal, names.NAMES)),
         "shares": ", ".join(f"get_byte(names, {n})" for n in range(len(names.NAMES))),
         "learned": ", ".join(
-            f'blob."{x}"' for x in features.names() if isinstance(features.find(x).space, Embedding)
+            f'blob."{x}"' for x in features.every() if isinstance(features.find(x).space, Embedding)
         ),
-        "blob_columns": _columns([*FACTS["blob"], "borders", *features.names("blob")]),
-        "image_columns": _columns(features.names("image")),
+        "blob_columns": _columns([*FACTS["blob"], "borders", *features.every("blob")]),
+        "image_columns": _columns(features.every("image")),
     }
     scripts += _folder("objects", **constants)
     if citus.is_distributed(session):

@@ -67,7 +67,7 @@ def find(name: str, scope: Scope = "blob") -> Feature:
     return feature
 
 
-def names(scope: Scope = "blob") -> list[str]:
+def every(scope: Scope = "blob") -> list[str]:
     """Return the names of all features of blobs, or of whole images."""
     modules = {name: plugins.load(__name__, name, "feature") for name in plugins.names(__name__)}
     return [name for name, module in modules.items() if hasattr(module, scope.upper())]
