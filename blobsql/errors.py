@@ -33,6 +33,12 @@ class QueryError(UsageError):
     span: tuple[int, int] = (0, 0)
 
 
+class PhraseError(UsageError):
+    """A phrase can't be read. `phrase` is its text."""
+
+    phrase = ""
+
+
 class PictureError(Error, ValueError):
     """A picture can't be read. The message is the cause, without the file's name."""
 

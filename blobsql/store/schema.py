@@ -66,7 +66,7 @@ def upgrade_scripts(session: Session) -> list[str]:
     )
     present = {(row["relname"], row["attname"]) for row in columns}
     scripts += [
-        f'ALTER TABLE blobsql.{_TABLES[scope]} ADD "{name}" bytea'
+        f'ALTER TABLE blobsql.{_TABLES[scope]} ADD IF NOT EXISTS "{name}" bytea'
         for scope in SCOPES
         for name in features.every(scope)
         if (_TABLES[scope], name) not in present
