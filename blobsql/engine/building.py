@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blobsql.engine import coarse
+from blobsql.engine.batch import Pulse
 from blobsql.engine.pack import BlobFacts, Borders
 from blobsql.engine.proxies import Cells, Proxies, Reduced
 from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, offsets_of, reduce_runs
@@ -51,7 +52,9 @@ def sound(contents: Contents, recipe: Recipe) -> Mask:
     return rows["image"] & (blobs > 0)
 
 
-def build(contents: Contents, recipe: Recipe, indexed: bool = True) -> Iterator[tuple[str, Record]]:
+def build(
+    contents: Contents, recipe: Recipe, indexed: bool = True, pulse: Pulse = lambda: None
+) -> Iterator[tuple[str, Record]]:
     """Yield a pack's records, each with its name. One that is not `indexed` is searched in full."""
     yield "images", (contents.ids, contents.widths, contents.heights)
     yield "blobs", contents.blobs
@@ -74,11 +77,11 @@ def build(contents: Contents, recipe: Recipe, indexed: bool = True) -> Iterator[
             column = space.stack(*contents.descriptors.pop((scope, name)))
             yield f"{scope}/column/{name}", column
             if indexed and space.index == "proxies":
-                reduced[name] = Reduced.of(space, column, len(owners), weights[name])
+                reduced[name] = Reduced.of(space, column, len(owners), weights[name], pulse)
             elif indexed and isinstance(column, Directions) and len(owners) >= coarse.FEWEST:
-                yield f"{scope}/coarse/{name}", coarse.Coarse.of(column)
+                yield f"{scope}/coarse/{name}", coarse.Coarse.of(column, pulse)
         if reduced:
-            cells = Cells.of(list(reduced.values()), owners, area, center)
+            cells = Cells.of(list(reduced.values()), owners, area, center, pulse)
             yield f"{scope}/cells", cells
             for name in list(reduced):
                 yield f"{scope}/proxies/{name}", Proxies.of(reduced.pop(name), cells)

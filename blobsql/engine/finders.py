@@ -43,7 +43,7 @@ class CellFinder:
             for x in match.parts
         }
         # `center` is the same throughout a cell, so only a size needs each row looked at.
-        self._sized = bool(match.min_area or getattr(match, "max_area", 1) < 1)
+        self._sized = match.min_area > 0 or match.max_area < 1
 
     @cached_property
     def _gaps(self) -> Floats:

@@ -33,10 +33,15 @@ class _Side:
     """A pack's blobs, and which of its slots take part: not repeats, nor blobs left out."""
 
     def __init__(
-        self, parts: Sequence[Weighted], pack: Pack, min_area: float, selection: Selection
+        self,
+        parts: Sequence[Weighted],
+        pack: Pack,
+        min_area: float,
+        selection: Selection,
+        pulse: Pulse,
     ) -> None:
         self.pack, self.table = pack, pack.tables["blob"]
-        cells, self.proxies = self._index(parts)
+        cells, self.proxies = self._index(parts, pulse)
         self.rows = cells.rows
         self.open: Mask = (
             (cells.slots[self.rows] == np.arange(self.rows.size).reshape(self.rows.shape))
@@ -45,15 +50,18 @@ class _Side:
         )
         self.occupied = self.open.any(axis=1)
 
-    def _index(self, parts: Sequence[Weighted]) -> tuple[Cells, list[Proxies]]:
+    def _index(self, parts: Sequence[Weighted], pulse: Pulse) -> tuple[Cells, list[Proxies]]:
         """Return the pack's cells and proxies, or if it lacks any, make some for the occasion."""
         table, blobs = self.table, self.pack.blobs
         if table.cells and all(x.feature in table.proxies for x in parts):
             return table.cells, [table.proxies[x.feature] for x in parts]
         reduced = [
-            Reduced.of(x.space, table.columns[x.feature], table.size, x.weight) for x in parts
+            Reduced.of(x.space, table.columns[x.feature], table.size, x.weight, pulse)
+            for x in parts
         ]
-        cells = Cells.of(reduced, table.owners(np.arange(table.size)), blobs.area, blobs.center)
+        cells = Cells.of(
+            reduced, table.owners(np.arange(table.size)), blobs.area, blobs.center, pulse
+        )
         return cells, [Proxies.of(x, cells) for x in reduced]
 
     def points(self, part: Weighted, rows: Ints) -> Floats:
@@ -78,7 +86,7 @@ def find(
     A pair is the lower blob id, its image id, the higher blob id and its image id.
     """
     limit = min(max(curve.distance_at(min_score), 0), 1e6) + 1e-9
-    sides = [_Side(parts, x, min_area, selection) for x in packs if x.tables["blob"].size]
+    sides = [_Side(parts, x, min_area, selection, pulse) for x in packs if x.tables["blob"].size]
     found, scores, count = [np.empty((0, 4), np.int64)], [np.empty(0)], 0
     for far, near in combinations_with_replacement(sorted(sides, key=lambda x: -x.table.size), 2):
         for first, second in _candidates(parts, near, far, limit, pulse):

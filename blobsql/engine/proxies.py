@@ -9,7 +9,7 @@ are at least the difference of their lengths apart, and at most their sum.
 A cell's box holds its rows' proxies, so none of them is nearer to anything than the box is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ CELL = 128  # slots in a cell
 _STEPS = np.iinfo(np.int16).max
 _ROUNDING = 1e-5  # allows for float32, in proportion to 1 + the proxy's squared length
 _SAMPLE = 8192  # rows that principal axes are fitted to
+_WIDEST = 512  # dimensions whose principal axes are quick to find
 _SPLIT_SAMPLE = 512  # rows that choose a split's axis
 _CHUNK = 512
 
@@ -34,15 +35,23 @@ class Reduced(NamedTuple):
     scale: float  # what the feature's weight does to a coordinate
 
     @classmethod
-    def of(cls, space: Space, column: Record, size: int, weight: float) -> "Reduced":
-        sample = space.points(column, np.arange(0, size, size // _SAMPLE + 1))
+    def of(
+        cls, space: Space, column: Record, size: int, weight: float, pulse: Callable[[], None]
+    ) -> "Reduced":
+        wide = space.points(column, np.arange(0)).shape[1] > _WIDEST
+        sample = space.points(column, np.arange(0, size, size // (_CHUNK if wide else _SAMPLE) + 1))
         mean, basis = np.empty(0), np.empty((0, 0))
         if sample.shape[1] > space.axes:
             mean = sample.sum(axis=0) / max(len(sample), 1)
             centered = sample - mean
-            basis = np.linalg.eigh(centered.T @ centered)[1][:, : -space.axes - 1 : -1]
-        chunks = np.array_split(np.arange(size), size // _CHUNK + 1)
-        proxies = [project(space.points(column, x), mean, basis).astype(np.float32) for x in chunks]
+            if wide:  # any orthonormal axes give true bounds, and these are near the principal ones
+                basis = np.linalg.qr(centered.T @ (centered @ centered[: space.axes].T))[0]
+            else:
+                basis = np.linalg.eigh(centered.T @ centered)[1][:, : -space.axes - 1 : -1]
+        proxies = []
+        for rows in np.array_split(np.arange(size), size // _CHUNK + 1):
+            pulse()
+            proxies.append(project(space.points(column, rows), mean, basis).astype(np.float32))
         return cls(np.concatenate(proxies), mean, basis, weight ** (1 / space.power))
 
 
@@ -56,16 +65,24 @@ class Cells(NamedTuple):
     center: Mask  # by cell: centre blobs have cells of their own, as a query can ask for them alone
 
     @classmethod
-    def of(cls, features: Sequence[Reduced], owners: Ints, area: Floats, center: Mask) -> "Cells":
+    def of(
+        cls,
+        features: Sequence[Reduced],
+        owners: Ints,
+        area: Floats,
+        center: Mask,
+        pulse: Callable[[], None],
+    ) -> "Cells":
         """Halve the rows along their widest axis, again and again, until they fit a cell.
 
         Only the features that have weight decide, or else the first.
         """
         weighed = [x.proxies * x.scale for x in features if x.scale]
-        proxies = np.hstack(weighed or [features[0].proxies if features else area[:, None]])
+        proxies = np.hstack(weighed or [x.proxies for x in features[:1]] or [area[:, None]])
         leaves = [np.empty((0, CELL), np.intp)]
         waiting = [rows for rows in (np.flatnonzero(center), np.flatnonzero(~center)) if len(rows)]
         while waiting:
+            pulse()
             rows = waiting.pop()
             if len(rows) <= CELL:
                 leaves.append(np.resize(rows, (1, CELL)))

@@ -51,9 +51,6 @@ class Scanner:
         """Return about how many slots' time it takes to find the rows within some limits."""
         return min(self._finders[match].cost(limit) for match, limit in limits.items())
 
-    def maybe_within(self, limits: Limits, allowed: Mask, count: int = 1) -> Mask:
-        return self.meeting([Need(limits, count)], allowed)
-
     def meeting(self, needs: Sequence[Need], allowed: Mask) -> Mask:
         """Return the allowed images that may meet any of some needs.
 

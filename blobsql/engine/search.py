@@ -17,7 +17,7 @@ from blobsql.engine.bounds import Bounds, Clause, cost
 from blobsql.engine.finders import embedded
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored, score
-from blobsql.language.plan import Match, Step, matches, terms
+from blobsql.language.plan import Match, Step, matches
 from blobsql.model.arrays import Ints, Mask
 
 _FEW = 96  # so few images are scored sooner than they are bounded
@@ -114,7 +114,7 @@ def search(
 ) -> Scored:
     """Return the best `k` (all if None) of the selected images that score at least `min_score`."""
     leaders = Leaders(k, min_score, step, selection.after)
-    embeddings = [x for term in terms(step) for x in matches(term) if embedded(x)]
+    embeddings = [x for x in matches(step) if embedded(x)]
 
     def search_pack(pack: Pack, pulse: Pulse) -> None:
         _PackSearch(step, pack, selection.mask(pack), leaders, pulse, stages).run(len(embeddings))

@@ -56,6 +56,12 @@ class Space(ABC):
     def points(self, column: Any, rows: Ints) -> Floats:
         """Return the points of some rows of a column, (rows, dimensions)."""
 
+    def encode_all(self, vectors: Array) -> list[bytes]:
+        """Return the descriptor of each row, at one go where all are of one size."""
+        data = self.encode(vectors)
+        size = len(data) // max(len(vectors), 1)
+        return [data[row * size : (row + 1) * size] for row in range(len(vectors))]
+
     def decode(self, descriptor: bytes) -> Floats:
         """Return the vector that `encode` was given, up to scale and rounding."""
         return self.point(descriptor)
@@ -199,6 +205,9 @@ class Histogram(Space):
         entries["bin"], entries["count"] = bins, vector[bins]
         return entries.tobytes()
 
+    def encode_all(self, vectors: Array) -> list[bytes]:
+        return [self.encode(vector) for vector in vectors]
+
     def decode(self, descriptor: bytes) -> Floats:
         entries = np.frombuffer(descriptor, self._ENTRY)
         counts: Array = np.bincount(entries["bin"], entries["count"], len(self._root))
@@ -294,9 +303,9 @@ class Embedding(Space):
         return self if self.dimensions else Embedding(model["dimensions"], self.scale)
 
     def encode(self, vector: Array) -> bytes:
-        if not vector.any():
-            vector = np.ones_like(vector)
-        codes: Ints = np.rint(vector * (127 / abs(vector).max())).astype(np.int8)
+        vector = np.where(vector.any(axis=-1, keepdims=True), vector, 1)
+        largest = abs(vector).max(axis=-1, keepdims=True)
+        codes: Ints = np.rint(vector * (127 / largest)).astype(np.int8)
         return codes.tobytes()
 
     def decode(self, descriptor: bytes) -> Floats:
