@@ -28,7 +28,9 @@ _FINE_STEP = 0.34
 # What a half-byte stands for, in steps: on one axis of the head, and on two of the tail.
 _FINE = np.arange(ENTRIES) - 7.5
 _FIRST, _SECOND = np.array(np.divmod(np.arange(ENTRIES), 4)) - 1.5
-_ERROR_LEVELS, _MEDIAN = [*np.arange(1, 12) / 12, 0.95, 0.975, 0.99, 0.998, 0.9998], 5  # quantiles
+_ERROR_LEVELS = [*np.arange(1, 12) / 12, 0.95, 0.975, 0.99, 0.998, 0.9998]  # as quantiles
+_MEDIAN, _USUAL = 5, 11  # places among those
+_STRAY = 1.6  # an error of more times the usual would widen its table, and so coarsen them all
 _ROUNDING = 1e-4  # allows for float32, in a cosine
 _SAMPLE = 4096  # rows that the axes are fitted to
 _NUMBERS_AT_ONCE = 2**17
@@ -65,6 +67,7 @@ class Coarse(NamedTuple):
             nibbles[:, :-2, rows], errors[..., rows] = _rounded(turned, steps)
 
         levels = np.moveaxis(np.quantile(errors, _ERROR_LEVELS, axis=2, method="higher"), 0, 2)
+        levels = np.minimum(levels, levels[..., _USUAL, None] * _STRAY)
         for group, part in np.ndindex(groups, 2):
             nibbles[group, part - 2] = levels[group, part, :-1].searchsorted(errors[group, part])
         strays = np.flatnonzero((errors > levels[..., -1:]).any(axis=(0, 1)))
