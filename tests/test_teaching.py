@@ -34,7 +34,7 @@ def herd(db):
     """Twenty cows, then twenty sheep. Which one it is shows far less than its field does."""
     random = np.random.default_rng(0)
     kinds = np.repeat([0.35, -0.35], 20)
-    fields = random.normal(0, 0.7, 40)
+    fields = random.normal(0, 1, 40)
     return things(db, np.column_stack([np.ones(40), kinds, fields, random.normal(0, 0.1, (40, 5))]))
 
 

@@ -16,7 +16,7 @@ from blobsql.vision import features
 MOST_MARKS = 1000
 
 # For embeddings: how far marks may move the log odds, along any direction and for all blobs alike.
-_TURN, _SHIFT = 6.0, 1.0
+_TURN, _SHIFT = 4.0, 1.0
 _WIDTH = 0.07  # in cosines, of the curve that is assumed where a feature has none
 _STEPS, _SETTLED = 50, 1e-6  # of Newton's method
 

@@ -67,10 +67,7 @@ def teach(
         Mark(place < len(good), x, images.get(x.stored or 0) if x.scope == "blob" else x.stored)
         for place, x in enumerate(given)
     ]
-    # A blob is known by its descriptors, stored or not, so a later mark replaces an earlier one.
-    marks = {
-        (*x.example.descriptors.values(),): x for x in _bare([*earlier, *new], recipe)
-    }.values()
+    marks = _latest([*earlier, *new], recipe)
     phrase = Example("blob", phrases.descriptors(session, target, [words])[0]) if words else None
     learned = learning.learn(
         recipe,
@@ -78,10 +75,11 @@ def teach(
         [x.example for x in marks if not x.good],
         phrase,
     )
-    teaching.teach(session, target, name, learned, [*marks], words or None)
+    teaching.teach(session, target, name, learned, marks, words or None)
     return [f":{name}"]
 
 
-def _bare(marks: list[Mark], recipe: Recipe) -> list[Mark]:
-    """Keep only the descriptors that learning reads."""
-    return [mark._replace(example=learning.relevant(mark.example, recipe)) for mark in marks]
+def _latest(marks: list[Mark], recipe: Recipe) -> list[Mark]:
+    """Keep each blob's last mark. It is known by its descriptors, whether it is stored or not."""
+    bare = (x._replace(example=learning.relevant(x.example, recipe)) for x in marks)
+    return [*{(x.example.scope, *x.example.descriptors.values()): x for x in bare}.values()]
