@@ -2,9 +2,8 @@
 
 import random
 
-from blobsql import center, image, like, sketch
+from blobsql import center, image, label, like, sketch
 from blobsql.language import tree
-from blobsql.language.builder import label
 from blobsql.language.relations import RELATIONS
 
 LABELS = ["cow", "sheep", "it's */ grass"]
@@ -16,6 +15,7 @@ class Maker(random.Random):
     def __init__(self, reference, seed=0):
         super().__init__(seed)
         self.recipe, self.blobs = reference.recipe, sorted(reference.blobs)
+        self.taught = sorted(reference.taught)
         self.centered = sorted(x["image_id"] for x in reference.blobs.values() if x["center"])
 
     def query(self):
@@ -68,6 +68,8 @@ class Maker(random.Random):
             return label(self.choice([*LABELS, "COW", "absent"]))
         if chance < 0.3:
             return like(self.sketch(), **filters)
+        if chance < 0.4 and self.taught:
+            return like(f":{self.choice(self.taught)}", **filters)
         if chance < 0.6:
             return tree.BlobId(self.choice(self.blobs)).as_query()
         example = self.choice([self.choice(self.blobs), center(self.choice(self.centered))])

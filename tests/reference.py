@@ -2,12 +2,14 @@
 
 import math
 import struct
+from base64 import b64decode
 from functools import cache
 
 import numpy as np
 from psycopg.rows import dict_row
 
 from blobsql.language import tree
+from blobsql.model.recipe import Recipe
 from blobsql.model.spaces import Embedding
 from blobsql.vision import features
 
@@ -31,12 +33,13 @@ class Reference:
         self.images = {x["id"]: x | {"blobs": []} for x in rows(of("images"), collection)}
         self.wholes = {x["image_id"]: x for x in rows(of("image_descriptors"), collection)}
         self.blobs = {x["id"]: x for x in rows(of("descriptors"), collection)}
+        self.taught = {x["name"]: x for x in rows(of("examples"), collection) if x["learned"]}
         for blob in self.blobs.values():
             if blob["image_id"] in self.images:
                 self.images[blob["image_id"]]["blobs"].append(blob)
         bins = rows("SELECT l, a, b FROM blobsql.color_bins ORDER BY bin")
         centers = np.array([list(x.values()) for x in bins]) / 20
-        self.example = cache(self.example)
+        self.example, self.curve = cache(self.example), cache(self.curve)
         self.colors = 2.0 ** -((centers[:, None] - centers) ** 2).sum(axis=2)
 
     def ranking(self, query):
@@ -135,7 +138,22 @@ class Reference:
         if center and not blob["center"]:
             return 0
         example, weights = self.example(like.example)
-        return math.exp(-self.distance(example, blob, weights | settings, whole) / 2)
+        distance = self.distance(example, blob, weights | settings, whole)
+        if not (curve := self.curve(like.example, tuple(settings.items()), whole)):
+            return math.exp(-distance / 2)
+        return 1 / (1 + math.exp(min((distance - curve[0]) / curve[1], 200)))
+
+    def curve(self, node, settings, whole):
+        """A taught name keeps its own. That of a stored example follows its feature's weight."""
+        if isinstance(node, tree.Bound):
+            return self.taught[node.name]["learned"]["curve"]
+        example, weights = self.example(node)
+        leading = max(weights, key=weights.get)
+        fit = features.find(leading, "image" if whole else "blob").curve
+        weight = dict(settings).get(leading, 1)
+        if fit and weight and not isinstance(node, tree.Sketch):
+            return [weight * x for x in fit(example[leading], Recipe(**self.recipe), False)]
+        return None
 
     def example(self, node):
         match node:
@@ -143,12 +161,18 @@ class Reference:
                 return self.blobs[number], self.recipe["weights"]
             case tree.ImageId(number):
                 return self.wholes[number], self.recipe["image_weights"]
+            case tree.Bound(name):
+                taught = self.taught[name]
+                descriptors = {x: b64decode(y) for x, y in taught["blob"]["descriptors"].items()}
+                return descriptors, taught["learned"]["weights"]
             case tree.Center(tree.ImageId(number)):
                 (blob,) = (
                     x for x in self.blobs.values() if x["image_id"] == number and x["center"]
                 )
                 return blob, self.recipe["weights"]
-        color = "categories" if "categories" in self.recipe["weights"] else "color"
+        named = not any(str(x.value).startswith("#") for x in node.settings)
+        takers = ["names"] * named + ["categories", "color"]
+        color = next(x for x in takers if x in self.recipe["weights"])
         given = {}
         for setting in node.settings:
             given.setdefault(SKETCHED.get(setting.name, color), {})[setting.name] = setting.value
@@ -174,6 +198,8 @@ class Reference:
         if isinstance(space := features.find(name, "image" if whole else "blob").space, Embedding):
             x, y = (np.frombuffer(data, np.int8).astype(float) for data in (a, b))
             return space.scale * ((x / np.linalg.norm(x) - y / np.linalg.norm(y)) ** 2).sum()
+        if name == "names":
+            return sum(abs(x - y) for x, y in zip(a, b, strict=True)) / 250
         pairs = zip(struct.iter_unpack("<f", a), struct.iter_unpack("<f", b), strict=True)
         power = {"categories": 1, "correlogram": 1, "texture": 2, "position": 2, "shape": 2}[name]
         return sum(abs(x - y) ** power for (x,), (y,) in pairs if not math.isnan(x))

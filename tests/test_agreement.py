@@ -11,6 +11,7 @@ import paintings
 import queries
 from blobsql import Source
 from blobsql.engine import finders, proxies, search
+from blobsql.model import pages
 from blobsql.model.region import Region
 from blobsql.server import procedures
 from blobsql.store import catalog
@@ -72,6 +73,7 @@ def stocked(request, new_database):
             [queries.LABELS],
         )
         db.init(reindex=True)
+        db.teach("taught", good=[1, 9], bad=[2, 4, 12])
         yield db, Reference(db.connection)
 
 
@@ -94,7 +96,8 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
 
     def run(name, **arguments):
         with db.session.transaction():
-            return list(procedures.run(db.session, name, arguments, None))
+            rows = procedures.run(db.session, name, arguments, None)
+            return pages.rows(rows) if name in procedures.PAGED else list(rows)
 
     maker = queries.Maker(reference, seed=1)
     for _ in range(150):

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from blobsql.cli.program import (
 )
 from blobsql.errors import PictureError, UsageError
 from blobsql.language import tree
-from blobsql.text import quoted
+from blobsql.text import printable, quoted
 
 if TYPE_CHECKING:
     from blobsql.client.database import Database
@@ -36,9 +37,10 @@ bind_option = click.option(
 
 @main.command()
 @click.argument("text")
-@click.option("-k", type=click.IntRange(0), default=20, show_default=True, help="How many images.")
+@click.option("-k", type=click.IntRange(0), help="How many images: 20, or all with --min-score.")
 @click.option("--skip", type=click.IntRange(0), default=0, help="Leave out this many of the best.")
-@click.option("--min-score", type=click.FloatRange(0, 1), default=0, help="Leave out lower scores.")
+@click.option("--min-score", type=click.FloatRange(0, 1), help="Leave out lower scores.")
+@click.option("--after", metavar="CURSOR", help="Go on from the result that has this cursor.")
 @collection_option
 @bind_option
 @click.option("--where", metavar="SQL", help="A condition on the images view.")
@@ -49,6 +51,7 @@ bind_option = click.option(
 @database_option
 def query(
     text: str,
+    k: int | None,
     binds: Sequence[str],
     where: str | None,
     as_json: bool,
@@ -57,14 +60,17 @@ def query(
     stages: bool,
     **options: Any,
 ) -> None:
-    """Find the images that best match TEXT, such as "like(b1) AND NOT like(b7)"."""
+    """Find the images that best match TEXT, such as "dog and not car" or "b1 and near(b2, b3)"."""
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
     database = connect()
     options["bindings"] = bindings_of(database, text, binds, options["collection"])
+    if k is not None:
+        options["k"] = k
     if where:
         options["among"] = database.where(where, collection=options["collection"])
     results = database.query(text, **options)
+    _note_reading(text)
     if as_json:
         click.echo(json.dumps(results.to_dicts()))
     elif as_csv:
@@ -112,22 +118,40 @@ def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_
         bindings_of(database, text, binds, collection),
     )
     rows = database.explain(text, number, bindings=bindings, collection=collection)
+    _note_reading(text)
     if as_json:
         click.echo(json.dumps(rows))
         return
-    table = [["term", "score", "blob", "feature", "weight", "distance", ""]] + [
-        [row["term"], f"{row['score']:.4f}", f"b{row['blob_id']}" if row["blob_id"] else "-"]
-        + (
-            [row["feature"], f"{row['weight']:g}", f"{row['distance']:.4f}"]
-            if row["feature"]
-            else ["-"] * 3
-        )
-        + ["decided" * row["decided"]]
-        for row in rows
-    ]
-    click.echo(
-        "\n".join([f"i{number} scores {rows[0]['image_score']:.4f}", *terminal.aligned(table)])
-    )
+    click.echo(f"i{number} scores {rows[0]['image_score']:.4f}")
+    for summary, details in groupby(rows, _summary):
+        click.echo(f"\n{summary}")
+        table = [["blob", "example", "score", "feature", "weight", "distance"]]
+        table += [_detail(row) for row in details if row["example_score"] is not None]
+        lines = terminal.aligned(table) if table[1:] else ["no blob"]
+        click.echo("\n".join(f"    {line}" for line in lines))
+
+
+def _summary(row: dict[str, Any]) -> str:
+    """Show a term's way from its own score to the image's."""
+    steps = [f"{printable(row['term'])} scores {row['score']:.4f}"]
+    steps += [f"{x['score']:.4f} after {x['step']}" for x in row["steps"]]
+    return ", ".join(steps) + "  (decided)" * bool(row["decided"])
+
+
+def _detail(row: dict[str, Any]) -> list[str]:
+    blob = f"b{row['blob_id']}" if row["blob_id"] else "-"
+    cells = [blob, printable(row["example"]), f"{row['example_score']:.4f}"]
+    if not row["feature"]:
+        return [*cells, "-", "-", "-"]
+    return [*cells, row["feature"], f"{row['weight']:g}", f"{row['distance']:.4f}"]
+
+
+def _note_reading(text: str) -> None:
+    """Say how a query was read, unless it was typed just so."""
+    from blobsql.language import parser
+
+    if (read := str(parser.parse(text))) != text:
+        note(f"Read as: {printable(read)}")
 
 
 def bindings_of(
@@ -158,6 +182,8 @@ def _home(database: "Database", text: str) -> str | None:
 
 
 def _from_file(database: "Database", value: str, collection: str | None) -> object:
+    from blobsql.drawing import letters
+
     place = re.fullmatch(r"(.+)@([-+0-9., ]+)", value, re.DOTALL)
     path = Path(place[1] if place else value).expanduser()
     try:
@@ -172,4 +198,9 @@ def _from_file(database: "Database", value: str, collection: str | None) -> obje
         raise UsageError(f"can't read {quoted(path, 500)}: {error.message}") from None
     if len(numbers) == 4:
         return found.region(box=numbers)
-    return found.at(*numbers) if numbers else found
+    if not numbers:
+        return found
+    blob = found.at(*numbers)
+    box = ",".join(f"{edge:.2f}" for edge in blob.box)
+    note(f"Picked from {printable(path.name)}: {letters.legend(blob).strip()}, in the box {box}")
+    return blob

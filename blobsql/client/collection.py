@@ -4,6 +4,7 @@ import os
 from collections.abc import Generator, Iterable, Mapping
 from concurrent.futures import Executor
 from operator import index
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from blobsql.client.connection import ClientSession
@@ -13,6 +14,7 @@ from blobsql.language import tree
 from blobsql.language.tree import ImageId
 from blobsql.library import attaching, pipeline, removing, rounds, sources, spreadsheets
 from blobsql.library.attaching import Attached
+from blobsql.model import pages
 from blobsql.model.blob import Blob
 from blobsql.model.result import Result
 from blobsql.store import catalog, inventory, judgements
@@ -32,8 +34,9 @@ if TYPE_CHECKING:
     from blobsql.vision.segmentation import Segmentation
 
 
-Query: TypeAlias = str | tree.Query
+Query: TypeAlias = str | tree.Operand
 Bindings: TypeAlias = Mapping[str, Any] | None
+Limit: TypeAlias = int | EllipsisType | None  # None is all, and ... that none was given
 Weights: TypeAlias = Mapping[str, float] | None
 
 
@@ -51,17 +54,20 @@ class Collection:
     def query(
         self,
         query: Query,
-        k: int | None = 20,
+        k: Limit = ...,
         *,
         bindings: Bindings = None,
         skip: int = 0,
-        min_score: float = 0,
+        min_score: float | None = None,
+        after: str | None = None,
         among: Iterable[int] | None = None,
         exclude: Iterable[int] | None = None,
     ) -> Results:
         """Return the exact top `k` images (all if None), `among` some ids if they are given.
 
-        A binding is a blob id, a Blob or its JSON, `image(42)`, or a Segmentation.
+        Without `k` it gives 20, or all that reach `min_score` if that is given. `after` is the
+        `cursor` of a result, to go on from. A binding is a blob id, a Blob or its JSON,
+        `image(42)`, a Segmentation, or marks: {"good": [...], "bad": [...], "words": "..."}.
         """
         from blobsql.store import pictures
 
@@ -69,14 +75,15 @@ class Collection:
         rows = self.session.call(
             "query",
             _sent(among),
-            k=k,
+            **_limit(k),
             skip=skip,
+            after=after,
             min_score=min_score,
             exclude=None if exclude is None else [*exclude],
             **request,
         )
         return Results(
-            (Result(**row) for row in rows),
+            Result.from_columns(pages.read(rows)),
             request["text"],
             lambda ids: pictures.read(self.session, ids, self._within if self._confined else None),
         )
@@ -93,23 +100,26 @@ class Collection:
         """Return the top `k` of each group, in one pass. `members` are (image id, group) pairs."""
         pairs = list(members)
         found: dict[str, list[Result]] = {}
-        for row in self.session.call(
+        rows = self.session.call(
             "query_groups",
             image_ids=[image for image, _ in pairs],
             groups=[group for _, group in pairs],
             k=k,
             min_score=min_score,
             **self._request(query, bindings),
+        )
+        columns = pages.read(rows)
+        for group, row in zip(
+            columns.get("category", ()), Result.from_columns(columns), strict=True
         ):
-            group = row.pop("category")
-            found.setdefault(group, []).append(Result(**row))
+            found.setdefault(group, []).append(row)
         return found
 
     def profile(
         self,
         /,
         query: Query,
-        k: int | None = 20,
+        k: Limit = ...,
         *,
         bindings: Bindings = None,
         among: Iterable[int] | None = None,
@@ -117,7 +127,7 @@ class Collection:
     ) -> list[Row]:
         """Run `query`, and return each `stage` with the `images` that it kept and its `ms`."""
         request = self._request(query, bindings)
-        return self.session.call("profile", _sent(among), k=k, **options, **request)
+        return self.session.call("profile", _sent(among), **_limit(k), **options, **request)
 
     def compile(self, query: Query, *, bindings: Bindings = None) -> str:
         """Return the SELECT that defines the query's score for every image."""
@@ -146,15 +156,21 @@ class Collection:
 
     def similar_blobs(
         self,
-        blob: int | Blob,
-        k: int | None = 20,
-        min_score: float = 0,
+        blob: int | Blob | Query,
+        k: Limit = ...,
+        min_score: float | None = None,
         *,
         weights: Weights = None,
+        bindings: Bindings = None,
     ) -> list[Row]:
-        """Rank other blobs, rather than images, by their likeness to a blob."""
-        options = {"k": k, "min_score": min_score, "weights": weights} | self._scope
-        return self.session.call("similar_blobs", blob=_stored_or_sent(blob), **options)
+        """Rank blobs, rather than images: by a blob expression, or by likeness to another blob."""
+        if isinstance(blob, str | tree.Operand):
+            request = self._request(blob, bindings)
+            request["blob"] = request.pop("text")
+        else:
+            request = {"blob": _stored_or_sent(blob)} | self._scope
+        options = {"min_score": min_score, "weights": weights} | _limit(k)
+        return pages.rows(self.session.call("similar_blobs", **request, **options))
 
     def similar_pairs(
         self,
@@ -422,14 +438,20 @@ class Collection:
         return {"collection": self._within, "confined": self._confined}
 
     def _request(self, query: Query, bindings: Bindings) -> dict[str, Any]:
-        if not isinstance(query, str | tree.Query):
+        if not isinstance(query, str | tree.Operand):
             raise UsageError(f"a query is text or a tree, not a {type(query).__name__}")
+        if not isinstance(bindings, Mapping | None):
+            raise UsageError("bindings must be a dict", hint='For example: {"tiger": 12}')
         values = dict(bindings or {})
-        for node in query.walk() if isinstance(query, tree.Query) else ():
+        for node in query.walk() if isinstance(query, tree.Operand) else ():
             if isinstance(node, tree.Bound) and node.value is not None:
                 values[node.name] = node.value
         sent = {name: _binding(value) for name, value in values.items()}
         return {"text": str(query), "bindings": sent} | self._scope
+
+
+def _limit(k: Limit) -> dict[str, Any]:
+    return {} if k is ... else {"k": k}
 
 
 def _binding(value: Any) -> Any:

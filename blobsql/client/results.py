@@ -30,7 +30,14 @@ class Results(list[Result]):
         read: "Callable[[list[int]], list[StoredImage]]",
     ) -> None:
         super().__init__(rows)
-        self.text, self._read = text, read
+        self._text, self._read = text, read
+
+    @property
+    def text(self) -> str:
+        """The query as it was read."""
+        from blobsql.language.parser import parse
+
+        return str(parse(self._text))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)  # the connection stays behind

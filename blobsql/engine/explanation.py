@@ -28,56 +28,22 @@ from blobsql.language.plan import (
 )
 from blobsql.language.tree import literal
 from blobsql.model.arrays import Floats
+from blobsql.model.pages import Findings, Heading
 
-Trail: TypeAlias = list[tuple[str, Floats]]  # each NOT or WEIGHT, and a term's scores after it
+Trail: TypeAlias = list[tuple[str, Floats]]  # a term's scores, then each step with those after it
 
 _NO_FEATURE: dict[str, Any] = {"feature": None, "distance": None, "weight": None}
 
 
-def trails(step: Step, term_scores: Floats) -> list[Trail]:
-    """Take each term's scores, (images, terms), through the NOTs and weights round it.
-
-    An image's score is that of one of its terms after the last step.
-    """
-    columns = iter(term_scores.T)
-
-    def follow(step: Step) -> list[Trail]:
-        match step:
-            case Negation(operand, cutoff):
-                return [[*x, ("NOT", complement(x[-1][1], cutoff))] for x in follow(operand)]
-            case Combination(operator, operands):
-                return [
-                    x if w == 1 else [*x, (f"WEIGHT {literal(w)}", operator.weigh(x[-1][1], w))]
-                    for operand, w in operands
-                    for x in follow(operand)
-                ]
-            case _:
-                return [[("", next(columns))]]
-
-    return [[(name, scoring.settled(x)) for name, x in trail[1:]] for trail in follow(step)]
-
-
-def matches(step: Step, scored: scoring.Scored) -> list[list[dict[str, Any]]]:
-    """Return each image's `matches`."""
-    columns, start = [], 0
-    for term, scores, trail in zip(
-        terms(step), scored.term_scores.T, trails(step, scored.term_scores), strict=True
-    ):
-        end = start + len(roles(term))
-        used, start = scored.blobs[:, start:end].tolist(), end
-        column = [
-            {"term": term.text, "score": s, "blob_id": x[0] or None}
-            for s, x in zip(scores.tolist(), used, strict=True)
-        ]
-        for n, (match, ids) in enumerate(zip(column, used, strict=True)):
-            if isinstance(term, Pair):
-                match["other_blob_id"] = ids[1] or None
-            if len(ids) > 1 or isinstance(term, Tally):
-                match["blob_ids"] = [x for x in dict.fromkeys(ids) if x]
-            if trail:
-                match["steps"] = [{"step": name, "score": float(x[n])} for name, x in trail]
-        columns.append(column)
-    return [list(row) for row in zip(*columns, strict=True)]
+def findings(step: Step, scored: scoring.Scored) -> Findings:
+    """Return all that results say of each term."""
+    headings, columns = [], []
+    for term, trail in zip(terms(step), _trails(step, iter(scored.term_scores.T)), strict=True):
+        count, (names, scores) = len(roles(term)), zip(*trail, strict=True)
+        listed = count > 1 or isinstance(term, Tally)
+        headings.append(Heading(term.text, count, isinstance(term, Pair), listed, [*names[1:]]))
+        columns += [scores[0], *map(scoring.settled, scores[1:])]
+    return Findings(headings, np.array(columns).T, scored.blobs)
 
 
 def explain(step: Step, pack: Pack, pulse: Pulse) -> list[dict[str, Any]]:
@@ -87,10 +53,9 @@ def explain(step: Step, pack: Pack, pulse: Pulse) -> list[dict[str, Any]]:
     scores, blobs = scored.term_scores[0].tolist(), iter(scored.blobs[0].tolist())
     _, decider = _decider(step, iter(enumerate(scores)))
     rows = []
-    for place, (term, trail) in enumerate(
-        zip(terms(step), trails(step, scored.term_scores), strict=True)
-    ):
-        steps = [{"step": name, "score": float(x[0])} for name, x in trail]
+    trails = _trails(step, iter(scored.term_scores.T))
+    for place, (term, trail) in enumerate(zip(terms(step), trails, strict=True)):
+        steps = [{"step": name, "score": float(scoring.settled(x)[0])} for name, x in trail[1:]]
         overall = {
             "score": scores[place],
             "decided": place == decider,
@@ -133,6 +98,24 @@ def matching_blobs(
                     pack.blobs.ids[rows[place]],
                 )
                 yield int(image), int(blob), term.text, float(scores[places[at % len(places)]])
+
+
+def _trails(step: Step, scores: Iterator[Floats]) -> list[Trail]:
+    """Take each term's scores through the NOTs and weights round it.
+
+    An image's score is that of one of its terms after the last step.
+    """
+    match step:
+        case Negation(operand, cutoff):
+            return [[*x, ("NOT", complement(x[-1][1], cutoff))] for x in _trails(operand, scores)]
+        case Combination(operator, operands):
+            return [
+                x if w == 1 else [*x, (f"WEIGHT {literal(w)}", operator.weigh(x[-1][1], w))]
+                for operand, w in operands
+                for x in _trails(operand, scores)
+            ]
+        case _:
+            return [[("", next(scores))]]
 
 
 def _asked_for(step: Step) -> list[tuple[Term, Expression, int]]:

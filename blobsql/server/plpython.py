@@ -91,7 +91,8 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
     try:
         catalog.check_version(session)
         rows = iter(procedures.run(session, procedure, decoded(arguments), among))
-        return map(_encode, iter(lambda: list(islice(rows, _ROWS)), []))
+        count = 1 if procedure in procedures.PAGED else _ROWS
+        return map(_encode, iter(lambda: list(islice(rows, count)), []))
     except Error as error:
         report = _report(error.sqlstate, error.message, error.detail, error.hint)
         public = (x for x in type(error).__mro__ if x.__module__ == Error.__module__)

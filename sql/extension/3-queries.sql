@@ -1,28 +1,78 @@
 -- The functions that take query text.
 
+CREATE OR REPLACE FUNCTION blobsql.page_matches(found text) RETURNS jsonb
+LANGUAGE plpython3u IMMUTABLE STRICT PARALLEL SAFE SECURITY INVOKER
+SET search_path = pg_catalog, pg_temp
+AS $$
+{prelude}
+from blobsql.model import pages
+return pages.matches_json(found)
+$$;
+COMMENT ON FUNCTION blobsql.page_matches IS 'Internal: the matches of each image of a page';
+
+-- blobsql/model/pages.py describes a page. OFFSET 0 has each of its columns parsed once, and the
+-- planner drops those that the caller doesn't select.
+CREATE OR REPLACE FUNCTION blobsql.ranking(procedure text, arguments json, among bigint[])
+RETURNS TABLE (
+    category text, rank bigint, blob_id bigint, image_id bigint, path text, score float8,
+    matches jsonb, key text, meta jsonb, cursor text
+)
+LANGUAGE sql STABLE PARALLEL UNSAFE
+BEGIN ATOMIC
+    SELECT categories ->> n - 1, ranks[n], blob_ids[n], image_ids[n], paths ->> n - 1, scores[n],
+        all_matches -> n - 1, keys ->> n - 1, metas -> n - 1,
+        encode(float8send(scores[n]) || int8send(image_ids[n]) || int8send(ranks[n]), 'hex')
+    FROM (
+        SELECT
+            ('{' || (page ->> 'rank') || '}')::bigint[] AS ranks,
+            ('{' || (page ->> 'blob_id') || '}')::bigint[] AS blob_ids,
+            ('{' || (page ->> 'image_id') || '}')::bigint[] AS image_ids,
+            ('{' || (page ->> 'score') || '}')::float8[] AS scores,
+            ('[' || (page ->> 'category') || ']')::jsonb AS categories,
+            ('[' || (page ->> 'path') || ']')::jsonb AS paths,
+            ('[' || (page ->> 'key') || ']')::jsonb AS keys,
+            ('[' || (page ->> 'meta') || ']')::jsonb AS metas,
+            blobsql.page_matches(page ->> 'found') AS all_matches
+        FROM (
+            SELECT line::jsonb -> 0 AS page
+            FROM blobsql.call(
+                procedure, arguments::text, array_send(array_remove(among, NULL))
+            ) line
+            WHERE blobsql.is_rows(line) OFFSET 0
+        ) pages OFFSET 0
+    ) parsed,
+    LATERAL (SELECT place::integer AS n FROM unnest(ranks) WITH ORDINALITY _ (_, place)) places;
+END;
+COMMENT ON FUNCTION blobsql.ranking IS 'Internal: the rows of a procedure that gives pages';
+
+-- The default of k, the least bigint, says that none was given. NULL already stands for all.
 CREATE OR REPLACE FUNCTION blobsql.query(
     text text,
-    k bigint DEFAULT 20,
+    k bigint DEFAULT '-9223372036854775808',
     skip bigint DEFAULT 0,
-    min_score float8 DEFAULT 0,
+    min_score float8 DEFAULT NULL,
     bindings jsonb DEFAULT NULL,
     collection text DEFAULT NULL,
     exclude bigint[] DEFAULT NULL,
     among bigint[] DEFAULT NULL,
-    confined boolean DEFAULT false
+    confined boolean DEFAULT false,
+    after text DEFAULT NULL
 )
-RETURNS TABLE (rank bigint, image_id bigint, path text, score float8, matches jsonb)
+RETURNS TABLE (
+    rank bigint, image_id bigint, path text, score float8, matches jsonb, key text, meta jsonb,
+    cursor text
+)
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
-    SELECT (r -> 'rank')::bigint, (r -> 'image_id')::bigint, r ->> 'path', (r -> 'score')::float8,
-        r -> 'matches'
-    FROM blobsql.rows('query', json_build_object(
+    SELECT r.rank, r.image_id, r.path, r.score, r.matches, r.key, r.meta, r.cursor
+    FROM blobsql.ranking('query', json_build_object(
         'text', text, 'k', k, 'skip', skip, 'min_score', min_score, 'bindings', bindings,
-        'collection', collection, 'exclude', array_remove(exclude, NULL), 'confined', confined
+        'collection', collection, 'exclude', array_remove(exclude, NULL), 'confined', confined,
+        'after', after
     ), among) r;
 END;
 COMMENT ON FUNCTION blobsql.query IS
-    'The exact top k images for a query, such as like(b1) AND (like(b2) OR left_of(b3, b4))';
+    'The exact top k images for a query. Without k: 20, or all that reach min_score if it is given';
 
 CREATE OR REPLACE FUNCTION blobsql.query_groups(
     text text,
@@ -34,15 +84,17 @@ CREATE OR REPLACE FUNCTION blobsql.query_groups(
     collection text DEFAULT NULL,
     confined boolean DEFAULT false
 )
-RETURNS TABLE (category text, rank bigint, image_id bigint, path text, score float8, matches jsonb)
+RETURNS TABLE (
+    category text, rank bigint, image_id bigint, path text, score float8, matches jsonb, key text,
+    meta jsonb, cursor text
+)
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
-    SELECT r ->> 'category', (r -> 'rank')::bigint, (r -> 'image_id')::bigint, r ->> 'path',
-        (r -> 'score')::float8, r -> 'matches'
-    FROM blobsql.rows('query_groups', json_build_object(
+    SELECT r.category, r.rank, r.image_id, r.path, r.score, r.matches, r.key, r.meta, r.cursor
+    FROM blobsql.ranking('query_groups', json_build_object(
         'text', text, 'image_ids', image_ids, 'groups', groups, 'k', k, 'min_score', min_score,
         'bindings', bindings, 'collection', collection, 'confined', confined
-    )) r;
+    ), NULL) r;
 END;
 COMMENT ON FUNCTION blobsql.query_groups IS
     'The top k images of each group in one pass; image_ids[n] belongs to groups[n]';

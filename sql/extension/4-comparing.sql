@@ -15,25 +15,47 @@ LANGUAGE sql STABLE STRICT PARALLEL UNSAFE
 RETURN (SELECT r::float8 FROM blobsql.rows('similarity', json_build_object(
     'a', a, 'b', b, 'weights', weights
 )) r);
-COMMENT ON FUNCTION blobsql.similarity IS 'The score between two blobs: exp(-distance / 2)';
+COMMENT ON FUNCTION blobsql.similarity IS 'The score that like(a) gives blob b';
 
+-- The default of k is as in query().
 CREATE OR REPLACE FUNCTION blobsql.similar_blobs(
     blob bigint,
-    k bigint DEFAULT 20,
-    min_score float8 DEFAULT 0,
+    k bigint DEFAULT '-9223372036854775808',
+    min_score float8 DEFAULT NULL,
     weights jsonb DEFAULT NULL,
     collection text DEFAULT NULL
 )
 RETURNS TABLE (rank bigint, blob_id bigint, image_id bigint, path text, score float8)
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
-    SELECT (r -> 'rank')::bigint, (r -> 'blob_id')::bigint, (r -> 'image_id')::bigint, r ->> 'path',
-        (r -> 'score')::float8
-    FROM blobsql.rows('similar_blobs', json_build_object(
+    SELECT r.rank, r.blob_id, r.image_id, r.path, r.score
+    FROM blobsql.ranking('similar_blobs', json_build_object(
         'blob', blob, 'k', k, 'min_score', min_score, 'weights', weights, 'collection', collection
-    )) r;
+    ), NULL) r;
 END;
-COMMENT ON FUNCTION blobsql.similar_blobs IS 'The exact top k other blobs that are like a blob';
+COMMENT ON FUNCTION blobsql.similar_blobs(bigint, bigint, float8, jsonb, text) IS
+    'The exact top k other blobs that are like a blob';
+
+CREATE OR REPLACE FUNCTION blobsql.similar_blobs(
+    blob text,
+    k bigint DEFAULT '-9223372036854775808',
+    min_score float8 DEFAULT NULL,
+    weights jsonb DEFAULT NULL,
+    collection text DEFAULT NULL,
+    bindings jsonb DEFAULT NULL,
+    confined boolean DEFAULT false
+)
+RETURNS TABLE (rank bigint, blob_id bigint, image_id bigint, path text, score float8)
+LANGUAGE sql STABLE PARALLEL UNSAFE
+BEGIN ATOMIC
+    SELECT r.rank, r.blob_id, r.image_id, r.path, r.score
+    FROM blobsql.ranking('similar_blobs', json_build_object(
+        'blob', blob, 'k', k, 'min_score', min_score, 'weights', weights, 'collection', collection,
+        'bindings', bindings, 'confined', confined
+    ), NULL) r;
+END;
+COMMENT ON FUNCTION blobsql.similar_blobs(text, bigint, float8, jsonb, text, jsonb, boolean) IS
+    'The exact top k blobs for a blob expression, such as near(child, ball)';
 
 CREATE OR REPLACE FUNCTION blobsql.similar_pairs(
     min_score float8,

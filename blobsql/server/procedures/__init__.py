@@ -33,6 +33,7 @@ _MODULES = {
     "mask": "looking",
 }
 WRITING = {"save_example", "teach"}
+PAGED = {"query", "query_groups", "similar_blobs"}  # these give `model.pages` for rows
 
 # A list of ids travels as PostgreSQL's array_send() gives it, which is far cheaper than JSON.
 _HEADER = 20

@@ -13,6 +13,9 @@ from blobsql.store.blobs import LARGEST_ID
 from blobsql.store.examples import Request
 from blobsql.text import quoted
 
+UNSET = -(2**63)  # the default of `k` in SQL, where null already stands for all
+_USUAL = 20
+
 
 def decoded(text: str) -> dict[str, Any]:
     """Read a procedure's arguments. PostgreSQL's JSON may hold more than Python will read."""
@@ -42,6 +45,13 @@ def whole(name: str, value: object, lowest: int = 0, highest: int = LARGEST_ID) 
 def limit(value: object) -> int | None:
     """Check `k`, where None stands for all."""
     return None if value is None else whole("k", value)
+
+
+def extent(k: object, min_score: object) -> tuple[int | None, float]:
+    """Check `k` and `min_score`. No `k` means all if there is a `min_score`, and else 20."""
+    if k == UNSET:
+        k = _USUAL if min_score is None else None
+    return limit(k), fraction("min_score", min_score or 0)
 
 
 def ids(name: str, values: Sequence[object]) -> Ints:

@@ -10,6 +10,7 @@ from blobsql.errors import UsageError, suggestion
 from blobsql.language import tree
 from blobsql.language.plan import Match
 from blobsql.language.planner import HEAVIEST
+from blobsql.model import pages
 from blobsql.model.arrays import Ints
 from blobsql.server.procedures import arguments
 from blobsql.store import blobs, catalog, index
@@ -49,10 +50,15 @@ def _compare(
 
 
 def similar_blobs(
-    session: Session, blob: object, k: int | None, min_score: float, weights: object, **options: Any
-) -> Iterator[Row]:
+    session: Session,
+    blob: object,
+    k: int | None = arguments.UNSET,
+    min_score: float | None = None,
+    weights: object = None,
+    **options: Any,
+) -> Iterator[pages.Page]:
     """Rank the blobs for an expression, or the other blobs for one blob."""
-    k, min_score = arguments.limit(k), arguments.fraction("min_score", min_score or 0)
+    k, min_score = arguments.extent(k, min_score)
     if isinstance(blob, str) and blob.isdecimal():  # as a driver sends an id that has no type
         blob = getattr(tree.reference(blob, tree.BlobId), "id", None)
     query: str | tree.Query
@@ -67,10 +73,13 @@ def similar_blobs(
     step, collection = prepare(session, arguments.request(query, **options), by_blob=True)
     others = Selection(exclude=np.array([blob]) if isinstance(blob, int) else None)
     found = index.of(session, collection).rank(step, k, min_score, others, by_blob=True)
-    names = ("rank", "blob_id", "image_id", "path", "score", "key")
-    ids, scores = found.scored.ids.tolist(), found.scored.scores.tolist()
-    columns = (range(1, len(ids) + 1), ids, found.image_ids, found.paths, scores, found.keys)
-    return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+    return pages.write(
+        rank=range(1, len(found.paths) + 1),
+        blob_id=found.scored.ids.tolist(),
+        image_id=found.image_ids,
+        path=found.paths,
+        score=found.scored.scores.tolist(),
+    )
 
 
 def similar_pairs(

@@ -6,41 +6,45 @@ from typing import Any
 import numpy as np
 
 from blobsql.engine import explanation
-from blobsql.engine.scoring import Scored
 from blobsql.engine.search import Selection, Stages
 from blobsql.errors import UsageError
 from blobsql.language.plan import Step
+from blobsql.model import pages
 from blobsql.model.arrays import Ints
+from blobsql.model.pages import Page
 from blobsql.server.procedures import arguments
 from blobsql.store import blobs, index
 from blobsql.store.examples import prepare
 from blobsql.store.index import contents
+from blobsql.store.index.local import Ranking
 from blobsql.store.session import Row, Session
-
-_CHUNK = 1024
 
 
 def query(
     session: Session,
     text: str,
-    k: int | None = 20,
+    k: int | None = arguments.UNSET,
     skip: int | None = 0,
-    min_score: float | None = 0,
+    min_score: float | None = None,
     exclude: Sequence[int] | None = None,
     among: "Ints | None" = None,
+    after: str | None = None,
     stages: Stages | None = None,
     **options: Any,
-) -> Iterator[Row]:
-    k, skip = arguments.limit(k), arguments.whole("skip", skip or 0)
-    min_score = arguments.fraction("min_score", min_score or 0)
-    step, collection = prepare(session, arguments.request(text, **options))
+) -> Iterator[Page]:
+    (k, min_score), skip = arguments.extent(k, min_score), arguments.whole("skip", skip or 0)
     selection = Selection(among, arguments.ids("exclude", exclude) if exclude else None)
+    passed = 0
+    if after is not None:
+        score, image_id, passed = pages.position(after)
+        selection = selection._replace(after=(score, image_id))
+    step, collection = prepare(session, arguments.request(text, **options))
     if stages:
         stages.end("plan", 0)
     wanted = None if k is None else skip + k
     found = index.of(session, collection).rank(step, wanted, min_score, selection, stages)
-    ranks = range(skip + 1, len(found.paths) + 1)
-    return _results(step, found.scored.take(slice(skip, None)), ranks, found.paths[skip:])
+    ranks = range(passed + 1, passed + len(found.paths) + 1)[skip:]
+    return _pages(step, found.take(np.arange(len(found.paths))[skip:]) if skip else found, ranks)
 
 
 def profile(session: Session, **options: Any) -> list[Row]:
@@ -63,7 +67,7 @@ def query_groups(
     k: int | None = 1,
     min_score: float | None = 0,
     **options: Any,
-) -> Iterator[Row]:
+) -> Iterator[Page]:
     k, min_score = arguments.limit(k), arguments.fraction("min_score", min_score or 0)
     image_ids, groups = image_ids or [], groups or []
     if len(image_ids) != len(groups):
@@ -86,9 +90,8 @@ def query_groups(
     ranks = np.arange(len(group)) - group.searchsorted(group) + 1
     kept = ranks <= (len(ranks) if k is None else k)
 
-    best = found.take(places[kept])
-    results = _results(step, best.scored, ranks[kept].tolist(), best.paths)
-    return ({"category": names[n]} | row for n, row in zip(group[kept], results, strict=True))
+    categories = [names[number] for number in group[kept].tolist()]
+    return _pages(step, found.take(places[kept]), ranks[kept].tolist(), category=categories)
 
 
 def compile(session: Session, text: str, **options: Any) -> list[str]:
@@ -106,24 +109,14 @@ def explain(session: Session, text: str, image_id: int, **options: Any) -> list[
     return [row for pack in found for row in explanation.explain(step, pack, session.pulse)]
 
 
-def _results(
-    step: Step, scored: Scored, ranks: Sequence[int], paths: Sequence[str | None]
-) -> Iterator[Row]:
-    for start in range(0, len(paths), _CHUNK):
-        some = slice(start, start + _CHUNK)
-        part = scored.take(some)
-        for rank, path, image, score, matches in zip(
-            ranks[some],
-            paths[some],
-            part.ids.tolist(),
-            part.scores.tolist(),
-            explanation.matches(step, part),
-            strict=True,
-        ):
-            yield {
-                "rank": rank,
-                "image_id": image,
-                "path": path,
-                "score": score,
-                "matches": matches,
-            }
+def _pages(step: Step, found: Ranking, ranks: Sequence[int], **more: list[Any]) -> Iterator[Page]:
+    return pages.write(
+        explanation.findings(step, found.scored),
+        rank=ranks,
+        image_id=found.image_ids,
+        path=found.paths,
+        score=found.scored.scores.tolist(),
+        key=found.keys,
+        meta=found.metas,
+        **more,
+    )
