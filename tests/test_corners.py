@@ -48,7 +48,7 @@ def test_removing_one_product_keeps_another_that_shares_its_photo(db, cli, sql):
     db.ingest({"A": png(0), "B": png(0)})
     assert "only this name" in cli("remove", "A").stdout
     assert sql("SELECT key FROM blobsql.sources") == [("B",)]
-    assert db.remove("B") == [(1, "default", None, False)]
+    assert db.remove("B") == [(1, "default", None, False, "B")]
     assert db.images() == []
 
 
@@ -75,7 +75,7 @@ def test_rows_without_keys_that_share_a_photo_settle(db, sql):
     for _ in range(2):
         db.ingest([Source(png(0), meta={"name": name}) for name in "ab"])
         assert sql("SELECT meta ->> 'name' FROM blobsql.sources ORDER BY 1") == [("a",), ("b",)]
-        assert sql("SELECT meta ->> 'name' FROM blobsql.images") == [("b",)]
+        assert sql("SELECT meta ->> 'name' FROM blobsql.images ORDER BY id") == [("a",), ("b",)]
 
 
 def test_files_and_sources_in_any_container(db):
@@ -94,7 +94,7 @@ def test_an_ingest_that_wholly_fails_decides_no_recipe(db):
 def test_an_image_of_another_collection_is_never_a_result(db, sql):
     paintings.ingest(db, range(2))
     paintings.ingest(db, [2], collection="other")
-    sql("SELECT blobsql.index_images('default', '{3, 1}', false)")
+    sql("SELECT blobsql.index_images('default', '{3, 1}', false, 2)")
     assert [row.image_id for row in db.query("like(b1)")] == [1, 2]
 
 

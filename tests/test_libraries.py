@@ -90,7 +90,7 @@ def test_an_unreadable_folder_is_reported_and_hides_nothing_else(db):
 
 
 def test_sidecars_and_hidden_files_are_passed_over(db, tmp_path):
-    passed = "._a.png .cache/a.png @eaDir/a.png a.png.xmp a.THM a.png~ a.jpg_original a.NEF"
+    passed = "._a.png .cache/a.png @eaDir/a.png a.png.xmp a.THM a.png~ a.jpg_original"
     for name in ["a.png", "no ending", *passed.split()]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(paintings.png(0))
@@ -103,9 +103,7 @@ def test_sidecars_and_hidden_files_are_passed_over(db, tmp_path):
 def test_a_moved_file_keeps_its_ids_and_metadata(db, sql, ingest, photos):
     ingest(photos)
     db.attach({"0.png": {"title": "mine"}})
-    state = (
-        "SELECT b.id, i.id, i.meta FROM blobsql.blobs b JOIN blobsql.images i ON i.id = image_id"
-    )
+    state = "SELECT b.id, i.meta FROM blobsql.blobs b JOIN blobsql.images i ON i.id = image_id"
     before = sorted(sql(state), key=str)
     album = photos.rename(photos.with_name("album"))
     (album / "0.png").rename(album / "renamed.png")
@@ -228,7 +226,7 @@ def test_collections_are_listed_and_dropped(db, sql, cli):
     assert cli("drop", "gone", input="n\n").exit_code == 1
     assert len(db.collections()) == 2
     assert cli("drop", "gone", "--yes").exit_code == 0
-    for table in ("image", "source", "pack"):
+    for table in ("image", "source", "tally"):
         assert sql(f"SELECT DISTINCT collection FROM blobsql.{table}") == [("kept",)]
 
 

@@ -1,9 +1,11 @@
 """`blobsql ingest`."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any
@@ -25,7 +27,13 @@ if TYPE_CHECKING:
     from blobsql.client.database import Database
     from blobsql.client.results import Report
     from blobsql.library.pipeline import Outcome, Settings
-    from blobsql.library.sources import Ingestible, Source
+    from blobsql.library.sources import Ingestible
+
+
+_DEFAULT_RECIPE = (
+    "A new collection takes the recipe blobworld, which goes by colour and texture. To search in"
+    ' words, use "--recipe objects".'
+)
 
 
 def _options(_context: click.Context, _parameter: object, given: Sequence[str]) -> dict[str, Any]:
@@ -36,7 +44,7 @@ def _options(_context: click.Context, _parameter: object, given: Sequence[str]) 
 recipe_option = click.option(
     "--recipe",
     metavar="NAME",
-    help="For a new collection: blobworld (default), obir, obir_grid or semantic.",
+    help="For a new collection: blobworld (default), objects, semantic, own, obir or obir_grid.",
 )
 options_option = click.option(
     "--option",
@@ -59,6 +67,14 @@ options_option = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Take regions from PNG label maps in this folder, named as the pictures are.",
 )
+@click.option(
+    "--coco",
+    type=click.Path(exists=True, dir_okay=False),
+    metavar="FILE",
+    help="Take a folder's pictures, and their regions, from this COCO file.",
+)
+@click.option("--prune", is_flag=True, help="Remove what the folder or SELECT no longer gives.")
+@click.option("--force", is_flag=True, help="With --prune: even if it has gone empty.")
 @click.option("--gps", is_flag=True, help="Also store where each photo was taken.")
 @click.option("--jobs", "-j", type=click.IntRange(1), help="Worker processes. Default: all cores.")
 @click.option("--scheduler", metavar="ADDRESS", help="Segment on this Dask cluster's workers.")
@@ -69,20 +85,22 @@ def ingest(
     collection: str | None,
     from_sql: str | None,
     label_maps: Path | None,
+    coco: str | None,
     scheduler: str | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
     """Segment and store pictures, and those in folders. What is stored already is skipped."""
     from blobsql.library.pipeline import Settings
-    from blobsql.library.urls import is_url
+    from blobsql.store import catalog
 
-    if label_maps and any(map(is_url, paths)):
-        raise click.UsageError("--label-maps goes with local paths, not URLs")
-    if bool(paths) == bool(from_sql) or (label_maps and from_sql):
-        raise click.UsageError("give either paths or --from-sql; --label-maps goes with paths")
-    database = connect()
-    pictures: Iterable[Ingestible] = _with_maps(paths, label_maps) if label_maps else paths
+    if bool(paths) == bool(from_sql):
+        raise click.UsageError("give either paths or --from-sql")
+    if settings["force"] and not settings["prune"]:
+        raise click.UsageError("--force goes with --prune")
+    pictures = _with_regions(paths, label_maps, coco) if label_maps or coco else paths
+    database, name = connect(), collection or catalog.DEFAULT
+    catalog.check_version(database.session)
     if from_sql:
         from blobsql.client import rows
 
@@ -91,8 +109,11 @@ def ingest(
         from blobsql.library.scheduler import client
 
         settings["executor"] = click.get_current_context().with_resource(client(scheduler))
-    chosen = Settings(collection or "default", isolated=True, **settings)
-    report = run(database, pictures, chosen, paths)
+    if not settings["recipe"] and not catalog.stored_recipe(database.session, name, frozen=False):
+        note(_DEFAULT_RECIPE)
+    report = run(
+        database, pictures, Settings(name, isolated=True, **settings), () if coco else paths
+    )
     click.echo(json.dumps(report.to_dict()) if as_json else summary(report))
     sys.exit(1 if report.failed else 0)
 
@@ -111,8 +132,11 @@ def run(
 
 
 def summary(report: "Report") -> str:
-    counts = report.to_dict() | {"failed": len(report.failed)}
-    return ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    counts = {name: x for name, x in report.to_dict().items() if isinstance(x, int)}
+    counts["failed"] = len(report.failed)
+    lines = [", ".join(f"{count:,} {status}" for status, count in counts.items())]
+    lines += [f"passed over: {reason}: {count:,}" for reason, count in report.skipped.items()]
+    return "\n".join(lines)
 
 
 def _watched(outcomes: "Iterator[Outcome]", paths: Sequence[str]) -> "Iterator[Outcome]":
@@ -139,18 +163,39 @@ def _watched(outcomes: "Iterator[Outcome]", paths: Sequence[str]) -> "Iterator[O
 
 
 def _count(progress: Any, task: int, paths: Sequence[str]) -> None:
-    from blobsql.library.sources import items
+    from blobsql.library.sources import Origin, items
 
-    progress.update(task, total=sum(1 for _ in items(paths)))
+    progress.update(task, total=sum(not isinstance(x, Origin) for x in items(paths)))
 
 
-def _with_maps(paths: Sequence[str], folder: Path) -> "Iterator[Source]":
+def _with_regions(
+    paths: Sequence[str], label_maps: Path | None, coco: str | None
+) -> "Iterable[Ingestible]":
+    from blobsql.library.sources import Origin
+    from blobsql.library.urls import is_url
+
+    if not paths or any(map(is_url, paths)) or (label_maps and coco):
+        raise click.UsageError("give either --label-maps or --coco, with local paths")
+    if label_maps:
+        return _with_maps(paths, label_maps)
+    if len(paths) > 1:
+        raise click.UsageError("--coco goes with one folder")
+    from blobsql.library.coco import from_coco
+
+    return chain([Origin.of_folder(paths[0])], from_coco(paths[0], str(coco)))
+
+
+def _with_maps(paths: Sequence[str], folder: Path) -> "Iterator[Ingestible]":
     """Pair each picture with the map at the same place under `folder`."""
-    from blobsql.library.sources import Source
-    from blobsql.library.walking import Skipped, files
+    from blobsql.library.sources import Item, Source, items
+    from blobsql.paths import absolute
 
-    for root in map(Path, paths):
-        found = (Path(x.path) for x in files(str(root)) if not isinstance(x, Skipped))
-        for path in found if root.is_dir() else [root]:
-            place = Path(path.name) if path == root else path.relative_to(root)
-            yield Source(path, labels=folder / place.with_suffix(".png"))
+    # Files first, or they would count as part of the folder before them.
+    for root in sorted(map(absolute, paths), key=os.path.isdir):
+        for entry in items(root):
+            if isinstance(entry, Item):
+                path = Path(entry.data)
+                place = path.relative_to(root if os.path.isdir(root) else path.parent)
+                yield Source(path, labels=folder / place.with_suffix(".png"))
+            else:
+                yield entry

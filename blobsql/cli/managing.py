@@ -137,6 +137,7 @@ def meta(file: str, **options: Any) -> None:
 @collection_option
 @click.option("--where", metavar="SQL", help="Those that meet a condition on the images view.")
 @click.option("--missing", is_flag=True, help="Those whose files are all absent.")
+@click.option("--force", is_flag=True, help="With --missing: even if their disk seems unplugged.")
 @click.option("--retired", is_flag=True, help="Those that an edit of their file replaced.")
 @click.option("--dry-run", "-n", is_flag=True, help="Only list what would go.")
 @json_option
@@ -146,26 +147,32 @@ def remove(
     collection: str | None,
     where: str | None,
     missing: bool,
+    force: bool,
     retired: bool,
     dry_run: bool,
     as_json: bool,
 ) -> None:
     """Remove images from the database, and list them. No file is touched."""
     from blobsql.language.tree import ImageId
+    from blobsql.library import removing
 
     if not (images or where or missing or retired):
         raise click.UsageError("name some images, or give --where, --missing or --retired")
     database = connect()
     given = [_naming(database, image, collection) for image in images]
     given += map(ImageId, database.where(where, collection=collection) if where else ())
-    gone = database.remove(
-        given, missing=missing, retired=retired, dry_run=dry_run, collection=collection
-    )
+    gone = removing.remove(database.session, collection, given, missing, retired, dry_run, force)
     if as_json:
         click.echo(json.dumps([image._asdict() for image in gone]))
     else:
         for x in gone:
+            names = dict.fromkeys(filter(None, (x.key, x.path)))
             stays = "  (only this name: the image has others)" * x.kept
-            click.echo(f"i{x.id}  {printable(x.path or '')}{stays}")
+            click.echo(f"i{x.id}  {'  '.join(map(printable, names))}{stays}")
     count = sum(not x.kept for x in gone)
     note(f"{'Would remove' if dry_run else 'Removed'} {count:,} image{'s' * (count != 1)}.")
+    for folder, count in gone.unplugged.items():
+        note(
+            f"Kept {count:,} absent file{'s' * (count != 1)} of {quoted(folder, 500)}, whose disk"
+            " may be unplugged. If it is gone for good, add --force."
+        )

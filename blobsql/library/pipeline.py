@@ -1,27 +1,29 @@
 """Drive an ingest: skip what is stored, keep the workers fed, and commit in batches."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from blobsql.errors import SetupError, UsageError
-from blobsql.library import filing
+from blobsql import paths
+from blobsql.errors import UsageError
+from blobsql.library import collecting, disks, filing, sources
+from blobsql.library.filing import Arrival, Filed, Verdict
 from blobsql.library.inspecting import inspected
-from blobsql.library.sources import Entry, Failure, Item, digest_of
+from blobsql.library.pruning import Pruning
+from blobsql.library.sources import Entry, Failure, Ingestible, Item, Origin, Unread, digest_of
 from blobsql.library.walking import Skipped
 from blobsql.library.workers import Workers, cores
-from blobsql.model.recipe import Recipe
-from blobsql.store import catalog, keys
+from blobsql.store import catalog, keys, turns, writing
+from blobsql.store.keys import Held
 from blobsql.store.session import Writer
-from blobsql.store.writing import Arrival, Content
-from blobsql.text import quoted
-from blobsql.vision import recipes
+from blobsql.store.writing import Content
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -34,11 +36,16 @@ _HASHED_BYTES = 2**28  # read in one go, while the workers get nothing new
 _CHUNK = 8  # pictures in a task
 _AHEAD = 12  # tasks waiting for each worker, enough to last while a batch is committed
 _BATCH, _BATCH_SECONDS = 256, 3  # a commit comes after this many new pictures, or this long
+_BLOB_WEIGHT = 2**12  # what a blob counts for, which bounds those of a batch
+_POSTPONED = 100_000  # files that wait for the end of the walk
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to ingest. `recipe` and `options` make a new collection, or must suit the one there."""
+    """How to ingest. `recipe` and `options` make a new collection, or must suit the one there.
+
+    To `prune` is to remove what a folder or SELECT no longer gives, by `force` even if that is all.
+    """
 
     collection: str = catalog.DEFAULT
     recipe: str | None = None
@@ -47,10 +54,16 @@ class Settings:
     jobs: int | None = None
     executor: "Executor | Client | None" = None
     isolated: bool = False  # use worker processes even for a few pictures
+    prune: bool = False
+    force: bool = False
 
 
 class Outcome(NamedTuple):
-    """What became of the input at `place`: "added", "unchanged", "moved", "skipped" or "failed"."""
+    """What became of the input at `place`.
+
+    The `status` is "added", "changed" (its regions), "unchanged", "moved", "skipped" or "failed",
+    or "removed" for a source that was pruned.
+    """
 
     place: int
     key: str
@@ -66,23 +79,29 @@ class _Placed(NamedTuple):
     item: Item
 
 
-def run(session: Writer, items: Generator[Entry], settings: Settings) -> Generator[Outcome]:
-    """Ingest items, yielding each one's outcome once it is stored. Outcomes come in any order."""
+def run(
+    session: Writer, pictures: "Ingestible | Iterable[Ingestible]", settings: Settings
+) -> Generator[Outcome]:
+    """Ingest pictures, yielding each one's outcome once it is stored. They come in any order."""
+    items = sources.items(pictures, partial(keys.by_origin, session, settings.collection))
+    pruning = Pruning(session, settings.collection, settings.force) if settings.prune else None
     with closing(items), closing(_Ingest(session, settings)) as ingest:
-        for start, group in _groups(items):
+        for start, group in _groups(pruning.watch(items) if pruning else items):
             yield from ingest.take(start, group)
         yield from ingest.finish()
+    for source in pruning.finish() if pruning else ():
+        yield Outcome(-1, source.key, "removed", source.image_id)
 
 
-def _groups(
-    items: Iterable[Entry],
-) -> Iterator[tuple[int, list[Entry]]]:
+def _groups(entries: Iterable[Entry]) -> Iterator[tuple[int, list[Entry]]]:
     group: list[Entry] = []
     start = held = 0
-    for item in items:
-        group.append(item)
-        if isinstance(item, Item) and item.digest:
-            held += item.size
+    for entry in entries:
+        if isinstance(entry, Origin):
+            continue
+        group.append(entry)
+        if isinstance(entry, Item) and (entry.digest or entry.regions):
+            held += _bytes(entry)
         if len(group) == _LOOKED_UP or held > _HELD_BYTES:
             yield start, group
             start, group, held = start + len(group), [], 0
@@ -101,72 +120,107 @@ class _Ingest:
             raise UsageError(f"jobs can't be {settings.jobs}", hint="Use 1 or more.")
         self._session, self._settings, self._collection = session, settings, settings.collection
         catalog.check_version(session)  # again, since a connection may outlive an upgrade
-        stored = catalog.stored_recipe(session, settings.collection)
-        self._recipe, self._exists = _chosen(stored, settings), stored is not None
+        stored = catalog.stored_recipe(session, self._collection)
+        self._recipe = collecting.chosen(
+            self._collection, stored, settings.recipe, settings.options
+        )
+        self._prepared = stored is not None
         self._workers: Workers | None = None
         self._ahead = 0
+        self._few = True
         self._under_way: dict[int, list[_Placed]] = {}  # each item with its copies, by its id()
         self._held = 0  # bytes of those that are in memory
-        self._batch: list[tuple[int, Arrival]] = []
-        self._described = 0  # how many of the batch are new pictures
+        self._postponed: list[_Placed] = []
+        self._again: list[_Placed] = []  # items that no stored image could serve after all
+        self._batch: list[tuple[_Placed, Arrival]] = []
+        self._described = self._weight = 0  # the batch's new pictures, and its bytes
         self._committed = time.monotonic()
+        self._written = 0  # images, in all batches
         self._unsettled = False
+        self._anchor = lru_cache(maxsize=256)(_anchor)
 
     def take(self, start: int, group: list[Entry]) -> Iterator[Outcome]:
         stamps = [x.stamp for x in group if isinstance(x, Item)]
-        done = keys.by_stamp(self._session, self._collection, stamps)
-        waiting = []
+        self._few &= len(stamps) <= _CHUNK and start == 0
+        by_origin = keys.by_stamp(self._session, self._collection, stamps) if stamps else {}
+        done = {stamp: image for some in by_origin.values() for stamp, image in some.items()}
+        waiting, adopted = [], {}
         for place, item in enumerate(group, start):
-            if isinstance(item, Item) and item.stamp not in done:
+            if isinstance(item, Item):
+                if image := done.get(item.stamp):
+                    if item.origin and item.stamp not in by_origin.get(item.origin, ()):
+                        adopted[item.stamp] = item.origin, self._anchor_of(item)
+                    yield Outcome(place, item.key, "unchanged", image)
+                    continue
                 item = inspected(item, self._settings.gps)
-            if isinstance(item, Skipped):
+            if isinstance(item, Unread):
+                yield Outcome(place, item.key, "unchanged", item.image_id)
+            elif isinstance(item, Item):
+                waiting.append(_Placed(place, item))
+            elif isinstance(item, Skipped):
                 yield Outcome(place, item.path, "skipped", skipped=item.reason)
             elif isinstance(item, Failure):
                 yield Outcome(place, item.path, "failed", None, item)
-            elif image := done.get(item.stamp):
-                yield Outcome(place, item.key, "unchanged", image, None)
-            else:
-                waiting.append(_Placed(place, item))
-        for some in _portions(waiting):
-            self._unsettled = True
-            yield from self._work_on(self._unknown(some), start == 0 and len(group) <= _CHUNK)
+        if adopted:
+            adopt = partial(keys.adopt, self._session, self._collection, adopted)
+            turns.atomically(self._session, adopt)
+        self._unsettled |= bool(waiting)
+        for some in _portions(self._postpone(waiting)):
+            yield from self._work_on(self._unknown(some))
+        if len(self._postponed) > _POSTPONED:
+            yield from self._take_postponed()
 
     def finish(self) -> Iterator[Outcome]:
-        while self._workers:
-            yield from self._commit_if_due()
-            yield from self._collect()
-        self.close()
-        if self._unsettled:
+        if self._postponed:
+            yield from self._take_postponed()
+        while self._unsettled:
+            yield from self._drain()
             yield from self._commit(settle=True)
+            self._unsettled = bool(self._again)
 
     def close(self) -> None:
         if self._workers is not None:
             self._workers.close()
 
+    def _postpone(self, waiting: list[_Placed]) -> list[_Placed]:
+        """Hold back files that have replaced stored ones, and return the other items.
+
+        Such a file is an edit only if the one that it replaced doesn't turn up under a new path.
+        """
+        files = {x.key: x.modified for _, x in waiting if x.key == x.path and x.modified}
+        stored = keys.with_keys(self._session, self._collection, files)
+        replacing = {x.key for x in stored if x.modified != files[x.key]}
+        self._postponed += [x for x in waiting if x.item.key in replacing]
+        return [x for x in waiting if x.item.key not in replacing]
+
+    def _take_postponed(self) -> Iterator[Outcome]:
+        # All stored content goes in one batch, and first, so that a chain of renames is seen whole.
+        unknown = self._unknown(self._postponed)
+        self._postponed = []
+        yield from self._work_on(unknown)
+
     def _unknown(self, waiting: list[_Placed]) -> list[list[_Placed]]:
         """Put stored content in the batch, and return each other item followed by its copies."""
         # Content of a new size is new. It needs no hash yet, so only its worker reads it.
-        sizes = Counter(item.size for _, item in waiting)
-        sizes.update(keys.sizes(self._session, self._collection, list(sizes)))
-        digests = [digest_of(item) if sizes[item.size] > 1 else None for _, item in waiting]
-        hashed = {
-            (x.item.size, digest) for x, digest in zip(waiting, digests, strict=True) if digest
-        }
-        stored = keys.by_content(self._session, self._collection, list(hashed))
-
-        copies: dict[bytes | int, list[_Placed]] = {}
+        sizes = Counter(item.size for _, item in waiting if not item.digest)
+        sizes.update(writing.sizes(self._session, self._collection, sizes) if sizes else ())
+        digests = [digest_of(x) if x.digest or sizes[x.size] > 1 else None for _, x in waiting]
+        hashes = set(filter(None, digests))
+        stored = writing.contents(self._session, self._collection, hashes) if hashes else {}
+        unknown = []
         for placed, digest in zip(waiting, digests, strict=True):
-            if digest and digest in stored:
+            if digest and digest in stored and _regions(placed.item) in (0, *stored[digest]):
                 self._arrive(placed, Content(placed.item.size, digest))
             else:
-                alike = digest if digest and placed.item.regions is None else placed.place
-                copies.setdefault(alike, []).append(placed)
-        return list(copies.values())
+                unknown.append((placed, digest))
+        return _with_copies(unknown)
 
-    def _work_on(self, unknown: list[list[_Placed]], alone: bool) -> Iterator[Outcome]:
+    def _work_on(self, unknown: list[list[_Placed]]) -> Iterator[Outcome]:
+        again, self._again = self._again, []
+        unknown += _with_copies((placed, digest_of(placed.item)) for placed in again)
         for start in range(0, len(unknown), _CHUNK):
             if self._workers is None:
-                self._workers = self._start(alone)
+                self._workers = self._start()
             chunk = unknown[start : start + _CHUNK]
             for copies in chunk:
                 self._under_way[id(copies[0].item)] = copies
@@ -177,16 +231,21 @@ class _Ingest:
                 yield from self._commit_if_due()
         yield from self._commit_if_due()
 
-    def _start(self, alone: bool) -> Workers:
+    def _drain(self) -> Iterator[Outcome]:
+        while self._workers or self._again:
+            yield from self._work_on([])
+            if self._workers:
+                yield from self._collect()
+        self.close()
+
+    def _start(self) -> Workers:
         from blobsql.library import describing
 
         settings = self._settings
-        if not self._exists or settings.options:
-            from blobsql.vision import segmenters
-
-            self._recipe = segmenters.prepare(self._recipe)
+        if not self._prepared or settings.options:
+            self._prepare()
         # A few pictures, such as an upload, take less time than a process takes to start.
-        here = alone and not (settings.isolated or settings.jobs or settings.executor)
+        here = self._few and not (settings.isolated or settings.jobs or settings.executor)
         count, executor = 0 if here else settings.jobs or cores(), settings.executor
         if not isinstance(executor, Executor | None):
             from blobsql.library.scheduler import DaskExecutor
@@ -197,83 +256,106 @@ class _Ingest:
         job = partial(describing.process, recipe=self._recipe, gps=settings.gps)
         return Workers(job, count, executor)
 
+    def _prepare(self) -> None:
+        self._recipe, self._prepared = collecting.prepared(self._recipe), True
+
     def _collect(self) -> Iterator[Outcome]:
         assert self._workers is not None
         for item, result in self._workers.collect():
             copies = self._under_way.pop(id(item))
             self._held -= sum(map(_weight, copies))
             if isinstance(result, str):
-                yield from (_failed(place, x.key, x.path, result) for place, x in copies)
+                yield from (_failed(placed, result) for placed in copies)
                 continue
             self._described += 1
-            self._arrive(copies[0], result)
-            for copy in copies[1:]:
+            for placed in copies:
                 # Hashed again, since the first may have been edited after they were compared.
-                self._arrive(copy, Content(copy.item.size, digest_of(copy.item) or b""))
-
-    def _create(self) -> None:
-        catalog.create(self._session, self._collection, self._recipe)
-        stored = catalog.stored_recipe(self._session, self._collection)
-        if stored and stored.signature != self._recipe.signature:
-            problem = f"another ingest has just given {quoted(self._collection)} another recipe"
-            raise UsageError(problem, hint="Ingest into a new collection.")
-        self._exists = True
+                if placed is copies[0] or digest_of(placed.item) == result.digest:
+                    self._arrive(placed, result)
+                else:
+                    self._again.append(placed)
 
     def _arrive(self, placed: _Placed, content: Content) -> None:
-        place, item = placed
-        arrival = Arrival(item.key, item.path, item.stamp, item.modified, item.meta, content)
-        self._batch.append((place, arrival))
+        item = placed.item
+        where = item.key, item.path, item.stamp, item.modified, item.origin, self._anchor_of(item)
+        arrival = Arrival(
+            Held(0, 0, self._collection, *where, item.meta, "{}"), content, _regions(item)
+        )
+        if content.described:
+            placed = placed._replace(item=item._replace(data=None, regions=None))
+            self._weight += len(content.described.blobs) * _BLOB_WEIGHT
+        else:
+            self._weight += _bytes(item)
+        self._batch.append((placed, arrival))
+
+    def _anchor_of(self, item: Item) -> str | None:
+        return self._anchor(os.path.dirname(item.data), item.origin) if item.modified else None
 
     def _commit_if_due(self) -> Iterator[Outcome]:
         overdue = self._batch and time.monotonic() > self._committed + _BATCH_SECONDS
-        if overdue or self._described >= _BATCH or len(self._batch) >= _LOOKED_UP // 2:
+        full = self._weight > _HELD_BYTES or len(self._batch) >= _LOOKED_UP // 2
+        if overdue or full or self._described >= _BATCH:
             yield from self._commit(settle=False)
 
     def _commit(self, settle: bool) -> Iterator[Outcome]:
-        batch, self._batch, self._described = self._batch, [], 0
-        if not self._exists:
-            if not batch:  # so an ingest that wholly fails decides no collection's recipe
-                return
-            self._create()
-        arrivals = [arrival for _, arrival in batch]
-        stored = filing.store(self._session, self._collection, self._recipe, arrivals, settle)
-        self._committed = time.monotonic()
-        for (place, arrival), found in zip(batch, stored, strict=True):
-            if found:
-                yield Outcome(place, arrival.key, *found, later_pages=arrival.content.later_pages)
+        batch, self._batch, self._described, self._weight = self._batch, [], 0, 0
+        if not batch and not self._written:  # so an ingest that wholly fails decides no recipe
+            return
+        if not self._prepared:  # another ingest has made the collection, and stored the batch
+            self._prepare()
+        batch.sort(key=lambda pair: pair[0].place)  # so that new ids follow the input
+        store = partial(self._store, [arrival for _, arrival in batch], settle)
+        verdicts, written = turns.atomically(self._session, store)
+        self._committed, self._written = time.monotonic(), self._written + written
+        for (placed, arrival), verdict in zip(batch, verdicts, strict=True):
+            if isinstance(verdict, Filed):
+                pages = arrival.content.later_pages
+                yield Outcome(placed.place, placed.item.key, *verdict, later_pages=pages)
+            elif verdict:
+                yield _failed(placed, verdict)
             else:
-                reason = "it was changed or removed during the ingest; run it again"
-                yield _failed(place, arrival.key, arrival.path, reason)
+                self._again.append(placed)
+
+    def _store(self, arrivals: list[Arrival], settle: bool) -> tuple[list[Verdict], int]:
+        session, name = self._session, self._collection
+        if arrivals:
+            collecting.enter(session, name, self._recipe)
+        elif not collecting.hold(session, name):
+            return [], 0  # it has been dropped since the last batch
+        verdicts, images = filing.store(session, name, self._recipe, arrivals)
+        if images or (settle and self._written):
+            writing.index(session, name, images, settle, self._written + len(images))
+        return verdicts, len(images)
+
+
+def _with_copies(unknown: Iterable[tuple[_Placed, bytes | None]]) -> list[list[_Placed]]:
+    """Group items, each given with its hash if that is known, by content and regions."""
+    copies: dict[object, list[_Placed]] = {}
+    for placed, digest in unknown:
+        alike = (digest, _regions(placed.item)) if digest else placed.place
+        copies.setdefault(alike, []).append(placed)
+    return list(copies.values())
+
+
+def _regions(item: Item) -> int:
+    return sources.stamp_of(item.regions.digest) if item.regions else 0
+
+
+def _anchor(folder: str, origin: str | None) -> str:
+    root = origin if origin and Origin(origin).is_folder else None
+    return paths.to_text(disks.anchor(folder, root and os.fsdecode(paths.from_text(root))))
+
+
+def _bytes(item: Item) -> int:
+    """Return what an item holds in memory."""
+    return (item.size if item.digest else 0) + (item.regions.size if item.regions else 0)
 
 
 def _weight(placed: _Placed) -> int:
-    """Return the bytes that an item takes while it waits."""
-    return max(placed.item.size if placed.item.digest else 0, _LEAST_WEIGHT)
+    """Return the bytes that an item counts for while a worker has it."""
+    return max(_bytes(placed.item), _LEAST_WEIGHT)
 
 
-def _failed(place: int, key: str, path: str | None, reason: str) -> Outcome:
-    return Outcome(place, key, "failed", None, Failure(path or key, reason))
-
-
-def _chosen(stored: Recipe | None, settings: Settings) -> Recipe:
-    """Return the recipe to segment with."""
-    if stored is None:
-        return recipes.find(settings.recipe or recipes.DEFAULT).with_options(settings.options)
-    name = quoted(settings.collection)
-    if stored.version > recipes.find(stored.name).version:
-        raise SetupError(
-            f"collection {name} has version {stored.version} of its recipe",
-            hint="Upgrade the blobsql package.",
-        )
-    if settings.recipe not in (None, stored.name):
-        problem = f"collection {name} uses the recipe {stored.name}, not {quoted(settings.recipe)}"
-        raise UsageError(problem, hint="Ingest into a new collection.")
-    recipe = stored.with_options(settings.options)
-    if recipe.signature != stored.signature:
-        from blobsql.vision import segmenters
-
-        # The stored model may go by another name, such as a relative path.
-        asked = recipes.find(stored.name).with_options(settings.options)
-        if segmenters.prepare(asked).signature != stored.signature:
-            raise UsageError(f"collection {name} has another model", hint="Ingest into a new one.")
-    return replace(recipe, model=stored.model)
+def _failed(placed: _Placed, reason: str) -> Outcome:
+    item = placed.item
+    return Outcome(placed.place, item.key, "failed", None, Failure(item.path or item.key, reason))

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from hashlib import blake2b, file_digest, sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 LONGEST_KEY = 2000  # bytes; a B-tree entry holds 2,700
 LARGEST_FILE = 2**31  # bytes
+NO_PICTURE = "there is no picture"
+_SELECT = "select:"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,11 @@ class Source:
     regions: "Iterable[Region] | Supplied | None" = None
 
 
-Ingestible: TypeAlias = "Source | Readable"
+@dataclass(frozen=True, eq=False)
+class Stamped(Source):
+    """A source whose giver knows when it changes."""
+
+    stamp: int = 0
 
 
 class Item(NamedTuple):
@@ -58,6 +65,34 @@ class Item(NamedTuple):
     digest: bytes | None = None
     found: Found | None = None
     orientation: int | None = None
+    origin: str | None = None
+
+
+class Unread(NamedTuple):
+    """A source that is stored with this stamp, so that its picture was not even fetched."""
+
+    key: str
+    stamp: int
+    origin: str
+    image_id: int
+
+
+class Origin(NamedTuple):
+    """A folder or a SELECT. Among an ingest's input, it marks the start of all that it gives."""
+
+    name: str
+
+    @classmethod
+    def of_folder(cls, folder: "str | os.PathLike[str]") -> "Origin":
+        return cls(paths.to_text(paths.absolute(folder)))
+
+    @classmethod
+    def of_select(cls, database: str, select: str) -> "Origin":
+        return cls(f"{_SELECT}{stamp_of(' '.join([database, *select.split()])) % 2**64:016x}")
+
+    @property
+    def is_folder(self) -> bool:
+        return not self.name.startswith(_SELECT)
 
 
 class Failure(NamedTuple):
@@ -67,21 +102,40 @@ class Failure(NamedTuple):
     reason: str
 
 
-Entry: TypeAlias = Item | Failure | Skipped
+Entry: TypeAlias = Item | Unread | Origin | Failure | Skipped
+Ingestible: TypeAlias = "Source | Readable | Entry"
+_READY = (Unread, Source, Item, Origin, Failure, Skipped)
+Stored: TypeAlias = Callable[[str], Mapping[int, int]]  # from an origin to its images, by stamp
 
 
-def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Entry]:
+class Feed(ABC):
+    """Sources that have an origin, and can leave out the pictures of those that are stored."""
+
+    @abstractmethod
+    def entries(self, stored: Stored) -> Generator[Origin | Source | Unread]: ...
+
+
+def items(
+    given: "Ingestible | Iterable[Ingestible]", stored: Stored = lambda _: {}
+) -> Generator[Entry]:
     """Yield an item for each picture given, or found in a folder given, in order."""
     seen: dict[int, int] = {}  # the caller's keys, hashed, with their stamps
+    given, origin = given.entries(stored) if isinstance(given, Feed) else given, None
     try:
         for source in _each(given):
+            if not isinstance(source, Source):
+                origin = source.name if isinstance(source, Origin) else origin
+                yield _once(source, seen) if isinstance(source, Unread) else source
+                continue
             try:
                 if urls.is_url(source.data):
-                    found = _objects(source, str(source.data))
+                    found = _objects(source, str(source.data), origin)
                 elif isinstance(source.data, str | os.PathLike):
-                    found = _files(source, os.fspath(source.data))
+                    found = _files(source, os.fspath(source.data), origin)
                 else:
-                    found = iter([_in_memory(source)])
+                    found = iter([_in_memory(source, origin)])
+                if isinstance(source, Stamped):
+                    found = _restamped(found, source.stamp)
                 plain = source.key is None and not source.meta
                 yield from found if plain else (_once(x, seen) for x in found)
             except (OSError, ValueError) as error:  # such as a closed file, or our own
@@ -89,6 +143,11 @@ def items(given: "Ingestible | Iterable[Ingestible]") -> Generator[Entry]:
     finally:
         if isinstance(given, Generator):
             given.close()  # or one of rows would keep its transaction open after an error
+
+
+def stamp_of(text: str | bytes) -> int:
+    data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
 
 
 def digest_of(item: Item) -> bytes | None:
@@ -113,8 +172,8 @@ def reason(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _each(given: Any) -> Iterator[Source]:
-    single = isinstance(given, Source | str | bytes | bytearray | memoryview | os.PathLike)
+def _each(given: Any) -> Iterator[Source | Entry]:
+    single = isinstance(given, (*_READY, str, bytes, bytearray, memoryview, os.PathLike))
     if (
         single
         or hasattr(given, "tobytes")
@@ -123,12 +182,11 @@ def _each(given: Any) -> Iterator[Source]:
     ):
         given = [given]
     if isinstance(given, Mapping):
-        return (replace(_source(data), key=key) for key, data in given.items())
-    return map(_source, given)
-
-
-def _source(given: Any) -> Source:
-    return given if isinstance(given, Source) else Source(given)
+        return (
+            replace(data, key=key) if isinstance(data, Source) else Source(data, key)
+            for key, data in given.items()
+        )
+    return (x if isinstance(x, _READY) else Source(x) for x in given)
 
 
 def _name(source: Source) -> str:
@@ -140,24 +198,42 @@ def _name(source: Source) -> str:
 
 
 def _once(item: Entry, seen: dict[int, int]) -> Entry:
-    if isinstance(item, Item) and seen.setdefault(hash(item.key), item.stamp) != item.stamp:
-        return Failure(
-            item.path or item.key, "this key was already given to another picture or row"
-        )
+    if (
+        isinstance(item, Item | Unread)
+        and seen.setdefault(hash(item.key), item.stamp) != item.stamp
+    ):
+        name = isinstance(item, Item) and item.path
+        return Failure(name or item.key, "this key was already given to another picture or row")
     return item
 
 
-def _in_memory(source: Source) -> Item:
+def _restamped(entries: Iterator[Entry], stamp: int) -> Iterator[Entry]:
+    return (x._replace(stamp=stamp) if isinstance(x, Item) else x for x in entries)
+
+
+def _given(source: Source) -> "tuple[str | None, str, Supplied | None, str]":
+    """Return a source's key, metadata and regions, and the end of its stamp's text."""
+    key, meta = _key(source), to_json(source.meta or {})
+    if source.regions is None and source.labels is None:
+        return key, meta, None, meta
+    from blobsql.library import supplied
+
+    regions = supplied.take(source.regions, source.labels)
+    assert regions is not None
+    return key, meta, regions, f"{meta}\0{regions.digest.hex()}"
+
+
+def _in_memory(source: Source, origin: str | None) -> Item:
     data, size, digest = _content(source.data)
-    meta = to_json(source.meta or {})
+    key, meta, regions, rest = _given(source)
     # Without keys, two rows that share a picture can be told apart only by their metadata.
-    key = _key(source) or f"sha256:{digest.hex()}" + (f"/{_stamp(meta):x}" if source.meta else "")
-    stamp = _stamp(f"{key}\0{digest.hex()}\0{meta}")
-    return Item(key, stamp, data, size, None, None, meta, _regions(source), digest)
+    key = key or f"sha256:{digest.hex()}" + (f"/{stamp_of(meta):x}" if source.meta else "")
+    stamp = stamp_of(f"{key}\0{digest.hex()}\0{rest}")
+    return Item(key, stamp, data, size, None, None, meta, regions, digest, origin=origin)
 
 
-def _files(source: Source, given: str) -> Iterator[Entry]:
-    key, meta, regions = _key(source), to_json(source.meta or {}), _regions(source)
+def _files(source: Source, given: str, origin: str | None) -> Iterator[Entry]:
+    key, meta, regions, rest = _given(source)
     if not given or "\0" in given:
         raise PictureError("not a path")
     root = paths.absolute(given)
@@ -167,6 +243,9 @@ def _files(source: Source, given: str) -> Iterator[Entry]:
         raise PictureError("a folder can't take a key or regions")
     if not is_folder and not stat.S_ISREG(status.st_mode):
         raise PictureError("not a regular file")
+    if is_folder and not origin:
+        yield (start := Origin.of_folder(root))
+        origin = start.name
     for found in walking.files(root) if is_folder else [walking.named(root, status)]:
         text = paths.to_text(found.path)
         if isinstance(found, Skipped):
@@ -176,13 +255,16 @@ def _files(source: Source, given: str) -> Iterator[Entry]:
         elif key is None and len(text) * 4 > LONGEST_KEY < len(text.encode()):
             yield Failure(text, f"its path is longer than {LONGEST_KEY} bytes")
         else:
-            stamp = _stamp(f"{key}\0{text}\0{found.size}\0{found.version}\0{meta}")
+            stamp = stamp_of(f"{key}\0{text}\0{found.size}\0{found.version}\0{rest}")
             place = (found.path, found.size, text, found.modified)
-            yield Item(key or text, stamp, *place, meta, regions, found=found)
+            yield Item(key or text, stamp, *place, meta, regions, None, found, None, origin)
 
 
-def _objects(source: Source, url: str) -> Iterator[Entry]:
-    key, meta, regions = _key(source), to_json(source.meta or {}), _regions(source)
+def _objects(source: Source, url: str, origin: str | None) -> Iterator[Entry]:
+    key, meta, regions, rest = _given(source)
+    if not (origin or key or regions):
+        yield (start := Origin(urls.key(url).rstrip("/")))
+        origin = start.name
     for found in urls.files(url):
         path, own_key = urls.public(found.path), urls.key(found.path)
         if isinstance(found, Skipped):
@@ -192,9 +274,9 @@ def _objects(source: Source, url: str) -> Iterator[Entry]:
         elif key is None and len(own_key.encode()) > LONGEST_KEY:
             yield Failure(path, f"its URL is longer than {LONGEST_KEY} bytes")
         else:
-            stamp = _stamp(f"{key}\0{own_key}\0{found.size}\0{found.version}\0{meta}")
+            stamp = stamp_of(f"{key}\0{own_key}\0{found.size}\0{found.version}\0{rest}")
             place = (found.path, found.size, path, None)
-            yield Item(key or own_key, stamp, *place, meta, regions, found=found)
+            yield Item(key or own_key, stamp, *place, meta, regions, None, found, None, origin)
 
 
 def _content(data: Any) -> tuple[Any, int, bytes]:
@@ -210,25 +292,13 @@ def _content(data: Any) -> tuple[Any, int, bytes]:
         extras = [data.info.get(name) for name in ("exif", "icc_profile", "transparency")]
         form = (data.size, data.mode, data.getpalette(), extras)
     elif data is None:
-        raise PictureError("there is no picture")
+        raise PictureError(NO_PICTURE)
     else:
         raise PictureError("expected a path, bytes, a PIL image or an array")
     pixels = data.tobytes()
     digest = sha256(repr(form).encode())
     digest.update(pixels)
     return data.copy(), len(pixels), digest.digest()  # the caller may reuse its buffer
-
-
-def _regions(source: Source) -> "Supplied | None":
-    if source.regions is None and source.labels is None:
-        return None
-    from blobsql.library import supplied
-
-    return supplied.take(source.regions, source.labels)
-
-
-def _stamp(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
 def _key(source: Source) -> str | None:

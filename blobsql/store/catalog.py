@@ -19,10 +19,8 @@ class Snapshot(NamedTuple):
 
     name: str
     recipe: Recipe
-    digests: list[bytes]
     restricted: bool
     distributed: bool = False  # over a Citus cluster, whose shards hold the packs
-    shard: int = 0  # on a worker of one, the shard whose packs these are
 
 
 def version(session: Session) -> int:
@@ -64,9 +62,8 @@ def find(session: Session, name: str) -> Snapshot:
     rows = session.execute(
         """
         SELECT recipe::text, row_security_active('blobsql.image'::regclass) AS restricted,
-            to_regclass('blobsql.shard') IS NOT NULL AS distributed,
-            ARRAY(SELECT digest FROM blobsql.pack_digests WHERE collection = $1::text) AS digests
-        FROM blobsql.collection WHERE name = $1::text
+            to_regclass('blobsql.shard') IS NOT NULL AS distributed
+        FROM blobsql.named_collection($1::text)
         """,
         check_name(name),
     )
@@ -74,7 +71,7 @@ def find(session: Session, name: str) -> Snapshot:
         raise unknown(name)
     (row,) = rows
     recipe = parsed_recipe(row["recipe"])
-    return Snapshot(name, recipe, row["digests"], row["restricted"], row["distributed"])
+    return Snapshot(name, recipe, row["restricted"], row["distributed"])
 
 
 def unknown(name: str) -> UsageError:
@@ -84,25 +81,30 @@ def unknown(name: str) -> UsageError:
     )
 
 
-def stored_recipe(session: Session, name: str) -> Recipe | None:
-    """Return a collection's whole recipe, or None if there is no such collection."""
+def stored_recipe(session: Session, name: str, frozen: bool = True) -> Recipe | None:
+    """Return a collection's recipe, or None if there is no such collection."""
     rows = session.execute(
-        "SELECT recipe::text, frozen FROM blobsql.collection WHERE name = $1::text",
+        """
+        SELECT recipe::text, CASE WHEN $2::boolean THEN frozen ELSE '' END AS frozen
+        FROM blobsql.named_collection($1::text)
+        """,
         check_name(name),
+        frozen,
     )
     return Recipe.from_json(rows[0]["recipe"], rows[0]["frozen"]) if rows else None
 
 
-def create(session: Session, name: str, recipe: Recipe) -> None:
-    """Create a collection, unless someone else just has."""
+def create(session: Session, name: str, recipe: Recipe, words: bytes | None = None) -> None:
+    """Create a collection, unless someone else just has. `words` names its stored text model."""
     session.execute(
         """
-        INSERT INTO blobsql.collection VALUES ($1::text, $2::text::json, $3::bytea)
-        ON CONFLICT DO NOTHING
+        INSERT INTO blobsql.collection (name, recipe, frozen, words)
+        VALUES ($1::text, $2::text::json, $3::bytea, $4::bytea) ON CONFLICT DO NOTHING
         """,
         check_name(name),
         recipe.to_json(),
         recipe.frozen,
+        words,
     )
 
 

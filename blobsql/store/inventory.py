@@ -8,8 +8,9 @@ from psycopg import errors
 
 from blobsql.errors import Error, UsageError
 from blobsql.language.tree import ImageId, folded
-from blobsql.store import blobs, catalog, writing
+from blobsql.store import blobs, keys
 from blobsql.store.session import Row, Session, Writer
+from blobsql.text import quoted
 
 _WITHIN = "collection = coalesce($1::text, collection)"
 _IS = "OPERATOR(pg_catalog.=)"  # for statements that run under the user's search_path
@@ -19,6 +20,7 @@ class Listed(NamedTuple):
     id: int
     collection: str
     path: str | None
+    key: str | None = None
 
 
 def collections(session: Session) -> Sequence[Row]:
@@ -82,14 +84,6 @@ def names_of(source: Row) -> set[str]:
     return names
 
 
-def sources_of(session: Session, images: Sequence[int]) -> Sequence[Row]:
-    sql = """
-        SELECT collection, key, path, image_id FROM blobsql.source
-        WHERE image_id = ANY($1::bigint[])
-    """
-    return session.execute(sql, list(images))
-
-
 def searchable_sources(session: Session, collection: str) -> Sequence[Row]:
     """Return the sources, by key, of the images that queries search, each with its image's hash."""
     sql = """
@@ -105,11 +99,10 @@ def ids_meant(
 ) -> list[int]:
     """Return ids, refusing a bare number that is also another image's key, as a SKU may be."""
     bare = [index(x) for x in given if not isinstance(x, ImageId)]
-    sql = f"SELECT key, image_id FROM blobsql.source WHERE {_WITHIN} AND key = ANY($2::text[])"
-    for row in session.execute(sql, collection, list(map(str, bare))) if bare else ():
-        if (key := row["key"]) != str(row["image_id"]):
+    for source in keys.with_keys(session, collection, map(str, bare)):
+        if (key := source.key) != str(source.image_id):
             raise UsageError(
-                f"{key} could be an id, but is also the key of image i{row['image_id']}",
+                f"{key} could be an id, but is also the key of image i{source.image_id}",
                 hint=f'Write blobsql.image({key}) for the id, or "{key}" for the key.',
             )
     return [x.id if isinstance(x, ImageId) else index(x) for x in given]
@@ -118,7 +111,8 @@ def ids_meant(
 def page(session: Session, collection: str | None, after: int, limit: int | None) -> list[Listed]:
     """Return images by rising id."""
     sql = f"""
-        SELECT id, collection, path FROM blobsql.images WHERE {_WITHIN} AND id > $2::bigint
+        SELECT id, collection, path, key FROM blobsql.images
+        WHERE {_WITHIN} AND id > $2::bigint
         ORDER BY id LIMIT $3::bigint
     """
     return [Listed(**row) for row in session.execute(sql, collection, after, limit)]
@@ -129,16 +123,17 @@ def retired(session: Session, collection: str | None) -> list[int]:
     return [row["id"] for row in session.execute(sql, collection)]
 
 
-def every_source(session: Session, collection: str | None) -> Sequence[Row]:
-    sql = f"SELECT collection, key, path, image_id FROM blobsql.source WHERE {_WITHIN}"
-    return session.execute(sql, collection)
+def versions(session: Session, sources: Sequence[int]) -> list[int]:
+    """Return the retired images that some sources, given by id, once had."""
+    sql = "SELECT id FROM blobsql.image WHERE retired AND former = ANY($1::bigint[])"
+    return [row["id"] for row in session.execute(sql, list(sources))]
 
 
 def known(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
     """Return those of some images that are there, retired ones too."""
     sql = f"""
-        SELECT id, collection, path FROM blobsql.image WHERE {_WITHIN} AND id = ANY($2::bigint[])
-        ORDER BY id
+        SELECT id, collection, path, key FROM blobsql.image
+        WHERE ({_WITHIN}) IS TRUE AND id = ANY($2::bigint[]) ORDER BY id
     """
     return [Listed(**row) for row in session.execute(sql, collection, blobs.possible(ids))]
 
@@ -151,21 +146,21 @@ def listed(session: Session, collection: str | None, ids: Sequence[int]) -> list
     return found
 
 
-def remove(session: Writer, images: Sequence[Listed]) -> None:
-    with session.transaction():
-        _delete(session, f"id {_IS} ANY($1::bigint[])", [image.id for image in images])
-        for name in {image.collection for image in images}:
-            writing.index(session, name, [], settle=True)
+def delete(session: Writer, images: Sequence[int]) -> set[int]:
+    """Delete images, and return those that the policies let go."""
+    return _delete(session, f"id {_IS} ANY($1::bigint[])", list(images)) if images else set()
 
 
 def drop(session: Writer, name: str) -> None:
-    """Remove a collection with all that it holds. Under a policy, only its visible images go."""
-    catalog.find(session, name)
-    with session.transaction():
-        # First, since a policy shows an example only while it shows the example's image.
-        session.execute("DELETE FROM blobsql.examples WHERE collection = $1::text", name)
-        _delete(session, f"collection {_IS} $1", name)
-        session.execute("DELETE FROM blobsql.collection WHERE name = $1::text", name)
+    """Delete a collection's examples and images, and itself unless others may have images in it."""
+    # First, since a policy shows an example only while it shows the example's image.
+    session.execute("DELETE FROM blobsql.examples WHERE collection = $1::text", name)
+    _delete(session, f"collection {_IS} $1", name)
+    if session.execute("SELECT true FROM blobsql.image WHERE collection = $1::text LIMIT 1", name):
+        raise UsageError(
+            f"nothing was removed, since a row-level policy protects images of {quoted(name)}"
+        )
+    session.execute("DELETE FROM blobsql.collection WHERE name = $1::text", name)
 
 
 def forget_example(session: Session, collection: str | None, name: str) -> None:
@@ -177,9 +172,10 @@ def forget_example(session: Session, collection: str | None, name: str) -> None:
     session.execute(sql, saved[0]["collection"], name)
 
 
-def _delete(session: Writer, condition: str, parameter: object) -> None:
+def _delete(session: Writer, condition: str, parameter: object) -> set[int]:
+    sql = f"DELETE FROM blobsql.image WHERE {condition} RETURNING id"
     try:  # The deletion may cascade into a user's tables, and fire their triggers.
-        session.execute_as_user(f"DELETE FROM blobsql.image WHERE {condition}", parameter)
+        return {row["id"] for row in session.execute_as_user(sql, parameter)}
     except errors.ForeignKeyViolation as error:
         raise Error(
             f'nothing was removed, since table "{error.diag.table_name}" refers to these images',

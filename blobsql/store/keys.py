@@ -1,172 +1,199 @@
-"""Look up what is stored already, and tie sources to their images."""
+"""Read and write the table of sources: the keys and paths under which images were found.
+
+A `collection` of None stands for all. `(collection = ...) IS TRUE` keeps the planner to the index
+of the other condition, which it can't know to be the narrower while a table is being filled.
+"""
 
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from os import sep
+from typing import NamedTuple
 
-from blobsql.store.session import Row, Session
+from blobsql.model.metadata import joined
+from blobsql.store.session import Session
 
-# What decoding reads from a file. The rest of an image's metadata is its user's.
-_FILE_META = ["taken", "camera", "gps"]
-_META_ROWS = 10_000  # in a statement
-# Unlike SELECT FOR UPDATE, this also works across a cluster's shards.
-_LOCK = "UPDATE blobsql.image SET retired = retired WHERE id = ANY($1::bigint[])"
-
-
-def as_json(value: object) -> str:
-    """Return JSON without \\u escapes, which a database in SQL_ASCII refuses."""
-    return json.dumps(value, ensure_ascii=False)
+_WITHIN = "(source.collection = coalesce($1::text, source.collection)) IS TRUE"
+_PAIRS = "string_agg(int8send(stamp) || int8send(image_id), '') AS pairs"
 
 
-def by_stamp(session: Session, collection: str, stamps: Sequence[int]) -> dict[int, int]:
-    """Return the image id of each stamp that is stored. A rescan spends its time here."""
-    (row,) = session.execute(
-        """
-        SELECT string_agg(int8send(stamp) || int8send(image_id), '') AS pairs
-        FROM (
-            SELECT stamp, image_id, collection FROM blobsql.source
-            WHERE stamp = ANY($2::text::bigint[]) OFFSET 0  -- which keeps to the stamps' index
-        ) source
-        WHERE collection = $1::text
-        """,
-        collection,
-        "{" + json.dumps(stamps)[1:-1] + "}",
-    )
+class Held(NamedTuple):
+    """A stored source. The migrations describe its columns; `meta` and `attached` are JSON."""
+
+    id: int
+    image_id: int
+    collection: str
+    key: str
+    path: str | None
+    stamp: int
+    modified: int | None
+    origin: str | None
+    anchor: str | None
+    meta: str
+    attached: str
+
+    @property
+    def is_file(self) -> bool:
+        """Whether it goes by its path, rather than by a key that its user chose."""
+        return self.key == self.path
+
+
+_COLUMNS = ", ".join(f"source.{x}" + "::text" * (x in ("meta", "attached")) for x in Held._fields)
+
+
+def by_stamp(
+    session: Session, collection: str, stamps: Sequence[int]
+) -> dict[str | None, dict[int, int]]:
+    """Return, by origin, the image of each stamp that is stored. A rescan spends its time here."""
+    sql = f"""
+        SELECT origin, {_PAIRS} FROM blobsql.source
+        WHERE stamp = ANY($2::text::bigint[]) AND {_WITHIN} GROUP BY origin
+    """
+    rows = session.execute(sql, collection, _literal(stamps))
+    return {row["origin"]: dict(struct.iter_unpack(">qq", row["pairs"])) for row in rows}
+
+
+def by_origin(
+    session: Session, collection: str, origin: str, prefix: str | None = None
+) -> dict[int, int]:
+    """Return, by stamp, the images of an origin's sources, and of the files under a `prefix`."""
+    after = prefix and prefix[:-1] + chr(ord(prefix[-1]) + 1)
+    sql = f"""
+        SELECT {_PAIRS} FROM blobsql.source WHERE collection = $1::text
+            AND (origin = $2::text OR key = path AND key > $3::text AND key < $4::text)
+    """
+    (row,) = session.execute(sql, collection, origin, prefix, after)
     return dict(struct.iter_unpack(">qq", row["pairs"] or b""))
 
 
-def sizes(session: Session, collection: str, candidates: Sequence[int]) -> set[int]:
-    """Return those of some sizes, in bytes, that a stored image has."""
-    sql = "SELECT DISTINCT size FROM blobsql.image WHERE collection = $1 AND size = ANY($2::int8[])"
-    return {row["size"] for row in session.execute(sql, collection, list(set(candidates)))}
+def with_keys(session: Session, collection: str | None, keys: Iterable[str]) -> list[Held]:
+    return _read(session, "key = ANY($2::text[])", collection, list(keys))
 
 
-def by_content(
-    session: Session, collection: str, contents: Sequence[tuple[int, bytes]]
-) -> dict[bytes, int]:
-    """Return, by hash, the ids of the images that have these sizes and hashes."""
-    sql = """
-        SELECT hash, id FROM unnest($2::bigint[], $3::bytea[]) wanted (size, hash)
-        JOIN blobsql.image USING (size, hash)
-        WHERE collection = $1::text AND size = ANY($2::bigint[]) ORDER BY tenancy DESC
+def with_stamps(session: Session, collection: str | None, stamps: Iterable[int]) -> list[Held]:
+    return _read(session, "stamp = ANY($2::bigint[])", collection, list(stamps))
+
+
+def with_paths(session: Session, collection: str | None) -> list[Held]:
+    return _read(session, "collection = coalesce($1, collection) AND path IS NOT NULL", collection)
+
+
+def of_images(session: Session, images: Iterable[int]) -> list[Held]:
+    return _read(session, "image_id = ANY($2::bigint[])", None, list(images))
+
+
+def named(session: Session, collection: str | None, names: Iterable[str]) -> list[Held]:
+    """Return the sources whose key, or the last part of whose path, is one of some names."""
+    condition = "(key = ANY($2::text[]) OR name = ANY($2::text[]))"
+    return _read(session, condition, collection, list(names))
+
+
+def named_loosely(session: Session, collection: str | None, names: Iterable[str]) -> list[Held]:
+    """Return those whose last parts fold as some names' do. It takes a pass over the collection."""
+    last = "regexp_replace(blobsql.fold({}), '.*/', '')".format
+    typed = f"SELECT {last('typed')} FROM unnest($2::text[]) typed"
+    condition = f"""collection = coalesce($1, collection)
+        AND ({last("key")} IN ({typed}) OR key <> path AND {last("name")} IN ({typed}))"""
+    return _read(session, condition, collection, list(names))
+
+
+def likely_files(
+    session: Session,
+    collection: str,
+    hashes: Iterable[bytes],
+    paths: Mapping[str, int | None],
+    most: int,
+) -> list[Held]:
+    """Return at `most` so many files of each content: first those named or dated as `paths` are."""
+    sql = f"""
+        SELECT {_COLUMNS} FROM (
+            SELECT source.*, row_number() OVER (
+                PARTITION BY image.shard, hash
+                ORDER BY name = ANY($3::text[]) DESC, source.modified = ANY($4::bigint[]) DESC
+            ) AS place
+            FROM blobsql.image
+            JOIN blobsql.source ON (image_id, source.shard) = (image.id, image.shard)
+            WHERE hash = ANY($2::bytea[]) AND source.key = source.path AND {_WITHIN}
+        ) source WHERE place <= $5::integer ORDER BY id
     """
-    columns = map(list, zip(*contents, strict=True))
-    rows = session.execute(sql, collection, *columns) if contents else ()
-    return {row["hash"]: row["id"] for row in rows}
+    names, times = list(set(map(name_of, paths))), list(set(paths.values()))
+    rows = session.execute(sql, collection, list(hashes), names, times, most)
+    return [Held(**row) for row in rows]
 
 
-def files(
-    session: Session, images: list[int], names: list[str], times: list[int | None]
-) -> Sequence[Row]:
-    """Return images' files, those with these names and times first."""
-    sql = """
-        SELECT image_id, key, modified FROM blobsql.source
-        WHERE image_id = ANY($1::bigint[]) AND key = path
-        ORDER BY name = ANY($2::text[]) DESC, modified = ANY($3::bigint[]) DESC
-    """
-    return session.execute(sql, images, names, times)
+def name_of(path: str) -> str:
+    """Return the last part of a path, by which it is indexed."""
+    return path.replace(sep, "/").rpartition("/")[2]
 
 
-def take(session: Session, collection: str, names: list[str]) -> Sequence[Row]:
-    """Delete the sources with these keys, and return them."""
-    sql = "DELETE FROM blobsql.source WHERE collection = $1 AND key = ANY($2::text[]) RETURNING *"
-    return session.execute(sql, collection, names)
-
-
-def put(session: Session, rows: Sequence[Row]) -> None:
-    session.execute(
-        """
-        INSERT INTO blobsql.source
-            (image_id, stamp, tenancy, modified, shard, collection, key, path, name, meta)
-        SELECT id, stamp, tenancy, modified, shard, collection, new.key, new.path, name, new.meta
-        FROM json_to_recordset($1::text::json) new (
-            image_id bigint, stamp bigint, modified bigint,
-            key text, path text, name text, meta jsonb
-        ) JOIN blobsql.image ON id = image_id
-        ORDER BY new.key
-        ON CONFLICT (collection, key, tenancy, shard) DO UPDATE SET
-            (image_id, stamp, modified, path, name, meta) = (excluded.image_id, excluded.stamp,
-                excluded.modified, excluded.path, excluded.name, excluded.meta)
-        """,
-        as_json(rows),
-    )
-
-
-def forget(session: Session, sources: Sequence[Row]) -> None:
-    """Drop sources, each given by its `collection` and `key`."""
-    if not sources:
-        return
-    gone = session.execute(
-        """
-        WITH gone AS MATERIALIZED (
-            SELECT * FROM json_to_recordset($1::text::json) AS (collection text, key text)
-        )
-        DELETE FROM blobsql.source USING gone
-        WHERE (source.collection, source.key) = (gone.collection, gone.key COLLATE "C")
-        RETURNING image_id
-        """,
-        as_json(sources),
-    )
-    refresh(session, {row["image_id"] for row in gone}, {})
-
-
-def refresh(session: Session, images: set[int], moved_to: dict[int, str | None]) -> None:
-    """Give images the path of one of their sources, and retire those that have none."""
-    # Wait for other writers of these images first, so that the next statement sees their sources.
-    session.execute(_LOCK, sorted(images))
-    session.execute(
-        """
-        UPDATE blobsql.image SET (path, retired) = (fresh.path, fresh.retired)
-        FROM (
-            SELECT id, image.shard, source.key IS NULL AS retired,
-                CASE WHEN source.key IS NULL THEN image.path
-                    ELSE coalesce(moved_to, source.path) END AS path
-            FROM unnest($1::bigint[], $2::text[]) touched (id, moved_to)
-            JOIN blobsql.image USING (id)
-            LEFT JOIN LATERAL (
-                SELECT key, path FROM blobsql.source
-                WHERE image_id = image.id AND shard = image.shard
-                ORDER BY source.path = image.path DESC NULLS LAST, path, key LIMIT 1
-            ) source ON true
-        ) fresh
-        WHERE image.id = fresh.id AND image.shard = fresh.shard
-            AND (image.path, image.retired) IS DISTINCT FROM (fresh.path, fresh.retired)
-        """,
-        sorted(images),
-        [moved_to.get(image) for image in sorted(images)],
-    )
-
-
-def inherit(session: Session, successors: dict[int, int], files: list[int]) -> None:
-    """Pass a user's metadata on to what a file, or an image's last key, holds after an edit."""
-    if successors:
+def put(session: Session, sources: Sequence[Held]) -> None:
+    """Insert sources. One whose `id` is 0 is given a new one."""
+    if sources:
         session.execute(
             """
-            WITH old AS MATERIALIZED (  -- on a cluster, the two are in different shards
-                SELECT new_id, meta FROM unnest($1::bigint[], $2::bigint[]) edit (old_id, new_id)
-                JOIN blobsql.image ON id = old_id AND (retired OR id = ANY($4::bigint[]))
+            WITH new AS MATERIALIZED (
+                SELECT *, coalesce(nullif(id, 0), nextval('blobsql.source_id_seq')) AS number
+                FROM json_to_recordset($1::text::json) AS (
+                    id bigint, image_id bigint, key text, path text, name text, stamp bigint,
+                    modified bigint, origin text, anchor text, meta text, attached text
+                )
             )
-            UPDATE blobsql.image new SET meta = (old.meta - $3::text[]) || new.meta
-            FROM old WHERE new.id = new_id
+            INSERT INTO blobsql.source (id, image_id, shard, collection, key, path, name, stamp,
+                modified, origin, anchor, meta, attached)
+            SELECT number, image_id, shard, collection, new.key, new.path, name, stamp,
+                new.modified, origin, anchor, new.meta::jsonb, attached::jsonb
+            FROM new JOIN blobsql.image ON image.id = image_id
+            WHERE image.id = ANY($2::bigint[])
             """,
-            list(successors),
-            list(successors.values()),
-            _FILE_META,
-            files,
+            _json([x._asdict() | {"name": name_of(x.path or x.key)} for x in sources]),
+            list({x.image_id for x in sources}),
         )
 
 
-def add_meta(session: Session, additions: Sequence[tuple[int, str]]) -> None:
-    """Merge JSON objects into images' metadata. Of two values for one name, the later stays."""
-    merged: dict[int, Row] = {}
-    for image, meta in additions:
-        merged.setdefault(image, {}).update(json.loads(meta))
-    images = list(merged)
-    for start in range(0, len(images), _META_ROWS):
-        session.execute(
-            """
-            UPDATE blobsql.image SET meta = meta || value FROM jsonb_each($1::text::jsonb) new
-            WHERE id = new.key::bigint AND meta || value <> meta
-            """,
-            as_json({image: merged[image] for image in images[start : start + _META_ROWS]}),
-        )
+def delete(session: Session, sources: Sequence[Held]) -> set[int]:
+    """Delete sources, and return the ids of those that the policies let go."""
+    sql = """
+        DELETE FROM blobsql.source WHERE image_id = ANY($1::bigint[])
+            AND (id = ANY($2::bigint[])) IS TRUE
+        RETURNING id
+    """
+    images, ids = list({x.image_id for x in sources}), [x.id for x in sources]
+    return {row["id"] for row in session.execute(sql, images, ids)} if sources else set()
+
+
+def adopt(
+    session: Session, collection: str, places: Mapping[int, tuple[str | None, str | None]]
+) -> None:
+    """Give unchanged sources, by stamp, the origin and the anchor under which they now came."""
+    sql = f"""
+        UPDATE blobsql.source SET (origin, anchor) = (
+            $3::text::jsonb -> stamp::text ->> 0, $3::text::jsonb -> stamp::text ->> 1
+        ) WHERE stamp = ANY($2::text::bigint[]) AND {_WITHIN}
+    """
+    session.execute(sql, collection, _literal(list(places)), _json(places))
+
+
+def note(session: Session, additions: Sequence[tuple[Held, str]]) -> None:
+    """Record the JSON objects that were attached to images by the names of these sources."""
+    noted: dict[int, Held] = {}
+    for source, meta in additions:
+        source = noted.get(source.id, source)
+        noted[source.id] = source._replace(attached=joined(source.attached, meta))
+    delete(session, list(noted.values()))
+    put(session, list(noted.values()))
+
+
+def _read(session: Session, condition: str, collection: str | None, *sought: object) -> list[Held]:
+    sql = f"SELECT {_COLUMNS} FROM blobsql.source WHERE {_WITHIN} AND {condition}"
+    rows = session.execute(sql, collection, *sought) if all(sought) else ()
+    return sorted(Held(**row) for row in rows)
+
+
+def _literal(numbers: Sequence[int]) -> str:
+    """Return an array's text, which json writes many times faster than psycopg."""
+    return "{" + json.dumps(numbers)[1:-1] + "}"
+
+
+def _json(value: object) -> str:
+    """Return JSON without \\u escapes, which a database in SQL_ASCII refuses."""
+    return json.dumps(value, ensure_ascii=False)

@@ -1,17 +1,21 @@
-"""Store a batch of images, with their sources and their index, in one transaction."""
+"""Read and write images' rows, with their blobs. The caller holds the locks of `turns`."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
+from zlib import crc32
 
+from blobsql.model.metadata import FILE_NAMES, joined
 from blobsql.model.recipe import Recipe
-from blobsql.store import blobs, citus, keys
-from blobsql.store.session import Writer
+from blobsql.store import blobs
+from blobsql.store.keys import Held
+from blobsql.store.session import Session, Writer
 
 if TYPE_CHECKING:
     from blobsql.model.blob import Blob
 
 _OWNER = {"image_id": "int8", "shard": "int2"}
+_GIVEN = {"label_given": "int4", "meta_given": "int4"}
+_ROWS = 10_000  # in a statement that takes JSON
 
 
 class Described(NamedTuple):
@@ -27,7 +31,7 @@ class Described(NamedTuple):
 
 
 class Content(NamedTuple):
-    """An image's identity, and its description unless it is stored already."""
+    """A picture's identity, and its description unless an image that is stored may serve."""
 
     size: int
     digest: bytes
@@ -35,108 +39,331 @@ class Content(NamedTuple):
     later_pages: int = 0
 
 
-class Arrival(NamedTuple):
-    """A source, and the content that was found there."""
+class NewImage(NamedTuple):
+    """The columns of `image` that a writer decides. The migrations describe them."""
 
+    collection: str
+    size: int
+    hash: bytes
+    regions: int
     key: str
     path: str | None
-    stamp: int
-    modified: int | None
     meta: str
-    content: Content
+    width: int
+    height: int
+    shared: bool = False
 
 
-def index(session: Writer, collection: str, new: list[int], settle: bool) -> None:
-    """Update the index, in the server if it can, where a policy doesn't stand in the way."""
-    if session.has_extension and not citus.is_distributed(session):
-        sql = "SELECT blobsql.index_images($1::text, $2::bigint[], $3::boolean)"
-        session.execute(sql, collection, new, settle)
-    else:
-        from blobsql.store.index import indexing
-
-        indexing.update(session, collection, new, settle)
+_KINDS = ("text", "int8", "bytea", "int8", "text", "text", "jsonb", "int4", "int4", "bool")
 
 
-def insert(
-    session: Writer, collection: str, recipe: Recipe, arrivals: Sequence[Arrival], salt: str
-) -> dict[bytes, int]:
-    """Insert images that no other writer has meanwhile, and return their ids by hash."""
-    described = {x.content.digest: x.content.described for x in arrivals if x.content.described}
-    rows = [
-        {
-            "size": x.content.size,
-            "hash": x.content.digest.hex(),
-            "key": x.key,
-            "path": x.path,
-            "width": found.width,
-            "height": found.height,
-            "meta": json.loads(found.meta) | json.loads(x.meta),
-        }
-        for x, found in zip(arrivals, described.values(), strict=True)
-    ]
-    # Ids follow the order of the input, and locks that of the hashes, as other writers' do.
-    inserted = session.execute(
-        """
-        WITH new AS MATERIALIZED (
-            SELECT nextval('blobsql.image_id_seq') AS id, *
-            FROM json_to_recordset($2::text::json)
-                AS (size bigint, hash text, key text, path text, width int, height int, meta jsonb)
-        )
-        INSERT INTO blobsql.image
-            (id, collection, size, hash, shard, key, path, width, height, meta, tenancy)
-        SELECT id, $1::text, size, decode(hash, 'hex'), blobsql.shard_of(decode(hash, 'hex')),
-            key, path, width, height, meta,
-            CASE WHEN row_security_active('blobsql.image'::regclass)
-                THEN hashtextextended(concat(current_user, hash, path, meta, $3::text), 0)
-                ELSE 0 END
-        FROM new ORDER BY hash
-        ON CONFLICT DO NOTHING
-        RETURNING id, shard, hash
-        """,
-        collection,
-        keys.as_json(rows),
-        salt,
-    )
-    images = sorted(((row["id"], row["shard"]), described[row["hash"]]) for row in inserted)
-    _copy(
+class ImageRow(NamedTuple):
+    """A stored image. `meta` is the JSON of its user's metadata, without the file's own."""
+
+    id: int
+    hash: bytes
+    regions: int
+    key: str | None
+    path: str | None
+    meta: str
+    taken: str | None
+    shared: bool
+    retired: bool
+    former: int | None
+    modified: int | None
+
+
+def keeps_apart(session: Session) -> bool:
+    """Return whether a row-level policy can tell two images of one collection apart."""
+    return bool(session.execute("SELECT true WHERE blobsql.keeps_apart()"))
+
+
+def sizes(session: Session, collection: str, candidates: Iterable[int]) -> set[int]:
+    """Return those of some sizes, in bytes, that a stored image has."""
+    sql = """
+        SELECT DISTINCT size FROM blobsql.image
+        WHERE size = ANY($2::bigint[]) AND (collection = $1::text) IS TRUE
+    """
+    return {row["size"] for row in session.execute(sql, collection, list(candidates))}
+
+
+def contents(session: Session, collection: str, hashes: Iterable[bytes]) -> dict[bytes, list[int]]:
+    """Return, for each of some hashes that is stored, the `regions` of its images."""
+    sql = """
+        SELECT hash, array_agg(DISTINCT regions) AS regions FROM blobsql.image
+        WHERE hash = ANY($2::bytea[]) AND (collection = $1::text) IS TRUE GROUP BY shard, hash
+    """
+    return {row["hash"]: row["regions"] for row in session.execute(sql, collection, list(hashes))}
+
+
+def alike(
+    session: Session,
+    collection: str,
+    hashes: Iterable[bytes],
+    metas: Iterable[str],
+    sources: Iterable[int],
+    times: Iterable[int | None],
+) -> list[int]:
+    """Return the images of some contents that a source might be given.
+
+    They are the first with each of some users' `metas`, and the retired ones that are versions of
+    some `sources` or of no known one, or whose files had some modification `times`.
+    """
+    sql = """
+        SELECT min(id) AS id FROM blobsql.image
+        WHERE hash = ANY($2::bytea[]) AND (collection = $1::text) IS TRUE AND CASE WHEN retired
+            THEN former IS NULL OR former = ANY($5::bigint[]) OR modified = ANY($6::bigint[])
+            ELSE meta - $3::text[] = ANY($4::jsonb[]) END
+        GROUP BY shard, hash, regions, meta - $3::text[], CASE WHEN retired THEN id END
+    """
+    lists = map(list, (hashes, FILE_NAMES, metas, sources, times))
+    return [row["id"] for row in session.execute(sql, collection, *lists)]
+
+
+def rows(session: Session, ids: Iterable[int]) -> dict[int, ImageRow]:
+    sql = """
+        SELECT id, hash, regions, key, path, (meta - $2::text[])::text AS meta,
+            meta ->> 'taken' AS taken, shared, retired, former, modified
+        FROM blobsql.image WHERE id = ANY($1::bigint[]) ORDER BY id
+    """
+    found = session.execute(sql, wanted, list(FILE_NAMES)) if (wanted := list(ids)) else ()
+    return {row["id"]: ImageRow(**row) for row in found}
+
+
+def shows(session: Session, image: int, thumbnail: bytes) -> bool:
+    """Return whether an image has exactly this thumbnail."""
+    sql = "SELECT true FROM blobsql.picture WHERE image_id = $1::bigint AND thumbnail = $2::bytea"
+    return bool(session.execute(sql, image, thumbnail))
+
+
+def begin(session: Writer, images: Sequence[NewImage]) -> list[tuple[int, int]]:
+    """Insert images, and return each one's id and shard. Their sources come next, then `finish`."""
+    sql = """
+        SELECT nextval('blobsql.image_id_seq') AS id, blobsql.shard_of(hash) AS shard
+        FROM unnest($1::bytea[]) hash
+    """
+    found = session.execute(sql, [image.hash for image in images]) if images else ()
+    owners = [(row["id"], row["shard"]) for row in found]
+    columns = {"id": "int8", "shard": "int2"} | dict(zip(NewImage._fields, _KINDS, strict=True))
+    _insert(session, "image", columns, [x + y for x, y in zip(owners, images, strict=True)])
+    return owners
+
+
+def finish(session: Writer, recipe: Recipe, images: Mapping[tuple[int, int], Described]) -> None:
+    """Insert the blobs, whole-image descriptors and pictures of images, by id and shard."""
+    parts = images.items()
+    _insert(
         session,
         "blob",
-        _OWNER | blobs.columns(recipe),
-        ((*owner, *blobs.to_row(blob, recipe)) for owner, x in images for blob in x.blobs),
+        _OWNER | _blob_columns(recipe),
+        [owner + _blob_row(blob, recipe) for owner, x in parts for blob in x.blobs],
     )
-    _copy(
+    _insert(
         session,
         "scene",
         _OWNER | dict.fromkeys(recipe.image_weights, "bytea"),
-        ((*owner, *map(x.whole.descriptors.get, recipe.image_weights)) for owner, x in images),
+        [(*owner, *map(x.whole.descriptors.get, recipe.image_weights)) for owner, x in parts],
     )
-    _copy(
+    _insert(
         session,
         "picture",
         _OWNER | {"labels": "bytea", "thumbnail": "bytea"},
-        ((*owner, x.labels, x.thumbnail) for owner, x in images),
+        [(*owner, x.labels, x.thumbnail) for owner, x in parts],
     )
-    return {row["hash"]: row["id"] for row in inserted}
 
 
-def _copy(
-    session: Writer, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]
+def redraw(session: Writer, recipe: Recipe, images: Mapping[int, tuple[int, Described]]) -> None:
+    """Give stored images, by id, other regions and their hash.
+
+    A blob keeps its id if a new one has its key or, where it had none, its box. It also keeps a
+    label or metadata that an UPDATE gave it, unless what is supplied for that has changed too.
+    """
+    stored: dict[tuple[int, object], list[int]] = {}
+    sql = """
+        SELECT id, image_id, key, ARRAY[x_min, y_min, x_max, y_max] AS box FROM blobsql.blob
+        WHERE image_id = ANY($1::bigint[]) ORDER BY id DESC
+    """
+    for row in session.execute(sql, list(images)):
+        stored.setdefault((row["image_id"], row["key"] or _about(row["box"])), []).append(row["id"])
+    sql = "SELECT id, shard FROM blobsql.image WHERE id = ANY($1::bigint[])"
+    shards = {row["id"]: row["shard"] for row in session.execute(sql, list(images))}
+    kept, added = [], []
+    for image, (_, described) in images.items():
+        for blob in described.blobs:
+            if ids := stored.get((image, blob.key)) or stored.get((image, _about(blob.box))):
+                kept.append((ids.pop(), *_blob_row(blob, recipe)))
+            else:
+                added.append((image, shards[image], *_blob_row(blob, recipe)))
+
+    session.execute_as_user(  # which may cascade into a user's tables, and fire their triggers
+        "DELETE FROM blobsql.blob WHERE id OPERATOR(pg_catalog.=) ANY($1::bigint[])",
+        [blob for ids in stored.values() for blob in ids],
+    )
+    unless_updated = {
+        name: f"CASE WHEN new.{name}_given IS NOT DISTINCT FROM blob.{name}_given"
+        f" THEN blob.{name} ELSE new.{name} END"
+        for name in ("label", "meta")
+    }
+    _update(session, "blob", {"id": "int8"} | _blob_columns(recipe), kept, unless_updated)
+    _insert(session, "blob", _OWNER | _blob_columns(recipe), added)
+    parts = [(image, described) for image, (_, described) in images.items()]
+    if names := recipe.image_weights:
+        wholes = [(image, *map(x.whole.descriptors.get, names)) for image, x in parts]
+        _update(session, "scene", {"image_id": "int8"} | dict.fromkeys(names, "bytea"), wholes)
+    maps = [(image, x.labels) for image, x in parts]
+    _update(session, "picture", {"image_id": "int8", "labels": "bytea"}, maps)
+    hashes = [(image, regions) for image, (regions, _) in images.items()]
+    _update(session, "image", {"id": "int8", "regions": "int8"}, hashes)
+
+
+def part(session: Session, sources: Sequence[Held]) -> list[int]:
+    """Give sources images of their own, and return the ids of the images that this adds."""
+    sql = "SELECT blobsql.part_sources($1::bigint[], $2::bigint[]) AS ids"
+    images, ids = list({x.image_id for x in sources}), [x.id for x in sources]
+    return list(session.execute(sql, images, ids)[0]["ids"]) if sources else []
+
+
+def refresh(
+    session: Session, left: Iterable[Held], joined_by: Mapping[int, str | None] | None = None
 ) -> None:
-    """Insert rows. A jsonb column's values are text."""
-    if not session.execute("SELECT true WHERE row_security_active($1::text)", f"blobsql.{table}"):
-        # In binary, jsonb is its text after the number of its format.
+    """Bring images up to date with their sources, after some have `left` and others have come.
+
+    An image shows the key and path of one source: the one in `joined_by`, if it names one there.
+    An image with no source is retired, as a version of the last one that left.
+    """
+    shown, last = joined_by or {}, {source.image_id: source for source in left}
+    if images := sorted(last.keys() | shown.keys()):
+        session.execute(
+            """
+            UPDATE blobsql.image SET (key, path, shared, retired, former, modified) = (
+                fresh.key, fresh.path, fresh.shared, fresh.retired, fresh.former, fresh.modified)
+            FROM (
+                SELECT id, image.shard, coalesce(source.key, image.key) AS key,
+                    CASE WHEN source.key IS NULL THEN image.path ELSE source.path END AS path,
+                    coalesce(count, 0) > 1 AS shared, source.key IS NULL AS retired,
+                    CASE WHEN source.key IS NULL THEN last_id END AS former,
+                    CASE WHEN source.key IS NULL THEN last_modified END AS modified
+                FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[])
+                    touched (id, shown, last_id, last_modified)
+                JOIN blobsql.image USING (id)
+                LEFT JOIN LATERAL (
+                    SELECT key, path, count(*) OVER (PARTITION BY shard) FROM blobsql.source
+                    WHERE image_id = image.id AND shard = image.shard
+                    ORDER BY key = shown DESC, source.path = image.path DESC NULLS LAST, path, id
+                    LIMIT 1
+                ) source ON true
+                WHERE image.id = ANY($1::bigint[])
+            ) fresh
+            WHERE (image.id, image.shard) = (fresh.id, fresh.shard) AND image.id = ANY($1::bigint[])
+            """,
+            images,
+            [shown.get(image) for image in images],
+            [last[image].id if image in last else None for image in images],
+            [last[image].modified if image in last else None for image in images],
+        )
+
+
+def pass_versions(session: Session, heirs: Mapping[int, int]) -> None:
+    """Make the earlier versions of some sources those of others, all by id."""
+    sql = """
+        UPDATE blobsql.image SET former = heir
+        FROM unnest($1::bigint[], $2::bigint[]) heirs (source, heir)
+        WHERE retired AND former = source AND former = ANY($1::bigint[])
+    """
+    if heirs:
+        session.execute(sql, list(heirs), list(heirs.values()))
+
+
+def add_meta(session: Session, additions: Sequence[tuple[int, str]], anew: bool = False) -> None:
+    """Merge JSON objects into images' metadata, or if `anew` into only their files' own.
+
+    Of two values for one name, the later stays.
+    """
+    merged: dict[int, list[str]] = {}
+    for image, meta in additions:
+        merged.setdefault(image, []).append(meta)
+    kept = ", ".join(f"'{name}', image.meta -> '{name}'" for name in FILE_NAMES)
+    base = f"jsonb_strip_nulls(jsonb_build_object({kept}))" if anew else "image.meta"
+    pairs = [(image, joined(*metas)) for image, metas in merged.items()]
+    for start in range(0, len(pairs), _ROWS):
+        columns, some = {"id": "int8", "meta": "jsonb"}, pairs[start : start + _ROWS]
+        _update(session, "image", columns, some, {"meta": f"{base} || new.meta"})
+
+
+def index(
+    session: Writer, collection: str, ids: Sequence[int], settle: bool, count: int = 0
+) -> None:
+    """Have the index take up what was written. See `index.update`, which is slow to import."""
+    from blobsql.store.index import update
+
+    update(session, collection, ids, settle, count)
+
+
+def _blob_columns(recipe: Recipe) -> dict[str, str]:
+    return blobs.columns(recipe) | _GIVEN
+
+
+def _blob_row(blob: "Blob", recipe: Recipe) -> tuple[Any, ...]:
+    return (*blobs.to_row(blob, recipe), _checksum(blob.label), _checksum(blob.meta))
+
+
+def _checksum(text: str | None) -> int | None:
+    return None if text is None else crc32(text.encode()) - 2**31
+
+
+def _about(box: Sequence[float]) -> tuple[int, ...]:
+    """Return a box in steps so coarse, and so odd, that single precision changes none."""
+    return tuple(round(side * 997.3) for side in box)
+
+
+def _insert(
+    session: Writer, table: str, columns: Mapping[str, str], values: Sequence[Sequence[Any]]
+) -> None:
+    """Insert rows, whose `columns` are given with their types. A jsonb value is its text."""
+    target = f"blobsql.{table}"
+    if not values:
+        return
+    # COPY is refused under a policy, and every role but the owner is under those of most tables.
+    if len(values) > 1 and not session.execute(
+        "SELECT true WHERE row_security_active($1::text)", target
+    ):
         documents = [place for place, kind in enumerate(columns.values()) if kind == "jsonb"]
         kinds = {name: "text" if kind == "jsonb" else kind for name, kind in columns.items()}
-        session.copy(f"blobsql.{table}", kinds, (_versioned(row, documents) for row in rows))
-    # COPY is refused under a policy, and every role but the owner is under those of these tables.
-    elif arrays := [*map(list, zip(*rows, strict=True))]:
-        names = ", ".join(f'"{name}"' for name in columns)
-        given = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(columns.values(), 1))
-        sql = f"INSERT INTO blobsql.{table} ({names}) SELECT * FROM unnest({given})"
-        session.execute(sql, *arrays)
+        session.copy(target, kinds, (_versioned(row, documents) for row in values))
+    else:
+        sql = f"INSERT INTO {target} ({_names(columns)}) SELECT * FROM {_unnested(columns)}"
+        session.execute(sql, *map(list, zip(*values, strict=True)))
+
+
+def _update(
+    session: Session,
+    table: str,
+    columns: Mapping[str, str],
+    values: Sequence[Sequence[Any]],
+    formulas: Mapping[str, str] | None = None,
+) -> None:
+    """Set the rows that the first column names to the other values, or to `formulas` of them."""
+    first, *others = columns
+    settings = {name: f'new."{name}"' for name in others} | dict(formulas or {})
+    sql = f"""
+        UPDATE blobsql.{table} SET {", ".join(f'"{name}" = {x}' for name, x in settings.items())}
+        FROM {_unnested(columns)} new ({_names(columns)})
+        WHERE {table}.{first} = new.{first} AND {table}.{first} = ANY($1::bigint[])
+    """
+    if values:
+        session.execute(sql, *map(list, zip(*values, strict=True)))
+
+
+def _names(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in columns)
+
+
+def _unnested(columns: Mapping[str, str]) -> str:
+    return f"unnest({', '.join(f'${n}::{kind}[]' for n, kind in enumerate(columns.values(), 1))})"
 
 
 def _versioned(row: Sequence[Any], documents: Sequence[int]) -> list[Any]:
+    """Return a row for binary COPY, in which jsonb is its text after the number of its format."""
     values = list(row)
     for place in documents:
         values[place] = values[place] and "\1" + values[place]

@@ -32,9 +32,3 @@ BEGIN ATOMIC
     ORDER BY 2 DESC, place;
 END;
 COMMENT ON FUNCTION blobsql.named_shares IS 'Internal: a blob''s colour names, largest share first';
-
--- This one is inlined, since a WHERE on it reads every blob.
-CREATE OR REPLACE FUNCTION blobsql.commonest_name(names bytea) RETURNS text
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN (ARRAY[{names}])[position(set_byte('0', 0, greatest({shares})) IN names)];
-COMMENT ON FUNCTION blobsql.commonest_name IS 'Internal: a blob''s commonest colour name';

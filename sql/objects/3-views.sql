@@ -24,7 +24,7 @@ CREATE OR REPLACE VIEW blobsql.blobs WITH (security_invoker) AS
 SELECT
     blob.id, blob.image_id, blob.number, blob.area, blob.x, blob.y,
     blob.x_min, blob.y_min, blob.x_max, blob.y_max, blob.center, blob.contrast, blob.anisotropy,
-    blobsql.commonest_name(blob.names) AS color_name,
+    blob.color_name,
     (
         SELECT string_agg(name || ' ' || round(share * 100) || '%', ', ')
         FROM blobsql.named_shares(blob.names) WHERE share >= 0.1
@@ -64,18 +64,14 @@ CREATE OR REPLACE VIEW blobsql.collections WITH (security_invoker) AS
 SELECT
     name,
     recipe ->> 'name' AS recipe,
-    (SELECT count(*) FROM blobsql.images WHERE images.collection = name) AS images,
+    CASE WHEN row_security_active('blobsql.image'::regclass)
+        THEN (SELECT count(*) FROM blobsql.images WHERE images.collection = name)
+        ELSE (SELECT coalesce(sum(images), 0)::bigint FROM blobsql.tally WHERE collection = name)
+    END AS images,
     (recipe ->> 'cutoff')::float8 AS cutoff,
     (recipe -> 'weights')::jsonb AS weights,
     (recipe -> 'parameters')::jsonb || (recipe -> 'model')::jsonb AS options
 FROM blobsql.collection;
 COMMENT ON VIEW blobsql.collections IS 'Each collection, with its recipe and number of images';
 
--- The two views below read tables with their owner's rights, and views with the caller's.
-
-CREATE OR REPLACE VIEW blobsql.pack_digests WITH (security_barrier) AS
-SELECT collection, digest
-FROM blobsql.pack
-WHERE NOT row_security_active('blobsql.image'::regclass)
-    OR EXISTS (SELECT FROM blobsql.images WHERE images.collection = pack.collection);
-COMMENT ON VIEW blobsql.pack_digests IS 'Internal: the names of the packs to search';
+-- This view reads tables with its owner's rights, and views with the caller's.

@@ -4,17 +4,16 @@ AS $$
 DECLARE
     ids bigint[];
     keys text[];
+    typed text := blobsql.fold(name);
 BEGIN
     IF name IS NULL THEN
         RETURN NULL;
     END IF;
-    -- A whole key beats the end of a path. Listing the collections lets the keys' index serve.
+    -- A whole key beats the end of a path.
     SELECT array_agg(DISTINCT s.image_id), array_agg(s.collection || ': ' || s.key) INTO ids, keys
     FROM blobsql.source s
     JOIN blobsql.image i ON (i.id, i.shard) = (s.image_id, s.shard)
-    WHERE s.collection = ANY(CASE WHEN image_id.collection IS NULL
-        THEN ARRAY(SELECT c.name FROM blobsql.collection c) ELSE ARRAY[image_id.collection] END
-    ) AND (
+    WHERE (s.collection = coalesce(image_id.collection, s.collection)) IS TRUE AND (
         s.key = image_id.name
         OR s.name = substring(image_id.name FROM '[^/]*$')
         AND (s.path = image_id.name OR right(s.path, length(image_id.name) + 1) = '/' || image_id.name)
@@ -22,6 +21,16 @@ BEGIN
     GROUP BY s.key = image_id.name
     ORDER BY s.key = image_id.name DESC
     LIMIT 1;
+
+    IF ids IS NULL THEN  -- as people type it
+        SELECT array_agg(DISTINCT s.image_id), array_agg(s.collection || ': ' || s.key) INTO ids, keys
+        FROM blobsql.source s
+        JOIN blobsql.image i ON (i.id, i.shard) = (s.image_id, s.shard)
+        WHERE s.collection = coalesce(image_id.collection, s.collection) AND (
+            blobsql.fold(s.key) = typed
+            OR right('/' || blobsql.fold(s.path), length(typed) + 1) = '/' || typed
+        );
+    END IF;
 
     IF ids IS NULL THEN
         RAISE invalid_parameter_value USING
