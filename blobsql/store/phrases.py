@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from mmap import mmap
 
-from blobsql.errors import Error, UsageError
+from blobsql.errors import Error, PhraseError
 from blobsql.model.recipe import Recipe
 from blobsql.store import cache, catalog, memo
 from blobsql.store.catalog import Snapshot
@@ -58,30 +58,30 @@ def descriptors(
         return []
     recipe = collection.recipe
     if not (found := reader.feature_of(recipe)):
-        raise UsageError(
+        raise spelling.refusal(
+            phrases[0],
             f"the recipe {recipe.name} can't search by words",
-            hint='Give an example such as b12, or make a collection with "--recipe objects".',
+            'Give an example such as b12, or make a collection with "--recipe objects".',
         )
     feature, words = found
-    texts = list(map(spelling.plain, phrases))
     digest = _digest(session, collection)
     # A key holds all that a descriptor depends on.
-    meaning = [digest.hex(), feature, recipe.version, recipe.model, dict(words.prompts)]
-    keys = {text: json.dumps([meaning, text]).encode() for text in texts}
+    meaning = json.dumps([digest.hex(), feature, recipe.version, recipe.model, words.prompts])
+    keys = [(meaning + spelling.plain(phrase)).encode() for phrase in phrases]
     folder = session.cache_folder() / "phrases"
-    known = {text: value for text, key in keys.items() if (value := memo.recall(folder, key))}
-    if new := [text for text in keys if text not in known]:
+    known = {key: value for key in keys if (value := memo.recall(folder, key))}
+    if new := {key: x for key, x in zip(keys, phrases, strict=True) if key not in known}:
         space = features.find(feature).space
-        vectors = reader.read(_model(session, digest), recipe, words, new, session.pulse)
+        vectors = reader.read(_model(session, digest), recipe, words, new.values(), session.pulse)
         try:
-            for text, vector in zip(new, vectors, strict=True):
-                known[text] = space.encode(vector)
-                memo.keep(folder, keys[text], known[text])
-        except Error:
+            for key, vector in zip(new, vectors, strict=True):
+                known[key] = space.encode(vector)
+                memo.keep(folder, key, known[key])
+        except PhraseError:
             raise
         except (LookupError, TypeError, ValueError) as error:  # a writer can store any bytes
             raise _damaged(digest) from error
-    return [{feature: known[text]} for text in texts]
+    return [{feature: known[key]} for key in keys]
 
 
 def _digest(session: Session, collection: Snapshot) -> bytes:

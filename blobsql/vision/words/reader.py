@@ -1,6 +1,6 @@
 """All that a recipe needs to read phrases, as one buffer: its towers, and its frozen arrays."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from mmap import mmap
 
@@ -9,7 +9,7 @@ import numpy as np
 from blobsql.model.arrays import Floats, Record, packed, unpacked
 from blobsql.model.recipe import Recipe
 from blobsql.vision import features
-from blobsql.vision.words.spelling import too_long
+from blobsql.vision.words.spelling import plain, too_long
 from blobsql.vision.words.tower import Tower
 
 _BATCH = 16  # phrases in one pass
@@ -38,10 +38,10 @@ def read(
     buffer: bytes | mmap,
     recipe: Recipe,
     words: features.Words,
-    phrases: Sequence[str],
+    phrases: Iterable[str],
     pulse: Callable[[], None],
 ) -> Iterator[Floats]:
-    """Yield the vector of each `plain` phrase.
+    """Yield the vector of each phrase.
 
     A phrase is never cut short. A tower that can't read all of it is left out, and a phrase that
     none can read is refused.
@@ -52,8 +52,12 @@ def read(
         role: Tower({name.removeprefix(f"{role}:"): record for name, record in records.items()})
         for role in words.prompts
     }
-    for start in range(0, len(phrases), _BATCH):
-        batch = [_tokens(towers, words, phrase) for phrase in phrases[start : start + _BATCH]]
+    tokenised = []
+    for phrase in phrases:  # all of them first, so that a refusal comes at once
+        pulse()
+        tokenised.append(_tokens(towers, words, phrase))
+    for start in range(0, len(tokenised), _BATCH):
+        batch = tokenised[start : start + _BATCH]
         outputs = {
             role: iter(tower.outputs(texts, pulse))
             for role, tower in towers.items()
@@ -65,13 +69,11 @@ def read(
 
 def _tokens(towers: dict[str, Tower], words: features.Words, phrase: str) -> dict[str, list[int]]:
     """Return a phrase's tokens, in its prompt, for each tower that has room for them."""
-    tokens = {role: x.tokens(words.prompts[role].format(phrase)) for role, x in towers.items()}
+    text = plain(phrase)
+    tokens = {role: x.tokens(words.prompts[role].format(text)) for role, x in towers.items()}
     if fitting := {role: x for role, x in tokens.items() if len(x) <= towers[role].most_tokens}:
         return fitting
     role = max(towers, key=lambda role: towers[role].most_tokens)
     prompt = len(towers[role].tokens(words.prompts[role].format("a"))) - 1
-    raise too_long(
-        phrase,
-        f"It has {len(tokens[role]) - prompt} tokens, which are words or their parts; "
-        f"the limit is {towers[role].most_tokens - prompt}.",
-    )
+    length = f"{len(tokens[role]) - prompt} words or parts of words"
+    raise too_long(phrase, length, towers[role].most_tokens - prompt)

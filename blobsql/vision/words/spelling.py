@@ -3,10 +3,9 @@
 import re
 import unicodedata
 
-from blobsql.errors import UsageError
-from blobsql.text import quoted
+from blobsql.errors import PhraseError
 
-MOST_CHARACTERS = 500
+_MOST_CHARACTERS = 500
 
 # Soft hyphens, zero-width spaces and marks of direction. Joiners stay, for Persian and emoji.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
@@ -16,23 +15,27 @@ _VARIANTS = re.compile("[\ufb00-\ufb06\uff01-\uffee]+")
 
 def plain(phrase: str) -> str:
     """Return a phrase in lower case, with composed accents and single spaces."""
-    if len(phrase) > MOST_CHARACTERS:
-        raise too_long(
-            phrase, f"It has {len(phrase):,} characters; the limit is {MOST_CHARACTERS}."
-        )
+    if len(phrase) > _MOST_CHARACTERS:
+        raise too_long(phrase, f"{len(phrase):,} characters", _MOST_CHARACTERS)
     text = _INVISIBLE.sub("", phrase).replace("’", "'")
     text = _VARIANTS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
     text = " ".join(unicodedata.normalize("NFC", text.lower()).split())
     if not text:
-        raise UsageError("a phrase is empty", hint="Say what to look for, as in 'a red car'.")
+        raise refusal(phrase, "the phrase is empty", "Say what to look for, as in 'a red car'.")
     if {"Cc", "Cs"}.intersection(map(unicodedata.category, text)):
-        raise UsageError(f"the phrase {quoted(phrase)} has a character that is not text")
+        raise refusal(phrase, "the phrase has a character that is not text", "Type it again.")
     return text
 
 
-def too_long(phrase: str, detail: str) -> UsageError:
-    return UsageError(
-        f"the phrase {quoted(phrase, 40)} is too long",
-        detail,
+def too_long(phrase: str, length: str, limit: int) -> PhraseError:
+    return refusal(
+        phrase,
+        f"the phrase is too long ({length}; the limit is {limit})",
         "Describe one thing in each phrase, and join the phrases with AND.",
     )
+
+
+def refusal(phrase: str, message: str, hint: str) -> PhraseError:
+    error = PhraseError(message, hint=hint)
+    error.phrase = phrase
+    return error
