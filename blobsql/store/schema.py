@@ -83,7 +83,7 @@ def upgrade_scripts(session: Session) -> list[str]:
     }
     scripts += _folder("objects", **constants)
     if citus.is_distributed(session):
-        scripts.append(_filled(SQL / "citus.sql", prelude=_PRELUDE, shard_of=_shard_of()))
+        scripts.append(citus_script())
     return [*scripts, f"UPDATE blobsql.format SET scripts = '{fingerprint()}'"]
 
 
@@ -91,6 +91,10 @@ def distribute_script(shards: int | None) -> str:
     """Return what spreads the tables over so many shards, or over Citus's default number."""
     count = "current_setting('citus.shard_count')::integer" if shards is None else f"{shards:d}"
     return _filled(SQL / "distribute.sql", shards=count, shard_of=_shard_of())
+
+
+def citus_script() -> str:
+    return _filled(SQL / "citus.sql", prelude=_PRELUDE, shard_of=_shard_of())
 
 
 def _shard_of() -> str:

@@ -2,6 +2,8 @@
 -- This folder's scripts run again at each upgrade. No table or view of ours depends on them.
 -- `init` fills in the prelude, which finds the Python package, and adds the distance functions.
 
+SET LOCAL search_path = pg_catalog, pg_temp;
+
 CREATE OR REPLACE FUNCTION blobsql.call(procedure text, arguments text, among bytea)
 RETURNS SETOF text
 LANGUAGE plpython3u STABLE PARALLEL UNSAFE SECURITY INVOKER

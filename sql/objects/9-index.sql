@@ -76,10 +76,5 @@ BEGIN
         EXECUTE format('DROP POLICY IF EXISTS follow_all ON blobsql.%I', name);
         EXECUTE format('CREATE POLICY follow_all ON blobsql.%I USING ((SELECT %s))', name, sees_all);
     END LOOP;
-    DROP POLICY IF EXISTS follow_select ON blobsql.pending;
-    CREATE POLICY follow_select ON blobsql.pending FOR SELECT USING (EXISTS (
-        SELECT FROM blobsql.image
-        WHERE (image.id, image.collection) = (pending.image_id, pending.collection)
-    ));
 END
 $$;
