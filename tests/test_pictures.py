@@ -295,6 +295,7 @@ def test_a_thumbnail_shows_the_working_picture():
     with Image.open(io.BytesIO(thumbnail(read(PHOTO, SIDE)))) as image:
         assert image.format == "JPEG"
         assert np.abs(np.asarray(image) - EXPECTED).mean() < 8
+    assert Image.open(io.BytesIO(thumbnail(read(PHOTO.resize((900, 600)), 896)))).size == (384, 256)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (37, 53)])

@@ -1,8 +1,9 @@
 """Which of a folder's files are photos, by their names, and which sidecars go with each."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
+from blobsql.pictures import sidecars
 from blobsql.pictures.formats import RAW, SUFFIXES
 
 # Why something was passed over, as the report says it.
@@ -40,9 +41,6 @@ _RAW_SUFFIXES = frozenset(RAW.suffixes.split())
 _DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what a camera saves beside a raw file
 _PLAIN_SUFFIX = re.compile(r"\.[a-z][a-z\d]{0,4}")
 
-_TAKEOUT_NAME = re.compile(r"(.*?)(?:-edited)?(\(\d+\))?(\.[^.]*)?", re.DOTALL)
-_TAKEOUT_LONGEST = 46  # characters, after which it cuts a sidecar's name
-
 
 def holds_copies(folder: str) -> bool:
     """Return whether a folder, given with forward slashes, is where a program keeps copies."""
@@ -64,27 +62,13 @@ def kind_of(suffix: str) -> str:
     return f"{suffix} files" if _PLAIN_SUFFIX.fullmatch(suffix) else OTHERS
 
 
-def sidecar_names(name: str) -> Iterator[str]:
-    """Yield the names that a picture's sidecars may have, the surest first."""
-    stem = name.rpartition(".")[0] or name
-    yield from (f"{name}.xmp", f"{stem}.xmp")
-    # Google Takeout describes both a(1).jpg and a-edited(1).jpg in a.jpg(1).json.
-    parts = _TAKEOUT_NAME.fullmatch(name)
-    assert parts
-    for base, number in dict.fromkeys([(name, ""), (parts[1] + (parts[3] or ""), parts[2] or "")]):
-        for described in (f"{base}.supplemental-metadata", base):
-            yield f"{described[:_TAKEOUT_LONGEST]}{number}.json"
-    yield f"{stem}.json"
-
-
 class Listing:
     """The names in one folder."""
 
     def __init__(self, names: Collection[str]) -> None:
         self._names = names
         self._shots: set[str] | None = None
-        endings = (".xmp", ".XMP", ".json")
-        self._sidecars = {name.lower(): name for name in names if name.endswith(endings)}
+        self._sidecars = {name.lower(): name for name in names if name.endswith(sidecars.SUFFIXES)}
 
     def objection(self, name: str, suffix: str) -> str | None:
         """Return why a file is passed over whatever it holds, or None."""
@@ -99,7 +83,7 @@ class Listing:
     def sidecars(self, name: str) -> list[str]:
         if not self._sidecars:
             return []
-        wanted = dict.fromkeys(sidecar_names(name.lower()))
+        wanted = sidecars.names(name.lower())
         return [self._sidecars[x] for x in wanted if x in self._sidecars]
 
 

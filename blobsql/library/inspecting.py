@@ -1,9 +1,48 @@
-"""A first look at a file that is new or has changed, before any worker is given it."""
+"""A first look at a file that is new or has changed, before any worker is given it.
 
-from blobsql.library.sources import Item
+Sidecars are read here, since what they say belongs to a path: its content may be stored already.
+"""
+
+import json
+from contextlib import suppress
+
+from blobsql.errors import PictureError
+from blobsql.library import choosing, urls
+from blobsql.library.sources import LARGEST_FILE, Item
 from blobsql.library.walking import Skipped
+from blobsql.pictures import sidecars
+from blobsql.pictures.formats import OUR_MARK
+from blobsql.text import to_json
+
+_MARK_WITHIN = 512  # bytes of a file's start
 
 
 def inspected(item: Item, gps: bool) -> Item | Skipped:
     """Return an item with what its sidecars say, unless it is a picture that blobsql drew."""
+    found = item.found
+    if not found or not item.path or found.size > LARGEST_FILE:
+        return item
+    remote = urls.is_url(found.path)
+    if not found.named and not remote and _is_ours(found.path):
+        return Skipped(item.path, choosing.OURS)
+    if not found.sidecars:
+        return item
+
+    from blobsql.pictures import metadata, opening
+
+    load = urls.read if remote else sidecars.load
+    with suppress(PictureError):  # Its worker will say what is wrong.
+        notes = sidecars.notes(found.path, ((path, load(path)) for path in found.sidecars))
+        if any(notes):
+            with opening.opened(urls.read(found.path) if remote else found.path) as reader:
+                known = metadata.describe(reader, gps=gps, notes=notes)
+            known.pop("camera", None)
+            meta = to_json(known | json.loads(item.meta))
+            return item._replace(meta=meta, orientation=notes.orientation)
     return item
+
+
+def _is_ours(path: str) -> bool:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        return OUR_MARK.encode() in file.read(_MARK_WITHIN)
+    return False

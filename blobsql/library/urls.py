@@ -3,29 +3,22 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
-from uuid import uuid4
 
 from blobsql.errors import PictureError
-from blobsql.library.walking import Found as File
-from blobsql.library.walking import Skipped, is_wanted
+from blobsql.library import choosing, filesystems
+from blobsql.library.walking import Found, Skipped
+from blobsql.pictures.formats import SUFFIXES
 
 _SCHEME = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-# A password may hold a slash, but a port is no password. Before Azure's @ stands a container.
-_USER = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)([^/?]*|[^/:?]*:(?!\d+/|:)[^@]*)@")
+# A password may hold a slash, but a port is no password. Before Azure's @ stands a container, and
+# an archive's is part of a name.
+_NO_USER = "".join(f"(?<!{kind}://)" for kind in ("abfs", "abfss", "zip", "tar", "libarchive"))
+_USER = re.compile(rf"(?<=://){_NO_USER}([^/?]*|[^/:?]*:(?!\d+/|:)[^@]*)@")
 _QUERY = re.compile(r"(https?://[^?]*)\?(.*)", re.DOTALL)
-# What file systems call the fact that changes with a file's content, the surest first.
-_VERSIONS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "modify")
-
-
-class Found(NamedTuple):
-    """A file. `url` still has its credentials, and `version` changes whenever the file may have."""
-
-    url: str
-    size: int
-    version: str
 
 
 def is_url(data: object) -> bool:
@@ -43,50 +36,67 @@ def key(url: str) -> str:
     return public(url) + (f"#{sha256(query[2].encode()).hexdigest()[:16]}" if query else "")
 
 
-def walk(url: str) -> Iterator[Found]:
-    """Yield the file at a URL, or the pictures under it, listing one folder at a time."""
-    with _opened(url) as (system, root):
-        system.invalidate_cache()
-        if (info := system.info(root))["type"] != "directory":
-            yield _found(url, info)
+def files(url: str) -> Iterator[Found | Skipped]:
+    """Yield the file at a URL, or what is under it. Paths keep the URL's credentials.
+
+    Looking inside a file would cost a request, so its name alone decides whether it is taken.
+    """
+    with _explained(url):
+        place = filesystems.Place(url)
+        if (info := place.info())["type"] != "directory":
+            yield Found(url, info.get("size") or 0, filesystems.version(info), named=True)
             return
-        for _, _, files in system.walk(root, detail=True, on_error="raise"):
-            for _, info in sorted(files.items()):
-                relative = info["name"].removeprefix(root).lstrip("/")
-                if is_wanted(relative):
-                    yield _found(f"{url.removesuffix('/')}/{relative}", info)
-            system.invalidate_cache()  # or it would keep every listing
-
-
-def files(url: str) -> Iterator[File | Skipped]:
-    return (File(*found, named=found.url == url) for found in walk(url))
+        waiting = [""]
+        while waiting:
+            folder = waiting.pop()
+            entries, subfolders = place.listing(folder)
+            if folder and choosing.is_cache(folder.removesuffix("/"), entries):
+                yield Skipped(place.below(folder), choosing.COPIES)
+                continue
+            yield from _chosen(place, folder, entries)
+            for name in sorted(subfolders, reverse=True):
+                if name.startswith("."):
+                    yield Skipped(place.below(folder + name), choosing.HIDDEN)
+                elif choosing.holds_copies(f"{place.path}/{folder}{name}"):
+                    yield Skipped(place.below(folder + name), choosing.COPIES)
+                else:
+                    waiting.append(f"{folder}{name}/")
 
 
 def read(url: str) -> bytes:
-    with _opened(url) as (system, path):
-        return bytes(system.cat_file(path))
+    with _explained(url):
+        return filesystems.Place(url).read()
 
 
-def _found(url: str, info: dict[str, Any]) -> Found:
-    # A file with no version is read at every ingest, though never stored twice.
-    version = next((str(info[name]) for name in _VERSIONS if info.get(name)), None)
-    return Found(url, info.get("size") or 0, version or uuid4().hex)
+def _chosen(
+    place: filesystems.Place, folder: str, entries: dict[str, Any]
+) -> Iterator[Found | Skipped]:
+    listing = choosing.Listing(entries)
+    for name, info in sorted(entries.items()):
+        url, suffix = place.below(folder + name), choosing.suffix_of(name)
+        if name.startswith("."):
+            yield Skipped(url, choosing.HIDDEN)
+        elif objection := listing.objection(name, suffix):
+            yield Skipped(url, objection)
+        elif suffix not in SUFFIXES:
+            yield Skipped(url, choosing.kind_of(suffix))
+        else:
+            beside = listing.sidecars(name)
+            version = "\0".join(filesystems.version(entries[x]) for x in (name, *beside))
+            sidecars = tuple(place.below(folder + x) for x in beside)
+            yield Found(url, info.get("size") or 0, version, sidecars=sidecars)
 
 
 @contextmanager
-def _opened(url: str) -> Iterator[tuple[Any, str]]:
-    """Yield a URL's file system and its path there, and turn any failure into a PictureError."""
+def _explained(url: str) -> Iterator[None]:
+    """Turn any failure into a PictureError."""
     try:
-        from fsspec import url_to_fs  # type: ignore[import-untyped]
-
-        yield url_to_fs(url)
-    except FileNotFoundError:
-        raise PictureError("no such file or directory") from None
-    except Exception as error:  # each file system has errors of its own, which may quote the URL
-        raise PictureError(_without_secrets(f"{type(error).__name__}: {error}", url)) from None
+        yield
+    except Exception as error:  # each file system has errors of its own
+        raise PictureError(filesystems.cause(error, partial(_without_secrets, url))) from None
 
 
-def _without_secrets(text: str, url: str) -> str:
+def _without_secrets(url: str, text: str) -> str:
     secrets = [part for user in _USER.findall(url) for part in re.split("[:/]", user)]
     secrets += [x.partition("=")[2] for _, query in _QUERY.findall(url) for x in query.split("&")]
     for secret in sorted({*secrets, *map(unquote, secrets)} - {""}, key=len, reverse=True):

@@ -1,29 +1,21 @@
 """Decode a picture: reduce it to working size, turn it upright and convert it to sRGB."""
 
-import warnings
+import os
 
 import numpy as np
 from PIL import Image
 
-from blobsql.pictures import metadata, profiles
-from blobsql.pictures.opening import Readable, opened
+from blobsql.pictures import metadata, profiles, sidecars
+from blobsql.pictures.opening import Readable, check_size, opened
 from blobsql.pictures.picture import Picture
+from blobsql.pictures.readers import Pixels, Size, turn, turned_size
 
 __all__ = ["Readable", "read"]
 
 OPAQUE = 128  # the least alpha of a pixel that counts
 BACKDROP = 255  # the grey level put in place of transparent pixels
 
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_SIDEWAYS = range(5, 9)
+_UNDOING = {6: 8, 8: 6}  # Each other orientation undoes itself.
 _DEEP_GREY = ("I", "F")
 
 
@@ -32,20 +24,25 @@ def read(
 ) -> Picture:
     """Decode `source`, upright and in sRGB, reduced so that its longer side is at most `side`.
 
-    `meta` holds the place where it was taken only if `gps` is set. Raise PictureError with the
-    cause if it can't be read.
+    `meta` holds the place where it was taken only if `gps` is set. An EXIF `orientation`, which for
+    a path is its sidecar's by default, replaces the file's own. Raise PictureError with the cause
+    if it can't be read.
     """
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif\.")
-        with opened(source) as image:
-            width, height = image.size
-            # A caller's own image must keep its size, so it is never decoded at a smaller one.
-            small = _reduced(image, side, draft=image is not source)
-            orientation = orientation or metadata.orientation(image)
-            meta = metadata.describe(image, gps=gps)
-            if orientation in _UPRIGHT:
-                small = small.transpose(_UPRIGHT[orientation])
-            rgb = np.asarray(profiles.to_srgb(small, image.info.get("icc_profile")))
+    with opened(source) as reader:
+        if orientation is None and isinstance(source, str | os.PathLike):
+            orientation = sidecars.orientation_beside(os.fsdecode(source))
+        full = reader.size()
+        check_size(*full)
+        scale = min(side / max(full), 1)
+        size = max(round(full[0] * scale), 1), max(round(full[1] * scale), 1)
+        pixels = reader.pixels(size)
+        small = _reduced(pixels, size)
+        orientation = orientation or reader.orientation()
+        if orientation != pixels.turned:
+            for step in (_UNDOING.get(pixels.turned, pixels.turned), orientation):
+                small, full = turn(small, step), turned_size(full, step)
+        rgb = np.asarray(profiles.to_srgb(small, pixels.image.info))
+        meta, later_pages = metadata.describe(reader, gps=gps), reader.later_pages()
 
     opaque = np.asarray(small.getchannel("A")) >= OPAQUE if "A" in small.mode else None
     if opaque is None or opaque.all():
@@ -53,24 +50,16 @@ def read(
     else:
         rgb = np.where(opaque[..., None], rgb, BACKDROP)
         rgb.flags.writeable = False  # like Pillow's arrays, so that numba compiles for one type
-    if orientation in _SIDEWAYS:
-        width, height = height, width
-    return Picture(rgb, opaque, width, height, meta, orientation=orientation)
+    return Picture(rgb, opaque, *full, meta, orientation=orientation, later_pages=later_pages)
 
 
-def _reduced(image: Image.Image, side: int, *, draft: bool) -> Image.Image:
-    """Decode the pixels, and fit them in `side`. The mode is L, LA, RGB, RGBA or CMYK."""
-    scale = min(side / max(image.size), 1)
-    size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
-    drafted = image.draft(None, size) if draft else None
-    image.load()
-    plain = _eight_bit(image)
+def _reduced(pixels: Pixels, size: Size) -> Image.Image:
+    """Bring decoded pixels to `size`. The mode is L, LA, RGB, RGBA or CMYK."""
+    plain = _eight_bit(pixels.image)
     # Colour is weighted by alpha while it is averaged, so that what is hidden doesn't bleed.
     weighted = _in_mode(plain, plain.mode.replace("A", "a"))
     # Whole boxes first, as in a JPEG's reduced decoding, so that all formats keep the same texture.
-    small = weighted.resize(
-        size, Image.Resampling.HAMMING, drafted[1] if drafted else None, reducing_gap=1
-    )
+    small = weighted.resize(size, Image.Resampling.HAMMING, pixels.box, reducing_gap=1)
     return _in_mode(small, plain.mode)
 
 
@@ -83,6 +72,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
         return _from_deep_grey(image)
     if image.mode == "CMYK":
         return image
+    if image.mode == "La":  # Pillow converts it to nothing else
+        return image.convert("LA")
     colour = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
     return _in_mode(image, colour + "A" if image.has_transparency_data else colour)
 

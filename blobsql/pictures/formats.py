@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 
 class Format(NamedTuple):
-    """A format: its files' endings, a pattern for their first bytes, and its Pillow class."""
+    """A format: its files' endings, a pattern for their first bytes, and what reads them.
+
+    `reader` names a callable in this package that makes a `Reader` from a stream.
+    """
 
     name: str
     suffixes: str
@@ -19,23 +22,23 @@ RAW = Format(
     "camera raw",
     ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .fff .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef"
     " .raf .rw2 .rwl .sr2 .srf .srw",
-    rb"II\*\0....(CR\x02|IIII)|....ftypcrx |II....HEAPCCDR|FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM",
-    "blobsql.pictures.raw:RawFile",
+    rb"II\*\0....(CR\x02|IIII)|....ftypcrx |II....HEAPCCDR|FUJIFILMCCD|IIR[OS]\x08|MMOR\0|IIU\0"
+    rb"|\0MRM",
+    "raw:Raw",
 )
 FORMATS = (
-    Format("JPEG", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff",
-           "PIL.JpegImagePlugin:JpegImageFile"),
-    Format("PNG", ".png .apng", rb"\x89PNG", "PIL.PngImagePlugin:PngImageFile"),
-    Format("TIFF", ".tif .tiff", rb"II[*+]\0|MM\0[*+]", "PIL.TiffImagePlugin:TiffImageFile"),
-    Format("WebP", ".webp", rb"RIFF....WEBP", "PIL.WebPImagePlugin:WebPImageFile"),
-    Format("GIF", ".gif", rb"GIF8[79]a", "PIL.GifImagePlugin:GifImageFile"),
-    Format("BMP", ".bmp", rb"BM.{13}\0\0\0", "PIL.BmpImagePlugin:BmpImageFile"),
-    Format("PNM", ".pnm .pbm .pgm .ppm", rb"P[1-6]\s", "PIL.PpmImagePlugin:PpmImageFile"),
+    Format("JPEG", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff", "readers:Jpeg"),
+    Format("PNG", ".png .apng", rb"\x89PNG", "readers:Png"),
+    RAW,
+    Format("TIFF", ".tif .tiff", rb"II[*+]\0|MM\0[*+]", "tiff:reader"),
+    Format("WebP", ".webp", rb"RIFF....WEBP", "readers:WebP"),
+    Format("GIF", ".gif", rb"GIF8[79]a", "readers:Gif"),
+    Format("BMP", ".bmp", rb"BM.{13}\0\0\0", "readers:Bmp"),
+    Format("PNM", ".pnm .pbm .pgm .ppm", rb"P[1-6]\s", "readers:Pnm"),
     # AVIF is a kind of HEIF, and may say so first, so it is tried first.
-    Format("AVIF", ".avif .avifs", rb"....ftyp(....)*?avi[fs]",
-           "PIL.AvifImagePlugin:AvifImageFile"),
-    Format("HEIC", ".heic .heif .hif", rb"....ftyp(he[iv][cxms]|mif1|msf1)",
-           "pillow_heif:HeifImageFile"),
+    Format("AVIF", ".avif .avifs", rb"....ftyp(....)*?avi[fs]", "heif:Avif"),
+    Format("HEIC", ".heic .heif .hif", rb"....ftyp(he[iv][cxms]|mif1|msf1)", "heif:Heic"),
+    Format("JPEG XL", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL ", "jpegxl:JpegXl"),
 )
 # fmt: on
 SUFFIXES = frozenset(suffix for known in FORMATS for suffix in known.suffixes.split())

@@ -1,8 +1,9 @@
-"""From a path, bytes or an array to a Pillow image, with a cause for each failure."""
+"""From a path, bytes or an array to its reader, with a cause for each failure."""
 
 import io
 import os
 import stat
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,11 +11,12 @@ from pkgutil import resolve_name
 from typing import BinaryIO, TypeAlias
 
 import numpy as np
-from PIL import Image, PngImagePlugin, TiffImagePlugin
+from PIL import Image
 
 from blobsql.errors import PictureError
 from blobsql.model.arrays import Array
 from blobsql.pictures import formats
+from blobsql.pictures.readers import Reader
 
 Readable: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | Array"
 
@@ -23,27 +25,24 @@ LONGEST_SIDE = 1_000_000
 
 
 @contextmanager
-def opened(source: Readable) -> Iterator[Image.Image]:
-    """Give `source` as an image within the size limits. A file's pixels are not yet decoded.
+def opened(source: Readable) -> Iterator[Reader]:
+    """Give the reader of `source`. A file's pixels are not yet decoded.
 
     Whatever goes wrong in decoding them inside the block becomes a PictureError.
     """
-    if isinstance(source, np.ndarray):
-        yield _from_array(source)
-    elif isinstance(source, Image.Image):
-        _check_size(*source.size)
-        with _explained("PIL image"):
-            yield source
-    else:
-        with _stream(source) as stream:
-            found = _format(stream)
-            # Image.open would apply Pillow's lower size limit, and need HEIC registered for all.
-            reader = resolve_name(found.reader)
-            with _explained(f"{found.name} file"):
-                image = reader(stream)
-                _check_size(*image.size)
-                _mend(image)
-                yield image
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif\.")
+        if isinstance(source, np.ndarray):
+            yield Reader(_from_array(source))
+        elif isinstance(source, Image.Image):
+            with _explained("PIL image"):
+                yield Reader(source)
+        else:
+            with _stream(source) as stream:
+                found = _format(stream)
+                reader = resolve_name(f"blobsql.pictures.{found.reader}")
+                with _explained(f"{found.name} file"):
+                    yield reader(stream)
 
 
 def _stream(source: object) -> BinaryIO:
@@ -93,7 +92,7 @@ def _explained(kind: str) -> Iterator[None]:
         raise PictureError(f"truncated or damaged {kind}: {said}") from error
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
     if not width or not height:
         raise PictureError(f"the picture is empty: {width}×{height} pixels")
     if width * height > MOST_PIXELS or max(width, height) > LONGEST_SIDE:
@@ -101,24 +100,6 @@ def _check_size(width: int, height: int) -> None:
             f"too large: {width}×{height} pixels is over the limit of "
             f"{MOST_PIXELS // 10**6} megapixels, or {LONGEST_SIDE:,} on a side"
         )
-
-
-def _mend(image: Image.Image) -> None:
-    """Correct what Pillow's readers would get wrong."""
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        # The reader applies Pillow's size limit only if it must allocate the pixels itself.
-        stored = image.tag_v2[TiffImagePlugin.IMAGEWIDTH], image.tag_v2[TiffImagePlugin.IMAGELENGTH]
-        image.im = Image.new(image.mode, stored, None).im
-    elif isinstance(image, PngImagePlugin.PngImageFile) and "transparency" in image.info:
-        # The reader scales pixels to 8 bits, but not the colour that stands for transparent.
-        key = image.info["transparency"]
-        match image.tile[0].args:
-            case "L;2":
-                image.info["transparency"] = (key & 0b11) * 0x55
-            case "L;4":
-                image.info["transparency"] = (key & 0xF) * 0x11
-            case "RGB;16B":
-                image.info["transparency"] = tuple(value >> 8 for value in key)
 
 
 def _from_array(array: Array) -> Image.Image:
@@ -129,7 +110,7 @@ def _from_array(array: Array) -> Image.Image:
             f"not a picture: an array of shape {array.shape}",
             hint="Pass (rows, columns) for grey, or (rows, columns, 3 or 4) for RGB or RGBA.",
         )
-    _check_size(array.shape[1], array.shape[0])
+    check_size(array.shape[1], array.shape[0])
     if array.dtype.kind == "f":
         if not 0 <= array.min() <= array.max() <= 1:
             raise PictureError(

@@ -9,12 +9,14 @@ from blobsql.pictures.formats import OUR_MARK
 from blobsql.pictures.picture import Picture
 
 QUALITY = 80
+LONGEST_SIDE = 384
 
 
 def thumbnail(picture: Picture) -> bytes:
-    """Return the picture at working size as a JPEG file, with no metadata."""
-    file = io.BytesIO()
-    Image.fromarray(picture.rgb).save(file, "JPEG", quality=QUALITY)
+    """Return the picture at working size, up to LONGEST_SIDE, as a JPEG file with no metadata."""
+    file, image = io.BytesIO(), Image.fromarray(picture.rgb)
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    image.save(file, "JPEG", quality=QUALITY)
     return file.getvalue()
 
 

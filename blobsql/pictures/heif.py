@@ -1,0 +1,52 @@
+"""HEIC and AVIF, which share a container and its colour tags."""
+
+import io
+from contextlib import suppress
+from typing import BinaryIO
+
+import pillow_heif
+from PIL.ExifTags import IFD, Base
+
+from blobsql.pictures.readers import PillowFile, Pixels, Size
+
+_TURNING_BOXES = (b"\0\0\0\x09irot", b"\0\0\0\x09imir")
+
+
+class Avif(PillowFile):
+    plugin = "PIL.AvifImagePlugin:AvifImageFile"
+
+    def __init__(self, stream: BinaryIO) -> None:
+        super().__init__(stream)
+        # Pillow doesn't give the colour tags. libheif does, with no need to decode anything.
+        with suppress(Exception):
+            tags = pillow_heif.open_heif(io.BytesIO(self._content())).info["nclx_profile"]
+            self._image.info["nclx_profile"] = tags
+
+
+class Heic(PillowFile):
+    """The container's rotation is the one that counts. Some writers give it in EXIF alone."""
+
+    plugin = "pillow_heif:HeifImageFile"
+
+    def __init__(self, stream: BinaryIO) -> None:
+        super().__init__(stream)
+        self._stated = self._image.info.get("original_orientation") or 1
+        self._turned = self._stated if self._stated != 1 and self._is_upright() else 1
+
+    def pixels(self, least: Size) -> Pixels:
+        return super().pixels(least)._replace(turned=self._turned)
+
+    def orientation(self) -> int:
+        return self._stated if self._stated in range(1, 9) else 1
+
+    def later_pages(self) -> int:
+        return int(getattr(self._image, "n_frames", 1)) - 1
+
+    def _is_upright(self) -> bool:
+        """Return whether libheif turns the pixels, or a converter has and left the tag behind."""
+        content, (width, height) = self._content(), self.size()
+        with suppress(Exception):
+            details = self.exif().get_ifd(IFD.Exif)
+            if width == details[Base.ExifImageHeight] != height == details[Base.ExifImageWidth]:
+                return True
+        return any(box in content for box in _TURNING_BOXES)
