@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from blobsql.errors import UsageError
+from blobsql.model.spelling import fold
 from blobsql.text import quoted
 
 ID_COLUMN = "image_id"
@@ -46,7 +47,7 @@ def records(
 ) -> Iterator[tuple[int, int | str, dict[str, str]]]:
     """Yield each row's line number, the image that it names, and its cells that aren't empty."""
     text = _text(Path(path), encoding)
-    header = _header(text, (key.strip().casefold(),) if key else NAMING_COLUMNS)
+    header = _header(text, (fold(key),) if key else NAMING_COLUMNS)
     columns, naming = header.columns, header.columns[header.naming]
     for line, cells in _rows(text, header.delimiter, strict=True):
         if line <= header.line or cells[: len(columns)] == columns:
@@ -60,19 +61,22 @@ def records(
             raise _fault(
                 line, f"its {quoted(naming)} is empty", "Name an image, or delete the row."
             )
-        image = _id(line, name) if naming.casefold() == ID_COLUMN else name.removeprefix("./")
+        image = _id(line, name) if fold(naming) == ID_COLUMN else name.removeprefix("./")
         yield line, image, {column: value for column, value in values.items() if value}
 
 
 def _text(path: Path, encoding: str) -> str:
+    content = path.read_bytes()
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and encoding == "utf-8":
+        encoding = "utf-16"  # Excel's "Unicode Text"
     try:
-        return codecs.decode(path.read_bytes(), encoding).removeprefix("\ufeff")
+        return codecs.decode(content, encoding).removeprefix("\ufeff")
     except LookupError:
         raise UsageError(f"unknown encoding {quoted(encoding)}") from None
     except UnicodeError:
         raise UsageError(
             f"{quoted(path, 500)} is not {encoding} text",
-            hint='Save it as "CSV UTF-8", or give its encoding, such as cp1252 or utf-16.',
+            hint='Save it as "CSV UTF-8", or give its encoding, such as cp1252.',
         ) from None
 
 
@@ -81,7 +85,7 @@ def _header(text: str, wanted: tuple[str, ...]) -> _Header:
     headers = []
     for delimiter in _DELIMITERS:
         for line, cells in islice(_rows(text, delimiter, strict=False), _TITLE_ROWS):
-            folded = [cell.casefold() for cell in cells]
+            folded = list(map(fold, cells))
             naming = [folded.index(name) for name in wanted if name in folded]
             if naming and sum(map(bool, cells)) > 1:
                 headers.append(_Header(line, cells, naming[0], delimiter))
@@ -95,7 +99,7 @@ def _header(text: str, wanted: tuple[str, ...]) -> _Header:
     if twice := [x for x in header.columns if x and header.columns.count(x) > 1]:
         raise _fault(header.line, f"two columns are called {quoted(twice[0])}", "Rename one.")
     # Many data sets have an image_id of their own, which is none of ours.
-    present = [name for name in wanted if name in map(str.casefold, header.columns)]
+    present = [name for name in wanted if name in map(fold, header.columns)]
     if ID_COLUMN in present and len(present) > 1:
         problem = f"both {quoted(present[0])} and {quoted(present[1])} could name the images"
         raise _fault(header.line, problem, "Say which does: --key COLUMN, or key= in Python.")
