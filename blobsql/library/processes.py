@@ -4,18 +4,22 @@ import os
 import pickle
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.resource_tracker import ensure_running
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from threading import Thread
 from typing import Any
 
+import psutil
+
 # Unlike the standard pool, loky's neither forks nor runs the caller's script again.
 from loky import ProcessPoolExecutor  # type: ignore[import-untyped]
 from loky.backend import resource_tracker  # type: ignore[import-untyped]
 
+_HAS_MASKS = hasattr(signal, "pthread_sigmask")  # as Windows has not
 _WATCH_SECONDS = 0.5
 _ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
@@ -30,7 +34,8 @@ class Pool:
     """
 
     def __init__(self, count: int) -> None:
-        ensure_running()  # left to the first `submit`, this would unblock SIGINT there
+        if _HAS_MASKS:
+            ensure_running()  # left to the first `submit`, this would unblock SIGINT there
         self._folder = TemporaryDirectory(prefix="blobsql-ingest-")
         resource_tracker.register(self._folder.name, "folder")  # removes it if the driver is killed
         self._executor = ProcessPoolExecutor(
@@ -38,12 +43,8 @@ class Pool:
         )
 
     def submit(self, job: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
-        # Ctrl-C is the driver's to handle. Workers start here and keep this mask from birth.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
+        with _ctrl_c_held():
             future: Future[Any] = self._executor.submit(_run, self._folder.name, job, *arguments)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return future
 
     def close(self) -> None:
@@ -65,6 +66,16 @@ class _Saved:
         return _take, (self._path,)
 
 
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Ctrl-C is the driver's to handle. A worker that starts inside keeps this mask from birth."""
+    with ExitStack() as stack:
+        if _HAS_MASKS:
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        yield
+
+
 def _run(folder: str, job: Callable[..., Any], *arguments: Any) -> _Saved:
     return _Saved(job(*arguments), folder)
 
@@ -76,12 +87,15 @@ def _take(path: Path) -> Any:
 
 
 def _set_up(driver: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)  # standard output is the driver's
     Thread(target=_end_with, args=(driver,), daemon=True).start()
 
 
 def _end_with(driver: int) -> None:
     """End when the driver has been killed, rather than wait for ever for more work."""
-    while os.getppid() == driver:
-        time.sleep(_WATCH_SECONDS)
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(driver)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_WATCH_SECONDS)
     os._exit(1)

@@ -1,6 +1,7 @@
 """Install conda-forge packages: `python -m blobsql.server.download PREFIX SPEC...`.
 
-Progress goes to standard error, and the cause of a failure to standard output.
+They come from the mirror or folder in BLOBSQL_CHANNEL, if it is set. Progress goes to standard
+error, and the cause of a failure to standard output.
 """
 
 import asyncio
@@ -40,7 +41,8 @@ async def install(prefix: Path, specs: list[str], downloads: Downloads) -> None:
     """Install `specs` and what they need in `prefix`, in place of whatever is there."""
     shutil.rmtree(prefix, ignore_errors=True)
     machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
+    channel = os.environ.get("BLOBSQL_CHANNEL") or "conda-forge"
+    records = await rattler.solve([channel], specs, virtual_packages=machine)
     size = sum(record.size or 0 for record in records)
     downloads.progress.update(downloads.task, total=size)
     # Files linked from the user's own package cache would keep the permissions they have there.

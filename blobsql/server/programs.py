@@ -1,6 +1,7 @@
 """The PostgreSQL programs that the embedded server runs, downloaded on first use."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ NEWEST_PYTHON = (3, 14)  # for which conda-forge builds PL/Python
 # The same minor version as ours where there is one, so that the server can use a copy of our numpy.
 PYTHON = "{}.{}".format(*min(sys.version_info[:2], NEWEST_PYTHON))
 READABLE_BY_ALL = 0o022  # a umask
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|/t/[^/\s]+")  # in a mirror's URL: a login, or a token
 
 
 def prefix() -> Path:
@@ -43,6 +45,7 @@ def _install(folder: Path) -> None:
     if installer.returncode:
         raise SetupError(
             f"could not install PostgreSQL {POSTGRESQL} from conda-forge into {folder}",
-            installer.stdout.strip(),
-            "Check the network and try again, or set BLOBSQL_DB to use another server.",
+            _CREDENTIALS.sub("", installer.stdout.strip()),
+            "Check the network and try again. HTTPS_PROXY names a proxy, BLOBSQL_CHANNEL a mirror,"
+            " and BLOBSQL_DB another server.",
         )

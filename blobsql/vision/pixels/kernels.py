@@ -1,6 +1,7 @@
 """The one way in which loops over pixels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -13,5 +14,7 @@ def kernel(function: F) -> F:
 
     Neither bounds nor division by zero are checked, and no value may be NaN or infinite.
     """
-    compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # No folder can be written, so each process compiles it anew.
+        compiled.enable_caching()
     return cast(F, compiled)
