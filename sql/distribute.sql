@@ -19,6 +19,7 @@ DECLARE
     statement text;
 BEGIN
     -- A pack must hold one shard's images, so the index is made anew.
+    SET CONSTRAINTS blobsql.pack_part_pack_id_fkey IMMEDIATE;  -- should `init` have just written one
     TRUNCATE blobsql.pack, blobsql.pack_part, blobsql.pending;
 
     -- Citus runs no trigger. The policies only follow a user's on `image`, and there is none.
@@ -30,7 +31,7 @@ BEGIN
         FROM pg_policies WHERE schemaname = 'blobsql' AND starts_with(policyname, 'follow_')
         UNION ALL
         SELECT format('ALTER TABLE blobsql.%I DISABLE ROW LEVEL SECURITY', name)
-        FROM unnest(tables || 'collection'::text) name
+        FROM unnest(tables || '{collection, tally}'::text[]) name
         UNION ALL
         SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
         FROM pg_constraint

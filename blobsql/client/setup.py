@@ -71,6 +71,7 @@ def _upgrade(session: ClientSession) -> Setup:
         distributing.prepare(session)
     for script in schema.upgrade_scripts(session):
         session.run_script(script)
+    session.execute("SELECT blobsql.part_copies()")
     for name in index.outdated(session):
         index.rebuild(session, name)
     # Last, because no rollback takes the server's new code back, and it refuses an old format.

@@ -43,7 +43,8 @@ def can_index(session: Session) -> bool:
 def row_security(session: Session) -> Row:
     """Say if it is `enabled`, `forced` and `active`, with how many `policies`; and what is `open`.
 
-    A table is open if it has a policy that follows the images', and that is switched off.
+    A table is open if it has a policy that follows the images', and that is switched off. `shared`
+    is whether an image has several sources, though a policy could tell their owners apart.
     """
     return session.execute(
         """
@@ -58,7 +59,8 @@ def row_security(session: Session) -> Row:
                 FROM pg_class JOIN pg_policy ON polrelid = pg_class.oid
                 WHERE relnamespace = image.relnamespace AND starts_with(polname, 'follow_')
                     AND NOT relrowsecurity AND pg_class.oid <> image.oid
-            ) AS open
+            ) AS open,
+            blobsql.keeps_apart() AND EXISTS (SELECT FROM blobsql.image WHERE shared) AS shared
         FROM pg_class image WHERE oid = 'blobsql.image'::regclass
         """
     )[0]

@@ -72,8 +72,11 @@ BEGIN
     END LOOP;
 
     FOREACH name IN ARRAY ARRAY['pack', 'pack_part', 'pending'] LOOP
+        CONTINUE WHEN EXISTS (
+            SELECT FROM pg_policies
+            WHERE (schemaname, tablename, policyname) = ('blobsql', name, 'follow_all')
+        );
         EXECUTE format('ALTER TABLE blobsql.%I ENABLE ROW LEVEL SECURITY', name);
-        EXECUTE format('DROP POLICY IF EXISTS follow_all ON blobsql.%I', name);
         EXECUTE format('CREATE POLICY follow_all ON blobsql.%I USING ((SELECT %s))', name, sees_all);
     END LOOP;
 END

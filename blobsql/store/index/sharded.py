@@ -135,6 +135,4 @@ def _here(session: Session, shard: int, asked: Row) -> tuple[Tables, Snapshot]:
         shard,
     )
     tables = Tables(session, shard, {row["name"]: row["shard"] for row in rows})
-    unused: Any = dict.fromkeys({"digests"} & set(Snapshot._fields))
-    recipe = parsed_recipe(asked["recipe"])
-    return tables, Snapshot(asked["name"], recipe, restricted=False, **unused)
+    return tables, Snapshot(asked["name"], parsed_recipe(asked["recipe"]), restricted=False)

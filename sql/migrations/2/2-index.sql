@@ -20,9 +20,14 @@ DO $$
 BEGIN
     IF to_regclass('blobsql.shard') IS NOT NULL THEN
         PERFORM create_distributed_table('blobsql.pending', 'shard', colocate_with => 'blobsql.shard');
+    ELSE
+        ALTER TABLE blobsql.pending
+            ADD FOREIGN KEY (collection) REFERENCES blobsql.collection ON DELETE CASCADE;
     END IF;
 END
 $$;
 
+DROP POLICY IF EXISTS follow_all ON blobsql.pack;
+DROP POLICY IF EXISTS follow_all ON blobsql.pack_part;
 DROP POLICY IF EXISTS follow_insert ON blobsql.pack;
 DROP POLICY IF EXISTS follow_insert ON blobsql.pack_part;
