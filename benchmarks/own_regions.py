@@ -115,7 +115,9 @@ def memory(db, folder, content, scratch):
                 annotations.append(json.dumps(one | more))
         head = json.dumps(content | {"images": images, "annotations": "…"}, ensure_ascii=False)
         (scratch / "in.json").write_text(head.replace('"…"', f"[{','.join(annotations)}]"))
-        peak = subprocess.check_output([sys.executable, "-c", DRIVER, pictures, scratch / "in.json"])
+        peak = subprocess.check_output(
+            [sys.executable, "-c", DRIVER, pictures, scratch / "in.json"]
+        )
         db.collection(NAME).drop()
         size = os.path.getsize(scratch / "in.json") >> 20
         print(f"{len(annotations):,} regions in {size} MB of JSON: a peak of {int(peak) >> 10} MB")

@@ -5,7 +5,7 @@ from blobsql.model.recipe import Recipe
 RECIPE = Recipe(
     name="own",
     version=1,
-    side=256,
+    side=192,
     segmenter="own",
     parameters={},
     weights={"own": 1, "categories": 0, "position": 0, "shape": 0},

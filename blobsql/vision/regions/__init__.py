@@ -1,7 +1,7 @@
 """A picture's regions, and the sums over their pixels that features are made from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,8 @@ class Regions:
     geometry: Geometry
     given: RegionSet | None = None
     embeddings: "Floats | None" = None
+    # By the id of the values, which are held so that no others get it.
+    _counted: dict[int, tuple[Bytes, Ints]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, picture: Picture, recipe: Recipe, cut: "Array | list[Region]") -> "Regions":
@@ -108,7 +110,10 @@ class Regions:
 
     def histograms(self, values: Bytes, length: int) -> Ints:
         """Count opaque pixels by region and value, (count + 1, length). Row 0 is the picture's."""
-        return np.vstack([_count(values, *x, length) for x in (self._everything, self.pixels)])
+        if id(values) not in self._counted:  # several features count the same layer
+            counts = [_count(values, *x, length) for x in (self._everything, self.pixels)]
+            self._counted[id(values)] = values, np.vstack(counts)
+        return self._counted[id(values)][1]
 
     def means(self, values: Array) -> Floats:
         """Average a (rows, columns) array over each region. An empty region gets 0."""
