@@ -13,6 +13,7 @@ import blobsql
 import paintings
 from blobsql import Region, Source, UsageError
 from blobsql.library.coco import UNLISTED, streaming
+from test_docs import ROOT, blocks, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 
@@ -52,7 +53,7 @@ def folder(tmp_path):
 def load(db, folder, tmp_path):
     """Ingest a COCO file, after painting any of `files` that is absent."""
 
-    def run(images, annotations, files=("a.png",), encoding="utf-8", **options):
+    def call(images, annotations, files=("a.png",), encoding="utf-8", **options):
         for seed, name in enumerate(files):
             if not (folder / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -63,16 +64,16 @@ def load(db, folder, tmp_path):
             sources = blobsql.from_coco(folder, tmp_path / "in.json")
             return db.ingest(sources, executor=executor, jobs=1, **options)
 
-    return run
+    return call
 
 
 @pytest.fixture
 def exported(db, tmp_path):
-    def run(*query, **options):
+    def call(*query, **options):
         db.export(*query, coco=tmp_path / "out.json", **options)
         return COCO(tmp_path / "out.json")
 
-    return run
+    return call
 
 
 def test_every_kind_of_annotation_comes_back(load, exported, cli, folder, tmp_path, sql):
@@ -278,3 +279,38 @@ def test_crops_come_only_from_the_file_that_was_ingested(db, cli, folder, tmp_pa
     annotations = COCO(tmp_path / "out.json").anns.values()
     assert [x["blobsql"]["key"] for x in annotations] == ["left"] * 4
     assert db.ingest(folder / "crops").added == 0
+
+
+def test_the_example_cleans_a_labelled_set(url, folder, tmp_path):
+    colors, annotations = {7: (150, 90, 40), 9: (240, 240, 230)}, []
+    for n in range(8):
+        pixels = np.random.default_rng(n).integers(90, 110, (HEIGHT, WIDTH, 3), np.uint8)
+        for place, kind in enumerate((7, 7 if n < 3 else 9, 9)):
+            pixels[100:200, 200 * place : 200 * place + 150] = colors[kind]
+            box = [200 * place, 100, 150, 100]
+            annotations.append(annotation(3 * n + place, image_id=n, category_id=kind, bbox=box))
+        Image.fromarray(pixels).save(folder / f"{n}.png")
+    truth = {x["id"]: "cow" if x["category_id"] == 7 else "brebis égarée" for x in annotations}
+    annotations[6]["category_id"], annotations[5]["category_id"] = 9, None
+    content = {"annotations": annotations, "categories": CATEGORIES}
+    content["images"] = [image(n, f"{n}.png") for n in range(8)]
+    (tmp_path / "in.json").write_text(json.dumps(content))
+
+    example = ROOT / "examples/labelled_set.py"
+    output = run(url, example, folder, tmp_path / "in.json", tmp_path / "out", "blobworld")
+    assert output.splitlines() == [
+        "annotation 6: brebis égarée looks like cow",
+        "5 photos have more than one brebis égarée",
+        "3 photos have more than one cow",
+        "wrote 24 annotations and 24 crops",
+    ]
+    found = COCO(tmp_path / "out/cleaned.json")
+    assert {key: found.cats[x["category_id"]]["name"] for key, x in found.anns.items()} == truth
+
+
+def test_the_manuals_examples_run(url, sql, folder, monkeypatch):
+    monkeypatch.chdir(paintings.write(folder, range(2)).parent)
+    output = run(url, "-", script="".join(blocks("docs/regions.md", "python")))
+    assert output.count("score=1.0") >= 1 and output.count("0.png") >= 2
+    for statement in blocks("docs/regions.md", "sql"):
+        sql(statement)

@@ -1,19 +1,14 @@
 """Read stored blobs and saved examples. Where a `collection` is given, no other is looked in."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter, index
 from typing import Any
 
 from blobsql.errors import UsageError
-from blobsql.language.tree import folded
 from blobsql.model.blob import Blob
-from blobsql.model.recipe import Recipe, Scope
+from blobsql.model.recipe import Recipe
 from blobsql.model.region import checked_name
-from blobsql.store import catalog
 from blobsql.store.session import Row, Session, Writer
-from blobsql.text import quoted
-from blobsql.vision import features
 from blobsql.vision.pixels.names import NAMES
 
 NAME_STEPS = 250  # a colour name's share is stored in one byte
@@ -130,39 +125,3 @@ def saved(session: Session, names: Sequence[str], collection: str | None) -> Seq
         WHERE name = ANY($1::text[]) AND {_WITHIN}
     """
     return session.execute(sql, list(names), collection) if names else []
-
-
-def save(session: Session, name: str, blob: int | Blob, collection: str | None) -> str:
-    """Save a stored blob in its own collection, or any other blob in `collection`, as `:name`."""
-    name = folded(name.removeprefix(":"))
-    if not name.isidentifier() or len(name) > 100:
-        raise UsageError(f"{quoted(name)} can't name an example", hint="Use letters, digits and _.")
-    image_id = None
-    if isinstance(blob, int):
-        row = one(session, blob, collection)
-        collection, image_id = row["collection"], row["image_id"]
-        blob = to_blob(row, catalog.find(session, row["collection"]).recipe)
-    target = catalog.find(session, collection or catalog.DEFAULT)
-    if blob.recipe != target.recipe.signature:
-        raise UsageError(
-            f"the blob is of recipe {quoted(blob.recipe)}, not {quoted(target.recipe.signature)}"
-        )
-    try:
-        scope: Scope = "blob" if blob.number else "image"
-        for feature in target.recipe.weights_of(scope):
-            features.find(feature, scope).space.point(blob.descriptors[feature])
-    except (KeyError, ValueError):
-        raise UsageError(f'malformed blob: its "{feature}" is missing or damaged') from None
-    parameters = (target.name, name, image_id, json.dumps(blob.to_dict() | {"id": None}))
-    if not session.execute(
-        """
-        UPDATE blobsql.examples SET image_id = $3::bigint, blob = $4::text::jsonb
-        WHERE collection = $1::text AND name = $2::text RETURNING name
-        """,
-        *parameters,
-    ):
-        session.execute(
-            "INSERT INTO blobsql.examples VALUES ($1::text, $2::text, $3::bigint, $4::text::jsonb)",
-            *parameters,
-        )
-    return f":{name}"

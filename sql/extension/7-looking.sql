@@ -5,7 +5,7 @@ LANGUAGE sql STABLE STRICT PARALLEL UNSAFE
 RETURN (SELECT r::bigint FROM blobsql.rows('blob_at', json_build_object(
     'image_id', image_id, 'x', x, 'y', y
 )) r);
-COMMENT ON FUNCTION blobsql.blob_at IS 'The blob under a point (0..1, y downward), or NULL';
+COMMENT ON FUNCTION blobsql.blob_at IS 'The smallest blob under a point (0..1, y downward), or NULL';
 
 CREATE OR REPLACE FUNCTION blobsql.show(image_id bigint, width integer DEFAULT 64) RETURNS SETOF text
 LANGUAGE sql STABLE STRICT PARALLEL UNSAFE
