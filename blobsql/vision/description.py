@@ -1,12 +1,12 @@
 """From regions to blobs: descriptors, geometry and colour names."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from blobsql.model.blob import Blob
 from blobsql.model.recipe import Scope
-from blobsql.model.region import RegionSet
 from blobsql.vision import features
 from blobsql.vision.features import categories, texture
 from blobsql.vision.pixels.names import NAMES
@@ -15,32 +15,31 @@ from blobsql.vision.regions import Regions, geometry
 
 def blobs(regions: Regions, supplied: bool = False) -> tuple[Blob, ...]:
     """Describe each region."""
-    if not regions.count:
+    if not (count := regions.count):
         return ()
-    center = geometry.center(regions.labels)
-    borders = geometry.borders(regions.labels, regions.count) if regions.partition else None
-    areas, boxes = regions.areas.tolist(), regions.boxes.tolist()
+    signature, center = regions.recipe.signature, geometry.center(regions.labels)
     # Rounded as the position descriptor is, so that relations agree whichever of them they read.
-    centroids = regions.geometry.centroids.astype(np.float32).tolist()
-    colors = _colors(regions)
-    return tuple(
-        Blob(
-            regions.recipe.signature,
-            descriptors,
-            number=row + 1,
-            area=areas[row],
-            x=centroids[row][0],
-            y=centroids[row][1],
-            box=tuple(boxes[row]),
-            center=row + 1 == center,
-            colors=colors[row],
-            borders=b"" if borders is None else borders[row].tobytes(),
-            supplied=supplied,
-            **_texture(descriptors),
-            **_given(regions.given, row),
-        )
-        for row, descriptors in enumerate(_descriptors(regions, "blob"))
-    )
+    x, y = regions.geometry.centroids.astype(np.float32).T.tolist()
+    descriptors = _descriptors(regions, "blob")
+    fields: dict[str, Iterable[Any]] = {
+        "descriptors": descriptors,
+        "number": range(1, count + 1),
+        "area": regions.areas.tolist(),
+        "x": x,
+        "y": y,
+        "box": map(tuple, regions.boxes.tolist()),
+        "center": (number == center for number in range(1, count + 1)),
+        "colors": _colors(regions),
+    }
+    if regions.partition:
+        fields["borders"] = map(bytes, geometry.borders(regions.labels, count))
+    if "texture" in regions.recipe.weights:
+        textures = (texture.attributes(x["texture"]) for x in descriptors)
+        fields["contrast"], fields["anisotropy"] = zip(*textures, strict=True)
+    if given := regions.given:
+        fields |= {"label": given.labels, "key": given.keys, "meta": given.metas}
+        fields["mask"] = (mask.encode() if mask else b"" for mask in given.masks)
+    return tuple(Blob(signature, supplied=supplied, **row) for row in _rows(fields))
 
 
 def image(regions: Regions) -> Blob:
@@ -50,12 +49,8 @@ def image(regions: Regions) -> Blob:
 
 
 def _descriptors(regions: Regions, scope: Scope) -> list[dict[str, bytes]]:
-    found: list[dict[str, bytes]] = [{} for _ in range(regions.count)]
-    for name in regions.recipe.weights_of(scope):
-        feature = features.find(name, scope)
-        for descriptors, vector in zip(found, feature.describe(regions), strict=True):
-            descriptors[name] = feature.space.encode(vector)
-    return found
+    found = {name: features.find(name, scope) for name in regions.recipe.weights_of(scope)}
+    return _rows({name: x.space.encode_all(x.describe(regions)) for name, x in found.items()})
 
 
 def _colors(regions: Regions) -> list[dict[str, float]]:
@@ -67,17 +62,5 @@ def _colors(regions: Regions) -> list[dict[str, float]]:
     ]
 
 
-def _given(given: RegionSet | None, row: int) -> dict[str, Any]:
-    if given is None:
-        return {}
-    mask = given.masks[row]
-    return {
-        "label": given.labels[row],
-        "key": given.keys[row],
-        "meta": given.metas[row],
-        "mask": mask.encode() if mask else b"",
-    }
-
-
-def _texture(descriptors: dict[str, bytes]) -> dict[str, Any]:
-    return texture.attributes(descriptors["texture"]) if "texture" in descriptors else {}
+def _rows(columns: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -54,10 +54,10 @@ def sketch(contrast: float | None = None, anisotropy: float = nan) -> tuple[floa
     return contrast, anisotropy * contrast
 
 
-def attributes(descriptor: bytes) -> dict[str, float]:
+def attributes(descriptor: bytes) -> tuple[float, float]:
     """Return the contrast and anisotropy from which `sketch` would make a blob's descriptor."""
     contrast, product = BLOB.space.point(descriptor).tolist()
-    return {"contrast": contrast, "anisotropy": product / contrast if contrast else 0.0}
+    return contrast, product / contrast if contrast else 0.0
 
 
 BLOB = Feature(
