@@ -15,7 +15,7 @@ import blobsql
 from blobsql.pictures.picture import Picture
 from blobsql.vision.pixels.texture import texture
 from blobsql.vision.recipes.blobworld import RECIPE
-from blobsql.vision.segmentation import segment
+from blobsql.vision.segmentation import segment_decoded
 from blobsql.vision.segmenters.blobworld import boundaries, connectivity, grouping, joining, mixture
 
 Y, X = np.indices((128, 192))
@@ -179,7 +179,7 @@ def test_any_shape_and_transparency_gives_sound_blobs():
         shape = random.choice([1, 2, 3, 5, 16, 47, 192], 2)
         opaque = random.random(shape) < random.choice([0.01, 0.5, 0.95, 1])
         rgb = random.integers(0, 2, (*shape, 3)) * random.integers(256)
-        found = segment(picture(rgb, opaque), RECIPE)
+        found = segment_decoded(picture(rgb, opaque), RECIPE)
         assert not found.labels[~opaque].any()
         for blob in found.blobs:
             assert blob.area == np.mean(found.labels == blob.number) > 0.01
@@ -188,7 +188,7 @@ def test_any_shape_and_transparency_gives_sound_blobs():
 
 
 def test_a_fully_transparent_picture_has_no_blob():
-    found = segment(picture(paint(DISC, RED, BLUE), np.zeros_like(DISC)), RECIPE)
+    found = segment_decoded(picture(paint(DISC, RED, BLUE), np.zeros_like(DISC)), RECIPE)
     assert found.blobs == () and not found.labels.any()
     assert found.whole.descriptors == {"color": b"", "texture": b""}
 
@@ -196,7 +196,9 @@ def test_a_fully_transparent_picture_has_no_blob():
 def test_hidden_colours_influence_nothing():
     photo = data.coffee()[:384:3, :576:3]
     noise = np.random.default_rng(0).integers(0, 256, photo.shape)
-    one, other = (segment(picture(paint(DISC, fill, photo), ~DISC), RECIPE) for fill in (0, noise))
+    one, other = (
+        segment_decoded(picture(paint(DISC, fill, photo), ~DISC), RECIPE) for fill in (0, noise)
+    )
     assert len(one.blobs) > 1 and not one.labels[DISC].any()
     assert (one.labels == other.labels).all()
     assert (one.blobs, one.whole) == (other.blobs, other.whole)
