@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -43,21 +44,31 @@ class Results(list[Result]):
         return list, (list(self),)  # the connection stays behind
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        return [row._asdict() for row in self]
+        return [row.to_dict() for row in self]
 
     def to_frame(self) -> Any:
         """Return a pandas DataFrame."""
         import pandas  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
-        return pandas.DataFrame(self, columns=Result._fields)
+        return pandas.DataFrame(self.to_dicts(), columns=Result.COLUMNS)
 
     def to_csv(self) -> str:
         """Return CSV, with each term's score and blobs, in which no cell reads as a formula."""
-        header: list[Any] = ["rank", "image_id", "path", "score"]
-        for match in self[0].matches if self else ():
-            header += [f"{match['term']} {name}" for name in match if name != "term"]
+        terms = [
+            f"{x['term']} {name}"
+            for row in self[:1]
+            for x in row.matches
+            for name in x
+            if name != "term"
+        ]
+        header = ["rank", "image_id", "path", "score", *terms, "key", "meta"]
         rows = (
-            [*row[:4], *(x for match in row.matches for name, x in match.items() if name != "term")]
+            [
+                *row[:4],
+                *(x[name] for x in row.matches for name in x if name != "term"),
+                row.key,
+                row.meta,
+            ]
             for row in self
         )
         text = io.StringIO()
@@ -76,7 +87,9 @@ class Results(list[Result]):
 
 
 def _inert(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run."""
+    """Write a list or dict as JSON, and put an apostrophe before what a spreadsheet would run."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False)
     risky = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠"))
     return f"'{cell}" if risky else cell
 
