@@ -78,7 +78,9 @@ def test_names_stay_text_in_terminals_and_spreadsheets(cli, db, sql, tmp_path):
         assert r"[red]\x1b[2J\n.png" in cli(*command).stdout
     table = cli("query", "like(b1)", "--csv").stdout_bytes.decode("utf-8-sig")
     header, *rows = csv.reader(io.StringIO(table))
-    assert header == ["rank", "image_id", "path", "score", "like(b1) score", "like(b1) blob_id"]
+    terms = ["like(b1) score", "like(b1) blob_id"]
+    assert header == ["rank", "image_id", "path", "score", *terms, "key", "meta"]
+    assert rows[1][-2:] == ["sku", "{}"]
     assert [row[2] for row in rows] == [str(tmp_path / "[red]\x1b[2J\n.png"), "'=HYPERLINK(1)"]
 
 

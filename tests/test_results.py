@@ -10,7 +10,7 @@ import paintings
 from blobsql import Source
 from blobsql.model import pages
 
-COLUMNS = ", ".join(blobsql.Result._fields)
+COLUMNS = ", ".join(blobsql.Result.COLUMNS)
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +19,10 @@ def shared(new_database):
         db.init()
         paintings.ingest(db, range(30), meta={"note": 'a "b",\t{c}\\ é'})
         yield db
+
+
+def columns(results):
+    return [tuple(row.to_dict().values()) for row in results]
 
 
 def select(db, statement, *parameters):
@@ -54,7 +58,7 @@ def test_the_command_gives_all_and_goes_on_from_a_cursor(db, cli):
 def test_sql_and_python_give_the_same_rows(shared):
     text = "near(b1, left_of(b2, b9)) AND NOT (count(b3) = 2) WEIGHT 0.5 OR i4"
     rows = shared.query(text, None)
-    assert select(shared, f"SELECT {COLUMNS} FROM blobsql.query(%s, NULL)", text) == rows
+    assert select(shared, f"SELECT {COLUMNS} FROM blobsql.query(%s, NULL)", text) == columns(rows)
     assert {row.key for row in rows} == {f"p{n}" for n in range(30)}
     assert rows[0].meta["note"] == 'a "b",\t{c}\\ é'
 
@@ -68,7 +72,7 @@ def test_many_pages_give_the_rows_of_one(shared):
     call = f"SELECT category, {COLUMNS} FROM blobsql.query_groups(%s, %s, %s, NULL)"
     expected = shared.query(text, None)
     assert select(shared, call, text, copies, groups) == [
-        (f"g{n}", *row) for n in range(5) for row in expected
+        (f"g{n}", *row) for n in range(5) for row in columns(expected)
     ]
     by_group = shared.query_groups(text, zip(copies, groups, strict=True), None)
     assert by_group == {f"g{n}": expected for n in range(5)}
@@ -86,7 +90,7 @@ def test_a_cursor_neither_repeats_nor_skips_while_images_come_and_go(db, text):
             (added,) = db.ingest(copy, jobs=1).ids
         call = f"SELECT {COLUMNS} FROM blobsql.query(%s, 5, after => %s)"
         page = db.query(text, 5, after=seen[-1].cursor)
-        assert select(db, call, text, seen[-1].cursor) == page
+        assert select(db, call, text, seen[-1].cursor) == columns(page)
         seen += page
     assert [row for row in seen if row.image_id != added] == expected
     assert (seen[-1].image_id == added) == (text != "b1")

@@ -85,7 +85,7 @@ def test_a_box_or_a_label_map_is_described_like_a_blob(cat_and_wall, recipe):
     box, speck = (cat_and_wall.region(box=x) for x in [(0, 0, 0.5, 1), (0.8, 0.5, 0.801, 0.501)])
     assert score(box, cat) > 0.85
     assert score(speck, wall) > recipe.cutoff > score(speck, cat)
-    halves = segment_decoded(cat_and_wall.picture, recipe, np.array([[1, 2]]))
+    halves = blobsql.segment(np.hstack([CAT, BRICK]), recipe, labels=np.array([[1, 2]]))
     assert score(halves.at(*LEFT), box) > 0.999
 
 

@@ -12,7 +12,7 @@ from blobsql.client.results import Report, Results
 from blobsql.errors import UsageError
 from blobsql.language import tree
 from blobsql.language.tree import ImageId
-from blobsql.library import attaching, pipeline, removing, rounds, sources, spreadsheets
+from blobsql.library import attaching, collecting, pipeline, removing, rounds, sources, spreadsheets
 from blobsql.library.attaching import Attached
 from blobsql.model import pages
 from blobsql.model.blob import Blob
@@ -289,14 +289,19 @@ class Collection:
         gps: bool = False,
         jobs: int | None = None,
         executor: "Executor | Client | None" = None,
+        prune: bool = False,
+        force: bool = False,
     ) -> Report:
         """Store pictures: a path, bytes, a PIL image, an array, a Source, or a list or dict.
 
         A picture that fails is reported, and stops nothing. `options` replace the recipe's
         parameters. `executor` may be a Dask client, and a path an fsspec URL such as s3://photos.
         On an application's own connection, nothing is committed.
+        `prune` also removes what a folder or SELECT no longer gives; all of it only by `force`.
         """
-        settings = pipeline.Settings(self.name, recipe, options or {}, gps, jobs, executor)
+        settings = pipeline.Settings(
+            self.name, recipe, options or {}, gps, jobs, executor, prune=prune, force=force
+        )
         return Report.of(self.ingesting(pictures, settings))
 
     def ingesting(
@@ -307,7 +312,7 @@ class Collection:
         """Ingest as the result is iterated, in constant memory, yielding each picture's outcome."""
         if self._confined and settings.collection != self.name:
             raise UsageError(f"this handle reaches only collection {quoted(self.name)}")
-        return pipeline.run(self.session, sources.items(pictures), settings)
+        return pipeline.run(self.session, pictures, settings)
 
     def segment(
         self,
@@ -388,13 +393,15 @@ class Collection:
         missing: bool = False,
         retired: bool = False,
         dry_run: bool = False,
-    ) -> list[removing.Removed]:
+        force: bool = False,
+    ) -> removing.Removals:
         """Remove images, by id or by name, and return them. Their files are never touched.
 
         A name takes only its own source from an image that has others.
         `missing` adds those whose files are all absent, and `retired` those replaced by an edit.
+        Files on a disk that seems unplugged are missing only by `force`.
         """
-        return removing.remove(self.session, self._within, images, missing, retired, dry_run)
+        return removing.remove(self.session, self._within, images, missing, retired, dry_run, force)
 
     def forget_example(self, name: str) -> None:
         """Delete what `save_example` or `teach` kept."""
@@ -425,7 +432,7 @@ class Collection:
 
     def drop(self) -> None:
         """Remove the collection, with its images and saved examples."""
-        inventory.drop(self.session, self._within or self.name)
+        collecting.drop(self.session, self._within or self.name)
 
     @property
     def _within(self) -> str | None:

@@ -1,7 +1,7 @@
 """A database, which hands out collections."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
@@ -11,6 +11,7 @@ from blobsql.client.collection import Collection
 from blobsql.client.connection import ClientSession
 from blobsql.client.setup import Setup, distribute, init, keep_current
 from blobsql.errors import SetupError
+from blobsql.library import collecting
 from blobsql.store import catalog, inventory
 from blobsql.store.session import Row
 
@@ -106,6 +107,15 @@ class Database:
     def collection(self, name: str = catalog.DEFAULT) -> Collection:
         """Return a handle on a collection, which its first ingest creates."""
         return Collection(self.session, name)
+
+    def create_collection(
+        self, name: str, recipe: str | None = None, options: Mapping[str, Any] | None = None
+    ) -> Collection:
+        """Create an empty collection, unless there is one that suits, and return its handle."""
+        collection = self.collection(name)
+        catalog.check_version(self.session)
+        collecting.create(self.session, name, recipe, options or {})
+        return collection
 
     def collections(self) -> list[Row]:
         """List each collection's name, recipe, number of images, cutoff, weights and options."""

@@ -61,8 +61,8 @@ class Results(list[Result]):
             for name in x
             if name != "term"
         ]
-        header = ["rank", "image_id", "path", "score", *terms, "key", "meta"]
-        rows = (
+        header: list[Any] = ["rank", "image_id", "path", "score", *terms, "key", "meta"]
+        rows: Iterable[list[Any]] = (
             [
                 *row[:4],
                 *(x[name] for x in row.matches for name in x if name != "term"),
@@ -99,7 +99,8 @@ class Report:
     """What an ingest did. `keys` and `ids` follow the input; a failed one's id is None.
 
     `added` counts new images, `moved` files found under a new path, and `unchanged` the rest,
-    copies included. `skipped` counts what was passed over, by kind.
+    copies included. `changed` counts images whose regions changed, and `removed` pruned sources.
+    `skipped` counts what was passed over, by kind.
     """
 
     added: int = 0
@@ -109,6 +110,8 @@ class Report:
     keys: list[str] = field(default_factory=list, repr=False)
     ids: list[int | None] = field(default_factory=list, repr=False)
     skipped: dict[str, int] = field(default_factory=dict)
+    changed: int = 0
+    removed: int = 0
 
     @classmethod
     def of(cls, outcomes: "Iterable[Outcome]", keep_ids: bool = True) -> "Report":
@@ -122,10 +125,11 @@ class Report:
             if outcome.later_pages:
                 skipped[choosing.PAGES] += outcome.later_pages
             counts[outcome.status] += 1
-            if keep_ids or outcome.failure:
+            if outcome.failure or (keep_ids and outcome.status != "removed"):
                 kept.append(outcome)
         kept.sort()
         report = cls(counts["added"], counts["unchanged"], counts["moved"])
+        report.changed, report.removed = counts["changed"], counts["removed"]
         report.skipped = dict(skipped.most_common())
         report.failed = [x.failure for x in kept if x.failure]
         if keep_ids:
@@ -134,4 +138,5 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"added": self.added, "unchanged": self.unchanged, "moved": self.moved}
+        counts |= {name: n for name in ("changed", "removed") if (n := getattr(self, name))}
         return counts | {"failed": [x._asdict() for x in self.failed], "skipped": self.skipped}

@@ -12,7 +12,7 @@ from psycopg.rows import tuple_row
 from blobsql.client.collection import Collection
 from blobsql.client.connection import atomic
 from blobsql.errors import UsageError, suggestion
-from blobsql.library import spreadsheets
+from blobsql.library import naming, spreadsheets
 from blobsql.model.spelling import fold
 from blobsql.store import catalog, inventory
 from blobsql.store.session import Row
@@ -100,7 +100,7 @@ def members(
 ) -> tuple[dict[str, set[int]], list[int | str]]:
     """Return each label's images among the `known` ids, and the names or ids that mean none."""
     names = {image for image in labels if isinstance(image, str)}
-    named = inventory.by_name(collection.session, collection.name, names)
+    named = naming.images(collection.session, collection.name, names)
     found: dict[str, set[int]] = {}
     spellings: dict[str, str] = {}  # labels that look the same are one, spelt as it first was
     unknown: list[int | str] = []

@@ -11,7 +11,7 @@ from blobsql.model.blob import Blob
 from blobsql.model.curve import Curve
 from blobsql.model.example import Example
 from blobsql.model.recipe import Scope
-from blobsql.store import catalog
+from blobsql.store import catalog, turns
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 
@@ -74,6 +74,8 @@ def hold(session: Session, collection: str, name: str) -> tuple[list[Mark], str 
 
     An example that was saved, not taught, is one good mark.
     """
+    turns.enter(session, collection)
+    turns.take(session, collection, [f"example {name}"])
     catalog.find(session, collection)  # again, since it may have been dropped meanwhile
     sql = f"""
         SELECT name, collection, image_id, blob::text, learned::text, marks::text, words

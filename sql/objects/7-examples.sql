@@ -39,7 +39,7 @@ DECLARE
     example record;
 BEGIN
     FOR example IN SELECT OLD.* WHERE TG_OP <> 'INSERT' UNION ALL SELECT NEW.* WHERE TG_OP <> 'DELETE' LOOP
-        IF example.shared THEN
+        IF example.shared OR NOT blobsql.may_change_collection(example.collection) THEN
             RAISE insufficient_privilege USING
                 MESSAGE = format('row-level security keeps this role from changing :%s', example.name);
         END IF;
