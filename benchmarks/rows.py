@@ -28,8 +28,11 @@ def stock(db, data, count):
     db.ingest(sorted(data.glob("corel1k/*/*.jpg"))[:: 1000 // PHOTOS], collection="few", jobs=1)
 
     def copy(table, source, **changed):
-        names = [x.name for x in execute(f"SELECT * FROM blobsql.{table} LIMIT 0").description]
-        names = [name for name in names if name != "id"]
+        sql = """
+            SELECT attname FROM pg_attribute WHERE attrelid = %s::regclass
+                AND attnum > 0 AND attname <> 'id' AND attgenerated = '' AND NOT attisdropped
+        """
+        names = [name for (name,) in execute(sql, [f"blobsql.{table}"])]
         values = ", ".join(changed.get(name, f'old."{name}"') for name in names)
         columns = ", ".join(f'"{name}"' for name in names)
         execute(f"INSERT INTO blobsql.{table} ({columns}) SELECT {values} FROM {source}")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from blobsql.errors import UsageError
+from blobsql.errors import PhraseError, UsageError
 from blobsql.language import bindings, sketches, tree
 from blobsql.language.bindings import Marks, Targets
 from blobsql.language.faults import Fault, located
@@ -141,10 +141,8 @@ def _phrases(
 ) -> dict[tree.Example, Example]:
     try:
         described = phrases.descriptors(session, collection, [node.text for node in nodes])
-    except UsageError as error:
-        node, *others = nodes
-        if others:  # to point at the one at fault
-            return _phrases(session, collection, [node]) | _phrases(session, collection, others)
+    except PhraseError as error:
+        node = next(x for x in nodes if x.text == error.phrase)
         problem = f"{quoted(node.text)} is read as words, but {error.message}"
         raise Fault(node.span, problem, mistyped(node.text.split()), error.hint) from None
     return {node: Example("blob", x) for node, x in zip(nodes, described, strict=True)}
