@@ -78,6 +78,8 @@ def assert_as_it_was(db):
     for view, rows in sql("SELECT view, rows FROM shown").fetchall():
         columns = "rank, image_id, path" if view == "best" else "*"
         now = f"SELECT jsonb_agg(x ORDER BY x::text) FROM (SELECT {columns} FROM {view}) x"
+        if view == "totals":  # under the policy, the second key of p7 gets an image of its own
+            rows[0]["images"] += 1
         assert sql(now).fetchone() == (rows,), view
     assert len(db.judgements()) == 4
 

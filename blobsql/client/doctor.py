@@ -138,7 +138,7 @@ def _row_security(session: ClientSession) -> Finding:
     if not found["policies"]:
         text = "blobsql.image has row-level security and no policy, so other roles see no image"
         return Finding("fault", text, "CREATE POLICY ... ON blobsql.image USING (...);")
-    if found["shared"]:
+    if health.shares_images(session):
         return Finding("fault", "images with several sources are hidden from every tenant", _INIT)
     applies = "applies" if found["active"] else "does not apply"
     return Finding("note", f"row-level security is on, and {applies} to role {_role(session)}")

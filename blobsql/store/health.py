@@ -40,11 +40,16 @@ def can_index(session: Session) -> bool:
     return not lacking(session, _PACKING) if row["may"] is None else bool(row["may"])
 
 
+def shares_images(session: Session) -> bool:
+    """Return whether an image has several sources, though a policy could tell them apart."""
+    sql = "SELECT true FROM blobsql.image WHERE shared AND blobsql.keeps_apart() LIMIT 1"
+    return bool(session.execute(sql))
+
+
 def row_security(session: Session) -> Row:
     """Say if it is `enabled`, `forced` and `active`, with how many `policies`; and what is `open`.
 
-    A table is open if it has a policy that follows the images', and that is switched off. `shared`
-    is whether an image has several sources, though a policy could tell their owners apart.
+    A table is open if it has a policy that follows the images', and that is switched off.
     """
     return session.execute(
         """
@@ -59,8 +64,7 @@ def row_security(session: Session) -> Row:
                 FROM pg_class JOIN pg_policy ON polrelid = pg_class.oid
                 WHERE relnamespace = image.relnamespace AND starts_with(polname, 'follow_')
                     AND NOT relrowsecurity AND pg_class.oid <> image.oid
-            ) AS open,
-            blobsql.keeps_apart() AND EXISTS (SELECT FROM blobsql.image WHERE shared) AS shared
+            ) AS open
         FROM pg_class image WHERE oid = 'blobsql.image'::regclass
         """
     )[0]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
+from itertools import pairwise
 from pathlib import Path
 
 from blobsql.model.recipe import SCOPES
@@ -54,7 +55,7 @@ def upgrade_scripts(session: Session) -> list[str]:
     found = catalog.version(session)
     scripts = [] if found else [_FIRST]
     for version in range(found + 1, catalog.FORMAT + 1):
-        scripts += _folder(f"migrations/{version}")
+        scripts += [x for text in _folder(f"migrations/{version}") for x in _statements(text)]
         scripts.append(f"UPDATE blobsql.format SET version = {version}")
 
     columns = session.execute(
@@ -146,6 +147,14 @@ _FIRST = """
 
 def _folder(name: str, **values: str) -> list[str]:
     return [_filled(path, **values) for path in sorted((SQL / name).glob("*.sql"))]
+
+
+def _statements(script: str) -> list[str]:
+    """Split a script, since for an ALTER TABLE, Citus sends its workers all the text it came in."""
+    from sqlglot import TokenType, tokenize
+
+    ends = [x.end + 1 for x in tokenize(script, "postgres") if x.token_type == TokenType.SEMICOLON]
+    return [script[start:end] for start, end in pairwise([0, *ends, None])]
 
 
 def _filled(path: Path, **values: str) -> str:
