@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blobsql
-from blobsql.engine import building, coarse, cores, lookups, pairs, search
+from blobsql.engine import building, coarse, cores, finders, lookups, pairs, search
 from blobsql.engine.building import Contents, Packed
+from blobsql.engine.finders import EmbeddingFinder
 from blobsql.engine.pack import BlobFacts, OutdatedPack, Pack, serialize
 from blobsql.engine.search import Selection, Stages
 from blobsql.language import tree
@@ -40,6 +41,7 @@ QUERIES = (
     "b1 WEIGHT 0.4 AND b2",
     "left_of(b1, b2)",
     "same(b1 AND b2)",
+    "same(b1 AND like(b2, position=1) AND b3 WEIGHT 0.5)",
     "same(b1 AND like(b2, own=0, position=1) AND NOT b3)",
     "count(b1) >= 3",
     "count(b1) = 1",
@@ -206,6 +208,8 @@ def test_the_index_finds_what_scoring_every_image_does(length, text, seed, curve
     expected = [x for x in everything[skip:] if x[0] >= min_score][:k]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(search, "_FEW", 1)
+        patch.setattr(finders, "_FEWEST", 0)
+        patch.setattr(finders, "_FETCH", data.draw(st.sampled_from([1000, 0])))  # scan, or don't
         patch.setattr(search, "_LONG", data.draw(st.sampled_from([0, 10**9])))
         patch.setattr(cores, "one_is_free", lambda: True)
         assert top(step, stock.packs, k, min_score, among=among, after=after) == expected
@@ -223,11 +227,12 @@ def test_blobs_are_ranked_as_images_are_and_hidden_ones_never():
 def test_a_search_compares_few_embeddings_and_needs_no_faiss_to_be_right(monkeypatch):
     stock, read = stock_of(256), []
     step = stock.plan("b1 OR b2", stock.examples(1))
-    gather = Embedding.gather
-    monkeypatch.setattr(Embedding, "gather", lambda *x: read.append(len(x[2])) or gather(*x))
+    within = EmbeddingFinder._within
+    monkeypatch.setattr(EmbeddingFinder, "_within", lambda *x: read.append(len(x[2])) or within(*x))
+    monkeypatch.setattr(finders, "_FEWEST", 0)
     found = top(step, stock.packs, None, 0.9)
     assert found
-    assert sum(read) < len(stock.codes) * 2 / 3
+    assert sum(read) < len(stock.codes) / 4
     read.clear()
     monkeypatch.setattr(lookups, "available", lambda: False)
     assert top(step, stock.packs, None, 0.9) == found

@@ -2,7 +2,7 @@
 
 Cells are no use here, since in so many dimensions nearly every box is in reach. So every row is
 read, but little of it. An embedding x is turned to its principal axes, and rounded: to four bits on
-the three eighths that vary most, its head, and to two on the others, its tail. With x̂ for that,
+the quarter of them that vary most, its head, and to two on the others, its tail. With x̂ for that,
 q·x = q·x̂ + q·(x − x̂), and by the Cauchy-Schwarz inequality the last term is at most |q|·|x − x̂|,
 taking head and tail apart. The two lengths |x − x̂| are stored too, rounded up.
 
@@ -22,7 +22,7 @@ from blobsql.model.spaces import Directions
 
 FEWEST = 16384  # rows that repay a coarse copy
 _WIDEST = 256  # longer embeddings are turned in groups of dimensions, so the cost stays linear
-_ROUND = 32  # a group's width is a multiple of this, which gives it an even number of half-bytes
+_ROUND = 16  # a group's width is a multiple of this, which gives it an even number of half-bytes
 # The best step is 0.34 standard deviations for 16 even levels, and one for four.
 _FINE_STEP = 0.34
 # What a half-byte stands for, in steps: on one axis of the head, and on two of the tail.
@@ -30,7 +30,7 @@ _FINE = np.arange(ENTRIES) - 7.5
 _FIRST, _SECOND = np.array(np.divmod(np.arange(ENTRIES), 4)) - 1.5
 _ERROR_LEVELS = [*np.arange(1, 12) / 12, 0.95, 0.975, 0.99, 0.998, 0.9998]  # as quantiles
 _MEDIAN, _USUAL = 5, 11  # places among those
-_STRAY = 1.6  # an error of more times the usual would widen its table, and so coarsen them all
+_STRAY = 2  # an error of more times the usual would widen its table, and so coarsen them all
 _ROUNDING = 1e-4  # allows for float32, in a cosine
 _SAMPLE = 4096  # rows that the axes are fitted to
 _NUMBERS_AT_ONCE = 2**17
@@ -75,7 +75,7 @@ class Coarse(NamedTuple):
 
 
 def _head(width: int) -> int:
-    return width * 3 // 8
+    return width // 4
 
 
 def _grouped(vectors: Floats, groups: int, width: int) -> Floats:

@@ -1,8 +1,8 @@
 """Find the rows near one example: by cells and proxies, or for an embedding by coarse copies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from blobsql.engine.pack import Pack
 from blobsql.engine.proxies import Probe
 from blobsql.language.plan import Match, Part
 from blobsql.model.arrays import Floats, Ints, Mask
+from blobsql.model.recipe import Scope
+from blobsql.model.spaces import Directions
+
+Limits: TypeAlias = Mapping[Match, float]  # distances that one row must all be within
 
 _SLOTS_AT_ONCE = 8192  # what fits the processor's cache
 _BYTES_AT_ONCE = 2**18  # of embeddings, likewise
@@ -19,9 +23,12 @@ _ROW_COST = 2  # finding a row's cell costs as much as finding this many slots' 
 _SLOTS_FOR_GUESS = 4  # slots looked at for each image guessed, beyond the first few:
 _FIRST_SLOTS = 2048
 _SAMPLE = 256  # rows that show what share of a table a ceiling would keep
+_SCATTER = 2_654_435_761  # a prime, whose multiples spread those over images and their blobs
 # What it costs to read a coarse copy, to take a row that it keeps, to fetch an embedding and to
 # compare that with one example, in units of the time that a slot takes.
-_SCAN, _KEEP, _FETCH, _COMPARE = 0.25, 1.5, 4, 1
+_SCAN, _KEEP, _FETCH, _COMPARE = 0.3, 1, 2.5, 0.8
+_FEWEST = 2048  # so few rows are read sooner than a scan is set up
+_MANY = 8  # examples for which a product of float32 matrices is the quicker
 
 
 def embedded(match: Match) -> Part | None:
@@ -125,96 +132,146 @@ class CellFinder:
         return np.concatenate(found), np.concatenate(bounds)
 
 
+class _Aim(NamedTuple):
+    """A row that is within some limits has at least this `cosine` with the ceiling's direction."""
+
+    ceiling: coarse.Ceiling
+    cosine: float
+    kept: float  # about what share of all rows the ceiling lets through
+
+
 class EmbeddingFinder:
-    """One match that has an embedding among its parts. What it finds is exact.
+    """The matches that have one `feature` as their embedding, against its column in one table.
 
     No part's distance is negative, so the embedding's alone is a lower bound of their sum.
     """
 
-    def __init__(self, match: Match, part: Part, pack: Pack, pulse: Pulse) -> None:
-        self._match, self._part, self._blobs, self._pulse = match, part, pack.blobs, pulse
-        self._table = pack.tables[match.scope]
-        self._index = self._table.coarse.get(part.feature) if lookups.available() else None
-        self.source = match.scope, part.feature  # finders that have the same can share their reads
-        self._square = float(part.point @ part.point)  # the same for every point
+    def __init__(self, scope: Scope, feature: str, pack: Pack, pulse: Pulse) -> None:
+        self._feature, self._blobs, self._pulse = feature, pack.blobs, pulse
+        self._table = table = pack.tables[scope]
+        self._column = cast(Directions, table.columns[feature])
+        self._index = (
+            table.coarse[feature] if feature in table.coarse and lookups.available() else None
+        )
+        self._ceilings: dict[tuple[Match, ...], tuple[coarse.Ceiling, float, Floats]] = {}
 
-    @cached_property
-    def _ceiling(self) -> coarse.Ceiling:
-        assert self._index
-        return coarse.Ceiling(self._part.point / self._square**0.5, self._index)
-
-    @cached_property
-    def _sample(self) -> Floats:
-        rows = np.linspace(0, self._table.size, _SAMPLE, endpoint=False).astype(np.intp)
-        return np.sort(self._distances(rows, {}))
-
-    def _span(self) -> float:
-        """Return the weighted distance that a cosine lower by 1 adds."""
-        return 2 * self._square * self._part.weight
-
-    def _kept(self, limit: float) -> float:
-        """Return about what share of the rows have a ceiling within `limit`."""
-        reach = limit + self._ceiling.slack * self._span()
-        return float(self._sample.searchsorted(reach)) / _SAMPLE
-
-    def cost(self, limit: float) -> float:
+    def cost(self, limits: Limits) -> float:
+        """Return what it takes to find the rows that are within all of some limits."""
         if not self._index:
             return self._table.size * (_FETCH + _COMPARE)
-        return self._table.size * (_SCAN + self._kept(limit) * (_KEEP + _FETCH + _COMPARE))
+        return self._table.size * (_SCAN + self._aim(limits).kept * (_KEEP + _FETCH + _COMPARE))
 
-    def sift(self, rows: Ints, limit: float, lower: bool = True) -> Ints:
-        """Return those of some rows that are within `limit`."""
-        (within,) = self._sift_for([(self, limit)], rows)
-        return within
-
-    def candidates(
-        self, asked: Sequence[tuple["EmbeddingFinder", float]], allowed: Mask
-    ) -> list[Ints]:
-        """Return the allowed rows within each limit of each finder of this one's `source`.
+    def candidates(self, asked: Sequence[Limits], allowed: Mask) -> list[Ints]:
+        """For each of some limits, return the allowed rows that may be within them all.
 
         It scans the coarse copies, unless so few images are allowed, or so many rows would be kept,
         that reading the embeddings is quicker.
         """
         table, (images,) = self._table, allowed.nonzero()
-        if self._index and len(images):
+        count = len(images) * table.size / len(allowed)
+        if self._index and count > _FEWEST:
             span = range(table.starts[images[0]], table.starts[images[-1] + 1])
-            count = len(images) * table.size / len(allowed)
-            kept = sum(finder._kept(limit) for finder, limit in asked)
-            scanning = len(span) * (_SCAN * len(asked) + _KEEP * kept) + count * kept * (
-                _FETCH + _COMPARE
-            )
-            if scanning < count * (_FETCH + _COMPARE * len(asked)):
-                floors = [(finder._ceiling, 1 - limit / finder._span()) for finder, limit in asked]
+            aims = [self._aim(limits) for limits in asked]
+            kept = sum(aim.kept for aim in aims)
+            scanning = len(span) * (_SCAN * len(asked) + _KEEP * kept)
+            if scanning + count * kept * (_FETCH + _COMPARE) < count * (
+                _FETCH + _COMPARE * len(asked)
+            ):
+                floors = [(aim.ceiling, aim.cosine) for aim in aims]
                 found = coarse.reaching(self._index, table.size, span, floors, self._pulse)
                 return [
-                    finder.sift(rows.compress(allowed.take(table.owners(rows))), limit)
-                    for (finder, limit), rows in zip(asked, found, strict=True)
+                    self._within([limits], rows.compress(allowed.take(table.owners(rows))), True)[0]
+                    for limits, rows in zip(asked, found, strict=True)
                 ]
-        return self._sift_for(asked, table.rows(images)[0])
+        return self._within(asked, table.rows(images)[0], True)
 
-    def _sift_for(self, asked: Sequence[tuple["EmbeddingFinder", float]], rows: Ints) -> list[Ints]:
-        within = np.empty((len(asked), len(rows)), bool)
-        for some in self._chunks(len(rows)):
-            self._pulse()
-            gathered: dict[str, Any] = {}
-            for place, (finder, limit) in enumerate(asked):
-                within[place, some] = finder._distances(rows[some], gathered) <= limit
-        return [
-            finder._eligible(rows.compress(x)) for (finder, _), x in zip(asked, within, strict=True)
-        ]
+    def sift(self, match: Match, rows: Ints, limit: float, lower: bool) -> Ints:
+        """Return those of some rows whose lower or upper bound is within `limit`."""
+        return self._within([{match: limit}], rows, lower)[0]
 
-    def _chunks(self, count: int) -> Iterator[slice]:
-        size = _BYTES_AT_ONCE // max(len(self._part.point), 64)
-        return (slice(start, start + size) for start in range(0, count, size))
+    def _part(self, match: Match) -> Part:
+        return next(part for part in match.parts if part.feature == self._feature)
 
-    def _distances(self, rows: Ints, gathered: dict[str, Any]) -> Floats:
+    def _cosine_at(self, match: Match, distance: float) -> float:
+        part = self._part(match)
+        return 1 - distance / (2 * part.weight * float(part.point @ part.point))
+
+    def _aim(self, limits: Limits) -> _Aim:
+        """Return the aim that keeps fewest rows: at one example, or at all of them together.
+
+        A row whose cosine with each is at least so much has the sum of those with their sum. That
+        is the sharper test where the examples are unlike.
+        """
+        choices = [(match,) for match in limits] + [tuple(limits)] * (len(limits) > 1)
+        aims = []
+        for matches in choices:
+            if matches not in self._ceilings:
+                self._ceilings[matches] = self._ceiling(matches)
+            ceiling, length, sample = self._ceilings[matches]
+            cosine = sum(np.clip(self._cosine_at(x, limits[x]), -2, 2) for x in matches) / length
+            kept = 1 - sample.searchsorted(cosine - ceiling.slack) / len(sample)
+            aims.append(_Aim(ceiling, cosine, float(kept)))
+        return min(reversed(aims), key=lambda aim: aim.kept)
+
+    def _ceiling(self, matches: tuple[Match, ...]) -> tuple[coarse.Ceiling, float, Floats]:
+        """Return the ceiling for some examples' sum, its length, and some cosines with it."""
+        assert self._index
+        points = np.array([self._part(match).point for match in matches])
+        total = (points / np.linalg.norm(points, axis=1, keepdims=True)).sum(axis=0)
+        length = max(float(np.linalg.norm(total)), 1e-3)
+        direction = (total / length).astype(np.float32)
+        return coarse.Ceiling(direction, self._index), length, np.sort(self._sample @ direction)
+
+    @cached_property
+    def _sample(self) -> Floats:
+        rows = np.arange(_SAMPLE) * _SCATTER % self._table.size
+        lengths = np.sqrt(self._column.squares[rows, None], dtype=np.float32)
+        units: Floats = self._column.codes.take(rows, axis=0) / lengths
+        return units
+
+    def _within(self, asked: Sequence[Limits], rows: Ints, lower: bool) -> list[Ints]:
+        """For each of some limits, return the rows whose lower or upper bounds are within them."""
+        tests = [(match, limit) for limits in asked for match, limit in limits.items()]
+        examples = [np.frombuffer(self._part(match).descriptor, np.int8) for match, _ in tests]
+        queries, (codes, squares) = np.array(examples, np.float32), self._column
+        # A float32 sum of n products is off by at most n·2⁻²⁴ of the product of the two lengths.
+        rounding = (codes.shape[1] + 16) * 2.0**-24 * (-1 if lower else 1)
+        cosines = np.clip([self._cosine_at(*test) for test in tests], -2, 2) + rounding
+        least = (cosines * np.linalg.norm(np.array(examples, float), axis=1)).astype(np.float32)
+        multiply = lookups.products if self._index and len(tests) < _MANY else _products
+
+        passed = np.empty((len(tests), len(rows)), bool)
+        for some in self._chunks(len(rows), _BYTES_AT_ONCE // codes.shape[1]):
+            products = multiply(queries, codes.take(rows[some], axis=0))
+            lengths = np.sqrt(squares.take(rows[some]), dtype=np.float32)
+            np.greater_equal(products, least[:, None] * lengths, out=passed[:, some])
+
+        found, masks = [], iter(passed)
+        for limits in asked:
+            near = rows.compress(np.logical_and.reduce([next(masks) for _ in limits]))
+            for match, limit in limits.items():
+                near = self._by_all_parts(match, near, limit)
+            found.append(near)
+        return found
+
+    def _by_all_parts(self, match: Match, rows: Ints, limit: float) -> Ints:
+        """Return those of some rows that a match may choose, and that its other parts keep near."""
+        if (allowed := eligible(match, self._blobs, rows)) is not None:
+            rows = rows.compress(allowed)
+        if len(match.parts) == 1:
+            return rows
         total = np.zeros(len(rows))
-        for part in self._match.parts:
-            if part.feature not in gathered:
-                gathered[part.feature] = part.space.gather(self._table.columns[part.feature], rows)
-            total += part.weight * part.measure(gathered[part.feature])
-        return total
+        for some in self._chunks(len(rows), _SLOTS_AT_ONCE // 8):
+            for part in match.parts:
+                gathered = part.space.gather(self._table.columns[part.feature], rows[some])
+                total[some] += part.weight * part.measure(gathered)
+        return rows.compress(total <= limit)
 
-    def _eligible(self, rows: Ints) -> Ints:
-        allowed = eligible(self._match, self._blobs, rows)
-        return rows if allowed is None else rows.compress(allowed)
+    def _chunks(self, count: int, size: int) -> Iterator[slice]:
+        for start in range(0, count, size):
+            self._pulse()
+            yield slice(start, start + size)
+
+
+def _products(queries: Floats, rows: Ints) -> Floats:
+    return queries @ rows.astype(np.float32).T

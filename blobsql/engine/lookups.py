@@ -1,7 +1,8 @@
-"""The inner loop of a search of embeddings: sum a table entry for each half-byte of a row.
+"""The two inner loops of a search of embeddings, which are FAISS's.
 
-FAISS's fast scan does that for 32 rows at a time, with the tables in vector registers. Only its
-kernel is used: it reads a pack's own bytes, and is given whole numbers, which it adds exactly.
+One sums a table entry for each half-byte of a row, 32 rows at a time, with the tables in vector
+registers. It reads a pack's own bytes, and is given whole numbers, which it adds exactly. The other
+multiplies signed bytes.
 """
 
 import sys
@@ -9,13 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from blobsql.model.arrays import Bytes, Ints
+from blobsql.model.arrays import Bytes, Floats, Ints
 
 FAISS = "1.16"  # the release whose layout and arithmetic this module relies on
 ENTRIES = 16  # in a table
@@ -24,7 +26,8 @@ BLOCK = 32  # rows that are stored together
 _LANES = np.arange(16).reshape(2, 8).T.ravel()  # the order of each half of a block's rows
 _BYTES_AT_ONCE = 2**23  # between pulses
 
-_idle: dict[int, list["_Kernel"]] = defaultdict(list)  # by number of tables
+# Kernels for `products` that no thread is using, by length. FAISS gives no way to free one.
+_idle: dict[int, list[tuple[Any, Any]]] = defaultdict(list)
 
 
 @cache
@@ -36,9 +39,7 @@ def available() -> bool:
     """
     if (sys.platform != "linux" and "plpy" not in sys.modules) or not find_spec("faiss"):
         return False
-    import faiss
-
-    return bool(faiss.__version__.startswith(f"{FAISS}."))
+    return bool(_faiss().__version__.startswith(f"{FAISS}."))
 
 
 def stored(nibbles: Bytes) -> Bytes:
@@ -67,17 +68,40 @@ def reaching(
     padded = size + -size % BLOCK
     if len(codes) != padded * count // 2 + 8 * min(size, stride) or rows.stop > size:
         raise ValueError("the codes do not fit the tables")
-    queries = tables.astype(np.float32)
-    queries[:, 0] -= least[:, None] - 1  # FAISS takes one threshold for all, and finds sums over it
-    found: list[list[Ints]] = [[np.empty(0, np.int64)] for _ in queries]
-    with _kernel(count) as kernel:
+    entries = tables.astype(np.float32)
+    entries[:, 0] -= least[:, None] - 1  # FAISS takes one threshold for all, and finds sums over it
+    found: list[list[Ints]] = [[np.empty(0, np.int64)] for _ in entries]
+    with _scanning(entries) as scan:
         for start in range(rows.start - rows.start % BLOCK, rows.stop, stride):
             pulse()
-            length = min(stride, rows.stop - start)
-            hits = kernel.scan(codes[start * count // 2 :], length, padded - start, queries)
+            hits = scan(codes[start * count // 2 :], min(stride, rows.stop - start), padded - start)
             for pieces, piece in zip(found, hits, strict=True):
                 pieces.append(piece + start)
     return [np.concatenate(pieces) for pieces in found]
+
+
+def products(queries: Floats, rows: Ints) -> Floats:
+    """Multiply float32 `queries` of whole numbers by `rows` of signed bytes, which it spoils."""
+    faiss, (count, length) = _faiss(), rows.shape
+    if queries.shape[1] != length:
+        raise ValueError("the rows do not fit the queries")
+    try:
+        quantizer, kernel = _idle[length].pop()
+    except IndexError:
+        quantizer = faiss.ScalarQuantizer(length, faiss.ScalarQuantizer.QT_8bit_direct_signed)
+        kernel = quantizer.select_InvertedListScanner(faiss.METRIC_INNER_PRODUCT, None, True, None)
+    found, raised = np.empty((len(queries), count), np.float32), rows.view(np.uint8)
+    raised ^= 128  # FAISS keeps a signed byte as that plus 128
+    for query, out in zip(queries, found, strict=True):
+        kernel.set_query(faiss.swig_ptr(query))
+        kernel.distances_to_codes(count, faiss.swig_ptr(raised), faiss.swig_ptr(out))
+    _idle[length].append((quantizer, kernel))
+    return found
+
+
+@cache
+def _faiss() -> Any:
+    return import_module("faiss")
 
 
 def _stride(tables: int) -> int:
@@ -85,47 +109,35 @@ def _stride(tables: int) -> int:
 
 
 @contextmanager
-def _kernel(tables: int) -> Iterator["_Kernel"]:
-    """Lend a kernel that no other thread is using, and keep FAISS from starting threads."""
-    import faiss
+def _scanning(entries: Floats) -> Iterator[Callable[[Bytes, int, int], list[Ints]]]:
+    """Give what finds each query's rows with a sum over 0, in the first of some stored rows.
 
-    try:
-        kernel = _idle[tables].pop()
-    except IndexError:
-        kernel = _Kernel(faiss, tables)
+    FAISS makes a query's tables by multiplying it with an index's centroids. So here the centroids
+    are all the queries' tables, and each query is ones and zeros that pick its own.
+    """
+    faiss = _faiss()
+    count, tables, _ = entries.shape
+    picks, metric = np.tile(np.eye(count, dtype=np.float32), tables), faiss.METRIC_INNER_PRODUCT
+    one_list = faiss.IndexFlatIP(count * tables)
+    one_list.add(picks[:1])
+    index = faiss.IndexIVFPQFastScan(one_list, count * tables, 1, tables, 4, metric)
+    index.by_residual, index.is_trained = False, True
+    faiss.copy_array_to_vector(entries.transpose(1, 2, 0).ravel(), index.pq.centroids)
+    mapped = faiss.OnDiskInvertedLists(1, tables // 2, "")  # the kind that reads memory in place
+    mapped.prefetch_nthread, mapped.read_only = 0, True
+    index.replace_invlists(mapped, False)
+    extent = mapped.lists.data()
+
+    def scan(codes: Bytes, size: int, stored: int) -> list[Ints]:
+        mapped.ptr = faiss.swig_ptr(codes)
+        extent.offset, extent.size, extent.capacity = 0, size, stored
+        ends, _, rows = index.range_search(picks, 0)
+        return [rows[start:end] for start, end in pairwise(ends.tolist())]
+
     threads = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(1)
     try:
-        yield kernel
+        yield scan
     finally:
+        mapped.ptr = None  # or FAISS would unmap it
         faiss.omp_set_num_threads(threads)
-        _idle[tables].append(kernel)
-
-
-class _Kernel:
-    """An index of one list, whose centroids are the identity, so that a query is its own tables."""
-
-    def __init__(self, faiss: Any, tables: int) -> None:
-        length, metric = tables * ENTRIES, faiss.METRIC_INNER_PRODUCT
-        self._faiss, self._centre = faiss, faiss.IndexFlatIP(length)
-        self._centre.add(np.zeros((1, length), np.float32))
-        self._index = faiss.IndexIVFPQFastScan(self._centre, length, 1, tables, 4, metric)
-        self._index.by_residual, self._index.is_trained = False, True
-        identities = np.tile(np.eye(ENTRIES, dtype=np.float32).ravel(), tables)
-        faiss.copy_array_to_vector(identities, self._index.pq.centroids)
-        # The kind of list that reads mapped memory, rather than a copy of its own.
-        self._lists = faiss.OnDiskInvertedLists(1, tables // 2, "")
-        self._lists.prefetch_nthread, self._lists.read_only = 0, True
-        self._index.replace_invlists(self._lists, False)
-        self._list = self._lists.lists.data()
-        self._list.offset = 0
-
-    def scan(self, codes: Bytes, size: int, capacity: int, queries: Any) -> list[Ints]:
-        """Return each query's rows with a sum over 0, of the first `size` of `capacity` rows."""
-        self._list.size, self._list.capacity = size, capacity
-        self._lists.ptr = self._faiss.swig_ptr(codes)
-        try:
-            ends, _, rows = self._index.range_search(queries.reshape(len(queries), -1), 0)
-        finally:
-            self._lists.ptr = None  # or FAISS would unmap it
-        return [rows[start:end] for start, end in pairwise(ends.tolist())]

@@ -1,18 +1,19 @@
 """A plan's matches against one pack's index: which rows may be near an example, and how near."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from blobsql.engine.batch import Pulse, eligible
 from blobsql.engine.finders import CellFinder, EmbeddingFinder, embedded
+from blobsql.engine.finders import Limits as Limits
 from blobsql.engine.pack import Pack
 from blobsql.language.plan import Match
 from blobsql.model.arrays import Floats, Ints, Mask, spread
-
-Limits: TypeAlias = Mapping[Match, float]  # distances that one row must all be within
+from blobsql.model.recipe import Scope
 
 _RUNS = (0, 1, 3, 9, 27)  # where each run of an image's rows starts, as they are tried in turn
 
@@ -34,12 +35,13 @@ class Scanner:
         self._pack, self._pulse = pack, pulse
         self._by_cells: dict[Match, CellFinder] = {}
         self._by_embedding: dict[Match, EmbeddingFinder] = {}
+        shared: dict[tuple[Scope, str], EmbeddingFinder] = {}
         for match in matches:
             if part := embedded(match):
-                self._by_embedding[match] = EmbeddingFinder(match, part, pack, pulse)
+                finder = EmbeddingFinder(match.scope, part.feature, pack, pulse)
+                self._by_embedding[match] = shared.setdefault((match.scope, part.feature), finder)
             else:
                 self._by_cells[match] = CellFinder(match, pack, pulse)
-        self._finders = self._by_cells | self._by_embedding
         self._rows: Ints | None = None
         self._read: dict[str, Floats] = {}  # of those rows, by feature
 
@@ -49,27 +51,29 @@ class Scanner:
 
     def cost(self, limits: Limits) -> float:
         """Return about how many slots' time it takes to find the rows within some limits."""
-        return min(self._finders[match].cost(limit) for match, limit in limits.items())
+        return min(self._cost_by(match, limits) for match in limits)
 
     def meeting(self, needs: Sequence[Need], allowed: Mask) -> Mask:
         """Return the allowed images that may meet any of some needs.
 
-        The cheapest match of each need finds rows, and its others sift them.
+        The cheapest finder for each need finds rows, and its other matches sift them. All that one
+        embedding's finder is asked for is found in one pass.
         """
         met = np.zeros(len(allowed), bool)
-        together: dict[object, list[tuple[Need, Match]]] = defaultdict(list)
+        together: dict[EmbeddingFinder, list[tuple[Need, Limits]]] = defaultdict(list)
         for need in needs:
-            lead = self._cheapest(need.limits)
-            if lead in self._by_embedding:
-                together[self._by_embedding[lead].source].append((need, lead))
+            lead, *others = limits = need.limits
+            if others:
+                lead = min(limits, key=partial(self._cost_by, limits=limits))
+            if finder := self._by_embedding.get(lead):
+                together[finder].append((need, self._share(finder, limits)))
             else:
-                rows = self._by_cells[lead].candidates(need.limits[lead], allowed ^ met)
-                met |= self._meeting(need, lead, rows, allowed)
-        for group in together.values():
-            asked = [(self._by_embedding[lead], need.limits[lead]) for need, lead in group]
-            found = asked[0][0].candidates(asked, allowed ^ met)
-            for (need, lead), rows in zip(group, found, strict=True):
-                met |= self._meeting(need, lead, rows, allowed)
+                rows = self._by_cells[lead].candidates(limits[lead], allowed ^ met)
+                met |= self._meeting(need, [lead], rows, allowed)
+        for finder, asked in together.items():
+            found = finder.candidates([limits for _, limits in asked], allowed ^ met)
+            for (need, limits), rows in zip(asked, found, strict=True):
+                met |= self._meeting(need, list(limits), rows, allowed)
         return met
 
     def surely_within(self, match: Match, limit: float, allowed: Mask) -> Mask:
@@ -82,7 +86,7 @@ class Scanner:
             counts = (starts[1:].take(images) - begins).clip(0, max(last - first, 0))
             if not counts.any():
                 break
-            rows = self._finders[match].sift(spread(begins, counts)[0], limit, lower=False)
+            rows = self._sift(match, spread(begins, counts)[0], limit, lower=False)
             found[table.owners(rows)] = True
             images = images[~found.take(images)]
         return found
@@ -97,16 +101,24 @@ class Scanner:
             found[~allowed] = np.inf
         return np.maximum(found, 0, out=found)
 
-    def _cheapest(self, limits: Limits) -> Match:
-        if len(limits) == 1:
-            return next(iter(limits))
-        return min(limits, key=lambda match: self._finders[match].cost(limits[match]))
+    def _share(self, finder: EmbeddingFinder, limits: Limits) -> Limits:
+        return {x: limit for x, limit in limits.items() if self._by_embedding.get(x) is finder}
 
-    def _meeting(self, need: Need, lead: Match, rows: Ints, allowed: Mask) -> Mask:
+    def _cost_by(self, match: Match, limits: Limits) -> float:
+        if finder := self._by_embedding.get(match):
+            return finder.cost(self._share(finder, limits))
+        return self._by_cells[match].cost(limits[match])
+
+    def _sift(self, match: Match, rows: Ints, limit: float, lower: bool) -> Ints:
+        if finder := self._by_embedding.get(match):
+            return finder.sift(match, rows, limit, lower)
+        return self._by_cells[match].sift(rows, limit, lower)
+
+    def _meeting(self, need: Need, tested: list[Match], rows: Ints, allowed: Mask) -> Mask:
         for match, limit in need.limits.items():
-            if match is not lead:
-                rows = self._finders[match].sift(rows, limit, lower=True)
-        return self._images(lead, rows, allowed, need.rows)
+            if match not in tested:
+                rows = self._sift(match, rows, limit, lower=True)
+        return self._images(tested[0], rows, allowed, need.rows)
 
     def _images(self, match: Match, rows: Ints, allowed: Mask, count: int = 1) -> Mask:
         """Return the allowed images that own `count` of some rows."""
