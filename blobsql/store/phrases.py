@@ -85,9 +85,7 @@ def descriptors(
 
 
 def _digest(session: Session, collection: Snapshot) -> bytes:
-    rows = session.execute(
-        "SELECT words FROM blobsql.collection WHERE name = $1::text", collection.name
-    )
+    rows = session.execute("SELECT words FROM blobsql.named_collection($1::text)", collection.name)
     if not rows:
         raise catalog.unknown(collection.name)
     if rows[0]["words"] is None:
