@@ -7,7 +7,7 @@ from typing import NamedTuple
 from psycopg import errors
 
 from blobsql.errors import Error, UsageError
-from blobsql.language.tree import ImageId, folded
+from blobsql.language.tree import ImageId
 from blobsql.store import blobs, keys
 from blobsql.store.session import Row, Session, Writer
 from blobsql.text import quoted
@@ -148,35 +148,30 @@ def listed(session: Session, collection: str | None, ids: Sequence[int]) -> list
 
 def delete(session: Writer, images: Sequence[int]) -> set[int]:
     """Delete images, and return those that the policies let go."""
-    return _delete(session, f"id {_IS} ANY($1::bigint[])", list(images)) if images else set()
+    sql = f"DELETE FROM blobsql.image WHERE id {_IS} ANY($1::bigint[]) RETURNING id"
+    return {row["id"] for row in _delete(session, sql, list(images))} if images else set()
 
 
 def drop(session: Writer, name: str) -> None:
     """Delete a collection's examples and images, and itself unless others may have images in it."""
     # First, since a policy shows an example only while it shows the example's image.
     session.execute("DELETE FROM blobsql.examples WHERE collection = $1::text", name)
-    _delete(session, f"collection {_IS} $1", name)
+    _delete(session, f"DELETE FROM blobsql.image WHERE collection {_IS} $1", name)
     if session.execute("SELECT true FROM blobsql.image WHERE collection = $1::text LIMIT 1", name):
         raise UsageError(
             f"nothing was removed, since a row-level policy protects images of {quoted(name)}"
         )
-    session.execute("DELETE FROM blobsql.collection WHERE name = $1::text", name)
+    _delete(session, f"DELETE FROM blobsql.collection WHERE name {_IS} $1", name)
 
 
-def forget_example(session: Session, collection: str | None, name: str) -> None:
-    name = folded(name.removeprefix(":"))
-    if len(saved := blobs.saved(session, [name], collection)) != 1:
-        problem = "several collections have an example" if saved else "no example is"
-        raise UsageError(f"{problem} saved as {name!r}")
-    sql = "DELETE FROM blobsql.examples WHERE collection = $1::text AND name = $2::text"
-    session.execute(sql, saved[0]["collection"], name)
-
-
-def _delete(session: Writer, condition: str, parameter: object) -> set[int]:
-    sql = f"DELETE FROM blobsql.image WHERE {condition} RETURNING id"
+def _delete(session: Writer, sql: str, parameter: object) -> Sequence[Row]:
     try:  # The deletion may cascade into a user's tables, and fire their triggers.
-        return {row["id"] for row in session.execute_as_user(sql, parameter)}
+        return session.execute_as_user(sql, parameter)
     except errors.ForeignKeyViolation as error:
+        if error.diag.constraint_name == "image_collection_fkey":
+            raise errors.SerializationFailure(
+                "the collection has an image that is newer than this transaction's snapshot"
+            ) from None
         raise Error(
             f'nothing was removed, since table "{error.diag.table_name}" refers to these images',
             error.diag.message_detail,
