@@ -162,7 +162,7 @@ def test_tenants_of_one_role_may_store_the_same_picture_under_the_same_key(site)
 
 
 def seen(db):
-    """Return a role's images and sources, each by key with its metadata, and what a search finds."""
+    """Return a role's images and sources, each by key with its metadata."""
     rows = [
         db.connection.execute(f"SELECT key, meta FROM blobsql.{view} ORDER BY 1").fetchall()
         for view in ("images", "sources")
@@ -308,7 +308,8 @@ def test_a_policy_may_read_the_table_of_collections(site):
     site.owner.connection.execute(
         """
         ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;
-        CREATE POLICY own ON blobsql.image USING (collection IN (SELECT name FROM blobsql.collection))
+        CREATE POLICY own ON blobsql.image
+            USING (collection IN (SELECT name FROM blobsql.collection))
         """
     )
     assert len(site.user("blobsql_reader").query("like(b1)")) == 1

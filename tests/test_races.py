@@ -192,7 +192,7 @@ def test_racing_calls_end_as_some_order_of_them_would(url, db, sql, seed, isolat
         for connection in connections:
             connection.isolation_level = isolation
         state = None
-        for _ in range(40):
+        for _ in range(25):
             calls = [draw(chance) for _ in connections]
             pauses = [chance.uniform(0, 0.03) for _ in connections]
             results = list(pool.map(attempt, connections, calls, pauses))

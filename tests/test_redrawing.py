@@ -16,9 +16,11 @@ PLAIN = Region(box=(0.0, 0.6, 0.3, 0.8))
 
 @pytest.fixture(params=["owner", "writer"])
 def db(request, url):
-    with accounts.login(url, "IN ROLE blobsql_writer") as writer:
-        with blobsql.connect(writer if request.param == "writer" else url) as db:
-            yield db
+    with (
+        accounts.login(url, "IN ROLE blobsql_writer") as writer,
+        blobsql.connect(writer if request.param == "writer" else url) as db,
+    ):
+        yield db
 
 
 def ingest(db, *regions, key="photo"):

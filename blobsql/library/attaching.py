@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from blobsql.errors import UsageError
 from blobsql.library import naming
-from blobsql.store import inventory, keys, turns, writing
+from blobsql.store import index, inventory, keys, turns, writing
 from blobsql.store.keys import Held
 from blobsql.store.session import Writer
 from blobsql.text import quoted, to_json
@@ -71,7 +71,7 @@ def _attach(
     images = writing.rows(session, {source.image_id for source in keyed})
     if parted := writing.part(session, [x for x in keyed if images[x.image_id].shared]):
         for name in {source.collection for source in keyed}:
-            writing.index(session, name, parted, settle=True)
+            index.update(session, name, parted, settle=True)
         (found, named), _ = read()
 
     texts = {x: to_json(new) for x, new in meta.items() if x in found}

@@ -20,7 +20,7 @@ from blobsql.library.pruning import Pruning
 from blobsql.library.sources import Entry, Failure, Ingestible, Item, Origin, Unread, digest_of
 from blobsql.library.walking import Skipped
 from blobsql.library.workers import Workers, cores
-from blobsql.store import catalog, keys, turns, writing
+from blobsql.store import catalog, index, keys, turns, writing
 from blobsql.store.keys import Held
 from blobsql.store.session import Writer
 from blobsql.store.writing import Content
@@ -324,7 +324,7 @@ class _Ingest:
             return [], 0  # it has been dropped since the last batch
         verdicts, images = filing.store(session, name, self._recipe, arrivals)
         if images or (settle and self._written):
-            writing.index(session, name, images, settle, self._written + len(images))
+            index.update(session, name, images, settle, self._written + len(images))
         return verdicts, len(images)
 
 

@@ -8,7 +8,7 @@ from blobsql.errors import UsageError
 from blobsql.language.tree import ImageId
 from blobsql.library import disks, naming
 from blobsql.model.metadata import users
-from blobsql.store import inventory, keys, turns, writing
+from blobsql.store import index, inventory, keys, turns, writing
 from blobsql.store.inventory import Listed
 from blobsql.store.keys import Held
 from blobsql.store.session import Writer
@@ -140,6 +140,6 @@ class _Removal:
         writing.refresh(session, sources)
         images = [x for x in plan.images if x.id in gone]
         for name, count in Counter(x.collection for x in images).items():
-            writing.index(session, name, [], settle=True, count=count)
+            index.update(session, name, [], settle=True, count=count)
         self.withdrawn = [x for x in self.withdrawn if x.image_id in gone or x.image_id in mine]
         return plan._replace(images=images, sources=sources)

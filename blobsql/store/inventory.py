@@ -1,6 +1,6 @@
 """List, name and remove images and collections. A `collection` of None stands for all."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from operator import index
 from typing import NamedTuple
 
@@ -54,41 +54,12 @@ def where(session: Writer, collection: str | None, condition: str) -> list[int]:
     return ids
 
 
-def by_name(session: Session, collection: str | None, names: Set[str]) -> dict[str, set[int]]:
-    """Return the images that each name may mean, as `image_id` reads it, in one pass."""
-    rows = session.execute(
-        f"""
-        SELECT key, path, image_id FROM blobsql.source
-        WHERE {_WITHIN} AND (key = ANY($2::text[]) OR name = ANY($3::text[]))
-        """,
-        collection,
-        list(names),
-        list({name.rpartition("/")[2] for name in names}),
-    )
-    keys: dict[str, set[int]] = {}
-    endings: dict[str, set[int]] = {}
-    for row in rows:
-        if row["key"] in names:
-            keys.setdefault(row["key"], set()).add(row["image_id"])
-        for ending in names & names_of(row):
-            endings.setdefault(ending, set()).add(row["image_id"])
-    return endings | keys
-
-
-def names_of(source: Row) -> set[str]:
-    """Return a source's key, and each ending of its path."""
-    names, ending = {source["key"]}, source["path"]
-    while ending:
-        names.add(ending)
-        ending = ending.partition("/")[2]
-    return names
-
-
 def searchable_sources(session: Session, collection: str) -> Sequence[Row]:
     """Return the sources, by key, of the images that queries search, each with its image's hash."""
     sql = """
         SELECT image_id, source.key, source.path, encode(hash, 'hex') AS hash
-        FROM blobsql.source JOIN blobsql.image ON (id, image.shard) = (image_id, source.shard)
+        FROM blobsql.source
+        JOIN blobsql.image ON (image.id, image.shard) = (image_id, source.shard)
         WHERE source.collection = $1::text AND NOT retired ORDER BY source.key
     """
     return session.execute(sql, collection)
