@@ -19,6 +19,7 @@ from scipy.stats import bootstrap, linregress, spearmanr
 
 import blobsql
 from blobsql.evaluation import Evaluation, evaluate
+from blobsql.evaluation.sets import enclosed
 
 K = 20
 CROWD = 50  # the rank that figure 12 looks at
@@ -105,6 +106,27 @@ class Experiment:
         return replace(found, sets=dict.fromkeys(chosen, ""), trials=trials, unlabelled=0)
 
 
+def taught(experiment: Experiment) -> None:
+    """Mark each query blob's top K, teach blobs and whole images alike, and score the rest."""
+    collection, precisions = experiment.collection, []
+    for category in DISTINCTIVE:
+        members, found = set(experiment.categories[category]), []
+        for image in sorted(members - experiment.trial):
+            blob = max(collection.image(image).blobs, key=enclosed)
+            rows = collection.query(blobsql.like(blob), K, exclude=[image])
+            marked = {image: blob.id} | {row.image_id: row.matches[0]["blob_id"] for row in rows}
+            for names in (marked, {x: f"i{x}" for x in marked}):
+                marks = {
+                    "good": [name for x, name in names.items() if x in members],
+                    "bad": [name for x, name in names.items() if x not in members],
+                }
+                rows = collection.query(":q", K, bindings={"q": marks}, exclude=marked)
+                found.append(np.mean([row.image_id in members for row in rows]))
+        precisions.append(np.reshape(found, (-1, 2)).mean(axis=0))
+        print(f"taught, {category}: blobs, then global histograms: {precisions[-1].round(3)}")
+    print(f"taught blobs / taught histograms: {np.divide(*np.mean(precisions, axis=0)):.2f}")
+
+
 def ratio(found: Evaluation, kind: str, baseline: str) -> str:
     """Compare mean precisions over the distinctive categories, resampling each one's queries."""
     tables = [
@@ -143,11 +165,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="Corel-5k, with images/ and labels.tsv")
     parser.add_argument("--plots", type=Path, help="a folder for the two figures")
+    parser.add_argument("--taught", action="store_true", help="only the part with teaching")
     arguments = parser.parse_args()
 
     with blobsql.connect() as db, db.connection.transaction(force_rollback=True):
         collection = db.collection("blobworld paper")
         experiment = Experiment(collection, ingest(collection, arguments.folder))
+        taught(experiment)
+        if arguments.taught:
+            return
         chosen = {kind: experiment.choose(kind) for kind in KINDS}
         found = experiment.report(chosen, k=K, depth=len(collection.images()))
         # Scores compare only under the same weights, so these are the paper's, from its figure 7.

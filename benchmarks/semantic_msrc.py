@@ -9,6 +9,9 @@ best overlaps it in a random image without `b`, and the reverse. Both images are
 A relation is judged by the centroids of the instance masks, for the pairs that are so placed in at
 least 4 images. It is "rare" for a pair if it holds in at most half of the images with both.
 
+Look-alikes are pairs from cow, sheep, dog and cat, or from car, aeroplane and boat. Precision and
+recall are those of one example at a score of 0.5, for every class of every photo.
+
 The recipe was tuned on the photos whose second number is a multiple of 4, so every figure is given
 again for the other photos alone, with those counts halved.
 """
@@ -16,7 +19,8 @@ again for the other photos alone, with those counts halved.
 import argparse
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from functools import partial
+from itertools import combinations, permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +40,7 @@ PRESENT = 0.02
 INSTANCE = 0.01  # the share of an image below which an object is too small to judge a relation by
 TOGETHER, APART, RELATED = 10, 5, 4
 DIRECTIONS = {"above": (0, 1), "left_of": (1, 0)}  # from the first object to the second
+ALIKE = ("cow sheep dog cat", "car aeroplane boat")
 BOTH = "like(:a) AND like(:b)"
 
 
@@ -111,15 +116,19 @@ def draws(photos, count, share):
                 yield (a, random.choice(only_a)), (b, random.choice(only_b))
 
 
+def scores(collection, photos, text, *examples):
+    """Return some photos' scores, with :a and :b bound to (class, photo) pairs."""
+    blobs = [photo.blobs[photo.examples[kind]] for kind, photo in examples]
+    rows = collection.query(text, k=None, bindings=dict(zip("ab", blobs, strict=False)))
+    found = {row.image_id: row.score for row in rows}
+    return [found.get(photo.id, 0) for photo in photos]
+
+
 def trial(collection, photos, first, second, share):
     """Yield the name and the average precision of each way of searching for one draw."""
     others = [photo for photo in photos if photo is not first[1] and photo is not second[1]]
 
-    def search(text, a, b):
-        blobs = [photo.blobs[photo.examples[kind]] for kind, photo in (a, b)]
-        rows = collection.query(text, k=None, bindings=dict(zip("ab", blobs, strict=True)))
-        scores = {row.image_id: row.score for row in rows}
-        return [scores.get(photo.id, 0) for photo in others]
+    search = partial(scores, collection, others)
 
     both = search(BOTH, first, second)
     relevant = [photo.holds(first[0], second[0]) for photo in others]
@@ -147,14 +156,41 @@ def trial(collection, photos, first, second, share):
                     yield f"{group}: {BOTH}", average_precision(both, relevant)
 
 
-def report(collection, photos, count, share):
+def look_alikes(collection, photos, count, classes):
+    """Yield the average precision of a thing, alone and without one that resembles it."""
+    random = np.random.default_rng(0)
+    for pair in (x for group in ALIKE for x in permutations(map(classes.index, group.split()), 2)):
+        only = [[p for p in photos if p.holds(a) and not p.holds(b)] for a, b in (pair, pair[::-1])]
+        for _ in range(count):
+            drawn = [random.choice(x) for x in only]
+            others = [photo for photo in photos if not any(photo is x for x in drawn)]
+            relevant = [photo.holds(pair[0]) and not photo.holds(pair[1]) for photo in others]
+            for text in ("like(:a)", "like(:a) AND NOT like(:b)"):
+                found = scores(collection, others, text, *zip(pair, drawn, strict=True))
+                yield f"look-alikes: {text}", average_precision(found, relevant)
+
+
+def at_half(collection, photos):
+    said, truths = [], []
+    for example in ((kind, photo) for photo in photos for kind in photo.examples):
+        others = [photo for photo in photos if photo is not example[1]]
+        said += [x >= 0.5 for x in scores(collection, others, "like(:a)", example)]
+        truths += [photo.holds(example[0]) for photo in others]
+    said, truths = np.array(said), np.array(truths)
+    print(f"  at 0.5: precision {truths[said].mean():.3f}, recall {said[truths].mean():.3f}")
+
+
+def report(collection, photos, count, share, classes):
     precisions = defaultdict(list)
+    for name, precision in look_alikes(collection, photos, count, classes):
+        precisions[name].append(precision)
     for first, second in draws(photos, count, share):
         for name, precision in trial(collection, photos, first, second, share):
             precisions[name].append(precision)
     print(f"{len(photos)} photos, {np.mean([len(photo.blobs) for photo in photos]):.1f} blobs each")
     for name, values in sorted(precisions.items()):
         print(f"  {name:42} mAP {np.mean(values):.3f} over {len(values)} queries", flush=True)
+    at_half(collection, photos)
 
 
 def main():
@@ -172,8 +208,9 @@ def main():
             load(path, collection.image(number), whole, recipe)
             for path, number, whole in zip(paths, ids, Peer().embed(paths), strict=True)
         ]
-        report(collection, photos, arguments.draws, 1)
-        report(collection, [photo for photo in photos if not photo.tuned_on], arguments.draws, 0.5)
+        classes = (arguments.folder / "classes.txt").read_text().split()
+        report(collection, photos, arguments.draws, 1, classes)
+        report(collection, [x for x in photos if not x.tuned_on], arguments.draws, 0.5, classes)
 
 
 if __name__ == "__main__":

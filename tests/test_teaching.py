@@ -34,7 +34,7 @@ def herd(db):
     """Twenty cows, then twenty sheep. Which one it is shows far less than its field does."""
     random = np.random.default_rng(0)
     kinds = np.repeat([0.35, -0.35], 20)
-    fields = random.normal(0, 1, 40)
+    fields = random.uniform(-1.2, 1.2, 40)
     return things(db, np.column_stack([np.ones(40), kinds, fields, random.normal(0, 0.1, (40, 5))]))
 
 
@@ -139,7 +139,7 @@ def test_wrong_lessons_get_clear_errors_and_change_nothing(db, sql, herd):
     ]:
         with pytest.raises(UsageError, match=message):
             db.teach(*arguments)
-    assert not sql("SELECT FROM blobsql.examples")
+    assert not sql("SELECT true FROM blobsql.examples")
 
 
 def test_two_first_lessons_at_once_both_count(url, db, sql, herd):
@@ -147,7 +147,7 @@ def test_two_first_lessons_at_once_both_count(url, db, sql, herd):
         blobsql.connect(connection).teach("cow", herd[:2])
         with blobsql.connect(url) as other:
             second = pool.submit(other.teach, "cow", herd[2:5])
-            waiting.until(lambda: sql("SELECT FROM pg_locks WHERE NOT granted"), 20)
+            waiting.until(lambda: sql("SELECT true FROM pg_locks WHERE NOT granted"), 20)
             connection.commit()
             second.result()
     assert sql("SELECT jsonb_array_length(marks) FROM blobsql.examples") == [(5,)]
