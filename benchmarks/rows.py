@@ -75,7 +75,9 @@ def measure(data, count):
             "k => NULL: all but matches": sql("rank, image_id, path, score", every),
             "k => NULL: *": sql("*", every),
             "k=None in Python": partial(db.query, COMPOUND, None, collection="many"),
-            "similar_blobs, k => 100000": sql("*", "similar_blobs(1, 100000, collection => 'many')"),
+            "similar_blobs, k => 100000": sql(
+                "*", "similar_blobs(1, 100000, collection => 'many')"
+            ),
         }
         few = {
             "one like, SQL": lambda: db.connection.execute(one, [f"like(b{next(blobs) % 99 + 1})"]),
@@ -105,7 +107,9 @@ def main():
             settings = os.environ | {"PYTHONPATH": str(source), "BLOBSQL_HOME": str(home)}
             run = partial(subprocess.check_output, env=settings)
             try:
-                columns[name] = json.loads(run([sys.executable, __file__, *sys.argv[1:], "--child"]))
+                columns[name] = json.loads(
+                    run([sys.executable, __file__, *sys.argv[1:], "--child"])
+                )
             finally:
                 run([sys.executable, "-P", "-m", "blobsql", "server", "stop"])
     print(f"{'':30}", *(f"{name:>9}" for name in columns))

@@ -1,6 +1,6 @@
 """Time each hand-written kernel against its counterpart in scikit-image, on one photo.
 
-    python benchmarks/scikit_image.py
+python benchmarks/scikit_image.py
 """
 
 import time

@@ -118,7 +118,9 @@ def test_colour_recipes_learn_which_feature_matters(db, sql):
 def test_a_colours_name_means_that_colour(db):
     """A blob of many colours lies nearer to any spread of greens than one plain green does."""
     motley = flag(RED, RED)
-    motley.data[:] = np.random.default_rng(0).choice([RED, GREY, BLUE, GREEN, (90, 70, 40)], (40, 40))
+    motley.data[:] = np.random.default_rng(0).choice(
+        [RED, GREY, BLUE, GREEN, (90, 70, 40)], (40, 40)
+    )
     green, _ = db.ingest([flag((0, 255, 0), (0, 255, 0)), motley]).ids
     for text in ("sketch(color='green')", "like(sketch(color='green'), color=2)"):
         first, second = db.query(text)
