@@ -1,6 +1,5 @@
 """`blobsql demo`."""
 
-import shlex
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from blobsql.paths import absolute, to_text
 
 _SHEET = "blobsql-demo.png"
 _SHOWN = 8
+_WORDS, _YOUR_WORDS = ("cup", "spoon"), ("person", "tree")
 _PHOTOS = (
     "astronaut.png coffee.png chelsea.png rocket.jpg motorcycle_left.png motorcycle_right.png "
     "ihc.png retina.jpg hubble_deep_field.jpg camera.png coins.png brick.png grass.png gravel.png"
@@ -21,20 +21,29 @@ _PHOTOS = (
 
 @main.command()
 @click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False))
+@ingest.recipe_option
 @database_option
-def demo(folder: str | None) -> None:
-    """Ingest FOLDER (or some sample photos) into the collection "demo", and query it."""
-    from blobsql import left_of, like
-    from blobsql.drawing import letters, sheets, terminal
-    from blobsql.library.pipeline import Settings
+def demo(folder: str | None, recipe: str | None) -> None:
+    """Ingest FOLDER (or some sample photos) into the collection "demo", and query it.
 
+    With --recipe, the collection is "demo_" and the recipe's name.
+    """
+    from blobsql import left_of, like, phrase
+    from blobsql.drawing import letters, sheets, terminal
+    from blobsql.language.tree import literal
+    from blobsql.library.pipeline import Settings
+    from blobsql.vision import features, recipes
+
+    chosen = recipes.find(recipe or recipes.DEFAULT)
+    name = "demo" if chosen.name == recipes.DEFAULT else f"demo_{chosen.name}"
     database = connect()
     paths = [folder] if folder else _samples()
     _heading(f"1. Cutting {'your' if folder else 'some sample'} photos into blobs")
-    click.echo(ingest.summary(ingest.run(database, paths, Settings("demo", isolated=True), paths)))
+    settings = Settings(name, recipe, isolated=True)
+    click.echo(ingest.summary(ingest.run(database, paths, settings, paths)))
 
     home = to_text(absolute(folder or Path(paths[0]).parent))
-    mine = [x.id for x in database.images(collection="demo") if (x.path or "").startswith(home)]
+    mine = [x.id for x in database.images(collection=name) if (x.path or "").startswith(home)]
     if not mine:
         raise UsageError(f"found no picture to show in {home}")
     image = max(map(database.image, mine[:50]), key=lambda image: min(len(image.blobs), 4))
@@ -46,20 +55,24 @@ def demo(folder: str | None) -> None:
 
     first, second, *pair = (image.blobs * 4)[:4]
     left, right = sorted(pair, key=lambda blob: blob.x)
-    query = like(first) & (like(second) | left_of(left, right))
+    one, other = like(first), like(second)
+    query = one & (other | left_of(left, right))
+    if any(features.find(feature).words for feature in chosen.weights):
+        one, other = map(phrase, _YOUR_WORDS if folder else _WORDS)
+        query = one & other
     _heading(f"3. A query: {query}")
-    results = database.query(query, _SHOWN)
+    results = database.query(query, _SHOWN, collection=name)
     terminal.results(results)
     results.sheet().save(_SHEET)
     click.echo(f"\n{_SHEET} shows which blob matched which term.")
 
     _heading("Next")
-    select = f"SELECT rank, path, score FROM blobsql.query('{like(first)}', k => 5)"
+    select = f"SELECT path, score FROM blobsql.query({literal(str(one))}, collection => '{name}')"
     for line in (
         f"blobsql show i{results[-1].image_id}",
-        f"blobsql query {shlex.quote(f'{like(first)} AND NOT {like(second)}')}",
+        f'blobsql query -c {name} "{one & ~other}"',
         f'blobsql psql -c "{select}"',
-        "blobsql ingest ~/Pictures",
+        "blobsql ingest ~/Pictures" + (f" --recipe {recipe}" if recipe else ""),
         "blobsql serve",
     ):
         click.echo(f"  {line}")

@@ -1,7 +1,7 @@
 """What an example means: its calibration, and what is learned from good and bad marks."""
 
 from collections.abc import Sequence
-from math import log
+from math import log, sqrt
 
 import numpy as np
 
@@ -151,11 +151,11 @@ def _weighted(
         expected = _KINDRED * feature.spread  # which counts as one more mark of each kind
         within = distances[:count].sum() / max(count - 1, 1) + expected / count
         between = (distances[count:].sum() + expected) / (len(bad) + 1)
-        merits.append(between / within**2)
+        merits.append(sqrt(between / feature.spread) / within)
         spreads.append(feature.spread)
 
     # Unrelated blobs stay as far as they were, so that scores keep their meaning.
     prior, learned = np.array([defaults[x] for x in names]), np.array(merits)
     learned *= (prior @ spreads) / (learned @ spreads)
-    weights = learned + (prior - learned) / len(good)
+    weights = learned + (prior - learned) / len(good) ** 2
     return Example(scope, descriptors, weights=dict(zip(names, weights.tolist(), strict=True)))
