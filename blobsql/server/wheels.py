@@ -1,4 +1,4 @@
-"""Find builds of numpy and FAISS that fit a server's Python and platform."""
+"""Find builds of numpy, orjson and FAISS that fit a server's Python and platform."""
 
 import subprocess
 import sys
@@ -22,10 +22,11 @@ OLDEST_GLIBC_MINOR = 17
 
 class Wheel(NamedTuple):
     requirement: Requirement
-    folders: tuple[str, str]  # the package, and on Linux the shared libraries that it brings
+    folders: tuple[str, ...]  # the package, and on Linux the shared libraries that it brings
 
 
 NUMPY = Wheel(Requirement("numpy>=2.1,<3"), ("numpy", "numpy.libs"))
+ORJSON = Wheel(Requirement("orjson>=3.10,<4"), ("orjson",))
 FAISS = Wheel(Requirement(f"faiss-cpu=={lookups.FAISS}.*"), ("faiss", "faiss_cpu.libs"))
 
 
@@ -65,7 +66,7 @@ def folders_for(target: Target) -> list[Path]:
         )
     if target.system not in ("linux", "darwin"):
         raise SetupError(f"the server runs on {target.system}; blobsql needs Linux or macOS")
-    found = _find(NUMPY, target)
+    found = _find(NUMPY, target) + _find(ORJSON, target)
     try:
         found += _find(FAISS, target)
     except SetupError as error:  # it has wheels for fewer machines than numpy
