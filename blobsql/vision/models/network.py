@@ -11,16 +11,7 @@ import transformers
 from blobsql.errors import SetupError, UsageError
 from blobsql.model.arrays import Bytes, Floats
 from blobsql.vision.models.checkpoint import Checkpoint
-
-_BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")
-
-
-def placement() -> tuple[torch.device, torch.dtype]:
-    """Choose a GPU if there is one, and 16-bit numbers where the hardware has them."""
-    if gpu := torch.accelerator.current_accelerator(check_available=True):
-        return gpu, torch.float16
-    reduced = any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
-    return torch.device("cpu"), torch.bfloat16 if reduced else torch.float32
+from blobsql.vision.models.hardware import placement
 
 
 class Network:

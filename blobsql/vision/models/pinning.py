@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
@@ -10,9 +11,7 @@ from blobsql.vision.models.checkpoint import Checkpoint, freeze
 from blobsql.vision.models.frame import Frame
 from blobsql.vision.models.tokens import infer, means
 
-# Frames fitted ahead on thousands of photos, each named by its model's checksum.
-FRAMES = files(__package__) / "frames"
-# Any other model's frame is centred on the photos that come with scikit-image.
+# A model without a shipped frame has one fitted to the photos that come with scikit-image.
 PHOTOS = (
     "astronaut.png",
     "brick.png",
@@ -41,6 +40,11 @@ def pin(recipe: Recipe) -> Recipe:
     return freeze(recipe, {"model": checkpoint}, _frame(checkpoint, recipe.side))
 
 
+def frame_file(*checkpoints: Checkpoint) -> Path:
+    """Return where the frame of some models is, if one was fitted ahead and comes with blobsql."""
+    return Path(__file__).parent / "frames" / f"{'-'.join(x.checksum for x in checkpoints)}.npz"
+
+
 def stock_photos(side: int) -> list[Picture]:
     """Return the photos that come with scikit-image."""
     return [read((files("skimage.data") / name).read_bytes(), side) for name in PHOTOS]
@@ -48,7 +52,6 @@ def stock_photos(side: int) -> list[Picture]:
 
 @cache
 def _frame(checkpoint: Checkpoint, side: int) -> bytes:
-    shipped = FRAMES / f"{checkpoint.checksum}.npz"
-    if shipped.is_file():
+    if (shipped := frame_file(checkpoint)).is_file():
         return shipped.read_bytes()
     return Frame.around(*means(infer(stock_photos(side), checkpoint))).to_bytes()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blobsql.model.arrays import Ints
+from blobsql.model.arrays import Floats, Ints, Mask
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.frame import Frame, unit
@@ -15,7 +15,7 @@ from blobsql.vision.segmenters.semantic.graph import Graph, merge
 from blobsql.vision.segmenters.semantic.parts import join
 from blobsql.vision.segmenters.semantic.superpixels import edges, superpixels
 
-__all__ = ["cut", "prepare", "preview"]
+__all__ = ["cut", "parts_of", "prepare", "preview"]
 
 RANGES = {"threshold": (0.1, 100), "join": (0, 1)}
 
@@ -33,20 +33,30 @@ def prepare(recipe: Recipe) -> Recipe:
 
 def cut(picture: Picture, recipe: Recipe) -> Ints:
     """Return the picture's regions, of any size."""
+    parts, sums, touching = parts_of(
+        picture, unit(coordinates(picture, recipe)), recipe.parameters["threshold"]
+    )
+    if not parts.any():
+        return parts
+    things = join(sums, touching, Frame.from_bytes(recipe.frozen), recipe.parameters["join"])
+    return np.append(0, things + 1).take(parts)
+
+
+def parts_of(picture: Picture, tokens: Floats, threshold: float) -> tuple[Ints, Floats, Mask]:
+    """Cut a picture along its edges, and merge the pieces by their colours and a grid of tokens.
+
+    Return a map of the parts 1..n, the sum of the tokens over each, and which of them touch.
+    """
     planes = lab(picture)
     strength = edges(planes)
     pieces = superpixels(strength, picture.opaque)
     if not pieces.any():
-        return pieces
-    sums = pool(unit(coordinates(picture, recipe)), pieces, int(pieces.max()))
+        return pieces, np.empty((0, tokens.shape[-1])), np.empty((0, 0), bool)
+    sums = pool(tokens, pieces, int(pieces.max()))
     graph = Graph.of(pieces, sums, planes, strength)
-    names, parts = np.unique(
-        merge(graph, float(recipe.parameters["threshold"])), return_inverse=True
-    )
-    things = join(
+    names, parts = np.unique(merge(graph, float(threshold)), return_inverse=True)
+    return (
+        np.append(0, parts + 1).take(pieces),
         (parts == np.arange(len(names))[:, None]) @ sums,
         graph.borders[np.ix_(names, names)] > 0,
-        Frame.from_bytes(recipe.frozen),
-        recipe.parameters["join"],
     )
-    return np.append(0, things[parts] + 1).take(pieces)

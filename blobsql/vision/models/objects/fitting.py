@@ -1,0 +1,128 @@
+"""Fit the frame of a pair of models to some photos and to the vocabulary. No label is read."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from importlib.resources import files
+
+import numpy as np
+from torch import Tensor
+
+from blobsql.model.arrays import Floats
+from blobsql.pictures.picture import Picture
+from blobsql.vision.models.checkpoint import Checkpoint
+from blobsql.vision.models.frame import unit
+from blobsql.vision.models.objects import describer
+from blobsql.vision.models.objects.detector import propose
+from blobsql.vision.models.objects.encoder import Encoder, Map
+from blobsql.vision.models.objects.joint import PROMPTS, JointFrame, joint_axes
+from blobsql.vision.words.conversion import converted
+from blobsql.vision.words.tower import Tower
+
+BOXES = 64  # from each photo
+WATCHED = 6  # the photos on which the maps' inputs are measured
+PROBE_RIDGE, GUESS_RIDGE = 1000, 0.5
+THING_PROMPT = "a photo of a {}."  # which ranks boxes better than the bare word does
+
+
+def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> JointFrame:
+    """Return the frame. It takes about two seconds for a photo, and two minutes for the words."""
+    finder, looker = Encoder(detector, "owlvit", None), Encoder(model, "siglip", None)
+    words = vocabulary("things") + vocabulary("others")
+    things = _read(detector, THING_PROMPT, vocabulary("things"))
+    texts = _read(detector, PROMPTS["detector"], words), _read(model, PROMPTS["model"], words)
+
+    few = photos[:: max(len(photos) // WATCHED, 1)]
+    detector_inputs = _inputs(finder, partial(propose, finder, things=things), few)
+    model_inputs = _inputs(looker, partial(describer.look, looker), few)
+    finder = Encoder(detector, "owlvit", detector_inputs)
+    looker = Encoder(model, "siglip", model_inputs)
+
+    boxes, regions, images, moments = [], [], [], np.zeros(())
+    for photo in photos:
+        proposals, grids = propose(finder, photo, things)
+        rows = proposals.likeliest(BOXES)
+        image, values = describer.look(looker, photo)
+        images.append(image)
+        if len(rows):
+            boxes.append(proposals.embeddings[rows])
+            coverage = _coverage(proposals.boxes[rows], len(values))
+            regions.append(describer.pooled(looker, values, coverage))
+        # A probe learns which tokens will be chosen, and how early.
+        wanted = np.zeros(len(proposals.logits), np.float32)
+        wanted[rows] = np.linspace(1, 0.3, len(rows))
+        tables = [np.c_[x.reshape(len(wanted), -1), wanted, np.ones_like(wanted)] for x in grids]
+        moments = moments + np.array([table.T @ table for table in tables], float)
+
+    samples = np.concatenate(boxes), np.concatenate(regions), *texts
+    box_mean, region_mean, *text_means = means = [x.mean(axis=0) for x in samples]
+    centred = [unit(x - mean) for x, mean in zip(samples, means, strict=True)]
+    axes = joint_axes(*centred)
+    read, known = centred[2] @ axes[0], centred[3] @ axes[1]
+    return JointFrame(
+        box_mean=box_mean,
+        region_mean=region_mean,
+        image_mean=np.mean(images, axis=0),
+        detector_text_mean=text_means[0],
+        model_text_mean=text_means[1],
+        detector_axes=axes[0],
+        model_axes=axes[1],
+        guess=_ridge(known.T @ known, known.T @ read, GUESS_RIDGE),
+        meanings=unit(read + known),
+        things=things,
+        probes=np.array([_probe(layer) for layer in moments]),
+        detector_inputs=detector_inputs,
+        model_inputs=model_inputs,
+    )
+
+
+def vocabulary(name: str) -> list[str]:
+    """Return the "things", which deserve a box, or the "others": parts, places, deeds and so on."""
+    text = (files(__package__) / f"{name}.txt").read_text("utf-8")
+    return re.findall(r"\w[^,\n]*", re.sub("#.*", "", text))
+
+
+def _read(checkpoint: Checkpoint, prompt: str, words: Sequence[str]) -> Floats:
+    tower = Tower(dict(converted(checkpoint.folder)))
+    texts = [tower.tokens(prompt.format(word))[: tower.most_tokens] for word in words]
+    return unit(np.array(tower.outputs(texts)))
+
+
+def _inputs(
+    encoder: Encoder, run: Callable[[Picture], object], photos: Iterable[Picture]
+) -> Floats:
+    """Return the mean and deviation of the inputs to each layer's first three maps."""
+
+    def watched(affine: Map, seen: list[Floats], inputs: Tensor) -> Tensor:
+        values = inputs.float().cpu().numpy()
+        seen.append(np.array([values.mean(axis=0), (values**2).mean(axis=0)]))
+        return affine(inputs)
+
+    seen: list[list[list[Floats]]] = [[[], [], []] for _ in encoder.layers]
+    for maps, lists in zip(encoder.layers, seen, strict=True):
+        maps[:3] = [partial(watched, *pair) for pair in zip(maps, lists, strict=False)]
+    for photo in photos:
+        run(photo)
+    mean, square = np.moveaxis(np.mean(seen, axis=2), 2, 0)
+    return np.stack([mean, np.sqrt((square - mean**2).clip(min=0))], axis=2)
+
+
+def _coverage(boxes: Floats, side: int) -> Floats:
+    left, top, right, bottom = (boxes.T[:, :, None] * side - np.arange(side)).clip(0, 1)
+    coverage: Floats = (bottom - top)[:, :, None] * (right - left)[:, None]
+    return coverage
+
+
+def _probe(moments: Floats) -> Floats:
+    """Return mean, deviation and weights, from the sums of products of (token, wanted, 1)."""
+    count = moments[-1, -1]
+    mean = moments[-1, :-1] / count
+    scatter = moments[:-1, :-1] - count * np.outer(mean, mean)
+    deviation = np.sqrt(scatter.diagonal()[:-1] / count).clip(min=1e-3)
+    scaled = scatter[:-1, :-1] / np.outer(deviation, deviation)
+    weights = _ridge(scaled, scatter[-1, :-1] / deviation, PROBE_RIDGE)
+    return np.array([mean[:-1], deviation, unit(weights)])
+
+
+def _ridge(scatter: Floats, products: Floats, penalty: float) -> Floats:
+    return np.linalg.solve(scatter + penalty * np.eye(len(scatter)), products)

@@ -1,0 +1,67 @@
+"""A box round each thing that a detector finds, and a mask for each large surface between them."""
+
+import numpy as np
+from PIL import Image
+from skimage.segmentation import find_boundaries
+
+from blobsql.model.arrays import Floats, Mask
+from blobsql.model.recipe import Recipe
+from blobsql.model.region import Region
+from blobsql.pictures.picture import Picture
+from blobsql.vision.features import objects
+from blobsql.vision.models.frame import unit
+from blobsql.vision.segmenters.semantic import parts_of
+
+RANGES = {"boxes": (1, 200), "surfaces": (0, 50)}
+SIDE = 128  # of the surfaces' masks
+THRESHOLD = 3.0  # the cost at which merging stops
+SMALLEST_SURFACE = 0.015  # of the picture, without its rim: an edge alone is no surface
+# A surface is only part of a thing if this much of it lies in boxes of at least this logit.
+MOSTLY, SURE = 0.7, -1.5
+
+
+def prepare(recipe: Recipe) -> Recipe:
+    """Check the options, and pin the models, which the feature shares."""
+    recipe.check_ranges(RANGES)
+    return objects.prepare(recipe)
+
+
+def cut(picture: Picture, recipe: Recipe) -> list[Region]:
+    """Return the picture's things and surfaces, leaving out any that are wholly transparent."""
+    from blobsql.vision.models.objects.sight import sight
+
+    seen = sight(picture, recipe)
+    rows = seen.proposals.likeliest(recipe.parameters["boxes"])
+    boxes, logits = seen.proposals.boxes[rows], seen.proposals.logits[rows]
+    opaque = picture.opaque
+    things = [box for box in boxes if opaque is None or _within(opaque, box).any()]
+    masks = surfaces(_reduced(picture), seen.surfaces, boxes[logits > SURE])
+    masks = masks[: recipe.parameters["surfaces"]]
+    return [Region(box=box) for box in things] + [Region(mask=mask) for mask in masks]
+
+
+def surfaces(picture: Picture, tokens: Floats, things: Floats) -> list[Mask]:
+    """Return the large regions that a grid of tokens shows outside some boxes, largest first."""
+    labels, _, _ = parts_of(picture, unit(tokens), THRESHOLD)
+    taken = np.zeros(labels.shape, bool)
+    for box in things:
+        _within(taken, box)[:] = True
+    sizes, inside = np.bincount(labels.ravel()), np.bincount(labels.ravel(), taken.ravel())
+    interiors = np.bincount(labels.ravel(), ~find_boundaries(labels).ravel())
+    kept = (interiors > SMALLEST_SURFACE * labels.size) & (inside < MOSTLY * sizes)
+    return [labels == n for n in np.argsort(-sizes, kind="stable") if n and kept[n]]
+
+
+def _within(plane: Mask, box: Floats) -> Mask:
+    """Return a view of the pixels that a box touches."""
+    left, top, right, bottom = box * (plane.shape[::-1] * 2)
+    return plane[int(top) : int(np.ceil(bottom)), int(left) : int(np.ceil(right))]
+
+
+def _reduced(picture: Picture) -> Picture:
+    image = Image.fromarray(picture.rgb)
+    image.thumbnail((SIDE, SIDE))
+    opaque = picture.opaque
+    if opaque is not None:
+        opaque = np.asarray(Image.fromarray(opaque).resize(image.size))
+    return Picture(np.asarray(image), opaque, picture.width, picture.height)
