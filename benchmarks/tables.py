@@ -66,9 +66,7 @@ def rerun(db, url, rows):
     start = time.perf_counter()
     with psycopg.connect(url) as reader:
         db.ingest(blobsql.from_sql(reader, SELECT), jobs=1)
-    print(
-        f"first ingest, {rows:,} rows of {PHOTOS} photos: {time.perf_counter() - start:.1f} s"
-    )
+    print(f"first ingest, {rows:,} rows of {PHOTOS} photos: {time.perf_counter() - start:.1f} s")
 
     def call(prune):
         assert db.ingest(blobsql.from_sql(db.connection, SELECT), prune=prune).unchanged == rows

@@ -119,8 +119,9 @@ class _Ingest:
         if settings.jobs is not None and settings.jobs < 1:
             raise UsageError(f"jobs can't be {settings.jobs}", hint="Use 1 or more.")
         self._session, self._settings, self._collection = session, settings, settings.collection
-        catalog.check_version(session)  # again, since a connection may outlive an upgrade
-        stored = catalog.stored_recipe(session, self._collection)
+        with session.transaction():
+            catalog.check_version(session)  # again, since a connection may outlive an upgrade
+            stored = catalog.stored_recipe(session, self._collection)
         self._recipe = collecting.chosen(
             self._collection, stored, settings.recipe, settings.options
         )

@@ -1,6 +1,7 @@
 """An image's metadata, as the text of a JSON object, which keeps every digit of its numbers."""
 
 import json
+from functools import lru_cache
 
 FILE_NAMES = ("taken", "camera", "gps")  # what a file or its sidecar says; the rest is the user's
 
@@ -20,8 +21,7 @@ def files(meta: str) -> str:
     return _selected(meta, from_file=True)
 
 
+@lru_cache(maxsize=16)
 def _selected(meta: str, from_file: bool) -> str:
-    if meta == "{}":
-        return meta
     kept = {name: x for name, x in json.loads(meta).items() if (name in FILE_NAMES) == from_file}
     return json.dumps(kept, ensure_ascii=False, sort_keys=True)

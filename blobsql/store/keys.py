@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from blobsql.model.metadata import joined
 from blobsql.store.session import Session
+from blobsql.text import plain
 
 _WITHIN = "(source.collection = coalesce($1::text, source.collection)) IS TRUE"
 _PAIRS = "string_agg(int8send(stamp) || int8send(image_id), '') AS pairs"
@@ -49,7 +50,7 @@ def by_stamp(
         SELECT origin, {_PAIRS} FROM blobsql.source
         WHERE stamp = ANY($2::text::bigint[]) AND {_WITHIN} GROUP BY origin
     """
-    rows = session.execute(sql, collection, _literal(stamps))
+    rows = session.execute(sql, collection, literal(stamps))
     return {row["origin"]: dict(struct.iter_unpack(">qq", row["pairs"])) for row in rows}
 
 
@@ -170,7 +171,7 @@ def adopt(
             $3::text::jsonb -> stamp::text ->> 0, $3::text::jsonb -> stamp::text ->> 1
         ) WHERE stamp = ANY($2::text::bigint[]) AND {_WITHIN}
     """
-    session.execute(sql, collection, _literal(list(places)), _json(places))
+    session.execute(sql, collection, literal(list(places)), _json(places))
 
 
 def note(session: Session, additions: Sequence[tuple[Held, str]]) -> None:
@@ -189,9 +190,9 @@ def _read(session: Session, condition: str, collection: str | None, *sought: obj
     return sorted(Held(**row) for row in rows)
 
 
-def _literal(numbers: Sequence[int]) -> str:
+def literal(numbers: Sequence[float | None]) -> str:
     """Return an array's text, which json writes many times faster than psycopg."""
-    return "{" + json.dumps(numbers)[1:-1] + "}"
+    return "{" + json.dumps(numbers, default=plain)[1:-1] + "}"
 
 
 def _json(value: object) -> str:

@@ -1,13 +1,13 @@
 """Read and write images' rows, with their blobs. The caller holds the locks of `turns`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
 from blobsql.model.metadata import FILE_NAMES, joined
 from blobsql.model.recipe import Recipe
 from blobsql.store import blobs
-from blobsql.store.keys import Held
+from blobsql.store.keys import Held, literal
 from blobsql.store.session import Session, Writer
 
 if TYPE_CHECKING:
@@ -332,7 +332,7 @@ def _insert(
         session.copy(target, kinds, (_versioned(row, documents) for row in values))
     else:
         sql = f"INSERT INTO {target} ({_names(columns)}) SELECT * FROM {_unnested(columns)}"
-        session.execute(sql, *map(list, zip(*values, strict=True)))
+        session.execute(sql, *_arrays(columns, values))
 
 
 def _update(
@@ -351,7 +351,7 @@ def _update(
         WHERE {table}.{first} = new.{first} AND {table}.{first} = ANY($1::bigint[])
     """
     if values:
-        session.execute(sql, *map(list, zip(*values, strict=True)))
+        session.execute(sql, *_arrays(columns, values))
 
 
 def _names(columns: Iterable[str]) -> str:
@@ -360,6 +360,15 @@ def _names(columns: Iterable[str]) -> str:
 
 def _unnested(columns: Mapping[str, str]) -> str:
     return f"unnest({', '.join(f'${n}::{kind}[]' for n, kind in enumerate(columns.values(), 1))})"
+
+
+def _arrays(columns: Mapping[str, str], values: Sequence[Sequence[Any]]) -> Iterator[object]:
+    """Yield each column as a parameter. psycopg takes ten times as long to write most of them."""
+    for kind, column in zip(columns.values(), zip(*values, strict=True), strict=True):
+        if kind == "bytea":
+            yield "{" + ",".join("NULL" if x is None else r"\\x" + x.hex() for x in column) + "}"
+        else:
+            yield list(column) if kind in ("text", "jsonb") else literal(column)
 
 
 def _versioned(row: Sequence[Any], documents: Sequence[int]) -> list[Any]:
