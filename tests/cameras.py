@@ -6,7 +6,8 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-XYZ_TO_SRGB = (32406, -15372, -4986, -9689, 18758, 415, 557, -2040, 10570)
+BLACK = 2048
+XYZ_TO_CAMERA = (16203, -7686, -2493, -9689, 18758, 415, 557, -2040, 10570)
 
 
 def scene(size=(240, 160)):
@@ -40,22 +41,25 @@ def dng(rgb, preview, orientation=1):
     """Return a raw file whose sensor saw `rgb`. It starts with the array `preview`, as a JPEG."""
     mosaic = rgb[..., 1].copy()
     mosaic[::2, ::2], mosaic[1::2, 1::2] = rgb[::2, ::2, 0], rgb[1::2, 1::2, 2]
-    levels = (linear(np.arange(256)) * 0xFFFF).astype("<u2")
+    levels = (linear(np.arange(256)) * (0xFFFF - BLACK)).astype("<u2")
+    mosaic = levels[mosaic]
+    mosaic[::2, ::2] //= 2  # a sensor that is half as keen on red
     tags = [
         (271, "s", 0, "Acme"),
         (272, "s", 0, "One"),
         (274, "H", 1, orientation),
         (36867, "s", 0, "2019:07:04 18:30:05"),
         (50706, "B", 4, (1, 4, 0, 0)),
-        (50721, "2i", 9, [x for value in XYZ_TO_SRGB for x in (value, 10_000)]),
-        (50728, "2I", 3, (1,) * 6),
+        (50721, "2i", 9, [x for value in XYZ_TO_CAMERA for x in (value, 10_000)]),
+        (50728, "2I", 3, (1, 2, 1, 1, 1, 1)),
     ]
     file = io.BytesIO()
     with tifffile.TiffWriter(file) as writer:
         options = {"compression": "jpeg", "rowsperstrip": len(preview), "metadata": None}
         writer.write(preview, subfiletype=1, subifds=1, extratags=tags, **options)
         pattern = [(33421, "H", 2, (2, 2)), (33422, "B", 4, (0, 1, 1, 2))]
-        writer.write(levels[mosaic], photometric="cfa", extratags=pattern, metadata=None)
+        black = (50714, "H", 1, BLACK)
+        writer.write(mosaic + BLACK, photometric="cfa", extratags=[*pattern, black], metadata=None)
     return file.getvalue()
 
 

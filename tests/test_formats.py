@@ -19,7 +19,7 @@ from blobsql.errors import PictureError
 from blobsql.pictures import opening, readers
 from blobsql.pictures.decoding import read
 from cameras import dng, linear, saved, scene, tiff, xmp
-from test_pictures import rotated_profile
+from test_pictures import PHOTO, rotated_profile
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -62,6 +62,12 @@ def test_a_raw_files_preview_serves_only_where_it_is_large_enough():
     content = dng(scene((600, 400)), np.zeros((200, 300, 3), "u1"))
     assert read(content, 300).rgb.max() == 0
     assert np.abs(read(content, 600).rgb - scene((600, 400)).astype(float)).mean() < 4
+
+
+def test_a_raw_file_looks_the_same_whichever_way_it_is_developed():
+    content = dng(np.asarray(PHOTO.resize((1202, 806))) // 2, scene((48, 32)))
+    by_libraw = read(read(content, 600).rgb, 100).rgb
+    assert np.abs(read(content, 100).rgb - by_libraw.astype(float)).mean() < 3
 
 
 @pytest.mark.parametrize("head", [b"FUJIFILMCCD-RAW ", b"\0\0\0\x18ftypcrx ", b"IIRO\x08\0\0\0"])

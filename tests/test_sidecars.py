@@ -1,18 +1,23 @@
 """Dates, places and rotation from EXIF, embedded XMP, XMP sidecars and Google Takeout."""
 
+import gzip
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psycopg
 import pytest
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
+import blobsql
 from blobsql.library import walking
 from blobsql.pictures import metadata, opening, sidecars
 from blobsql.pictures.decoding import read
 from cameras import dng, saved, scene, tiff, xmp
 from test_formats import heif, upright
+from test_stored_formats import STORED as DUMPS
 
 RGB = scene((48, 32))
 SHOT, STORED = "2019:07:04 18:30:05", "2019-07-04T18:30:05"
@@ -120,8 +125,12 @@ def test_the_place_is_the_first_real_fix():
     ],
 )
 def test_sidecars_are_found_in_a_folder_and_beside_a_named_file(name, sidecar, tmp_path):
-    for x in name, sidecar, "other.xmp":
+    (tmp_path / name).touch()
+    os.utime(tmp_path, (1, 1))
+    assert walking.named(str(tmp_path / name), tmp_path.stat()).sidecars == ()
+    for x in sidecar, "other.xmp":
         (tmp_path / x).touch()
+    os.utime(tmp_path, (2, 2))
     (found,) = (x for x in walking.files(str(tmp_path)) if isinstance(x, walking.Found))
     assert found.sidecars == (str(tmp_path / sidecar),)
     assert walking.named(found.path, (tmp_path / name).stat()) == found._replace(named=True)
@@ -171,3 +180,17 @@ def test_sidecars_reach_stored_images_and_leave_their_ids(db, sql, tmp_path):
     for year in 1984, 1985:
         (tmp_path / "a.jpg.xmp").write_bytes(xmp(exif_DateTimeOriginal=f"{year}-07-08T12:00:00"))
         assert ingest() == (0, [(*a[:2], {"taken": f"{year}-07-08T12:00:00"}), b])
+
+
+def test_an_upgrade_mends_the_offsets_and_places_that_were_stored(new_database):
+    sound = {"taken": STORED + "+14:00", "gps": SYDNEY}
+    void = {"taken": STORED + "+20:00", "gps": {"latitude": 0.0, "longitude": -0.0}, "shelf": 1}
+    with new_database() as url:
+        with psycopg.connect(url) as connection:
+            connection.execute(gzip.decompress((DUMPS / "format-1.sql.gz").read_bytes()))
+            for row in (json.dumps(sound), 1), (json.dumps(void), 2):
+                connection.execute("UPDATE blobsql.image SET meta = %s WHERE id = %s", row)
+        with blobsql.connect(url) as db:
+            db.init()
+            stored = [json.loads(db.image(n).meta) for n in (1, 2)]
+    assert stored == [sound, {"taken": STORED, "shelf": 1}]

@@ -38,6 +38,7 @@ _UNFINISHED = ".bak .tmp .part .crdownload"
 _SIDECAR_SUFFIXES = frozenset(f"{_SIDECARS} {_UNFINISHED}".split())
 _BACKUPS = ("~", "_original")  # as editors and exiftool leave them
 _RAW_SUFFIXES = frozenset(RAW.suffixes.split())
+ALWAYS_TAKEN = SUFFIXES - _RAW_SUFFIXES
 _DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what a camera saves beside a raw file
 _PLAIN_SUFFIX = re.compile(r"\.[a-z][a-z\d]{0,4}")
 
@@ -68,7 +69,7 @@ class Listing:
     def __init__(self, names: Collection[str]) -> None:
         self._names = names
         self._shots: set[str] | None = None
-        self._sidecars = {name.lower(): name for name in names if name.endswith(sidecars.SUFFIXES)}
+        self.sidecars = {name.lower(): name for name in names if name.endswith(sidecars.SUFFIXES)}
 
     def objection(self, name: str, suffix: str) -> str | None:
         """Return why a file is passed over whatever it holds, or None."""
@@ -76,15 +77,11 @@ class Listing:
             if self._shots is None:
                 self._shots = {_shot(x) for x in self._names if x.lower().endswith(_DEVELOPED)}
             return PAIRED if _shot(name) in self._shots else None
-        if suffix in SUFFIXES:
-            return None
         return SIDECARS if suffix in _SIDECAR_SUFFIXES or name.endswith(_BACKUPS) else None
 
-    def sidecars(self, name: str) -> list[str]:
-        if not self._sidecars:
-            return []
+    def sidecars_of(self, name: str) -> list[str]:
         wanted = sidecars.names(name.lower())
-        return [self._sidecars[x] for x in wanted if x in self._sidecars]
+        return [self.sidecars[x] for x in wanted if x in self.sidecars]
 
 
 def _shot(name: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from blobsql.errors import PictureError
 from blobsql.library import choosing, urls
-from blobsql.library.sources import LARGEST_FILE, Item
+from blobsql.library.sources import LARGEST_FILE, Failure, Item
 from blobsql.library.walking import Skipped
 from blobsql.pictures import sidecars
 from blobsql.pictures.formats import OUR_MARK
@@ -17,7 +17,7 @@ from blobsql.text import to_json
 _MARK_WITHIN = 512  # bytes of a file's start
 
 
-def inspected(item: Item, gps: bool) -> Item | Skipped:
+def inspected(item: Item, gps: bool) -> Item | Skipped | Failure:
     """Return an item with what its sidecars say, unless it is a picture that blobsql drew."""
     found = item.found
     if not found or not item.path or found.size > LARGEST_FILE:
@@ -31,15 +31,16 @@ def inspected(item: Item, gps: bool) -> Item | Skipped:
     from blobsql.pictures import metadata, opening
 
     load = urls.read if remote else sidecars.load
-    with suppress(PictureError):  # Its worker will say what is wrong.
+    try:
         notes = sidecars.notes(found.path, ((path, load(path)) for path in found.sidecars))
-        if any(notes):
-            with opening.opened(urls.read(found.path) if remote else found.path) as reader:
-                known = metadata.describe(reader, gps=gps, notes=notes)
-            known.pop("camera", None)
-            meta = to_json(known | json.loads(item.meta))
-            return item._replace(meta=meta, orientation=notes.orientation)
-    return item
+        if not any(notes):
+            return item
+        with opening.opened(urls.read(found.path) if remote else found.path) as reader:
+            known = metadata.describe(reader, gps=gps, notes=notes)
+    except PictureError as error:
+        return Failure(item.path, error.message)
+    known.pop("camera", None)
+    return item._replace(meta=to_json(known | json.loads(item.meta)), orientation=notes.orientation)
 
 
 def _is_ours(path: str) -> bool:

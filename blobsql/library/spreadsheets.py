@@ -47,6 +47,8 @@ def records(
 ) -> Iterator[tuple[int, int | str, dict[str, str]]]:
     """Yield each row's line number, the image that it names, and its cells that aren't empty."""
     text = _text(Path(path), encoding)
+    if not text.strip():
+        raise UsageError(f"found no header: {quoted(path, 500)} is empty")
     header = _header(text, (fold(key),) if key else NAMING_COLUMNS)
     columns, naming = header.columns, header.columns[header.naming]
     for line, cells in _rows(text, header.delimiter, strict=True):

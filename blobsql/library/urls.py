@@ -81,7 +81,7 @@ def _chosen(
         elif suffix not in SUFFIXES:
             yield Skipped(url, choosing.kind_of(suffix))
         else:
-            beside = listing.sidecars(name)
+            beside = listing.sidecars_of(name)
             version = "\0".join(filesystems.version(entries[x]) for x in (name, *beside))
             sidecars = tuple(place.below(folder + x) for x in beside)
             yield Found(url, info.get("size") or 0, version, sidecars=sidecars)

@@ -2,13 +2,17 @@
 
 import os
 import stat
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from time import time_ns
 from typing import NamedTuple
 
 from blobsql.library import choosing
 from blobsql.pictures import sidecars
 from blobsql.pictures.formats import HEAD_SIZE, SUFFIXES, identify
+
+_TICK = 3 * 10**9  # nanoseconds; more than the coarsest file system's
 
 
 class Found(NamedTuple):
@@ -36,7 +40,15 @@ class Unreadable(NamedTuple):
 
 def named(path: str, status: os.stat_result) -> Found:
     """Return a file that the user has named, with the sidecars beside it."""
-    return _found(path, status, sidecars.beside(path))._replace(named=True)
+    folder = path[: path.rfind(os.sep) + 1]
+    try:
+        # Most folders have none, which one listing shows for all their files. A folder that has
+        # only just changed could change again within the same tick of its clock.
+        changed = os.stat(folder).st_mtime_ns
+        alone = time_ns() > changed + _TICK and not _has_sidecars(folder, changed)
+    except OSError:
+        alone = False
+    return _found(path, status, () if alone else sidecars.beside(path), named=True)
 
 
 def files(root: str) -> Iterator[Found | Skipped | Unreadable]:
@@ -75,38 +87,50 @@ def _contents(
             continue
         try:
             status = os.stat(path)
-            if stat.S_ISDIR(status.st_mode):
-                if choosing.holds_copies(path.replace(os.sep, "/")):
-                    yield Skipped(path, choosing.COPIES)
+            if stat.S_ISREG(status.st_mode):
+                if suffix not in choosing.ALWAYS_TAKEN and (why := _objection(path, name, listing)):
+                    yield Skipped(path, why)
+                elif listing.sidecars:
+                    yield _found(path, status, [prefix + x for x in listing.sidecars_of(name)])
                 else:
-                    subfolders.append(path)
-            elif not stat.S_ISREG(status.st_mode):
+                    yield _found(path, status)
+            elif not stat.S_ISDIR(status.st_mode):
                 yield Skipped(path, choosing.OTHERS)
-            elif objection := listing.objection(name, suffix):
-                yield Skipped(path, objection)
-            elif suffix in SUFFIXES or _begins_like_a_picture(path):
-                yield _found(path, status, [prefix + x for x in listing.sidecars(name)])
+            elif choosing.holds_copies(path.replace(os.sep, "/")):
+                yield Skipped(path, choosing.COPIES)
             else:
-                yield Skipped(path, choosing.kind_of(suffix))
+                subfolders.append(path)
         except OSError as error:
             wanted = suffix in SUFFIXES or _may_be_folder(path)
             yield Unreadable(path, error) if wanted else Skipped(path, choosing.kind_of(suffix))
     return subfolders
 
 
-def _found(path: str, status: os.stat_result, beside: list[str]) -> Found:
+def _found(
+    path: str, status: os.stat_result, beside: Sequence[str] = (), named: bool = False
+) -> Found:
     # The change time catches an editor that puts the modification time back.
-    version = f"{status.st_mtime_ns}\0{status.st_ctime_ns}"
+    modified = status.st_mtime_ns
+    version = f"{modified}\0{status.st_ctime_ns}"
     for sidecar in beside:
         with suppress(OSError):
             other = os.stat(sidecar)
             version += f"\0{other.st_size}\0{other.st_mtime_ns}\0{other.st_ctime_ns}"
-    return Found(path, status.st_size, version, status.st_mtime_ns % 2**63, tuple(beside))
+    return Found._make((path, status.st_size, version, modified % 2**63, tuple(beside), named))
 
 
-def _begins_like_a_picture(path: str) -> bool:
+@lru_cache(maxsize=2**16)
+def _has_sidecars(folder: str, _changed: int) -> bool:
+    return any(name.endswith(sidecars.SUFFIXES) for name in os.listdir(folder))
+
+
+def _objection(path: str, name: str, listing: choosing.Listing) -> str | None:
+    """Return why a file is passed over, looking at its first bytes if its name leaves it open."""
+    suffix = choosing.suffix_of(name)
+    if (why := listing.objection(name, suffix)) or suffix in SUFFIXES:
+        return why
     with open(path, "rb", buffering=0) as file:
-        return identify(file.read(HEAD_SIZE)) is not None
+        return None if identify(file.read(HEAD_SIZE)) else choosing.kind_of(suffix)
 
 
 def _may_be_folder(path: str) -> bool:

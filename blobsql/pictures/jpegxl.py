@@ -11,6 +11,7 @@ import numpy as np
 import pillow_jxl
 from PIL import Image
 
+from blobsql.pictures.opening import check_size
 from blobsql.pictures.readers import Jpeg, Pixels, Reader, Size, turn, turned_size
 
 _MOST_METADATA = 2**24  # bytes in a compressed box
@@ -49,6 +50,7 @@ class JpegXl(Reader):
 
     @cached_property
     def _decoded(self) -> Reader:
+        check_size(*self.size())  # since even its tags can't be had without its pixels
         is_jpeg, header, data, profile, boxes = pillow_jxl.Decoder(num_threads=0)(self._content)
         if is_jpeg:
             return Jpeg(io.BytesIO(data))

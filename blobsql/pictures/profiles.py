@@ -60,6 +60,11 @@ def _by_tags(image: Image.Image, tags: Mapping[str, Any]) -> Image.Image:
         peak = np.maximum(light.max(axis=2, keepdims=True), _KNEE)
         over, room = peak - _KNEE, 1 - _KNEE
         light *= (_KNEE + room * over / (over + room)) / peak
+    return from_light(light)
+
+
+def from_light(light: Array) -> Image.Image:
+    """Return the sRGB image of linear light, (rows, columns, 3), in which white is 1."""
     light = light.clip(0, 1)
     coded = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
     return Image.fromarray((coded * 255).round().astype(np.uint8))

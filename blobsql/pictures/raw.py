@@ -5,15 +5,18 @@ from contextlib import suppress
 from functools import cached_property
 from typing import BinaryIO
 
+import numpy as np
 import rawpy
 from PIL import Image
 from PIL.ExifTags import Base
 
 from blobsql.errors import PictureError
+from blobsql.pictures import profiles
 from blobsql.pictures.readers import Jpeg, Pixels, Reader, Size
 
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # by LibRaw's `flip`
 _SHAPE_TOLERANCE = 0.03  # A preview lacks the sensor's outermost pixels.
+_WHITE = 99  # the percentile of a developed picture that is white, as in LibRaw
 
 
 class Raw(Reader):
@@ -33,9 +36,11 @@ class Raw(Reader):
             if same_shape and across >= least[0] * (1 - _SHAPE_TOLERANCE):
                 with suppress(OSError):
                     return self._preview.pixels(least)
-        half = width >= 2 * least[0]
+        cells = min(width // least[0], height // least[1]) // 2  # across a pixel of the result
+        if cells > 1 and _is_plain_mosaic(self._file):
+            return Pixels(_binned(self._file, cells))
         rgb = self._file.postprocess(
-            half_size=half, use_camera_wb=True, user_flip=0, gamma=(2.4, 12.92)
+            half_size=cells > 0, use_camera_wb=True, user_flip=0, gamma=(2.4, 12.92)
         )
         return Pixels(Image.fromarray(rgb[..., 0] if rgb.shape[2] == 1 else rgb[..., :3]))
 
@@ -82,3 +87,32 @@ class Raw(Reader):
             if Base.DateTime in exif:
                 exif[Base.DateTimeOriginal] = exif[Base.DateTime]
         return exif
+
+
+def _is_plain_mosaic(file: rawpy.RawPy) -> bool:
+    """Return whether a file has 2×2 cells of red, green and blue, and its own colour matrix."""
+    if file.raw_type != rawpy.RawType.Flat or file.color_desc != b"RGBG":
+        return False
+    pattern = file.raw_pattern
+    return pattern is not None and pattern.shape == (2, 2) and file.color_matrix[0, 0] > 0.125
+
+
+def _binned(file: rawpy.RawPy, count: int) -> Image.Image:
+    """Develop a pixel from each `count` × `count` cells. LibRaw stops at one, which is slow."""
+    mosaic, step = file.raw_image_visible, 2 * count
+    rows, columns = mosaic.shape[0] // step, mosaic.shape[1] // step
+    sums = mosaic[: rows * step].reshape(rows, count, 2, -1).sum(axis=1, dtype=np.float32)
+    sums = sums[..., : columns * step].reshape(rows, 2, columns, count, 2)
+    cells = np.einsum("rycnx->rycx", sums) / count**2
+
+    as_shot = file.camera_whitebalance[:3]
+    balance = as_shot if min(as_shot) > 0 else file.daylight_whitebalance[:3]
+    seen = np.zeros((rows, columns, 3), np.float32)
+    for y, x in np.ndindex(2, 2):
+        colour = file.raw_color(file.sizes.top_margin + y, file.sizes.left_margin + x)
+        black = file.black_level_per_channel[colour]
+        level = (cells[:, y, :, x] - black) / (file.white_level - black)
+        seen[..., colour if colour % 2 == 0 else 1] += level / (1 + colour % 2)  # two are green
+    light = (seen * balance / min(balance)).clip(0, 1) @ file.color_matrix[:, :3].T
+    white = np.percentile(light[::2, ::2], _WHITE, axis=(0, 1)).max()
+    return profiles.from_light(light / max(white, 1e-4))
