@@ -58,7 +58,7 @@ def demo(folder: str | None, recipe: str | None) -> None:
     one, other = like(first), like(second)
     query = one & (other | left_of(left, right))
     if any(features.find(feature).words for feature in chosen.weights):
-        one, other = map(phrase, _YOUR_WORDS if folder else _WORDS)
+        one, other = (like(phrase(x)) for x in (_YOUR_WORDS if folder else _WORDS))
         query = one & other
     _heading(f"3. A query: {query}")
     results = database.query(query, _SHOWN, collection=name)
