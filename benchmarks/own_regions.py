@@ -4,7 +4,7 @@
 
 round-trip: ingest the COCO file, export it, and compare every annotation.
 speed: ingest with the recipe `own`, from files to committed rows, at COCO's own nine boxes a photo
-and at a detector's 64. The peer decodes the same photos with Pillow, and does nothing else.
+and at detectors' 64 and 300. The peer decodes the same photos with Pillow, and no more.
 memory: the driver's peak, for the COCO file and for ten copies of it, each with embeddings.
 """
 
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -69,12 +70,15 @@ def speed(db, folder, content, _):
         box = np.divide([x, y, x + across, y + down], sizes[one["image_id"]])
         true[one["image_id"]].append(box.tolist())
     pool = [box for boxes in true.values() for box in boxes]
-    detected = {x: [pool[n] for n in random.integers(len(pool), size=64)] for x in sizes}
-    vectors = random.normal(size=(len(sizes) * 64 + 100, DIMENSIONS)).astype(np.float32)
+    detected = [
+        {x: [pool[n] for n in random.integers(len(pool), size=count)] for x in sizes}
+        for count in (64, 300)
+    ]
+    vectors = random.normal(size=(10_000, DIMENSIONS)).astype(np.float32)
     files = {x["id"]: folder / "images" / x["file_name"] for x in content["images"]}
 
     def sources(boxes):
-        rows = iter(vectors)
+        rows = cycle(vectors)
         for image, file in files.items():
             regions = [
                 Region(box, label="thing", key=n, embedding=next(rows))
@@ -87,7 +91,7 @@ def speed(db, folder, content, _):
         with Image.open(file) as image:
             image.load()
     peer = time.process_time() - start
-    for boxes in (true, detected):
+    for boxes in (true, *detected):
         count, photos = sum(map(len, boxes.values())), db.collection(NAME)
         start, before = time.perf_counter(), core_seconds(db)
         assert photos.ingest(sources(boxes), jobs=2, **OWN).added == len(files)

@@ -199,6 +199,18 @@ def test_nothing_is_dropped_in_silence(load, tmp_path):
     assert report.added == 1 and report.failed[len(wrong)].path.endswith("absent.png")
 
 
+def test_a_dask_cluster_reads_annotations_as_a_worker_here_does(load, db, folder, tmp_path, sql):
+    distributed = pytest.importorskip("distributed")
+    load([image(1, "a.png")], [annotation(1, segmentation=TRIANGLES), annotation(2)])
+    sources = [*blobsql.from_coco(folder, tmp_path / "in.json")]
+    sources.append(Source(paintings.png(1), regions=[Region(mask=RING, key="ring")]))
+    local = {"processes": False, "n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(protocol="tcp", **local) as client:
+        assert db.ingest(sources, collection="far", executor=client).added == 2
+    rows = sql("SELECT key, count(*) FROM blobsql.blob GROUP BY key, mask, color ORDER BY key")
+    assert rows == [("1", 2), ("2", 2), ("ring", 1)]
+
+
 def test_embeddings_come_in_annotations(load, db):
     annotations = [
         annotation(1, embedding=[3, -4]),

@@ -271,3 +271,13 @@ def test_classify_takes_many_examples_and_writes_missing_labels(db, sql):
     expected = dict(zip(ids, ["cow", "sheep", "dog"] * 100, strict=True))
     assert {row["blob_id"]: row["label"] for row in rows} == expected
     assert dict(sql("SELECT id, label FROM blobsql.blobs")) == expected | {ids[0]: "mine"}
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "LA", "RGB", "RGBA"])
+def test_a_grey_label_map_reads_the_same_however_it_was_saved(db, tmp_path, mode):
+    grey = Image.fromarray(np.where(DISC, 200, X < 90).astype(np.uint8))
+    grey.convert(mode).save(tmp_path / "grey.png")
+    Image.fromarray(PHOTO).save(tmp_path / "color.png")
+    report = db.ingest([Source(PHOTO, x, labels=tmp_path / f"{x}.png") for x in ("grey", "color")])
+    assert [blob.label for blob in db.image(report.ids[0]).blobs] == ["200", "1"]
+    assert "in colour" in report.failed[0].reason

@@ -7,7 +7,7 @@ import numpy as np
 from blobsql.model.arrays import Array, Mask
 from blobsql.model.blob import Blob
 from blobsql.pictures import labelmaps
-from blobsql.text import printable
+from blobsql.text import printable, quoted
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789" + "".join(
     map(chr, range(0xC0, 0xE5))
@@ -42,12 +42,15 @@ def outlines(labels: Array, blobs: Sequence[Blob], width: int) -> list[str]:
     return ["".join(row) for row in drawing]
 
 
-def heart(mask: Mask) -> tuple[int, int]:
-    """Return the row and column of a point deep inside a mask that is not empty."""
+def heart(mask: Mask, step: int = 1) -> tuple[int, int]:
+    """Return the row and column of a point deep inside a mask, looking at every `step`th pixel."""
+    if not mask[::step, ::step].any():
+        step = 1
+    mask = mask[::step, ::step]
     while (deeper := inner(mask)).any():
         mask = deeper
     points = np.argwhere(mask)
-    row, column = points[len(points) // 2]
+    row, column = points[len(points) // 2] * step
     return int(row), int(column)
 
 
@@ -65,8 +68,9 @@ def colors(blob: Blob) -> str:
 
 def facts(blob: Blob) -> str:
     """Return a blob's area, label and colours."""
-    area = f"{blob.area:4.0%}" if blob.area >= 0.01 else f"{blob.area:.1%}"
-    return "  ".join(filter(None, [area, printable(blob.label or ""), colors(blob)]))
+    area = f"{blob.area:4.0%}" if blob.area >= 0.001 else "<.1%"
+    area = f"{blob.area:.1%}" if 0.001 <= blob.area < 0.0095 else area
+    return "  ".join(filter(None, [area, blob.label and quoted(blob.label), colors(blob)]))
 
 
 def legend(blob: Blob) -> str:

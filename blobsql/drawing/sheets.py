@@ -30,10 +30,7 @@ _THICKNESS, _DASH, _TAG = 2, 5, 17  # of an outline, of a dash where two coincid
 class _Mark(NamedTuple):
     blob: Blob
     color: Color
-
-    @property
-    def name(self) -> str:
-        return f"b{self.blob.id}" if self.blob.id else letters.letter(self.blob.number)
+    tag: str
 
 
 def photo_of(image: StoredImage) -> Image.Image:
@@ -42,9 +39,13 @@ def photo_of(image: StoredImage) -> Image.Image:
 
 def segmentation(photo: Image.Image, labels: Array, blobs: Sequence[Blob]) -> Image.Image:
     """Draw a picture with every blob outlined and named, and a legend."""
-    marks = [_Mark(blob, palette.color(blob.number - 1)) for blob in blobs]
-    tile = _outlined(photo, labels, marks, _LARGE)
-    lines = [(x.color, f"{x.name}  {letters.facts(x.blob)}") for x in marks[:_MOST_BLOBS]]
+    marks, lines = [], []
+    for blob in blobs:
+        name = f"b{blob.id}" if blob.id else letters.letter(blob.number)
+        color = palette.color(blob.number - 1)
+        marks.append(_Mark(blob, color, f"{name} {blob.label}" if blob.label else name))
+        lines.append((color, f"{name}  {letters.facts(blob)}"))
+    tile, lines = _outlined(photo, labels, marks, _LARGE), lines[:_MOST_BLOBS]
     if unlisted := len(marks) - len(lines):
         lines.append((_PAPER, f"and {unlisted:,} smaller ones"))
     height = max(tile.height, len(lines) * _LINE)
@@ -92,8 +93,9 @@ def _marks(row: Result, image: StoredImage) -> list[_Mark]:
         blob: palette.color(term)
         for term, match in sorted(enumerate(row.matches), key=lambda pair: pair[1]["score"])
         for blob in blob_ids(match)
+        if match["score"] > 0
     }
-    return [_Mark(blob, colors[blob.id]) for blob in image.blobs if blob.id in colors]
+    return [_Mark(x, colors[x.id], f"b{x.id}") for x in image.blobs if x.id in colors]
 
 
 def _outlined(
@@ -105,8 +107,8 @@ def _outlined(
     bright = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
     pixels = (bright * (0.55 if marks else 1)).astype(np.uint8)
     drawn, dashes = np.zeros(size[::-1], bool), np.indices(size[::-1]).sum(axis=0) // _DASH % 2 == 0
-    places = []
-    for mark in marks:
+    topmost, corners = np.zeros(size[::-1], np.uint16), []
+    for number, mark in enumerate(marks, 1):
         mask = _mask(labels, mark.blob, size)
         rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
         window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
@@ -117,9 +119,10 @@ def _outlined(
         outline = mask & ~core & ~(drawn[window] & dashes[window])
         pixels[window][outline] = mark.color
         drawn[window] |= outline
-        places.append(_place(mark.blob, mask, int(columns[0]), int(rows[0])))
+        topmost[window][mask] = number
+        corners.append((int(columns[0]), int(rows[0])))
     tile = Image.fromarray(pixels)
-    _name(tile, marks, places)
+    _tag(tile, marks, corners, topmost)
     return tile
 
 
@@ -131,21 +134,20 @@ def _mask(labels: Array, blob: Blob, size: tuple[int, int]) -> Mask:
     return labelmaps.mask(labels, blob, size[::-1])
 
 
-def _place(blob: Blob, mask: Mask, left: int, top: int) -> tuple[int, int]:
-    """Return where a name's corner goes: deep inside a large mask, and else above the blob."""
-    if blob.mask == b"" or mask.sum() < (4 * _TAG) ** 2:
-        return left, top - _TAG
-    row, column = letters.heart(mask[::4, ::4] | (not mask[::4, ::4].any()))
-    return left + 4 * column - _TAG, top + 4 * row - _TAG // 2
-
-
-def _name(tile: Image.Image, marks: Sequence[_Mark], places: Sequence[tuple[int, int]]) -> None:
-    draw, taken = ImageDraw.Draw(tile), np.zeros(tile.size[::-1], bool)
-    for mark, (left, top) in zip(marks, places, strict=True):
-        words = _fitted(f"{mark.name} {mark.blob.label or ''}".rstrip(), 140, 12)
-        width = round(_font(12).getlength(words)) + 8
+def _tag(
+    tile: Image.Image, marks: Sequence[_Mark], corners: Sequence[tuple[int, int]], topmost: Array
+) -> None:
+    """Put tags deep inside large masks, and above other blobs, but never on a small blob."""
+    small = np.bincount(topmost.ravel(), minlength=len(marks) + 1) < (3 * _TAG) ** 2
+    draw, taken = ImageDraw.Draw(tile), small[topmost] & (topmost > 0)
+    for number, (mark, (left, top)) in enumerate(zip(marks, corners, strict=True), 1):
+        words = _fitted(mark.tag, 140, 12)
+        width, top = round(_font(12).getlength(words)) + 8, top - _TAG
+        if mark.blob.mask != b"" and not small[number]:
+            row, column = letters.heart(topmost == number, step=4)
+            left, top = column - width // 2, row - _TAG // 2
         x = max(min(left, tile.width - width), 0)
-        for shift in (0, _TAG, -_TAG, 2 * _TAG):
+        for shift in (0, -_TAG, _TAG):
             y = max(min(top + shift, tile.height - _TAG), 0)
             if not (spot := taken[y : y + _TAG, x : x + width]).any():
                 spot[:] = True

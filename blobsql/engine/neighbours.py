@@ -87,11 +87,14 @@ def _verdicts(
 ) -> Verdicts:
     rows = np.arange(len(labels))
     sums, counts, nearest = np.empty((3, len(labels), len(offsets) - 1))
-    for label, block in enumerate(np.split(distances, offsets[1:-1], axis=1)):
-        few = np.partition(block, min(NEAREST, block.shape[1]) - 1, axis=1)[:, :NEAREST]
+    sizes = np.diff(offsets)
+    for size in np.unique(sizes).tolist():  # all the labels of one size at once
+        (some,) = np.nonzero(sizes == size)
+        blocks = distances.take(offsets[some, None] + np.arange(size), axis=1)
+        few = np.partition(blocks, min(NEAREST, size) - 1)[..., :NEAREST]
         real = np.isfinite(few)
-        sums[:, label], counts[:, label] = few.sum(axis=1, where=real), real.sum(axis=1)
-        nearest[:, label] = sample[offsets[label] + block.argmin(axis=1)]
+        sums[:, some], counts[:, some] = few.sum(axis=2, where=real), real.sum(axis=2)
+        nearest[:, some] = sample[offsets[some] + blocks.argmin(axis=2)]
     own = np.where(counts, sums / counts.clip(1), typical[:, None])[rows, labels]
     # A rival with few blobs is filled up with unrelated ones, or one slip would accuse all near it.
     means = (sums + (NEAREST - counts) * typical[:, None]) / NEAREST

@@ -71,6 +71,11 @@ class _LabelFile(Supplied):
 
         try:
             with Image.open(self._path, formats=["PNG", "TIFF"]) as image:
-                return RegionSet.of_labels(np.asarray(image))
+                labels = np.asarray(image)
         except OSError as error:
             raise PictureError(f"its label map can't be read: {error}") from error
+        if labels.ndim == 3:  # editors save grey with colour channels, or with alpha
+            if labels.shape[2] > 2 and (labels[..., 1:3] != labels[..., :1]).any():
+                raise PictureError("its label map is in colour; save it as a grey or palette PNG")
+            labels = labels[..., 0] * (labels[..., -1] > 0)
+        return RegionSet.of_labels(labels)

@@ -7,8 +7,6 @@ import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import takewhile
-from operator import eq
 from typing import Any
 from urllib.parse import unquote
 
@@ -24,6 +22,7 @@ from blobsql.text import quoted
 
 UNLISTED = "pictures that the COCO file doesn't list"
 _NAMES = ("file_name", "path", "coco_url")  # the fields that may name an image's file
+_DEEPEST = 8  # parts of a path that are compared
 _UPLOADED = re.compile(r"^[0-9a-f]{8}(-|__)")  # what Label Studio puts before a file's name
 
 
@@ -96,7 +95,7 @@ def _load(file: str, spool: sqlite3.Connection) -> tuple[dict[str, Any], Counter
             spool.execute(
                 "INSERT INTO image VALUES (?, ?)", (Annotations.id_of(entry.get("id")), text)
             )
-            names[_parts(_name(entry))[-1]] += 1
+            names[_ends(_name(entry))[-1]] += 1
         elif name := json.loads(text).get("name"):
             category = Annotations.id_of(entry.get("id"))
             if labels.setdefault(category, name) != name:
@@ -112,8 +111,10 @@ def _name(image: dict[str, Any]) -> str:
     return next((name for name in names if name and isinstance(name, str)), "")
 
 
-def _parts(path: str) -> list[str]:
-    return fold(path).split("/")
+def _ends(path: str) -> list[str]:
+    """Return the ends of a path, however it is spelt: the longest first, and last its name."""
+    parts = fold(path).strip("/").split("/")[-_DEEPEST:]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 class _Files:
@@ -121,16 +122,18 @@ class _Files:
 
     def __init__(self, root: str, listed: Counter[str]) -> None:
         self.root, self._listed = root, listed
-        self._by_name: dict[str, list[str]] = defaultdict(list)
+        self._by_end: dict[str, list[str]] = defaultdict(list)
         self._claimed: set[str] = set()
-        self._others: list[Failure | Skipped] = []
+        self._others: list[Failure | Skipped] = []  # what to say of each file, unless it is claimed
         for found in walking.files(root):
             if isinstance(found, Found):
-                self._by_name[_parts(found.path)[-1]].append(found.path)
+                self._others.append(Skipped(found.path, UNLISTED))
+                for end in _ends(found.path.removeprefix(os.path.dirname(root))):
+                    self._by_end[end].append(found.path)
             elif isinstance(found, Skipped):
                 self._others.append(found)
             else:
-                self._others.append(Failure(paths.to_text(found.path), reason(found.error)))
+                self._others.append(Failure(found.path, reason(found.error)))
 
     def claim(self, name: str) -> str:
         """Return the path that a name stands for. No file outside the folder is ever taken."""
@@ -144,24 +147,20 @@ class _Files:
 
     def _likeliest(self, name: str) -> str:
         """Return the file whose path ends most like a name."""
-        given, decoded = _parts(name), _parts(unquote(name).rpartition("?d=")[2].partition("?")[0])
-        for parts in (given, decoded, [*decoded[:-1], _UPLOADED.sub("", decoded[-1])]):
-            shared = {x: _shared_end(parts, _parts(x)) for x in self._by_name.get(parts[-1], ())}
-            if self._listed[given[-1]] > 1:  # such as train/1.jpg and val/1.jpg
-                shared = {x: n for x, n in shared.items() if n >= min(len(parts), 2)}
-            best = [x for x, n in shared.items() if n == max(shared.values())]
-            if len(best) > 1:
-                raise PictureError(f"{len(best)} files could be this one, such as {best[0]}")
-            if best:
-                return best[0]
-        raise PictureError("no such file in the folder")
+        given, decoded = _ends(name), _ends(unquote(name).rpartition("?d=")[2].partition("?")[0])
+        ends = [*given, *decoded, _UPLOADED.sub("", decoded[-1])]
+        if self._listed[given[-1]] > 1 and len(given) > 1:  # such as train/1.jpg and val/1.jpg
+            ends = [end for end in ends if "/" in end]
+        match next(filter(None, map(self._by_end.get, ends)), []):
+            case []:
+                raise PictureError("no such file in the folder")
+            case [path]:
+                return path
+            case several:
+                example = paths.to_text(several[0])
+                raise PictureError(f"{len(several)} files could be this one, such as {example}")
 
     def unclaimed(self) -> Iterator[Failure | Skipped]:
-        pictures = (Skipped(x, UNLISTED) for same in self._by_name.values() for x in same)
-        for other in (*pictures, *self._others):
+        for other in self._others:
             if other.path not in self._claimed:
                 yield other._replace(path=paths.to_text(other.path))
-
-
-def _shared_end(one: list[str], other: list[str]) -> int:
-    return sum(takewhile(bool, map(eq, reversed(one), reversed(other))))

@@ -29,7 +29,9 @@ def fill(polygons: list[Floats], size: tuple[int, int]) -> Runs:
     # Only the window round them is drawn.
     corner = np.floor(points.min(axis=0) - 1).clip(0, np.subtract(size, 1)).astype(int)
     width, height = np.maximum(np.ceil(points.max(axis=0) + 1).clip(0, size) - corner, 1)
-    flat = [(polygon - corner).ravel().tolist() for polygon in polygons if len(polygon) > 2]
+    # pycocotools rounds to fifths of a pixel. Moving a point first could tip that the other way.
+    moved = (np.trunc(5 * polygon + 0.5) / 5 - corner for polygon in polygons if len(polygon) > 2)
+    flat = [polygon.ravel().tolist() for polygon in moved]
     if not flat:
         return Runs(size[::-1], np.empty((0, 3), np.int32))
     lines, _ = scan(tools.decode(tools.merge(tools.frPyObjects(flat, int(height), int(width)))))
