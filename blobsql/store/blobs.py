@@ -1,6 +1,6 @@
 """Read stored blobs and saved examples. Where a `collection` is given, no other is looked in."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from operator import attrgetter, index
 from typing import Any
 
@@ -116,12 +116,3 @@ def set_labels(
                 del given[row["id"]]
         if replace and given:
             raise UsageError(f"unknown blob b{min(given)}, or one that you may not change")
-
-
-def saved(session: Session, names: Sequence[str], collection: str | None) -> Sequence[Row]:
-    """Return the collection, name and blob (as JSON) of the saved examples with these names."""
-    sql = f"""
-        SELECT collection, name, blob::text FROM blobsql.examples
-        WHERE name = ANY($1::text[]) AND {_WITHIN}
-    """
-    return session.execute(sql, list(names), collection) if names else []
