@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
@@ -44,6 +44,7 @@ _EXPECTED_ALONE = {
 }
 
 
+@lru_cache(maxsize=64)  # an application mostly repeats a few texts, with other bindings
 def parse(text: str) -> tree.Query:
     """Return the tree of a query, or raise a QueryError that points at the fault."""
     with located(text):

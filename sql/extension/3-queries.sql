@@ -2,7 +2,6 @@
 
 CREATE OR REPLACE FUNCTION blobsql.page_matches(found text) RETURNS jsonb
 LANGUAGE plpython3u IMMUTABLE STRICT PARALLEL SAFE SECURITY INVOKER
-SET search_path = pg_catalog, pg_temp
 AS $$
 {prelude}
 from blobsql.model import pages
