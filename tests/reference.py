@@ -77,13 +77,7 @@ class Reference:
             return self.similarity(query, self.wholes[image["id"]], whole=True)
         if not isinstance(query, tree.Count):
             return max(self.each(query, image["id"]).values(), default=0)
-        mu = self.each(query.operand, image["id"])
-        ranked = sorted(image["blobs"], key=lambda blob: (-mu[blob["id"]], blob["number"]))
-        things = [
-            mu[j["id"]]
-            for place, j in enumerate(ranked)
-            if not any(self.joined(j, k) for k in ranked[:place])
-        ]
+        things = sorted(self.things(query.operand, image).values(), reverse=True)
         n = query.number
         enough, more = ([1, *things] + [0] * (n + 1))[n : n + 2]
         return {
@@ -93,6 +87,15 @@ class Reference:
             "<=": self.complement(more),
             "=": min(enough, self.complement(more)),
         }[query.comparison]
+
+    def things(self, query, image):
+        """As `each`, but 0 for a blob that is joined to one that scores higher."""
+        mu = self.each(query, image["id"])
+        ranked = sorted(image["blobs"], key=lambda x: (-round(mu[x["id"]], 10), x["number"]))
+        return {
+            j["id"]: 0 if any(self.joined(j, k) for k in ranked[:place]) else mu[j["id"]]
+            for place, j in enumerate(ranked)
+        }
 
     def each(self, query, number):
         """The score of each blob of an image, by id."""
@@ -108,13 +111,18 @@ class Reference:
             case tree.Same(operand):
                 return self.each(operand, number)
             case tree.Related(name, first, second):
-                p, q = self.each(first, number), self.each(second, number)
+                if first == second:
+                    p = q = self.things(first, image)
+                else:
+                    p, q = self.each(first, number), self.each(second, number)
+
+                def two(j, k):
+                    better = round(p[j], 10) > round(p[k], 10) and round(q[k], 10) > round(q[j], 10)
+                    return j != k and (better or not self.joined(blobs[j], blobs[k]))
+
                 return {
                     j: max(
-                        min(p[j], q[k], relation(name, blobs[j], blobs[k], image))
-                        if j != k
-                        and (not self.joined(blobs[j], blobs[k]) or (p[j] > p[k] and q[k] > q[j]))
-                        else 0
+                        min(p[j], q[k], relation(name, blobs[j], blobs[k], image)) * two(j, k)
                         for k in blobs
                     )
                     for j in blobs

@@ -10,7 +10,7 @@ import blobsql
 import paintings
 import queries
 from blobsql import Source
-from blobsql.engine import finders, proxies, search
+from blobsql.engine import finders, proxies, search, things
 from blobsql.model import pages
 from blobsql.model.region import Region
 from blobsql.server import procedures
@@ -72,6 +72,15 @@ def stocked(request, new_database):
             """,
             [queries.LABELS],
         )
+        if own:  # some also pass for partitions
+            db.connection.execute(
+                """
+                UPDATE blobsql.blob SET borders = (
+                    SELECT string_agg(set_byte('0', 0, (id * n * 37 % 256 * (n % 4 / 3))::int), '')
+                    FROM generate_series(1, 14) n
+                ) WHERE image_id % 3 = 0
+                """
+            )
         db.init(reindex=True)
         db.teach("taught", good=[1, 9], bad=[2, 4, 12])
         yield db, Reference(db.connection)
@@ -84,6 +93,8 @@ def test_query_compiled_sql_and_reference_agree(stocked):
 def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     """With tiny cells and no short cuts, a small collection goes through every stage."""
     db, reference = stocked
+    monkeypatch.setattr(things, "_FEW", 2)
+    monkeypatch.setattr(things, "_PAIRS", 500)
     monkeypatch.setattr(proxies, "CELL", 4)
     monkeypatch.setattr(finders, "_FIRST_SLOTS", 2)
     monkeypatch.setattr(search, "_FEW", 2)

@@ -88,7 +88,7 @@ def test_pictures_for_other_tools(sql, scenes):
     assert drawing[2] == "ACCCCA···········ABBBBBA"
     assert [len(line) for line in drawing] == [24] * 6
     assert (ground.split(), blue.split()[4], orange.split()[4]) == (
-        ["A", "b1", "88%", "1", "green", "100%", "(centre)"],
+        ["A", "b1", "88%", '"1"', "green", "100%", "(centre)"],
         "blue",
         "orange",
     )

@@ -5,7 +5,21 @@ import pytest
 
 import blobsql
 import paintings
-from blobsql import QueryError, above, center, image, left_of, like, parse, sketch
+from blobsql import (
+    QueryError,
+    above,
+    center,
+    count,
+    image,
+    label,
+    left_of,
+    like,
+    near,
+    parse,
+    phrase,
+    same,
+    sketch,
+)
 from blobsql.language import parser, tree
 
 
@@ -22,11 +36,37 @@ from blobsql.language import parser, tree
         ("like(:Größe, center=TRUE)", like(":größe", center=True)),
         ("like(center(i4)) and not like(I5)", like(center(4)) & ~like(image(5))),
         ('above(sketch(color="it\'s"), like(b2))', above(sketch(color="it's"), 2)),
+        ("b1 and not :x or i2", like(1) & ~like(":x") | image(2)),
+        ("like(a  red car, max_area=.1)", like("a red car", max_area=0.1)),
+        ("same(car AND sketch(color='red'))", same(like("car") & sketch(color="red"))),
+        ("above(person, near(horse, 'b52'))", above("person", near("horse", phrase("b52")))),
+        ("count(label(cow)) ≥ 2 and count(b1)==0", (count(label("cow")) >= 2) & (count(1) == 0)),
+        ("not count(cat or dog) < 3", ~(count(like("cat") | like("dog")) < 3)),
     ],
 )
 def test_text_and_builder_give_one_tree_which_prints_back(text, built):
     assert parse(text) == built
     assert parse(str(built)) == built
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        ("red car and not truck", "'red car' AND NOT 'truck'"),
+        ("like(b1) or B2 or like('dog')", "like(b1) OR b2 OR like('dog')"),
+        ("dog's bowl or t-shirt -- a comment", "'dog''s bowl' OR 't-shirt'"),
+        ("2 dogs weight .5 and boeing 747", "'2 dogs' WEIGHT 0.5 AND 'boeing 747'"),
+        ("wine label and dog near a tree", "'wine label' AND 'dog near a tree'"),
+        ("android or b52s or b12-vitamin or not-so-big", None),
+        ("“red car” and ‘dog’s bed’", "'red car' AND 'dog’s bed'"),
+        ("„Hund“ or « chien » or 「犬」", "'Hund' OR 'chien' OR '犬'"),
+        ("near（狗，猫）", "near('狗', '猫')"),
+        ("कुत्ता and كلب أسود and 🐕", "'कुत्ता' AND 'كلب أسود' AND '🐕'"),
+        ("or\u0301gano\u00a0and\u3000cafe\u0301", "'or\u0301gano' AND 'cafe\u0301'"),
+    ],
+)
+def test_plain_typing_is_read_as_phrases(typed, read):
+    assert str(parse(typed)) == (read or " OR ".join(f"'{x}'" for x in typed.split(" or ")))
 
 
 def test_python_keywords_cannot_combine_queries():
@@ -56,6 +96,26 @@ WRONG = [
     ("like(sketch(x=0.5), color=1)", 'the example has no "color" to weigh at line 1, column 21'),
     ("like(sketch(color='ornage'))", 'at line 1, column 13; did you mean "orange"?'),
     ("like(sketch(anisotropy=1))", "anisotropy needs a contrast at line 1, column 13"),
+    (
+        "b1 and tiger",
+        '"tiger" is read as words, but the recipe blobworld can\'t search by words at',
+    ),
+    ("b1 or red adn blue", 'line 1, column 7; if "adn" is AND, correct it'),
+    ("b1 ANDD b2", 'unexpected "ANDD" at line 1, column 4; if "ANDD" is AND, correct it'),
+    ("NOTT like(b1)", 'if "NOTT" is NOT, correct it'),
+    ("dog not cat", 'unexpected "not" at line 1, column 5; write AND NOT'),
+    ("dog -cat", 'unexpected "-" at line 1, column 5; write NOT'),
+    ("dog & cat", 'unexpected "&" at line 1, column 5; write AND'),
+    ("dog, cat", 'unexpected "," at line 1, column 4; expected AND, OR or the end'),
+    ("b1 or 'dog", "at line 1, column 7; the quote is never closed"),
+    ("b1 or ' '", "the quotes hold no words at line 1, column 7"),
+    ("count(b1)", "at line 1, column 10; expected a comparison such as >= 2"),
+    ("count(b1) > 1.5", 'can\'t count to "1.5" at line 1, column 13'),
+    ("count(near(b1, b2)) > 1001", "limit of 2,000 counted blobs at line 1, column 1"),
+    ("near(b1, count(b2) > 1)", "a count is about an image, not a blob at line 1, column 10"),
+    ("same(b1 AND i1)", "a whole image has no position at line 1, column 13"),
+    ("same(b1 WEIGHT 0.5)", "misplaced WEIGHT at line 1, column 9"),
+    ("like(b1, min_area=.5, max_area=.1)", "min_area is above max_area at line 1, column 23"),
     ("like(b1); DROP TABLE x", 'unexpected ";" at line 1, column 9'),
     ("like(b1) \x1b[2J", r'unexpected "\x1b" at line 1, column 10'),
     ("(" * 33 + "like(b1)" + ")" * 33, "limit of 32 levels of nesting at line 1, column 33"),
@@ -83,6 +143,16 @@ def test_a_wrong_query_gets_the_same_located_message_everywhere(db, sql, cli):
         assert (command.exit_code, command.stderr) == (2, f"error: {error}\n")
 
 
+def test_why_shows_the_reading_and_each_step_and_bind_its_blob(db, cli, photos):
+    db.ingest(photos)
+    shown = cli("why", "not :q weight .5 and b2", "0.png", "--bind", f"q={photos / '0.png'}@.5,.5")
+    picked = db.segment(photos / "0.png").at(0.5, 0.5)
+    assert f"{picked.area:.0%}" in shown.stderr.partition("Picked from 0.png:")[2]
+    assert "Read as: NOT :q WEIGHT 0.5 AND b2" in shown.stderr
+    steps = ":q scores 1.0000, 0.0000 after NOT, 0.5000 after WEIGHT 0.5  (decided)"
+    assert shown.stdout.splitlines()[:3] == ["i1 scores 0.5000", "", steps]
+
+
 def test_carets_stand_under_the_fault():
     with pytest.raises(QueryError) as caught:
         parse("like(b1) AND\n\tleft_off(b2, b3)")
@@ -103,11 +173,11 @@ def test_queries_at_the_limits_run_and_compile(db, sql):
 def test_any_text_gives_a_tree_or_a_located_error():
     seeded = random.Random(0)
     pieces = [
-        *"like left_of sketch center AND or NOT WEIGHT b1 i2 :x color true nan".split(),  # noqa: SIM905
+        *"like left_of sketch center AND or NOT WEIGHT b1 i2 :x color true nan same label".split(),  # noqa: SIM905
         *"( ( ) ) , = 0.5 1e9 - . ' \" 'red' -- \\ é ſ İ ٣ \ud800 \0".split(),  # noqa: SIM905
-        *[" ", " ", "\n", "\r", "like(b1)", "b" + "9" * 5000],
+        *[" ", " ", "\n", "\r", "like(b1)", "count(x)>=2", "“", "”", "’", "b" + "9" * 5000],
     ]
-    valid = "NOT like(:a, color=1) WEIGHT 0.5 AND (above(sketch(x=0), center(i2)) OR like(b3))"
+    valid = "NOT like(:a, color=1) WEIGHT 0.5 AND (above(sketch(x=0), center(i2)) OR a dog)"
     trees = 0
     for _ in range(6000):
         start = seeded.randrange(len(valid))

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from blobsql.engine import things
 from blobsql.engine.batch import Batch, Pulse
 from blobsql.engine.pack import Pack
 from blobsql.engine.scanner import Limits, Need, Scanner
 from blobsql.engine.scoring import labelled
+from blobsql.engine.things import Sides, Things
 from blobsql.language.operators import AND, complement
 from blobsql.language.plan import (
     Combination,
@@ -109,8 +109,8 @@ class Bounds:
             return np.zeros(len(batch.images))
         scores = self._bound_blobs(batch, least, tally.operand, upper)
         least *= upper
-        places = things.best(batch, scores * (scores > least), n, False, self._pulse)
-        return np.maximum(things.nth(scores, places, n), least)
+        things = Things(batch, scores * (scores > least), False, self._pulse)
+        return np.maximum(things.nth(things.best(n), n), least)
 
     def _bound_blobs(self, batch: Batch, least: float, of: Expression, upper: bool) -> Floats:
         match of:
@@ -127,13 +127,12 @@ class Bounds:
             case Pair():
                 return np.maximum(self._sides(batch, least, of).by_blob(least)[0], least)
 
-    def _sides(self, batch: Batch, least: float, pair: Pair) -> things.Sides:
-        # Bounds can't tell which of two joined blobs is the better for a side. But where the sides
-        # are the same, no two are each the better.
-        same = pair.first is pair.second
+    def _sides(self, batch: Batch, least: float, pair: Pair) -> Sides:
+        # Bounds can't tell which of two joined blobs scores higher. But a mutual relation never
+        # takes both, and nor does the rule that each be the better, given one array for both sides.
         first = self._bound_blobs(batch, least, pair.first, True)
-        second = first if same else self._bound_blobs(batch, least, pair.second, True)
-        return things.Sides(batch, pair.relation, first, second, pair.joins and same, self._pulse)
+        second = first if pair.mutual else self._bound_blobs(batch, least, pair.second, True)
+        return Sides(batch, pair.relation, first, second, pair.joins and pair.mutual, self._pulse)
 
     def _of_term(self, term: Term, score: float, at_least: bool) -> list[Clause]:
         if not isinstance(term, Tally):
@@ -164,9 +163,7 @@ class Bounds:
             case OneBlob():
                 return _clauses(of.formula, score, True, partial(self._besides, known))
             case Pair(first=first, second=second):
-                partners = (
-                    [] if self._by_blob else self._having(second, score, 1 + (first is second))
-                )
+                partners = [] if self._by_blob else self._having(second, score, 1 + of.mutual)
                 return self._besides(known, first, score, True) + partners
 
     def _lacking(self, of: Expression, score: float) -> list[Clause]:

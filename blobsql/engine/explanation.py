@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from blobsql.engine import scoring, things
+from blobsql.engine import scoring
 from blobsql.engine.batch import Batch, Pulse, split
 from blobsql.engine.pack import Pack
+from blobsql.engine.things import Things
 from blobsql.language.operators import complement
 from blobsql.language.plan import (
     Combination,
@@ -86,10 +87,10 @@ def matching_blobs(
         scorer, (rows, _) = scoring.Scorer(batch, pulse), batch.rows()
         for term, expression, n in _asked_for(step):
             scores = scoring.settled(scorer.blobs(expression))
-            taken = things.nth(scores, things.best(batch, scores, n, joins, pulse), n)
-            reaching = scores * (scores >= (taken[batch.owners] if floor is None else floor))
-            places = things.best(batch, reaching, len(rows), joins, pulse)
-            places = places[places >= 0]
+            things = Things(batch, scores, joins, pulse)
+            least = things.nth(things.best(n), n)[batch.owners] if floor is None else floor
+            (places,) = things.standing(scores >= least).nonzero()
+            places = places[np.argsort(-scores[places], kind="stable")]
             used = np.array([places, *scorer.partners(expression, places)])
             blobs, first = np.unique(used, return_index=True)
             for place, at in zip(blobs[blobs >= 0], first[blobs >= 0], strict=True):

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobsql.engine import things
 from blobsql.engine.batch import Batch, Pulse, eligible, greatest, pick, split
+from blobsql.engine.things import Sides, Things
 from blobsql.language.plan import (
     Expression,
     Labelled,
@@ -138,9 +138,12 @@ class Scorer:
             distances[~allowed] = np.inf
         return distances
 
-    def _sides(self, pair: Pair) -> things.Sides:
+    def _sides(self, pair: Pair) -> Sides:
         first, second = self.blobs(pair.first), self.blobs(pair.second)
-        return things.Sides(self._batch, pair.relation, first, second, pair.joins, self._pulse)
+        things = (
+            Things(self._batch, first, True, self._pulse) if pair.joins and pair.mutual else None
+        )
+        return Sides(self._batch, pair.relation, first, second, pair.joins, self._pulse, things)
 
     def _among_neighbours(self, pair: Pair) -> Floats:
         """Score a relation where blobs stand for images, by scoring their real images."""
@@ -152,12 +155,12 @@ class Scorer:
         return scores
 
     def _tally(self, tally: Tally) -> tuple[Floats, Ints]:
-        scores = self.blobs(tally.operand)
-        places = things.best(self._batch, scores, tally.most, tally.joins, self._pulse)
+        things = Things(self._batch, self.blobs(tally.operand), tally.joins, self._pulse)
+        places = things.best(tally.most)
         each = np.array([places.T, *self.partners(tally.operand, places.T)])
         used = np.full((len(roles(tally)), len(places)), -1)
         used[: each.shape[0] * each.shape[1]] = each.swapaxes(0, 1).reshape(-1, len(places))
-        return fold(tally.formula, lambda n, _: things.nth(scores, places, n)), used
+        return fold(tally.formula, lambda n, _: things.nth(places, n)), used
 
     def partners(self, expression: Expression, places: Ints) -> list[Ints]:
         """Return the places of the other blobs that an expression used, as `roles` lists them."""

@@ -27,7 +27,7 @@ from blobsql.language.plan import (
     Tally,
     Term,
 )
-from blobsql.language.relations import JOINED_SQL
+from blobsql.language.relations import GRADES, JOINED_SQL
 from blobsql.language.tree import literal
 from blobsql.model.recipe import Scope
 from blobsql.vision.features import distance_function
@@ -51,7 +51,7 @@ class _Statement:
         self.select = exp.Select().from_("blobsql.image AS image")
         self._counts: Counter[str] = Counter()
         self._examples: dict[Match, str] = {}
-        self._arrays: dict[Expression, str] = {}
+        self._arrays: dict[tuple[Expression, bool], str] = {}
 
     def formula(
         self, formula: Formula[Any], select: exp.Select, term: Callable[[Any], exp.Condition]
@@ -73,7 +73,7 @@ class _Statement:
     def term(self, term: Term) -> exp.Condition:
         """Score the row `image`."""
         if isinstance(term, Tally):
-            things = self._things(term)
+            things = self._ranked(term)
             return self.formula(
                 term.formula,
                 self.select,
@@ -94,60 +94,57 @@ class _Statement:
                 return _sql(
                     f"CASE WHEN {equal} THEN 1::float8 ELSE 0 END", label=exp.convert(label)
                 )
-            case OneBlob(formula=formula):
-                return self.formula(formula, candidates, lambda x: self._blob(x, candidates))
+            case OneBlob(formula=formula):  # Citus allows no subquery in VALUES, but an array
+                return self.formula(formula, candidates, self._element)
             case Pair():
-                return _sql(f"{self._array(expression)}[candidate.number]")
+                return self._element(expression)
 
-    def _array(self, expression: Expression) -> str:
-        """Return the name of an array that has the score of each blob of the image."""
-        if expression not in self._arrays:
-            if isinstance(expression, Pair):
-                select = exp.select("array_agg(score ORDER BY number) AS scores")
-                select.from_(self._pairs(expression).subquery("best", copy=False), copy=False)
+    def _element(self, expression: Expression) -> exp.Condition:
+        return _sql(f"{self._array(expression)}[candidate.number]")
+
+    def _array(self, expression: Expression, standing: bool = False) -> str:
+        """Return the name of an array of each blob's score, or with `standing` each thing's."""
+        if (key := (expression, standing)) not in self._arrays:
+            if standing:
+                grades = _grades(scores := self._array(expression))
+                beaten = f"({grades['k']}, j.number) > ({grades['j']}, k.number) AND {JOINED_SQL}"
+                select = _over_pairs(f"min(CASE WHEN {beaten} THEN 0 ELSE {scores}[j.number] END)")
+            elif isinstance(expression, Pair):
+                select = _over_pairs(self._best_pair(expression))
             else:
                 select = _rows("candidate")
                 score = self._blob(expression, select)
-                scores = _sql("array_agg(:score ORDER BY candidate.number)", score=score)
-                select.select(scores.as_("scores"), copy=False)
-            name = self._join(self.select, "blobs", select, expression.text)
-            self._arrays[expression] = f"{name}.scores"
-        return self._arrays[expression]
+                array = _sql("array_agg(:score ORDER BY candidate.number)", score=score)
+                select.select(array.as_("scores"), copy=False)
+            name = self._join(
+                self.select, "things" if standing else "blobs", select, expression.text
+            )
+            self._arrays[key] = f"{name}.scores"
+        return self._arrays[key]
 
-    def _pairs(self, pair: Pair) -> exp.Select:
-        """Select each blob's number and score."""
-        p, q = self._array(pair.first), self._array(pair.second)
+    def _best_pair(self, pair: Pair) -> str:
+        p, q = (self._array(x, pair.joins and pair.mutual) for x in (pair.first, pair.second))
         other = "k.id <> j.id"
-        if pair.joins:
-            rival = f"{p}[k.number] >= {p}[j.number] OR {q}[j.number] >= {q}[k.number]"
+        if pair.joins and not pair.mutual:
+            rival = "{k} >= {j}".format(**_grades(p)) + " OR {j} >= {k}".format(**_grades(q))
             other += f" AND NOT (({rival}) AND {JOINED_SQL})"
         score = f"least({p}[j.number], {q}[k.number], greatest({pair.relation.sql}, 0))"
-        best = _sql(f"max(CASE WHEN {other} THEN {score} ELSE 0 END)")
-        select = _rows("j").join(f"{_VIEWS['blob']} AS k", on=_in_image("k"), copy=False)
-        return select.select("j.number", best.as_("score"), copy=False).group_by("j.number")
+        return f"max(CASE WHEN {other} THEN {score} ELSE 0 END)"
 
-    def _things(self, tally: Tally) -> str:
+    def _ranked(self, tally: Tally) -> str:
         """Return the name of an array of the different things' scores, highest first."""
-        scores = self._array(tally.operand)
-        select = _rows("j")
-        select.select(
-            _sql(f"array_agg({scores}[j.number] ORDER BY {scores}[j.number] DESC)").as_("scores"),
-            copy=False,
-        )
-        if tally.joins:
-            higher = f"({scores}[k.number], j.number) > ({scores}[j.number], k.number)"
-            rivals = _rows("k").select("1").where(_sql(f"{higher} AND {JOINED_SQL}"), copy=False)
-            select.where(exp.Not(this=exp.Exists(this=rivals)), copy=False)
-        return f"{self._join(self.select, 'things', select, tally.text)}.scores"
+        score = f"{self._array(tally.operand, tally.joins)}[candidate.number]"
+        array = _sql(f"array_agg({score} ORDER BY {score} DESC)")
+        select = _rows("candidate").select(array.as_("scores"), copy=False)
+        return f"{self._join(self.select, 'ranked', select, tally.text)}.scores"
 
     def _similarity(self, match: Match) -> exp.Condition:
-        distances = [
-            f"{literal(x.weight)} * "
-            * (x.weight != 1)
-            + f"blobsql.{distance_function(x.feature, match.scope)}"
-            f"({self._example(match)}.{x.feature}, candidate.{x.feature})"
-            for x in match.parts
-        ]
+        distances = []
+        for feature, weight, *_ in match.parts:
+            function = distance_function(feature, match.scope)
+            example = f"(SELECT {feature} FROM {self._example(match)})"
+            factor = "" if weight == 1 else f"{literal(weight)} * "
+            distances.append(f"{factor}blobsql.{function}({example}, candidate.{feature})")
         arguments = (" + ".join(distances) or "0", *map(literal, match.curve))
         score = f"blobsql.score({', '.join(arguments)})"
         conditions = {
@@ -172,7 +169,6 @@ class _Statement:
                 select = select.from_(_VIEWS[match.scope]).where(key.eq(match.stored))
             name = self._examples[match] = self._name("example")
             self.select.with_(name, select, materialized=True, copy=False)
-            self.select.join(name, join_type="cross", copy=False)
         return self._examples[match]
 
     def _join(self, to: exp.Select, kind: str, select: exp.Select, comment: str = "") -> str:
@@ -191,6 +187,20 @@ class _Statement:
 def _rows(alias: str, scope: Scope = "blob") -> exp.Select:
     """Begin a SELECT from the blobs of the row `image`, or from its descriptors as a whole."""
     return exp.Select().from_(f"{_VIEWS[scope]} AS {alias}").where(_in_image(alias))
+
+
+def _over_pairs(aggregate: str) -> exp.Select:
+    """Select an array that has, for each blob `j`, an aggregate over all the blobs `k`."""
+    pairs = _rows("j").join(f"{_VIEWS['blob']} AS k", on=_in_image("k"), copy=False)
+    pairs.select("j.number", _sql(aggregate).as_("score"), copy=False).group_by(
+        "j.number", copy=False
+    )
+    select = exp.select("array_agg(score ORDER BY number) AS scores")
+    return select.from_(pairs.subquery("best", copy=False), copy=False)
+
+
+def _grades(scores: str) -> dict[str, str]:
+    return {blob: f"round({scores}[{blob}.number] * {GRADES})" for blob in "jk"}
 
 
 def _in_image(alias: str) -> str:

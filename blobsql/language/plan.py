@@ -103,6 +103,11 @@ class Pair:
     second: "Expression"
     joins: bool
 
+    @property
+    def mutual(self) -> bool:
+        """Whether it relates things of one kind to each other."""
+        return self.first is self.second
+
 
 @dataclass(frozen=True, eq=False)
 class Tally:

@@ -119,7 +119,7 @@ class Planner:
             case tree.Label(name):
                 return Labelled(text, name, *self._labels[name])
             case tree.Related(name, first, second):
-                p, q = self._of_blob(first), self._of_blob(second)
+                p, q = self._of_blob(first), self._of_blob(first if second == first else second)
                 return Pair(text, RELATIONS[name], p, q, self._joins)
             case tree.Same(operand):
                 return OneBlob(text, self.blobs(operand))

@@ -144,6 +144,8 @@ RELATIONS = {
     ),
 }
 
+# Joined blobs' scores are compared in this many steps, so that no rounding error decides a tie.
+GRADES = 10**10
 _JOINING_BORDER = 0.1  # of either outline
 _JOINING_OVERLAP = 0.7  # of the smaller box
 
