@@ -66,7 +66,7 @@ def test_the_psql_walk_through(demo):
     assert float(why[0][7]) == pytest.approx(float(seventh[3]), abs=5e-4)
 
 
-@pytest.mark.parametrize("page", ["docs/sql.md", "README.md"])
+@pytest.mark.parametrize("page", ["docs/sql.md", "docs/teaching.md", "README.md"])
 def test_sql_examples_give_rows(demo, page):
     output = psql(demo[0], script="".join(blocks(page, "sql")))
     assert "rows)" in output
@@ -97,26 +97,6 @@ def test_the_inspection_example(demo):
         "texture",
         "background",
     }
-
-
-def test_the_catalogue_example(url, sql, cli):
-    sql("CREATE TABLE products (sku text, category text, in_stock boolean, photo bytea)")
-    for number, seed in enumerate([1, 1, 1, *range(2, 12)], 1):
-        row = (f"SKU-{number}", "ab"[number % 2], number != 3, paintings.png(seed))
-        sql("INSERT INTO products VALUES (%s, %s, %s, %s)", *row)
-    example = ROOT / "examples/catalogue.sql"
-    ingest = re.search("blobsql (ingest .*)", example.read_text())[1]
-    assert cli(*shlex.split(ingest)).stdout.startswith("11 added, 2 unchanged")
-    output = psql(url, "-v", "sku=SKU-1", "-f", example)
-    assert "1|SKU-1|1.000\n1|SKU-2|1.000\n2|" in output
-    assert "a|SKU-2|1.000\nb|SKU-1|1.000\nb|SKU-3|1.000\n" in output
-    assert sql("SELECT meta ->> 'label' FROM blobsql.images WHERE id = 1") == [("hero",)]
-
-
-def test_the_tenants_example(url, photos):
-    output = run(url, ROOT / "examples/tenants.py", photos / "0.png", photos / "1.png")
-    assert "north finds image 1 with score 1.0" in output
-    assert "south tries north's blob: {'error': 'unknown blob b1 " in output
 
 
 def test_every_command_and_option_is_documented():

@@ -67,11 +67,11 @@ def demo(folder: str | None, recipe: str | None) -> None:
     click.echo(f"\n{_SHEET} shows which blob matched which term.")
 
     _heading("Next")
-    select = f"SELECT path, score FROM blobsql.query({literal(str(one))}, collection => '{name}')"
+    call = f"blobsql.query({literal(str(one))}, k => 5, collection => '{name}')"
     for line in (
         f"blobsql show i{results[-1].image_id}",
         f'blobsql query -c {name} "{one & ~other}"',
-        f'blobsql psql -c "{select}"',
+        f'blobsql psql -c "SELECT rank, path, score FROM {call}"',
         "blobsql ingest ~/Pictures" + (f" --recipe {recipe}" if recipe else ""),
         "blobsql serve",
     ):
