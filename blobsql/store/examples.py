@@ -143,8 +143,8 @@ def _phrases(
         described = phrases.descriptors(session, collection, [node.text for node in nodes])
     except PhraseError as error:
         node = next(x for x in nodes if x.text == error.phrase)
-        problem = f"{quoted(node.text)} is read as words, but {error.message}"
-        raise Fault(node.span, problem, mistyped(node.text.split()), error.hint) from None
+        advice = f"; {error.message}{mistyped(node.text.split())}"
+        raise Fault(node.span, f"{quoted(node.text)} is a phrase", advice, error.hint) from None
     return {node: Example("blob", x) for node, x in zip(nodes, described, strict=True)}
 
 
