@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import orjson
 
 from blobsql.errors import UsageError
 from blobsql.model.arrays import Floats, Ints
@@ -21,7 +22,6 @@ Page: TypeAlias = dict[str, str]
 _ROWS = 4096  # in a page, or fewer where each names many blobs
 _CELLS = 2**17
 _CURSOR = np.dtype([("score", ">f8"), ("image_id", ">i8"), ("rank", ">i8")])  # as SQL makes it
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Heading(NamedTuple):
@@ -55,7 +55,10 @@ def write(findings: Findings | None = None, **columns: Sequence[Any]) -> Iterato
             headings, scores, blobs = findings
             arrays = (scores[some].astype("<f8"), blobs[some].astype("<i8"))
             page["found"] = " ".join(
-                [*(b64encode(x.tobytes()).decode() for x in arrays), _encode(headings)]
+                [
+                    *(b64encode(x.tobytes()).decode() for x in arrays),
+                    _encode([*map(tuple, headings)]),
+                ]
             )
         yield page
 
@@ -119,6 +122,10 @@ def position(cursor: object) -> tuple[float, int, int]:
     except ValueError:
         pass
     raise UsageError(f"after can't be {quoted(cursor)}", hint="Pass the cursor of a result.")
+
+
+def _encode(value: object) -> str:
+    return orjson.dumps(value).decode()  # it prints floats ten times as fast as json does
 
 
 def _cursors(columns: dict[str, list[Any]]) -> list[str]:
