@@ -98,9 +98,9 @@ WRONG = [
     ("like(sketch(anisotropy=1))", "anisotropy needs a contrast at line 1, column 13"),
     (
         "b1 and tiger",
-        '"tiger" is read as words, but the recipe blobworld can\'t search by words at',
+        '"tiger" is a phrase at line 1, column 8; the recipe blobworld can\'t search by words',
     ),
-    ("b1 or red adn blue", 'line 1, column 7; if "adn" is AND, correct it'),
+    ("b1 or red adn blue", 'by words; if "adn" is AND, correct it'),
     ("b1 ANDD b2", 'unexpected "ANDD" at line 1, column 4; if "ANDD" is AND, correct it'),
     ("NOTT like(b1)", 'if "NOTT" is NOT, correct it'),
     ("dog not cat", 'unexpected "not" at line 1, column 5; write AND NOT'),

@@ -43,8 +43,10 @@ def _described(
         if vector is not None:
             left = [x for x in left if x not in offered]
             yield name, feature.space.encode(np.asarray(vector)), offered
-    if left:
-        raise unknown("attribute", left[0], sorted(features.owners(recipe.weights)))
+    for setting in left:
+        if setting.name in (known := features.owners(recipe.weights)):
+            raise Fault(setting.span, f"the recipe {recipe.name} can't sketch {quoted(setting)}")
+        raise unknown("attribute", setting, sorted(known))
 
 
 def _value(setting: tree.Setting, kind: type[str] | tuple[float, float]) -> float | str:
