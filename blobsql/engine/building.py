@@ -77,7 +77,9 @@ def build(
             column = space.stack(*contents.descriptors.pop((scope, name)))
             yield f"{scope}/column/{name}", column
             if indexed and space.index == "proxies":
-                reduced[name] = Reduced.of(space, column, len(owners), weights[name], pulse)
+                reduced[name] = Reduced.of(
+                    space, column, np.arange(len(owners)), weights[name], pulse
+                )
             elif indexed and isinstance(column, Directions) and len(owners) >= coarse.FEWEST:
                 yield f"{scope}/coarse/{name}", coarse.Coarse.of(column, pulse)
         if reduced:

@@ -21,7 +21,7 @@ _SLOTS_AT_ONCE = 8192  # what fits the processor's cache
 _BYTES_AT_ONCE = 2**18  # of embeddings, likewise
 _ROW_COST = 2  # finding a row's cell costs as much as finding this many slots' images
 _SLOTS_FOR_GUESS = 4  # slots looked at for each image guessed, beyond the first few:
-_FIRST_SLOTS = 2048
+_FIRST_SLOTS = 1024
 _SAMPLE = 256  # rows that show what share of a table a ceiling would keep
 _SCATTER = 2_654_435_761  # a prime, whose multiples spread those over images and their blobs
 # What it costs to read a coarse copy, to take a row that it keeps, to fetch an embedding and to
@@ -43,7 +43,7 @@ class CellFinder:
         self._match, self._blobs, self._pulse = match, pack.blobs, pulse
         self._table = table = pack.tables[match.scope]
         assert table.cells
-        self._cells = table.cells
+        self.cells = table.cells
         self._cell_size: int = table.cells.rows.shape[1]
         self._probes = {
             x.feature: Probe(x.space, x.point, x.weight, table.proxies[x.feature])
@@ -55,17 +55,17 @@ class CellFinder:
     @cached_property
     def _gaps(self) -> Floats:
         """For each cell, a distance that none of its rows is nearer than: NaN if it has none."""
-        gaps = np.zeros(len(self._cells.rows), np.float32)
+        gaps = np.zeros(len(self.cells.rows), np.float32)
         for probe in self._probes.values():
             gaps += probe.to_cells()
         if self._match.center:
-            gaps[~self._cells.center] = np.nan
+            gaps[~self.cells.center] = np.nan
         if self._match.min_area:
-            gaps[self._cells.area < np.float64(self._match.min_area)] = np.nan
+            gaps[self.cells.area < np.float64(self._match.min_area)] = np.nan
         return gaps
 
     def nearest(self, count: int, allowed: Mask) -> Ints:
-        """Return the `count` rows that seem nearest, from the nearest cells."""
+        """Return the images of the `count` rows that seem nearest, in the nearest cells."""
         thinning = len(allowed) / max(int(np.count_nonzero(allowed)), 1)
         cells = int((count * _SLOTS_FOR_GUESS + _FIRST_SLOTS) * thinning / self._cell_size) + 1
         near = self._gaps < np.inf
@@ -74,26 +74,25 @@ class CellFinder:
         slots, bounds = self._within(self._slots(near, allowed), np.inf, lower=True)
         if len(slots) > count:
             slots = slots.take(bounds.argpartition(count)[:count])
-        return self._cells.rows.take(slots)
+        return self.cells.images.take(slots)
 
     def cost(self, limit: float) -> int:
         return self._cell_size * int(np.count_nonzero(self._gaps <= limit))
 
     def candidates(self, limit: float, allowed: Mask) -> Ints:
-        """Return the rows of allowed images, and maybe of others, that may be within `limit`."""
-        slots = self._slots(self._gaps <= limit, allowed)
-        return self._cells.rows.take(self._within(slots, limit, lower=True)[0])
+        """Return the slots of allowed images, and maybe of others, that may be within `limit`."""
+        return self._within(self._slots(self._gaps <= limit, allowed), limit, lower=True)[0]
 
     def sift(self, rows: Ints, limit: float, lower: bool) -> Ints:
         """Return those of some rows whose lower or upper bound is within `limit`."""
         slots = self._slots_of(rows, self._gaps <= limit)
-        return self._cells.rows.take(self._within(slots, limit, lower)[0])
+        return self.cells.rows.take(self._within(slots, limit, lower)[0])
 
     def bounds(self, rows: Ints, lower: bool, read: dict[str, Floats]) -> Floats:
         total = np.zeros(len(rows))
         for feature, probe in self._probes.items():
             if feature not in read:
-                read[feature] = probe.read(self._cells.slots.take(rows))
+                read[feature] = probe.read(self.cells.slots.take(rows))
             total += probe.bound(read[feature], lower)
         return total
 
@@ -105,11 +104,11 @@ class CellFinder:
         slots = (cells[:, None] * self._cell_size + np.arange(self._cell_size)).ravel()
         if share > 0.5 and not self._sized:
             return slots  # sifting them would cost more than it saves
-        return slots.compress(allowed.take(self._cells.images.take(cells, axis=0).ravel()))
+        return slots.compress(allowed.take(self.cells.images.take(cells, axis=0).ravel()))
 
     def _slots_of(self, rows: Ints, cells: Mask) -> Ints:
         """Return the slots of those of some rows that are in the marked cells."""
-        slots = self._cells.slots.take(rows).astype(np.intp)
+        slots = self.cells.slots.take(rows).astype(np.intp)
         return slots.compress(cells.take(slots // self._cell_size))
 
     def _within(self, slots: Ints, limit: float, lower: bool) -> tuple[Ints, Floats]:
@@ -119,7 +118,7 @@ class CellFinder:
             self._pulse()
             some = slots[start : start + _SLOTS_AT_ONCE]
             if self._sized:
-                some = some[eligible(self._match, self._blobs, self._cells.rows.take(some))]
+                some = some[eligible(self._match, self._blobs, self.cells.rows.take(some))]
             total = np.zeros(len(some), np.float32)
             # The heaviest feature reads every slot, and each other one what is still in reach.
             for probe in self._probes.values():
@@ -129,7 +128,7 @@ class CellFinder:
                     some, total = some.take(kept), total.take(kept)
             found.append(some)
             bounds.append(total)
-        return np.concatenate(found), np.concatenate(bounds)
+        return (some, total) if len(found) == 1 else (np.concatenate(found), np.concatenate(bounds))
 
 
 class _Aim(NamedTuple):

@@ -30,39 +30,22 @@ class Weighted(NamedTuple):
 
 
 class _Side:
-    """A pack's blobs, and which of its slots take part: not repeats, nor blobs left out."""
+    """A pack's cells, and which of their slots take part: not repeats, nor blobs left out."""
 
-    def __init__(
-        self,
-        parts: Sequence[Weighted],
-        pack: Pack,
-        min_area: float,
-        selection: Selection,
-        pulse: Pulse,
-    ) -> None:
+    def __init__(self, parts: Sequence[Weighted], pack: Pack, wanted: Mask, pulse: Pulse) -> None:
         self.pack, self.table = pack, pack.tables["blob"]
-        cells, self.proxies = self._index(parts, pulse)
-        self.rows = cells.rows
-        self.open: Mask = (
-            (cells.slots[self.rows] == np.arange(self.rows.size).reshape(self.rows.shape))
-            & (pack.blobs.area[self.rows] >= np.float64(min_area))
-            & selection.mask(pack)[cells.images]
-        )
+        table, (rows,) = self.table, wanted.nonzero()
+        if (cells := table.cells) and all(x.feature in table.proxies for x in parts):
+            self.rows, self.proxies = cells.rows, [table.proxies[x.feature] for x in parts]
+        else:  # packs keep no proxies of embeddings, which only a search for close pairs can use
+            reduced = [
+                Reduced.of(x.space, table.columns[x.feature], rows, x.weight, pulse) for x in parts
+            ]
+            cells = Cells.of(reduced, rows, pack.blobs.area[rows], np.zeros(len(rows), bool), pulse)
+            self.rows, self.proxies = rows[cells.rows], [Proxies.of(x, cells) for x in reduced]
+        unrepeated = cells.slots[cells.rows].ravel() == np.arange(cells.rows.size)
+        self.open: Mask = wanted[self.rows] & unrepeated.reshape(self.rows.shape)
         self.occupied = self.open.any(axis=1)
-
-    def _index(self, parts: Sequence[Weighted], pulse: Pulse) -> tuple[Cells, list[Proxies]]:
-        """Return the pack's cells and proxies, or if it lacks any, make some for the occasion."""
-        table, blobs = self.table, self.pack.blobs
-        if table.cells and all(x.feature in table.proxies for x in parts):
-            return table.cells, [table.proxies[x.feature] for x in parts]
-        reduced = [
-            Reduced.of(x.space, table.columns[x.feature], table.size, x.weight, pulse)
-            for x in parts
-        ]
-        cells = Cells.of(
-            reduced, table.owners(np.arange(table.size)), blobs.area, blobs.center, pulse
-        )
-        return cells, [Proxies.of(x, cells) for x in reduced]
 
     def points(self, part: Weighted, rows: Ints) -> Floats:
         return part.space.points(self.table.columns[part.feature], rows)
@@ -86,7 +69,12 @@ def find(
     A pair is the lower blob id, its image id, the higher blob id and its image id.
     """
     limit = min(max(curve.distance_at(min_score), 0), 1e6) + 1e-9
-    sides = [_Side(parts, x, min_area, selection, pulse) for x in packs if x.tables["blob"].size]
+    sides = []
+    for pack in packs:
+        wanted = selection.mask(pack).repeat(np.diff(pack.tables["blob"].starts))
+        wanted &= pack.blobs.area >= np.float64(min_area)
+        if wanted.any():
+            sides.append(_Side(parts, pack, wanted, pulse))
     found, scores, count = [np.empty((0, 4), np.int64)], [np.empty(0)], 0
     for far, near in combinations_with_replacement(sorted(sides, key=lambda x: -x.table.size), 2):
         for first, second in _candidates(parts, near, far, limit, pulse):
@@ -111,7 +99,8 @@ def _candidates(
     parts: Sequence[Weighted], near: _Side, far: _Side, limit: float, pulse: Pulse
 ) -> Iterator[tuple[Ints, Ints]]:
     """Yield rows of `near` and of `far` whose proxies are within `limit`, each pair once."""
-    # Under L1, a part b ≤ limit is at least |w·Δ|² / limit, so all parts join one Euclidean test.
+    # Under L1, a part b ≤ limit is at least b² / limit, and b² is at least |w·Δ|². So all parts
+    # join one Euclidean test, which allows a step for the rounding of the two proxies.
     scales = [x.weight**0.5 if x.space.power == 2 else x.weight / limit**0.5 for x in parts]
     indexes = far.proxies
 

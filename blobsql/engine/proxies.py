@@ -36,10 +36,10 @@ class Reduced(NamedTuple):
 
     @classmethod
     def of(
-        cls, space: Space, column: Record, size: int, weight: float, pulse: Callable[[], None]
+        cls, space: Space, column: Record, rows: Ints, weight: float, pulse: Callable[[], None]
     ) -> "Reduced":
-        wide = space.points(column, np.arange(0)).shape[1] > _WIDEST
-        sample = space.points(column, np.arange(0, size, size // (_CHUNK if wide else _SAMPLE) + 1))
+        wide = space.points(column, rows[:0]).shape[1] > _WIDEST
+        sample = space.points(column, rows[:: len(rows) // (_CHUNK if wide else _SAMPLE) + 1])
         mean, basis = np.empty(0), np.empty((0, 0))
         if sample.shape[1] > space.axes:
             mean = sample.sum(axis=0) / max(len(sample), 1)
@@ -49,9 +49,9 @@ class Reduced(NamedTuple):
             else:
                 basis = np.linalg.eigh(centered.T @ centered)[1][:, : -space.axes - 1 : -1]
         proxies = []
-        for rows in np.array_split(np.arange(size), size // _CHUNK + 1):
+        for some in np.array_split(rows, len(rows) // _CHUNK + 1):
             pulse()
-            proxies.append(project(space.points(column, rows), mean, basis).astype(np.float32))
+            proxies.append(project(space.points(column, some), mean, basis).astype(np.float32))
         return cls(np.concatenate(proxies), mean, basis, weight ** (1 / space.power))
 
 
@@ -126,7 +126,7 @@ def project(points: Floats, mean: Floats, basis: Floats) -> Floats:
         return points
     centered = points - mean
     head = centered @ basis
-    rest = np.einsum("...i,...i", centered, centered) - np.einsum("...i,...i", head, head)
+    rest = np.vecdot(centered, centered) - np.vecdot(head, head)
     return np.concatenate([head, np.sqrt(np.maximum(rest, 0))[..., None]], axis=-1)
 
 

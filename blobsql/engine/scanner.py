@@ -1,7 +1,7 @@
 """A plan's matches against one pack's index: which rows may be near an example, and how near."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -47,7 +47,8 @@ class Scanner:
 
     def nearest(self, match: Match, count: int, allowed: Mask) -> Mask:
         """Guess about `count` allowed images that are nearest."""
-        return self._images(match, self._by_cells[match].nearest(count, allowed), allowed)
+        images = self._by_cells[match].nearest(count, allowed)
+        return _mark(np.zeros(len(allowed), bool), images) & allowed
 
     def cost(self, limits: Limits) -> float:
         """Return about how many slots' time it takes to find the rows within some limits."""
@@ -67,14 +68,18 @@ class Scanner:
                 lead = min(limits, key=partial(self._cost_by, limits=limits))
             if finder := self._by_embedding.get(lead):
                 together[finder].append((need, self._share(finder, limits)))
+                continue
+            cells = self._by_cells[lead].cells
+            slots = self._by_cells[lead].candidates(limits[lead], allowed & ~met)
+            if others:
+                _mark(met, self._sifted(limits, [lead], cells.rows.take(slots)), need.rows)
             else:
-                rows = self._by_cells[lead].candidates(limits[lead], allowed ^ met)
-                met |= self._meeting(need, [lead], rows, allowed)
+                _mark(met, cells.images.take(slots), need.rows)
         for finder, asked in together.items():
-            found = finder.candidates([limits for _, limits in asked], allowed ^ met)
+            found = finder.candidates([limits for _, limits in asked], allowed & ~met)
             for (need, limits), rows in zip(asked, found, strict=True):
-                met |= self._meeting(need, list(limits), rows, allowed)
-        return met
+                _mark(met, self._sifted(need.limits, limits, rows), need.rows)
+        return met & allowed
 
     def surely_within(self, match: Match, limit: float, allowed: Mask) -> Mask:
         """Return the allowed images that surely have a row within `limit`."""
@@ -114,17 +119,15 @@ class Scanner:
             return finder.sift(match, rows, limit, lower)
         return self._by_cells[match].sift(rows, limit, lower)
 
-    def _meeting(self, need: Need, tested: list[Match], rows: Ints, allowed: Mask) -> Mask:
-        for match, limit in need.limits.items():
+    def _sifted(self, limits: Limits, tested: Container[Match], rows: Ints) -> Ints:
+        """Return the images of those of some rows that may be within the limits not yet tested."""
+        for match, limit in limits.items():
             if match not in tested:
                 rows = self._sift(match, rows, limit, lower=True)
-        return self._images(tested[0], rows, allowed, need.rows)
+        return self._pack.tables[match.scope].owners(rows)
 
-    def _images(self, match: Match, rows: Ints, allowed: Mask, count: int = 1) -> Mask:
-        """Return the allowed images that own `count` of some rows."""
-        owners = self._pack.tables[match.scope].owners(rows)
-        if count > 1:
-            return allowed & (np.bincount(owners, minlength=len(allowed)) >= count)
-        found = np.zeros(len(allowed), bool)
-        found[owners] = True
-        return found & allowed
+
+def _mark(marked: Mask, images: Ints, times: int = 1) -> Mask:
+    """Mark the images that are listed so many `times` or more."""
+    marked[images if times == 1 else np.bincount(images, minlength=len(marked)) >= times] = True
+    return marked

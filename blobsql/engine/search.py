@@ -20,7 +20,7 @@ from blobsql.engine.scoring import Scored, score
 from blobsql.language.plan import Match, Step, matches
 from blobsql.model.arrays import Ints, Mask
 
-_FEW = 96  # so few images are scored sooner than they are bounded
+_FEW = 72  # so few images are scored sooner than they are bounded
 _GUESSES_ALONE, _GUESSES = 2, 36  # images guessed at first for each one wanted
 _GROWTH = 6  # of each further guess
 _WORTH = 70  # slots that the full search must cost, for each image of a further guess
@@ -42,7 +42,7 @@ class Selection(NamedTuple):
 
     def mask(self, pack: Pack) -> Mask:
         allowed = np.ones(len(pack), bool) if self.among is None else np.isin(pack.ids, self.among)
-        allowed[pack.hidden] = False
+        allowed.put(pack.hidden, False)
         return allowed if self.exclude is None else allowed & ~np.isin(pack.ids, self.exclude)
 
 
