@@ -4,10 +4,12 @@ Each gets a blob as one vector, with the query's weights built in, so that one o
 distance. pgvector's table stores vectors inline, as its README advises for parallel scans.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from blobsql.store import blobs, catalog
-from blobsql.store.index import packs
+from blobsql.engine.search import Selection
+from blobsql.store import blobs, catalog, index
 from blobsql.vision import features
 
 CHUNK = 20_000
@@ -26,6 +28,10 @@ def use_pgvector(connection, prefix):
     connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
 
 
+def packs_of(db, collection):
+    return index.of(db.session, collection).whole(Selection())[0]
+
+
 class Vectors:
     """A collection's blobs as vectors, for some feature weights."""
 
@@ -36,12 +42,13 @@ class Vectors:
         self.scales = {name: weight ** (1 / self.power) for name, weight in weights.items()}
 
     def of(self, blob):
-        row = blobs.one(self.db.session, int(blob), None)
+        """Return the vector of a blob, given by its id, or of some descriptors."""
+        row = blob if isinstance(blob, Mapping) else blobs.one(self.db.session, int(blob), None)
         return self._joined(lambda name, space: space.point(row[name]))
 
     def chunks(self):
         """Yield image ids, centroids in pixels, centre flags and vectors."""
-        for pack in packs.of(self.db.session, self.collection):
+        for pack in packs_of(self.db, self.collection):
             table = pack.tables["blob"]
             for rows in np.array_split(np.arange(table.size), table.size // CHUNK + 1):
                 images, facts = table.owners(rows), pack.blobs
@@ -60,8 +67,9 @@ class Vectors:
 class Table:
     """A pgvector table, which is filled only if it is not there yet."""
 
-    def __init__(self, connection, name, vectors, centers_only=False):
+    def __init__(self, connection, name, vectors, centers_only=False, kind="vector"):
         self.connection, self.name, self.vectors = connection, name, vectors
+        self.kind = kind
         self.operator = "<->" if vectors.power == 2 else "<+>"
         if not connection.execute("SELECT to_regclass(%s)", (name,)).fetchone()[0]:
             self._fill(centers_only)
@@ -69,19 +77,20 @@ class Table:
 
     def _fill(self, centers_only):
         dimensions = next(self.vectors.chunks())[-1].shape[1]
+        number = np.dtype(">f2" if self.kind == "halfvec" else ">f4")
         # A row of COPY's binary format: a count of fields, and each field after its length.
         row = np.dtype(
             [
                 *[("fields", ">i2"), ("a", ">i4"), ("image", ">i8")],
                 *[("b", ">i4"), ("x", ">f4"), ("c", ">i4"), ("y", ">f4"), ("d", ">i4")],
-                *[("dimensions", ">i2"), ("unused", ">i2"), ("v", ">f4", dimensions)],
+                *[("dimensions", ">i2"), ("unused", ">i2"), ("v", number, dimensions)],
             ]
         )
         with self.connection.transaction():
             self.connection.execute(
                 f"""CREATE UNLOGGED TABLE {self.name} (
                     id bigserial, image_id bigint, x real, y real,
-                    v vector({dimensions}) STORAGE PLAIN
+                    v {self.kind}({dimensions}) STORAGE PLAIN
                 )"""
             )
             statement = f"COPY {self.name} (image_id, x, y, v) FROM STDIN (FORMAT binary, FREEZE)"
@@ -89,7 +98,13 @@ class Table:
                 copy.write(b"PGCOPY\n\xff\r\n\0" + bytes(8))
                 for images, x, y, center, points in self.vectors.chunks():
                     rows = np.zeros(len(images), row)
-                    rows[["fields", "a", "b", "c", "d"]] = (4, 8, 4, 4, 4 + 4 * dimensions)
+                    rows[["fields", "a", "b", "c", "d"]] = (
+                        4,
+                        8,
+                        4,
+                        4,
+                        4 + number.itemsize * dimensions,
+                    )
                     rows["image"], rows["x"], rows["y"] = images, x, y
                     rows["dimensions"], rows["v"] = dimensions, points
                     copy.write((rows[center] if centers_only else rows).tobytes())
@@ -116,7 +131,7 @@ class Table:
         self.connection.execute("SET maintenance_work_mem = '4GB'")
         self.connection.execute(
             f"CREATE INDEX IF NOT EXISTS {self.name}_hnsw ON {self.name} "
-            "USING hnsw (v vector_l2_ops)"
+            f"USING hnsw (v {self.kind}_l2_ops)"
         )
         self.connection.execute(
             f"CREATE INDEX IF NOT EXISTS {self.name}_image ON {self.name} (image_id)"
@@ -127,10 +142,22 @@ def faiss_flat(vectors, k):
     """Return a function from a vector to its top k image ids, by a flat index in this process."""
     import faiss
 
-    index, owners = None, []
+    flat, owners = None, []
     for images, *_, points in vectors.chunks():
-        index = index or faiss.IndexFlatL2(points.shape[1])
-        index.add(points)
+        flat = flat or faiss.IndexFlatL2(points.shape[1])
+        flat.add(points)
         owners.append(images)
     owners = np.concatenate(owners)
-    return lambda vector: list(dict.fromkeys(owners[index.search(vector[None], 5 * k)[1][0]]))[:k]
+    return lambda vector: list(dict.fromkeys(owners[flat.search(vector[None], 5 * k)[1][0]]))[:k]
+
+
+def faiss_bytes(columns):
+    """Return FAISS's flat index of signed bytes, on one thread, holding some arrays of such."""
+    import faiss
+
+    faiss.omp_set_num_threads(1)
+    kind, length = faiss.ScalarQuantizer.QT_8bit_direct_signed, columns[0].shape[1]
+    flat = faiss.IndexScalarQuantizer(length, kind, faiss.METRIC_INNER_PRODUCT)
+    for codes in columns:
+        flat.add_sa_codes(codes.view(np.uint8) ^ 128)
+    return flat

@@ -3,9 +3,9 @@
     python benchmarks/stock.py DATA NAME COUNT [--recipe NAME] [--like COLLECTION [--noise X]]
 
 The images are crops, flips and colour shifts of the Corel photos, ingested as any others are.
-With --like they are instead copies of another collection's rows with perturbed descriptors, which
-is far quicker; past 100,000 they have no thumbnails. Each recipe also gets a collection of other
-photos, queries-RECIPE, to take examples from.
+With --like they are instead copies of another collection's rows, which is far quicker: each
+embedding is a blend of two real ones, and other descriptors are perturbed. Past 100,000 they have
+no thumbnails. Each recipe also gets a collection of other photos, queries-RECIPE, for examples.
 """
 
 import argparse
@@ -15,17 +15,18 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from psycopg.rows import dict_row
 
 import blobsql
-from blobsql.model.spaces import Embedding, Histogram
-from blobsql.store import catalog, writing
+from blobsql.model.recipe import SCOPES
+from blobsql.model.spaces import Embedding, Histogram, Shares
+from blobsql.store import catalog, index
 from blobsql.vision import features, recipes
 
 COUNT_NOISE = 0.35  # the standard deviation of the logarithm of a factor on each bin's count
 VALUE_NOISE = 0.15  # that of the noise on other numbers, as a share of their own
+BLEND = 20, 45  # degrees by which an embedding is turned towards another
 ENTRY = np.dtype([("bin", "u1"), ("count", "<u2")])
-COPIES_AT_ONCE = 10_000
+COPIES_AT_ONCE = 2000
 MOST_WITH_PICTURES = 100_000
 
 
@@ -51,62 +52,96 @@ def varied(data, count, side):
         yield blobsql.Source(file.getvalue(), f"varied/{number}")
 
 
-def perturbed(descriptors, space, random, noise):
+def blended(codes, owners, random, noise):
+    """Turn each embedding towards another, an image's blobs towards those of one other place."""
+    units = codes.astype(np.float32)
+    units /= np.linalg.norm(units, axis=1, keepdims=True)
+    shifts = random.integers(len(units), size=owners.max() + 1)[owners]
+    turned = units[(np.arange(len(units)) + shifts) % len(units)]
+    turned *= np.tan(np.radians(random.uniform(*BLEND, owners.max() + 1)))[owners, None] * noise
+    turned += units
+    turned *= 127 / abs(turned).max(axis=1, keepdims=True).clip(1e-9)
+    return np.rint(turned, out=turned)
+
+
+def perturbed(descriptors, owners, space, random, noise):
     data = np.frombuffer(b"".join(descriptors), np.uint8).copy()
     if isinstance(space, Histogram):
         counts = data.view(ENTRY)["count"]
         counts[:] = (counts * random.lognormal(0, COUNT_NOISE * noise, len(counts))).clip(1, 65535)
+    elif isinstance(space, Embedding):
+        codes = data.view("i1").reshape(len(descriptors), -1)
+        codes[:] = blended(codes, owners, random, noise)
     else:
-        values = data.view("i1" if isinstance(space, Embedding) else "<f4")
-        values = values.reshape(len(descriptors), -1)
-        spread = values.std(axis=0) * (3 if isinstance(space, Embedding) else 1) * VALUE_NOISE
-        noisy = values + spread * noise * random.standard_normal(values.shape, np.float32)
+        values = data.view("<f4").reshape(len(descriptors), -1)
+        spread = values.std(axis=0) * VALUE_NOISE * noise
+        noisy = values + spread * random.standard_normal(values.shape, np.float32)
         values[:] = noisy.clip(values.min(axis=0), values.max(axis=0))
     ends, data = np.cumsum([len(x) for x in descriptors]).tolist(), data.tobytes()
     return [data[end - len(x) : end] for x, end in zip(descriptors, ends, strict=True)]
 
 
-def copy_rows(db, table, rows, recipe, ids, random, noise):
-    """Copy rows of `blob` or `scene` to other images, perturbing their descriptors."""
-    scope = "blob" if table == "blob" else "image"
-    columns = {x: [row[x] for row in rows] for x in rows[0] if x not in ("id", "shard")}
-    columns["image_id"] = [ids[x] for x in columns["image_id"]]
-    for name in recipe.weights_of(scope):
-        columns[name] = perturbed(columns[name], features.find(name, scope).space, random, noise)
-    if scope == "blob":
-        columns["x"], columns["y"] = (
-            np.frombuffer(b"".join(columns["position"]), "<f4").reshape(-1, 2).T.tolist()
-        )
-    described = db.connection.execute(f"SELECT * FROM blobsql.{table} LIMIT 0").description
-    types = {x.name: x.type_display for x in described}
-    values = zip(*columns.values(), strict=True)
-    db.session.copy(f"blobsql.{table}", {x: types[x] for x in columns}, values)
+def copy_rows(db, scope, recipe, ids, random, noise):
+    """Copy the rows of `blob` or `scene` from some images to others, with other descriptors."""
+    table, key = ("blobsql.blob", "id") if scope == "blob" else ("blobsql.scene", "image_id")
+    spaces = {name: features.find(name, scope).space for name in recipe.weights_of(scope)}
+    spaces = {name: space for name, space in spaces.items() if not isinstance(space, Shares)}
+    cursor = db.connection.cursor(binary=True)
+    keys, images, *values = zip(
+        *cursor.execute(
+            f"SELECT {key}, image_id, {', '.join(spaces)} FROM {table} "
+            "WHERE image_id = ANY(%s) ORDER BY image_id, 1",
+            (list(ids),),
+        ),
+        strict=True,
+    )
+    owners = np.unique(images, return_inverse=True)[1]
+    changed = {"image_id": [ids[image] for image in images]}
+    for (name, space), descriptors in zip(spaces.items(), values, strict=True):
+        changed[name] = perturbed(descriptors, owners, space, random, noise)
+    if "position" in changed:
+        positions = np.frombuffer(b"".join(changed["position"]), "<f4").reshape(-1, 2)
+        changed["x"], changed["y"] = positions.T.tolist()
+    columns = cursor.execute(
+        """
+        SELECT attname::text FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0
+            AND NOT attisdropped AND attgenerated = '' AND attname NOT IN ('id', 'shard')
+        """,
+        (table,),
+    )
+    chosen = {name: f"{'new' if name in changed else 'old'}.{name}" for (name,) in columns}
+    cursor.execute(
+        f"""
+        INSERT INTO {table} ({", ".join(chosen)}) SELECT {", ".join(chosen.values())}
+        FROM unnest(%b{", %b" * len(changed)}) new (original, {", ".join(changed)})
+        JOIN {table} old ON old.{key} = original
+        """,
+        (list(keys), *changed.values()),
+    )
 
 
 def multiply(db, source, name, count, seed=0, noise=1):
     recipe = catalog.stored_recipe(db.session, source)
-    catalog.create(db.session, name, recipe)
-    cursor = db.connection.cursor(row_factory=dict_row, binary=True)
+    sql = "SELECT words FROM blobsql.collection WHERE name = %s"
+    catalog.create(db.session, name, recipe, *db.connection.execute(sql, (source,)).fetchone())
     originals = [image.id for image in db.images(limit=count, collection=source)]
-    random, done, waiting = np.random.default_rng(seed), 0, []
+    random, done = np.random.default_rng(seed), 0
     while done < count:
         start = done % len(originals)
         some = originals[start : start + min(COPIES_AT_ONCE, count - done)]
-        added = cursor.execute(
+        added = db.connection.execute(
             """
-            INSERT INTO blobsql.image (collection, size, tenancy, hash, width, height, path)
-            SELECT %s, id, 0, sha256(int8send(%s::bigint)), width, height, path
-            FROM blobsql.image WHERE id = ANY(%s) ORDER BY id RETURNING id, size
+            INSERT INTO blobsql.image (collection, size, hash, width, height, path, key)
+            SELECT %s, id, sha256(int8send(id) || int8send(%s::bigint)), width, height, path, key
+            FROM blobsql.image WHERE id = ANY(%s) ORDER BY id RETURNING size, id
             """,
             (name, done, some),
         )
-        ids = {row["size"]: row["id"] for row in added}
-        for table, order in (("blob", "id"), ("scene", "image_id")):
-            sql = f"SELECT * FROM blobsql.{table} WHERE image_id = ANY(%s) ORDER BY {order}"
-            rows = cursor.execute(sql, (some,)).fetchall()
-            copy_rows(db, table, rows, recipe, ids, random, noise)
+        ids = dict(added.fetchall())
+        for scope in SCOPES:
+            copy_rows(db, scope, recipe, ids, random, noise)
         if count <= MOST_WITH_PICTURES:
-            cursor.execute(
+            db.connection.execute(
                 """
                 INSERT INTO blobsql.picture (image_id, labels, thumbnail)
                 SELECT image.id, labels, thumbnail FROM blobsql.image
@@ -114,10 +149,8 @@ def multiply(db, source, name, count, seed=0, noise=1):
                 """,
                 (list(ids.values()),),
             )
-        done, waiting = done + len(some), waiting + list(ids.values())
-        if len(waiting) >= 100_000 or done == count:
-            writing.index(db.session, name, waiting, settle=True)
-            waiting = []
+        done += len(some)
+    index.compact(db.session, name)
 
 
 def main():
