@@ -56,7 +56,7 @@ def test_marks_tell_look_alikes_apart(db, herd):
     assert compiled == pytest.approx(scores(db.query(":cow", None)), abs=1e-6)
 
 
-def test_sql_python_and_a_binding_learn_the_same(db, sql, herd):
+def test_every_interface_learns_the_same(db, sql, cli, herd):
     good, bad = herd[:4], herd[20:24]
     assert sql("SELECT blobsql.teach('Cow', good => %s, bad => %s)", good, bad) == [(":cow",)]
     taught = scores(db.query(":cow", None))
@@ -66,6 +66,9 @@ def test_sql_python_and_a_binding_learn_the_same(db, sql, herd):
     bound = db.query(":q", None, bindings={"q": {"good": [*map(db.blob, good)], "bad": bad}})
     assert scores(bound) == pytest.approx(taught)
     assert sql("SELECT name FROM blobsql.examples ORDER BY 1") == [("again",), ("cow",)]
+    marks = [f"--good=b{x}" for x in good] + [f"--bad={x}" for x in bad]
+    assert cli("teach", "typed", *marks).stdout == "Taught :typed.\n"
+    assert scores(db.query(":typed", None)) == pytest.approx(taught)
 
 
 def test_calls_add_up_and_a_later_mark_replaces_an_earlier(db, herd):

@@ -10,6 +10,7 @@ from blobsql.cli import (
     managing,
     searching,
     serve,
+    teach,
 )
 from blobsql.cli.program import main
 
@@ -24,4 +25,5 @@ __all__ = [
     "managing",
     "searching",
     "serve",
+    "teach",
 ]
