@@ -4,7 +4,7 @@ BEGIN
     REVOKE INSERT, UPDATE, DELETE ON blobsql.pack, blobsql.pack_part, blobsql.pending
         FROM blobsql_writer;
     IF to_regproc('blobsql.write_as_owner') IS NOT NULL THEN
-        GRANT EXECUTE ON FUNCTION blobsql.write_as_owner TO blobsql_writer;
+        GRANT EXECUTE ON FUNCTION blobsql.write_as_owner, blobsql.index_images TO blobsql_writer;
     ELSE
         GRANT INSERT, UPDATE (stale), DELETE ON blobsql.pack TO blobsql_writer;
         GRANT INSERT ON blobsql.pack_part TO blobsql_writer;

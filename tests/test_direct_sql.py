@@ -16,10 +16,12 @@ POLICY = """
     ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;
     CREATE POLICY own ON blobsql.image USING (meta ->> 'owner' = current_user)
 """
-COPY_OF_B1 = """
-    CREATE TEMPORARY TABLE copy AS SELECT * FROM blobsql.blob WHERE id = 1;
-    UPDATE copy SET id = 1000, image_id = {image}, number = 9, borders = '' {more};
-    INSERT INTO blobsql.blob TABLE copy
+COLUMNS = "area, x, y, x_min, y_min, x_max, y_max, center, names, color, texture, position"
+COPY_OF_B1 = f"""
+    INSERT INTO blobsql.blob (image_id, number, borders, shape, background, {COLUMNS})
+    SELECT 9, (SELECT max(number) + 1 FROM blobsql.blob WHERE image_id = 9), '', shape, background,
+        {COLUMNS}
+    FROM blobsql.blob WHERE id = 1
 """
 
 
@@ -42,7 +44,7 @@ def test_each_change_shows_at_once_and_once_it_is_packed(db, sql):
         "UPDATE blobsql.scene SET color = (SELECT color FROM blobsql.blob WHERE id = 5)",
         "DELETE FROM blobsql.blob WHERE id > 10 AND id % 3 = 0",
         "UPDATE blobsql.blob SET image_id = 7, number = 8, borders = '' WHERE id = 2",
-        COPY_OF_B1.format(image=9, more=""),
+        COPY_OF_B1,
     ]:
         before = [db.query(query, None) for query in QUERIES]
         sql(statement)
@@ -131,7 +133,7 @@ def test_a_tenant_cannot_spoil_anothers_index(tenants):
         """
         INSERT INTO blobsql.blob
             (image_id, area, x, y, x_min, y_min, x_max, y_max, number, center, names, borders)
-        VALUES (%s, 'NaN', 0, 0, 0, 0, 0, 0, 99, false, '', '')
+        VALUES (%s, 'NaN', 0, 0, 0, 0, 0, 0, 99, false, '11 of these', '')
         """,
         [his],
     )

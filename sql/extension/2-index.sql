@@ -19,8 +19,6 @@ AS $$
 plpython.run_errand()
 $$;
 COMMENT ON FUNCTION blobsql.write_as_owner IS 'Internal: write packs';
--- Everyone may call a new function unless told otherwise. sql/index_roles.sql grants it to writers.
-REVOKE EXECUTE ON FUNCTION blobsql.write_as_owner FROM PUBLIC;
 
 CREATE OR REPLACE FUNCTION blobsql.index_images(
     collection text, ids bigint[], settle boolean, count bigint DEFAULT 0
@@ -33,5 +31,8 @@ AS $$
 plpython.index_images(collection, ids, settle, count)
 $$;
 COMMENT ON FUNCTION blobsql.index_images IS 'Internal: pack pending images, and merge packs';
+
+-- Everyone may call a new function unless told otherwise. sql/index_roles.sql grants them to writers.
+REVOKE EXECUTE ON FUNCTION blobsql.write_as_owner, blobsql.index_images FROM PUBLIC;
 
 DROP FUNCTION IF EXISTS blobsql.load_pack;

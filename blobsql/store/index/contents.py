@@ -14,11 +14,11 @@ from blobsql.store.index.tables import Tables
 from blobsql.store.session import Row, Session
 from blobsql.vision import features
 
-# An image's size is the bytes of its rows, which is what reading and packing it cost.
+# An image's size is about the bytes of its descriptors, which is what reading and packing it cost.
 LARGEST = 2**29  # of the images in one pack, which bounds the memory that building it takes
 _CHUNK = 2**22  # of those in one statement
+_ABSURD = 2**27  # of one image: more than any ingest writes
 _LEAST_ROW = 512  # so that a pack holds 2²⁰ blobs at most
-_LONGEST = 2**16  # bytes read of a value; no sound one is that long
 
 _DTYPES = {"int8": ">i8", "int4": ">i4", "int2": ">i2", "float4": ">f4", "bool": "?"}
 _BOX = ("x_min", "y_min", "x_max", "y_max")
@@ -62,18 +62,25 @@ def chunks(ids: Ints) -> Iterator[list[int]]:
     return (ids[start : start + 8192].tolist() for start in range(0, len(ids), 8192))
 
 
-def sized(tables: Tables, collection: str, ids: Ints) -> Sized:
-    """Return those of some images that are in a collection."""
+def sized(tables: Tables, recipe: Recipe, ids: Ints) -> Sized:
+    """Return those of some images that exist."""
+
+    def rows(table: str, scope: Scope) -> str:
+        lengths = " + ".join(["0::bigint", *map(_length, _values(recipe, scope))])
+        return f"""
+            SELECT image_id, greatest({lengths}, {_LEAST_ROW}) AS size FROM {table}
+            WHERE image_id = ANY($1::bigint[])
+        """
+
     sql = f"""
-        SELECT string_agg(int8send(id) || int8send(pg_column_size(scene.*) + (
-            SELECT coalesce(sum(greatest(pg_column_size(blob.*), {_LEAST_ROW})), 0)
-            FROM {{blob}} blob WHERE blob.image_id = image.id
-        )), '' ORDER BY id) AS pairs
-        FROM (SELECT id, collection FROM {{image}} WHERE id = ANY($1::bigint[]) OFFSET 0) image
-        JOIN {{scene}} scene ON scene.image_id = id WHERE collection = $2::text
+        SELECT string_agg(int8send(image_id) || int8send(size), '' ORDER BY image_id) AS pairs
+        FROM (
+            SELECT image_id, sum(size)::bigint AS size
+            FROM ({rows("{blob}", "blob")} UNION ALL {rows("{scene}", "image")}) sizes GROUP BY 1
+        ) images WHERE size <= {_ABSURD}
     """
-    rows = (tables.execute(sql, some, collection)[0] for some in chunks(np.unique(ids)))
-    return Sized(*integers(b"".join(row["pairs"] or b"" for row in rows)).reshape(-1, 2).T)
+    found = (tables.execute(sql, some)[0]["pairs"] or b"" for some in chunks(np.unique(ids)))
+    return Sized(*integers(b"".join(found)).reshape(-1, 2).T)
 
 
 def read(tables: Tables, recipe: Recipe, images: Sized) -> Contents | None:
@@ -92,24 +99,29 @@ def read(tables: Tables, recipe: Recipe, images: Sized) -> Contents | None:
     return None
 
 
-def unstored(tables: Tables, collection: str, recipe: Recipe, ids: Ints) -> list[Pack]:
-    """Return packs of some images that have no cells, and so are quick to make."""
-    runs = sized(tables, collection, ids).split(LARGEST)
-    found = filter(None, (read(tables, recipe, run) for run in runs))
-    return [Pack(b"".join(serialize(build(x, recipe, indexed=False)))) for x in found]
-
-
 def transient(session: Session, recipe: Recipe, ids: Ints, indexed: bool = False) -> list[Pack]:
-    """Return a pack of a few images that is not stored, or no pack if none of them is there."""
-    found = read(Tables(session), recipe, Sized(ids, np.zeros_like(ids)))
-    return [Pack(b"".join(serialize(build(found, recipe, indexed))))] if found else []
+    """Return packs of some images that are not stored. Without an index, they are quick to make."""
+    return unstored(Tables(session), recipe, ids, indexed)
+
+
+def unstored(tables: Tables, recipe: Recipe, ids: Ints, indexed: bool = False) -> list[Pack]:
+    found = (read(tables, recipe, run) for run in sized(tables, recipe, ids).split(LARGEST))
+    return [Pack(b"".join(serialize(build(x, recipe, indexed)))) for x in found if x]
+
+
+def _values(recipe: Recipe, scope: Scope) -> list[str]:
+    """Name the bytea columns that a pack holds. Any writer can store a recipe, so it is checked."""
+    names = [name for name in recipe.weights_of(scope) if features.find(name, scope)]
+    return ["borders", *names] if scope == "blob" else names
+
+
+def _length(column: str) -> str:
+    return f'coalesce(length("{column}"), 0)'
 
 
 def _contents(tables: Tables, recipe: Recipe, wanted: Sized) -> Contents:
-    # A recipe is a writer's text, so each name is looked up before it goes into a statement.
-    names = {x: [n for n in recipe.weights_of(x) if features.find(n, x)] for x in SCOPES}
-    images = _Columns(FACTS["image"], names["image"])
-    blobs = _Columns(FACTS["blob"] | {"image_id": "int8"}, ["borders", *names["blob"]])
+    images = _Columns(FACTS["image"], _values(recipe, "image"))
+    blobs = _Columns(FACTS["blob"] | {"image_id": "int8"}, _values(recipe, "blob"))
     for run in wanted.split(_CHUNK):
         found = images.add(tables, _IMAGES, run.ids)
         blobs.add(tables, _BLOBS, integers(found["image_id"]))
@@ -126,7 +138,11 @@ def _contents(tables: Tables, recipe: Recipe, wanted: Sized) -> Contents:
         BlobFacts._make([*facts, box, blobs.numbers("supplied")]),
         blobs.numbers("number"),
         blobs.values("borders"),
-        {(scope, name): columns[scope].values(name) for scope in SCOPES for name in names[scope]},
+        {
+            (scope, name): columns[scope].values(name)
+            for scope in SCOPES
+            for name in recipe.weights_of(scope)
+        },
     )
 
 
@@ -137,8 +153,7 @@ class _Columns:
         sent = {name: f"{kind}send({name})" for name, kind in numbers.items()}
         self._kinds = dict(numbers)
         for name in values:
-            sent[name] = f'substring("{name}" FOR {_LONGEST})'
-            sent[f"{name} size"] = f'int4send(least(coalesce(length("{name}"), 0), {_LONGEST}))'
+            sent |= {name: f'"{name}"', f"{name} size": f"int4send({_length(name)})"}
             self._kinds[f"{name} size"] = "int4"
         self._select = ", ".join(f"string_agg({x}, '') AS \"{name}\"" for name, x in sent.items())
         self._data: dict[str, bytearray] = defaultdict(bytearray)

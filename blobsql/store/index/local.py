@@ -80,7 +80,7 @@ class LocalIndex(NamedTuple):
                 return shown
             wanted, tries = wanted * _WIDER, tries + 1
             if tries == _TRIES:
-                held = self._visible()
+                held, wanted = self._visible(), wanted // _WIDER**_TRIES
 
     def whole(self, selection: Selection) -> tuple[list[Pack], Selection]:
         """Return every pack, and what the caller may see of a selection."""
@@ -111,7 +111,7 @@ class LocalIndex(NamedTuple):
         elif len(ids) and tables.session.in_server:
             held = tables.session.as_owner(lambda: packs.opened(tables, collection))
         else:  # Nothing here may read the index, so the rows that the policy shows are read.
-            return contents.unstored(tables, collection.name, collection.recipe, ids)
+            return contents.unstored(tables, collection.recipe, ids)
         return [pack.without(pack.ids[~np.isin(pack.ids, ids)]) for pack in held]
 
     def _shown(self, scored: Scored, k: int | None, by_blob: bool) -> Ranking:

@@ -195,7 +195,7 @@ class Keeper(NamedTuple):
         yield bytes(waiting)
 
     def _sized(self, ids: Ints) -> Sized:
-        return contents.sized(self.tables, self.collection.name, ids)
+        return contents.sized(self.tables, self.collection.recipe, ids)
 
     def _execute(self, sql: str, *parameters: object) -> list[Row]:
         """Run a statement whose $1 is the collection."""

@@ -5,7 +5,7 @@ from functools import cache as once
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def opened(tables: Tables, collection: Snapshot) -> list[Pack]:
     The session must be one that no policy restricts.
     """
     place = tables.cache_folder(), collection.name
-    before = _kept.pop(place, None) or _Kept({}, None, [])
+    before = _kept.get(place) or _Kept({}, None, [])
     listed = tables.execute(_LISTS, collection.name)[:]
     try:
         stored = {key: _open(tables, *key, before.stored.get(key)) for key in _keys(listed)}
@@ -69,10 +69,11 @@ def opened(tables: Tables, collection: Snapshot) -> list[Pack]:
         ids, pending = np.unique(contents.integers(waiting["ids"])), before.pending
         packs = [_without(pack, ids) for pack in packs]
         if waiting["name"] != before.tokens:
-            pending = contents.unstored(tables, collection.name, collection.recipe, ids)
+            pending = contents.unstored(tables, collection.recipe, ids)
 
+    _kept.pop(place, None)
     while sum(len(x.stored) + 1 for x in [*_kept.values()]) > _MOST_OPEN:
-        _kept.pop(next(iter(_kept)), None)
+        _kept.pop(next(iter(_kept), place), None)
     _kept[place] = _Kept(stored, waiting["name"], pending)
     return packs + pending
 
@@ -115,9 +116,3 @@ def _open(tables: Tables, digest: bytes, stale: bytes | None, before: _Open | No
 
 def _without(pack: Pack, ids: Ints) -> Pack:
     return pack.without(ids) if len(ids) and ids.min() <= pack.ids[-1] else pack
-
-
-def of(session: Any, collection: Snapshot) -> list[Pack]:
-    """The earlier form of `index.of(...).whole`, for callers that have yet to move."""
-    index = __import__("importlib").import_module("blobsql.store.index")
-    return list(index.of(session, collection).whole(None)[0])
