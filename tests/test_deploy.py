@@ -266,3 +266,16 @@ def test_wheel_tags_follow_the_servers_platform(target, fits, does_not_fit):
 def test_a_server_with_an_old_python_is_refused():
     with pytest.raises(SetupError, match=r"Python 3\.9"):
         wheels.folders_for(wheels.Target([3, 9], "linux", "x86_64", "2.34", ""))
+
+
+def test_a_server_that_faiss_has_no_wheel_for_goes_without(monkeypatch, tmp_path, caplog):
+    def download(wheel, target, folder):
+        if wheel is wheels.FAISS:
+            raise SetupError(f"could not download {folder.name} for the server")
+        folder.mkdir()
+
+    monkeypatch.setattr(wheels.folders, "cache", lambda: tmp_path)
+    monkeypatch.setattr(wheels, "_download", download)
+    found = wheels.folders_for(wheels.Target([3, 12], "darwin", "arm64", "", "10.16"))
+    assert [folder.name for folder in found] == ["numpy", "numpy.libs", "orjson"]
+    assert "could not download faiss-cpu-1.16-cp312-macosx_11_0_arm64" in caplog.text

@@ -1,5 +1,6 @@
 """Find builds of numpy, orjson and FAISS that fit a server's Python and platform."""
 
+import logging
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -7,7 +8,6 @@ from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
-from warnings import warn
 
 from packaging import tags
 from packaging.requirements import Requirement
@@ -70,7 +70,9 @@ def folders_for(target: Target) -> list[Path]:
     try:
         found += _find(FAISS, target)
     except SetupError as error:  # it has wheels for fewer machines than numpy
-        warn(f"{error.message}, which will search embeddings more slowly", stacklevel=1)
+        logging.getLogger("blobsql").warning(
+            "%s, so it will search embeddings more slowly. %s", error.message, error.hint
+        )
     return found
 
 
@@ -80,11 +82,13 @@ def _find(wheel: Wheel, target: Target) -> list[Path]:
     else:
         from filelock import FileLock
 
-        site = folders.cache() / f"{wheel.requirement.name}-{target.abi()}-{target.platforms()[0]}"
+        pinned = [x.version.rstrip(".*") for x in wheel.requirement.specifier if x.operator == "=="]
+        name = [wheel.requirement.name, *pinned, target.abi(), target.platforms()[0]]
+        site = folders.cache() / "-".join(name)
         with FileLock(f"{site}.lock"):
             if not site.exists():
                 _download(wheel, target, site)
-    return [site / name for name in wheel.folders]
+    return [site / folder for folder in wheel.folders]
 
 
 def _fits(wheel: Wheel, target: Target) -> bool:
