@@ -7,19 +7,27 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from blobsql.engine.pack import BlobFacts, Pack
-from blobsql.language.plan import Match
+from blobsql.language.plan import Match, Step, matches, roles, terms
 from blobsql.model.arrays import Floats, Ints, Mask, reduce_runs
 from blobsql.model.recipe import Scope
 
 Pulse: TypeAlias = Callable[[], None]  # called often during long work; it may raise to stop it
 
-_BLOBS = 8192  # in a batch, which bounds memory and the time between pulses
+# These bound a batch's memory, and the time between pulses.
+_BLOBS = 8192
+_NUMBERS = 2**21  # in the descriptors of one feature
+_ROLES = 64  # places in an image's result that weigh as much as one blob
 
 
-def split(pack: Pack, images: Ints) -> Iterator["Batch"]:
-    starts = pack.tables["blob"].starts
-    sizes = np.maximum(starts[1:].take(images) - starts.take(images), 1)
-    return (Batch(pack, images[some]) for some in chunks(sizes, _BLOBS))
+def split(pack: Pack, images: Ints, step: Step | None = None) -> Iterator["Batch"]:
+    """Divide some images into batches that are small enough to score by a plan."""
+    starts, most, least = pack.tables["blob"].starts, _BLOBS, 1
+    if step:
+        longest = max((len(x.point) for match in matches(step) for x in match.parts), default=1)
+        most = min(_BLOBS, _NUMBERS // longest)
+        least += sum(len(roles(term)) for term in terms(step)) // _ROLES
+    sizes = np.maximum(starts[1:].take(images) - starts.take(images), least)
+    return (Batch(pack, images[some]) for some in chunks(sizes, most))
 
 
 def chunks(sizes: Ints, most: int) -> Iterator[slice]:

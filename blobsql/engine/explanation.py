@@ -83,7 +83,7 @@ def matching_blobs(
     They are those that reach `floor` or, without one, the score that the term took. Each comes with
     its partners. `joins` is whether the recipe's blobs can be one thing.
     """
-    for batch in split(pack, np.arange(len(pack))):
+    for batch in split(pack, np.arange(len(pack)), step):
         scorer, (rows, _) = scoring.Scorer(batch, pulse), batch.rows()
         for term, expression, n in _asked_for(step):
             scores = scoring.settled(scorer.blobs(expression))

@@ -149,7 +149,7 @@ class Scorer:
         """Score a relation where blobs stand for images, by scoring their real images."""
         source, (rows, _) = self._batch.pack.source, self._batch.rows()
         scores = np.zeros(len(rows))
-        for batch in split(source, np.unique(source.tables["blob"].owners(rows))):
+        for batch in split(source, np.unique(source.tables["blob"].owners(rows)), pair):
             _, here, there = np.intersect1d(rows, batch.rows()[0], True, return_indices=True)
             scores[here] = Scorer(batch, self._pulse).blobs(pair).take(there)
         return scores

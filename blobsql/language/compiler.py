@@ -35,9 +35,9 @@ from blobsql.vision.features import distance_function
 _VIEWS = {"blob": "blobsql.descriptors", "image": "blobsql.image_descriptors"}
 
 
-def compile_plan(step: Step, collection: str) -> str:
+def compile_plan(step: Step, collection: str, pulse: Callable[[], None]) -> str:
     """Return one SELECT giving `image_id, score` for every image of a collection."""
-    statement = _Statement()
+    statement = _Statement(pulse)
     score = statement.formula(step, statement.select, statement.term)
     select = statement.select.select("image.id AS image_id", score.as_("score"), copy=False)
     select.where(exp.column("collection", "image").eq(collection), "NOT image.retired", copy=False)
@@ -47,7 +47,8 @@ def compile_plan(step: Step, collection: str) -> str:
 class _Statement:
     """The SELECT under construction. Its methods add what a node needs, and return its score."""
 
-    def __init__(self) -> None:
+    def __init__(self, pulse: Callable[[], None]) -> None:
+        self._pulse = pulse
         self.select = exp.Select().from_("blobsql.image AS image")
         self._counts: Counter[str] = Counter()
         self._examples: dict[Match, str] = {}
@@ -172,6 +173,7 @@ class _Statement:
         return self._examples[match]
 
     def _join(self, to: exp.Select, kind: str, select: exp.Select, comment: str = "") -> str:
+        self._pulse()
         name = self._name(kind)
         select.add_comments([comment] if comment else None)
         alias = exp.TableAlias(this=exp.to_identifier(name))

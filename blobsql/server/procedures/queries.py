@@ -98,7 +98,7 @@ def compile(session: Session, text: str, **options: Any) -> list[str]:
     from blobsql.language.compiler import compile_plan
 
     step, collection = prepare(session, arguments.request(text, **options))
-    return [compile_plan(step, collection.name)]
+    return [compile_plan(step, collection.name, session.pulse)]
 
 
 def explain(session: Session, text: str, image_id: int, **options: Any) -> list[Row]:
