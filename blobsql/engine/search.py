@@ -197,7 +197,7 @@ class _PackSearch:
             return
 
         # Score from the highest ceiling down, until none can reach the floor.
-        batches = split(self._pack, images)
+        batches = split(self._pack, images, self._step)
         ceilings = np.concatenate([bounds.ceilings(batch, self._floor) for batch in batches])
         self._stages.end("bounds", _count(ceilings >= self._floor))
         size = (self._leaders.k or len(images)) * 3 // 2 + 1
@@ -218,7 +218,7 @@ class _PackSearch:
         return images
 
     def _score(self, images: Ints) -> None:
-        for batch in split(self._pack, images):
+        for batch in split(self._pack, images, self._step):
             self._leaders.add(score(self._step, batch, self._pulse))
         self._stages.end("scored", len(images))
 
