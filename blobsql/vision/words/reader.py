@@ -43,8 +43,8 @@ def read(
 ) -> Iterator[Floats]:
     """Yield the vector of each phrase.
 
-    A phrase is never cut short. A tower that can't read all of it is left out, and a phrase that
-    none can read is refused.
+    A phrase is never cut short. It must fit the tower with the most room, and any other that it
+    doesn't fit is left out.
     """
     _, records = unpacked(buffer)
     recipe = replace(recipe, frozen=records["frozen"][0].tobytes())
@@ -71,9 +71,9 @@ def _tokens(towers: dict[str, Tower], words: features.Words, phrase: str) -> dic
     """Return a phrase's tokens, in its prompt, for each tower that has room for them."""
     text = plain(phrase)
     tokens = {role: x.tokens(words.prompts[role].format(text)) for role, x in towers.items()}
-    if fitting := {role: x for role, x in tokens.items() if len(x) <= towers[role].most_tokens}:
-        return fitting
-    role = max(towers, key=lambda role: towers[role].most_tokens)
-    prompt = len(towers[role].tokens(words.prompts[role].format("a"))) - 1
-    length = f"{len(tokens[role]) - prompt} words or parts of words"
-    raise too_long(phrase, length, towers[role].most_tokens - prompt)
+    roomiest = max(towers, key=lambda role: towers[role].most_tokens)
+    tower, prompt = towers[roomiest], words.prompts[roomiest]
+    if (excess := len(tokens[roomiest]) - tower.most_tokens) > 0:
+        limit = tower.most_tokens - len(tower.tokens(prompt.format("a"))) + 1
+        raise too_long(phrase, f"{limit + excess} words or parts of words", limit)
+    return {role: x for role, x in tokens.items() if len(x) <= towers[role].most_tokens}
