@@ -14,7 +14,7 @@ from blobsql.server.receiver import NAME_DIGITS
 
 PURE_LIBRARIES = ("lark", "sqlglot", "packaging")  # FAISS imports the last
 SKIPPED_FOLDERS = ("__pycache__", "tests", "_examples", "contrib")
-SKIPPED_ENDINGS = (".pyi", ".pyc", "~")
+SKIPPED_ENDINGS = (".pyi", ".pyc", "~", ".npz")  # only an ingest reads the models' frames
 COMPILED_ENDINGS = (".so", ".pyd")  # optional accelerators, built for our platform
 
 
