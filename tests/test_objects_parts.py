@@ -59,7 +59,7 @@ def things(count=5):
 @pytest.mark.parametrize("size", [(256, 256), (352, 192)])
 def test_the_detector_agrees_with_transformers(exact, options, size):
     picture, pixels = photo(*size)
-    found, _ = detector.propose(exact("detector"), picture, things())
+    found, _ = detector.propose(exact("detector"), picture, [things()] * 2)
     plain = transformers.OwlViTForObjectDetection.from_pretrained(options["detector"])
     with torch.inference_mode():
         grid, _ = plain.image_embedder(pixels, interpolate_pos_encoding=True)
@@ -74,7 +74,7 @@ def test_the_detector_agrees_with_transformers(exact, options, size):
 
 def test_the_describer_agrees_with_transformers(exact, options):
     picture, pixels = photo(224, 224)
-    image, values = describer.look(model := exact("model"), picture)
+    image, values, _ = describer.look(model := exact("model"), picture)
     plain = transformers.SiglipModel.from_pretrained(options["model"]).vision_model
     with torch.inference_mode():
         output = plain(pixels)
@@ -90,9 +90,11 @@ def test_the_describer_agrees_with_transformers(exact, options):
 def test_thinning_keeps_the_tokens_that_the_probe_likes_and_their_boxes(exact):
     picture, _ = photo(352, 192)
     finder = exact("detector")
-    everything, grids = detector.propose(finder, picture, things())
+    everything, grids = detector.propose(finder, picture, [things()] * 2)
     probes = np.tile(np.float32([np.zeros(32), np.ones(32), np.eye(32)[3]]), (2, 1, 1))
-    thinned, _ = detector.propose(finder, picture, things(), detector.Thinning({1: 0.8}, probes))
+    thinned, _ = detector.propose(
+        finder, picture, [things()] * 2, detector.Thinning({1: 0.8}, probes)
+    )
     liked = np.argsort(-grids[1][..., 3].ravel())[: round(0.8 * 66)]
     # The 13 others each get a summary of their own, so nothing is lost.
     np.testing.assert_allclose(thinned.boxes, everything.boxes[liked], atol=1e-3)
@@ -121,11 +123,12 @@ def test_boxes_are_chosen_by_logit_each_thing_once():
     cow, again, calf = [0.1, 0.1, 0.5, 0.5], [0.1, 0.1, 0.5, 0.52], [0.1, 0.1, 0.5, 0.35]
     bird, nothing, line = [0.8, 0.1, 0.82, 0.12], [0.6, 0.6, 0.9, 0.9], [0.7, 0, 0.7, 1]
     boxes, logits = np.array([again, line, calf, nothing, bird, cow]), [0, 5, -1, -9, -2, 1]
-    proposals = Proposals(boxes, np.array(logits), np.eye(6))
+    proposals = Proposals(boxes, np.eye(6), np.array(logits), -np.array(logits))
     assert proposals.likeliest(9).tolist() == [5, 4, 2]
     assert proposals.likeliest(1).tolist() == [5]
     seen, trust = proposals.at(np.array([bird, [0.55, 0.02, 0.6, 0.05]]))
     assert seen[0].argmax() == 4 and trust.tolist() == [1, 0]
+    assert proposals.over(np.ones((1, 14, 14))).argmax() == 3
 
 
 def test_surfaces_are_what_lies_outside_things():

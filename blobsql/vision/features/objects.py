@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from blobsql.model.arrays import Floats
 from blobsql.model.curve import Curve
 from blobsql.model.recipe import Recipe
@@ -16,8 +18,9 @@ from blobsql.vision.models.objects.joint import PROMPTS, JointFrame
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions
 
-# By logistic regression on the tuning photos of benchmarks/objects.py.
-PHRASE_CURVE, EXAMPLE_CURVE = Curve(1.08, 0.128), Curve(0.86, 0.176)
+# On the tuning half of COCO, the widths are by logistic regression. The middles, cosines of
+# 0.45 and 0.57, give phrases their best F1 and examples a precision of 0.7.
+PHRASE_CURVE, EXAMPLE_CURVE = Curve(1.1, 0.123), Curve(0.86, 0.173)
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -41,18 +44,28 @@ def _frame(detector: Checkpoint, model: Checkpoint, side: int) -> bytes:
 
 
 def describe(regions: "Regions") -> Floats:
+    """Regions from the recipe's own segmenter come with the detector's embeddings."""
     from blobsql.vision.models.objects.sight import sight
 
     seen = sight(regions.picture, regions.recipe)
-    pooled = seen.pooled(regions.coverage(*seen.values.shape[:2]))
     frame = JointFrame.from_bytes(regions.recipe.frozen)
-    return frame.regions(*seen.proposals.at(regions.boxes), pooled, seen.image, regions.areas)
+    coverage = regions.coverage(*seen.look.locality.shape)
+    settings = np.tile(seen.look.image, (regions.count, 1))
+    if regions.embeddings is None or regions.given is None:
+        detected, trust = seen.proposals.at(regions.boxes)
+    else:
+        detected, trust = regions.embeddings, np.ones(regions.count)
+        # The grass round a bear must not pass for one, so a surface gets nothing of the whole.
+        surfaces = [mask is not None for mask in regions.given.masks]
+        coverage[surfaces] *= seen.look.locality
+        settings[surfaces] = frame.image_mean
+    return frame.regions(detected, trust, seen.pooled(coverage), settings, regions.areas)
 
 
 def describe_image(regions: "Regions") -> Floats:
     from blobsql.vision.models.objects.sight import sight
 
-    embedding = sight(regions.picture, regions.recipe).image
+    embedding = sight(regions.picture, regions.recipe).look.image
     return JointFrame.from_bytes(regions.recipe.frozen).image(embedding[None])
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 from skimage.segmentation import find_boundaries
+from skimage.transform import resize_local_mean
 
 from blobsql.model.arrays import Floats, Mask
 from blobsql.model.recipe import Recipe
@@ -10,6 +11,7 @@ from blobsql.model.region import Region
 from blobsql.pictures.picture import Picture
 from blobsql.vision.features import objects
 from blobsql.vision.models.frame import unit
+from blobsql.vision.models.objects.boxes import areas
 from blobsql.vision.segmenters.semantic import parts_of
 
 RANGES = {"boxes": (1, 200), "surfaces": (0, 50)}
@@ -18,6 +20,7 @@ THRESHOLD = 3.0  # the cost at which merging stops
 SMALLEST_SURFACE = 0.015  # of the picture, without its rim: an edge alone is no surface
 # A surface is only part of a thing if this much of it lies in boxes of at least this logit.
 MOSTLY, SURE = 0.7, -1.5
+BACKDROP = 0.6  # a box over this much of the picture hides no surface
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -33,11 +36,16 @@ def cut(picture: Picture, recipe: Recipe) -> list[Region]:
     seen = sight(picture, recipe)
     rows = seen.proposals.likeliest(recipe.parameters["boxes"])
     boxes, logits = seen.proposals.boxes[rows], seen.proposals.logits[rows]
-    opaque = picture.opaque
-    things = [box for box in boxes if opaque is None or _within(opaque, box).any()]
-    masks = surfaces(_reduced(picture), seen.surfaces, boxes[logits > SURE])
-    masks = masks[: recipe.parameters["surfaces"]]
-    return [Region(box=box) for box in things] + [Region(mask=mask) for mask in masks]
+    sure = boxes[(logits > SURE) & (areas(boxes) < BACKDROP)]
+    masks = surfaces(_reduced(picture), seen.materials, sure)[: recipe.parameters["surfaces"]]
+    side = len(seen.look.values)
+    shares = [resize_local_mean(mask, (side, side)) for mask in masks]
+    between = seen.proposals.over(np.reshape(shares, (-1, side, side)))
+    return [
+        Region(box=box, embedding=embedding)
+        for box, embedding in zip(boxes, seen.proposals.at(boxes)[0], strict=True)
+        if picture.opaque is None or _within(picture.opaque, box).any()
+    ] + [Region(mask=mask, embedding=x) for mask, x in zip(masks, between, strict=True)]
 
 
 def surfaces(picture: Picture, tokens: Floats, things: Floats) -> list[Mask]:

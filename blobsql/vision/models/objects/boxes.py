@@ -30,12 +30,20 @@ def overlaps(first: Floats, second: Floats) -> Floats:
     return shared / np.maximum(areas(a) + areas(b) - shared, 1e-12)
 
 
+def coverage(boxes: Floats, side: int) -> Floats:
+    """Return the share of each cell of a square grid that each box covers, (n, side, side)."""
+    left, top, right, bottom = (boxes.T[:, :, None] * side - np.arange(side)).clip(0, 1)
+    shares: Floats = (bottom - top)[:, :, None] * (right - left)[:, None]
+    return shares
+
+
 class Proposals(NamedTuple):
-    """`boxes` (n, 4) in 0..1, the `logits` that each holds a thing, and its unit `embeddings`."""
+    """`boxes`, (n, 4) in 0..1, with unit `embeddings` and the logits of a thing and a surface."""
 
     boxes: Floats
-    logits: Floats
     embeddings: Floats
+    logits: Floats
+    surface_logits: Floats
 
     def likeliest(self, most: int) -> Ints:
         """Return the rows of up to `most` boxes, the likeliest first, each thing once."""
@@ -55,6 +63,18 @@ class Proposals(NamedTuple):
         It is the mean of the proposals there, each weighted by its odds and by how well it fits.
         """
         fits = overlaps(boxes.astype(np.float32), self.boxes)
-        weights = unit(fits**4 * np.exp(self.logits.astype(float) - self.logits.max()))
-        seen = unit(weights.astype(np.float32) @ self.embeddings)
-        return seen, np.interp(fits.max(axis=1), TRUSTED, (0, 1))
+        return self._mean(fits**4, self.logits), np.interp(fits.max(axis=1), TRUSTED, (0, 1))
+
+    def over(self, surfaces: Floats) -> Floats:
+        """Return what the detector sees in some surfaces, given their coverage of a square grid."""
+        masks, boxes = (
+            x.reshape(len(x), surfaces.shape[1] ** 2)
+            for x in (surfaces, coverage(self.boxes, surfaces.shape[1]))
+        )
+        shared = masks @ boxes.T
+        fits = shared / (masks.sum(axis=1)[:, None] + boxes.sum(axis=1) - shared)
+        return self._mean(fits**2 + 1e-12, self.surface_logits)
+
+    def _mean(self, fits: Floats, logits: Floats) -> Floats:
+        weights = unit(fits * np.exp(logits.astype(float) - logits.max()))
+        return unit(weights.astype(np.float32) @ self.embeddings)

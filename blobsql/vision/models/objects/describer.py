@@ -1,5 +1,7 @@
 """SigLIP 2 (Tschannen and others, 2025), whose pooling head can be pointed at any region."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,9 +11,21 @@ from blobsql.pictures.picture import Picture
 from blobsql.vision.models.objects.encoder import Affine, Encoder
 
 
+class Look(NamedTuple):
+    """The unit embedding of the `image`, and the head's `values`, (side, side, width).
+
+    The head attends most to a few patches of plain background, in which the model has summed up the
+    picture. `locality`, (side, side), is low for those.
+    """
+
+    image: Floats
+    values: Floats
+    locality: Floats
+
+
 @torch.inference_mode()
-def look(encoder: Encoder, picture: Picture) -> tuple[Floats, Floats]:
-    """Return the picture's unit embedding, and the head's values, (rows, columns, width)."""
+def look(encoder: Encoder, picture: Picture) -> Look:
+    """Run the model on a picture."""
     state = encoder.embed(picture, encoder.side, encoder.side)
     for layer in range(len(encoder.layers)):
         encoder.advance(state, layer)
@@ -21,9 +35,13 @@ def look(encoder: Encoder, picture: Picture) -> tuple[Floats, Floats]:
     values = to_values(state)
     parts = to_query(encoder.weights["head.probe"][0]), to_keys(state), values
     query, keys, split = (x.view(len(x), encoder.heads, -1).transpose(0, 1) for x in parts)
-    attended = functional.scaled_dot_product_attention(query, keys, split).reshape(1, -1)
-    grid = values.view(encoder.side, encoder.side, -1)
-    return _finished(encoder, attended)[0], encoder.result(grid)
+    attention = (query @ keys.mT / keys.shape[-1] ** 0.5).softmax(dim=-1)
+    locality = 1 / (0.3 + len(state) * attention.mean(dim=0))
+    return Look(
+        _finished(encoder, (attention @ split).view(1, -1))[0],
+        encoder.result(values.view(encoder.side, encoder.side, -1)),
+        encoder.result(locality.view(encoder.side, encoder.side)),
+    )
 
 
 @torch.inference_mode()
@@ -31,7 +49,6 @@ def pooled(encoder: Encoder, values: Floats, coverage: Floats) -> Floats:
     """Return the unit embedding of each region, given its `coverage` of the grid of values.
 
     A patch that is partly outside shows other things too, so it counts by the square of its share.
-    The head's own attention would do worse: it goes to a few patches that sum up the picture.
     """
     weights = coverage.reshape(len(coverage), -1).astype(float) ** 2 + 1e-30
     shares = (weights / weights.sum(axis=1, keepdims=True)).astype(values.dtype)

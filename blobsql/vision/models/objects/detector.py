@@ -1,6 +1,6 @@
 """OWL-ViT (Minderer and others, 2022): every token proposes a box, and says what is in it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -30,12 +30,12 @@ class Thinning(NamedTuple):
 
 @torch.inference_mode()
 def propose(
-    encoder: Encoder, picture: Picture, things: Floats, thinning: Thinning | None = None
+    encoder: Encoder, picture: Picture, words: Sequence[Floats], thinning: Thinning | None = None
 ) -> tuple[Proposals, list[Floats]]:
-    """Return the boxes that the tokens propose, each judged as the likeliest of some `things`.
+    """Return the boxes that the tokens propose, each judged by the word that fits it best.
 
-    `things` are unit text embeddings. Also return the standard patch tokens as they enter each
-    layer, (rows, columns, width), up to the first that is thinned.
+    `words` are the unit text embeddings of things, and those of surfaces. Also return the standard
+    patch tokens as they enter each layer, (rows, columns, width), up to the first that is thinned.
     """
     height, width = picture.rgb.shape[:2]
     rows = round(encoder.side * min(max(height / width, 1 / WIDEST), WIDEST) ** 0.5)
@@ -58,11 +58,11 @@ def propose(
     state = encoder.norm("post_layernorm", state[: 1 + len(patches)])
     state = encoder.norm("layer_norm", state[1:] * state[0])
     embeddings = functional.normalize(encoder.dense("class_head.dense0", state))
-    cosines = (embeddings @ torch.tensor(things, device=state.device).T).amax(dim=1, keepdim=True)
+    cosines = torch.stack([(embeddings @ state.new_tensor(x).T).amax(dim=1) for x in words], dim=1)
     scales = functional.elu(encoder.dense("class_head.logit_scale", state)) + 1
     logits = (cosines + encoder.dense("class_head.logit_shift", state)) * scales
     boxes = _boxes(encoder, state, patches, rows, columns)
-    return Proposals(*map(encoder.result, (boxes, logits[:, 0], embeddings))), grids
+    return Proposals(*map(encoder.result, (boxes, embeddings, *logits.T))), grids
 
 
 def _thinned(

@@ -13,6 +13,7 @@ from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.frame import unit
 from blobsql.vision.models.objects import describer
+from blobsql.vision.models.objects.boxes import coverage
 from blobsql.vision.models.objects.detector import propose
 from blobsql.vision.models.objects.encoder import Encoder, Map
 from blobsql.vision.models.objects.joint import PROMPTS, JointFrame, joint_axes
@@ -28,26 +29,27 @@ THING_PROMPT = "a photo of a {}."  # which ranks boxes better than the bare word
 def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> JointFrame:
     """Return the frame. It takes about two seconds for a photo, and two minutes for the words."""
     finder, looker = Encoder(detector, "owlvit", None), Encoder(model, "siglip", None)
-    words = vocabulary("things") + vocabulary("others")
+    words = vocabulary("things") + vocabulary("others") + vocabulary("surfaces")
     things = _read(detector, THING_PROMPT, vocabulary("things"))
     texts = _read(detector, PROMPTS["detector"], words), _read(model, PROMPTS["model"], words)
+    surfaces = texts[0][-len(vocabulary("surfaces")) :]
 
     few = photos[:: max(len(photos) // WATCHED, 1)]
-    detector_inputs = _inputs(finder, partial(propose, finder, things=things), few)
+    detector_inputs = _inputs(finder, partial(propose, finder, words=(things, surfaces)), few)
     model_inputs = _inputs(looker, partial(describer.look, looker), few)
     finder = Encoder(detector, "owlvit", detector_inputs)
     looker = Encoder(model, "siglip", model_inputs)
 
     boxes, regions, images, moments = [], [], [], np.zeros(())
     for photo in photos:
-        proposals, grids = propose(finder, photo, things)
+        proposals, grids = propose(finder, photo, (things, surfaces))
         rows = proposals.likeliest(BOXES)
-        image, values = describer.look(looker, photo)
+        image, values, _ = describer.look(looker, photo)
         images.append(image)
         if len(rows):
             boxes.append(proposals.embeddings[rows])
-            coverage = _coverage(proposals.boxes[rows], len(values))
-            regions.append(describer.pooled(looker, values, coverage))
+            shares = coverage(proposals.boxes[rows], len(values))
+            regions.append(describer.pooled(looker, values, shares))
         # A probe learns which tokens will be chosen, and how early.
         wanted = np.zeros(len(proposals.logits), np.float32)
         wanted[rows] = np.linspace(1, 0.3, len(rows))
@@ -70,6 +72,7 @@ def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> J
         guess=_ridge(known.T @ known, known.T @ read, GUESS_RIDGE),
         meanings=unit(read + known),
         things=things,
+        surfaces=surfaces,
         probes=np.array([_probe(layer) for layer in moments]),
         detector_inputs=detector_inputs,
         model_inputs=model_inputs,
@@ -77,7 +80,7 @@ def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> J
 
 
 def vocabulary(name: str) -> list[str]:
-    """Return the "things", which deserve a box, or the "others": parts, places, deeds and so on."""
+    """Return the "things", the "surfaces", or the "others": parts, places, deeds and so on."""
     text = (files(__package__) / f"{name}.txt").read_text("utf-8")
     return re.findall(r"\w[^,\n]*", re.sub("#.*", "", text))
 
@@ -105,12 +108,6 @@ def _inputs(
         run(photo)
     mean, square = np.moveaxis(np.mean(seen, axis=2), 2, 0)
     return np.stack([mean, np.sqrt((square - mean**2).clip(min=0))], axis=2)
-
-
-def _coverage(boxes: Floats, side: int) -> Floats:
-    left, top, right, bottom = (boxes.T[:, :, None] * side - np.arange(side)).clip(0, 1)
-    coverage: Floats = (bottom - top)[:, :, None] * (right - left)[:, None]
-    return coverage
 
 
 def _probe(moments: Floats) -> Floats:

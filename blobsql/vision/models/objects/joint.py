@@ -28,7 +28,7 @@ class JointFrame:
 
     The `axes`, (width, DIMENSIONS), take each model's centred embeddings of pictures and of text
     into the joint space. There, `guess` predicts the detector's part of a phrase from the model's,
-    and `meanings` are the vocabulary's phrases. The last four serve only the forward pass.
+    and `meanings` are the vocabulary's phrases. The last five serve only the forward pass.
     """
 
     box_mean: Floats
@@ -41,20 +41,21 @@ class JointFrame:
     guess: Floats
     meanings: Floats
     things: Floats
+    surfaces: Floats
     probes: Floats
     detector_inputs: Floats
     model_inputs: Floats
 
     def regions(
-        self, boxes: Floats, trust: Floats, pooled: Floats, image: Floats, areas: Floats
+        self, boxes: Floats, trust: Floats, pooled: Floats, images: Floats, areas: Floats
     ) -> Floats:
-        """Join the detector's and the model's unit embeddings of regions, in their `image`."""
+        """Join the detector's and the model's unit embeddings of regions, and of their pictures."""
         small = 1 / (1 + np.sqrt(areas / HALFWAY))[:, None]
         detector, model, setting = (b + (a - b) * small for a, b in (DETECTOR, MODEL, SETTING))
         joined = unit(
             detector * trust[:, None] * (unit(boxes - self.box_mean) @ self.detector_axes)
             + model * (unit(pooled - self.region_mean) @ self.model_axes)
-            + setting * self.image(image)
+            + setting * self.image(images)
         ).astype(np.float32)
         odds = np.exp(SHARPNESS * joined @ self.meanings.T)
         return unit(joined + PULL * (odds / odds.sum(axis=1, keepdims=True)) @ self.meanings)

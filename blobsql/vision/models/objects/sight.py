@@ -19,20 +19,19 @@ USUAL, QUICK = {2: 0.75, 3: 0.55, 4: 0.35}, {1: 0.68, 2: 0.44, 3: 0.3, 4: 0.19}
 
 @dataclass(frozen=True, eq=False)
 class Sight:
-    """The detector's `proposals`, and the `model`'s embedding of the `image` and grid of `values`.
+    """The detector's `proposals`, and the `model` with its `look` at the picture.
 
-    `surfaces` is a finer grid, of the detector's early tokens, which tell materials apart.
+    `materials` is a grid of the detector's early tokens, which tell one surface from another.
     """
 
     proposals: Proposals
-    surfaces: Floats
+    materials: Floats
     model: Encoder
-    image: Floats
-    values: Floats
+    look: describer.Look
 
     def pooled(self, coverage: Floats) -> Floats:
-        """Return the model's embeddings of regions, given their coverage of the grid of values."""
-        return describer.pooled(self.model, self.values, coverage)
+        """Return the model's embeddings of regions, given their coverage of its grid."""
+        return describer.pooled(self.model, self.look.values, coverage)
 
 
 def sight(picture: Picture, recipe: Recipe) -> Sight:
@@ -44,10 +43,11 @@ def sight(picture: Picture, recipe: Recipe) -> Sight:
         detector, model = _load(*checkpoints, frame := JointFrame.from_bytes(recipe.frozen))
         sixth = len(detector.layers) / 6
         shares = {int(n * sixth): share for n, share in (QUICK if quick else USUAL).items()}
-        proposals, grids = propose(detector, picture, frame.things, Thinning(shares, frame.probes))
+        words = frame.things, frame.surfaces
+        proposals, grids = propose(detector, picture, words, Thinning(shares, frame.probes))
         mean, deviation, _ = frame.probes[int(sixth)]
-        surfaces = (grids[int(sixth)] - mean) / deviation
-        picture.layers[layer] = Sight(proposals, surfaces, model, *describer.look(model, picture))
+        materials = (grids[int(sixth)] - mean) / deviation
+        picture.layers[layer] = Sight(proposals, materials, model, describer.look(model, picture))
     found: Sight = picture.layers[layer]
     return found
 
