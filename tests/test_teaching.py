@@ -198,9 +198,19 @@ def test_a_name_is_hidden_with_any_image_that_taught_it(url, db, sql):
     seen, hidden = (db.image(x).blobs[0].id for x in (1, 2))
     db.teach("open", [seen])
     db.teach("mixed", [seen], [hidden])
-    with accounts.login(url, "IN ROLE blobsql_reader") as address, psycopg.connect(address) as own:
+    with accounts.login(url, "IN ROLE blobsql_writer") as address, psycopg.connect(address) as own:
         sql(
             "ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;"
             "CREATE POLICY public ON blobsql.image USING (meta ? 'public')"
         )
         assert own.execute("SELECT name FROM blobsql.examples").fetchall() == [("open",)]
+        own.commit()
+
+        # It may now write in the collection, but still only read the image behind that name.
+        sql(
+            "DROP POLICY public ON blobsql.image;"
+            "CREATE POLICY reading ON blobsql.image FOR SELECT USING (true);"
+            "CREATE POLICY writing ON blobsql.image USING (NOT meta ? 'public')"
+        )
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            own.execute("DELETE FROM blobsql.examples WHERE name = 'open'")

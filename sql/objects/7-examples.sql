@@ -39,7 +39,9 @@ DECLARE
     example record;
 BEGIN
     FOR example IN SELECT OLD.* WHERE TG_OP <> 'INSERT' UNION ALL SELECT NEW.* WHERE TG_OP <> 'DELETE' LOOP
-        IF example.shared OR NOT blobsql.may_change_collection(example.collection) THEN
+        IF example.shared OR NOT blobsql.may_change_collection(example.collection) OR EXISTS (
+            SELECT FROM blobsql.image WHERE id = example.image_id AND NOT blobsql.may_change(id)
+        ) THEN
             RAISE insufficient_privilege USING
                 MESSAGE = format('row-level security keeps this role from changing :%s', example.name);
         END IF;
