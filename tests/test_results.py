@@ -68,7 +68,7 @@ def test_many_pages_give_the_rows_of_one(shared):
     copies = [image.id for image in shared.images()] * 5
     groups = [f"g{n // 30}" for n in range(150)]
     text = "b1 OR count(b2) >= 2000"
-    assert pages._CELLS // 2000 < 75
+    assert pages._FIRST_ROWS + pages._CELLS // 2000 < 150
     call = f"SELECT category, {COLUMNS} FROM blobsql.query_groups(%s, %s, %s, NULL)"
     expected = shared.query(text, None)
     assert select(shared, call, text, copies, groups) == [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,32 +47,10 @@ def findings(step: Step, scored: scoring.Scored) -> Findings:
     return Findings(headings, np.array(columns).T, scored.blobs)
 
 
-def explain(step: Step, pack: Pack, pulse: Pulse) -> list[dict[str, Any]]:
-    """Return a row for each feature of each blob that a term used, in a pack of one image."""
+def explain(step: Step, pack: Pack, pulse: Pulse) -> Iterator[dict[str, Any]]:
+    """Score a pack of one image, and give a row for each feature of each blob that a term used."""
     batch = Batch(pack, np.array([0]))
-    scored, scorer = scoring.score(step, batch, pulse), scoring.Scorer(batch, pulse)
-    scores, blobs = scored.term_scores[0].tolist(), iter(scored.blobs[0].tolist())
-    _, decider = _decider(step, iter(enumerate(scores)))
-    rows = []
-    trails = _trails(step, iter(scored.term_scores.T))
-    for place, (term, trail) in enumerate(zip(terms(step), trails, strict=True)):
-        steps = [{"step": name, "score": float(scoring.settled(x)[0])} for name, x in trail[1:]]
-        overall = {
-            "score": scores[place],
-            "decided": place == decider,
-            "image_score": float(scored.scores[0]),
-            "steps": steps,
-            "contribution": steps[-1]["score"] if steps else scores[place],
-        }
-        used = list(zip(roles(term), islice(blobs, len(roles(term))), strict=True))
-        for role, blob in [(role, blob) for role, blob in used if blob] or used[:1]:
-            pulse()
-            for example in _examples(role):
-                rows += [
-                    {"term": term.text, "blob_id": blob or None} | row | overall
-                    for row in _features(example, blob, pack, scorer)
-                ]
-    return rows
+    return _rows(step, scoring.score(step, batch, pulse), pack, scoring.Scorer(batch, lambda: None))
 
 
 def matching_blobs(
@@ -92,13 +70,36 @@ def matching_blobs(
             (places,) = things.standing(scores >= least).nonzero()
             places = places[np.argsort(-scores[places], kind="stable")]
             used = np.array([places, *scorer.partners(expression, places)])
-            blobs, first = np.unique(used, return_index=True)
-            for place, at in zip(blobs[blobs >= 0], first[blobs >= 0], strict=True):
-                image, blob = (
-                    pack.ids[batch.images[batch.owners[place]]],
-                    pack.blobs.ids[rows[place]],
-                )
-                yield int(image), int(blob), term.text, float(scores[places[at % len(places)]])
+            each, first = np.unique(used, return_index=True)
+            each, first = each[each >= 0], first[each >= 0]
+            yield from zip(
+                pack.ids[batch.images[batch.owners[each]]].tolist(),
+                pack.blobs.ids[rows[each]].tolist(),
+                repeat(term.text),
+                np.broadcast_to(scores[places], used.shape).flat[first].tolist(),
+            )
+
+
+def _rows(
+    step: Step, scored: scoring.Scored, pack: Pack, scorer: scoring.Scorer
+) -> Iterator[dict[str, Any]]:
+    scores, blobs = scored.term_scores[0].tolist(), iter(scored.blobs[0].tolist())
+    _, decider = _decider(step, iter(enumerate(scores)))
+    trails = _trails(step, iter(scored.term_scores.T))
+    for place, (term, trail) in enumerate(zip(terms(step), trails, strict=True)):
+        steps = [{"step": name, "score": float(scoring.settled(x)[0])} for name, x in trail[1:]]
+        overall = {
+            "score": scores[place],
+            "decided": place == decider,
+            "image_score": float(scored.scores[0]),
+            "steps": steps,
+            "contribution": steps[-1]["score"] if steps else scores[place],
+        }
+        used = list(zip(roles(term), islice(blobs, len(roles(term))), strict=True))
+        for role, blob in [(role, blob) for role, blob in used if blob] or used[:1]:
+            for example in _examples(role):
+                for row in _features(example, blob, pack, scorer):
+                    yield {"term": term.text, "blob_id": blob or None} | row | overall
 
 
 def _trails(step: Step, scores: Iterator[Floats]) -> list[Trail]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from itertools import product
 from pathlib import Path
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
@@ -66,11 +67,12 @@ def parse(text: str) -> tree.Query:
 
 def mistyped(words: Iterable[str]) -> str:
     """Return the end of a message that names the keyword which one of some words may be."""
-    from difflib import get_close_matches
+    from difflib import SequenceMatcher
 
-    for word in words:
-        if close := get_close_matches(word.lower(), _KEYWORDS, 1, 0.65):
-            return f"; if {quoted(word)} is {_KEYWORDS[close[0]]}, correct it"
+    for word, (lower, keyword) in product(words, _KEYWORDS.items()):
+        # It compares the letters in any order: "adn" and "andd" are close, and "hot" is not.
+        if SequenceMatcher(None, word.lower(), lower).quick_ratio() >= 0.8:
+            return f"; if {quoted(word)} is {keyword}, correct it"
     return ""
 
 

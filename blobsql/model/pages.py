@@ -6,7 +6,7 @@ the terms' scores and blobs in binary. SQL parses only the columns that a statem
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,8 +19,9 @@ from blobsql.text import quoted
 
 Page: TypeAlias = dict[str, str]
 
-_ROWS = 4096  # in a page, or fewer where each names many blobs
+_ROWS = 4096  # in a page, or fewer where each has many scores and blobs:
 _CELLS = 2**17
+_FIRST_ROWS = 32  # in the first page, which shows how many that is
 _CURSOR = np.dtype([("score", ">f8"), ("image_id", ">i8"), ("rank", ">i8")])  # as SQL makes it
 
 
@@ -42,24 +43,24 @@ class Findings(NamedTuple):
     blobs: Ints
 
 
-def write(findings: Findings | None = None, **columns: Sequence[Any]) -> Iterator[Page]:
+def write(
+    findings: Callable[[slice], Findings] | None = None, **columns: Sequence[Any]
+) -> Iterator[Page]:
     """Yield the pages of some columns. Those of `meta` are JSON already."""
-    size = min(_ROWS, _CELLS // (findings.blobs.shape[1] if findings else 1) + 1)
-    for start in range(0, len(columns["rank"]), size):
+    start, size = 0, _FIRST_ROWS
+    while start < len(columns["rank"]):
         some = slice(start, start + size)
         page = {
             name: ",".join(values[some]) if name == "meta" else _encode([*values[some]])[1:-1]
             for name, values in columns.items()
         }
+        start, size = some.stop, _ROWS
         if findings:
-            headings, scores, blobs = findings
-            arrays = (scores[some].astype("<f8"), blobs[some].astype("<i8"))
-            page["found"] = " ".join(
-                [
-                    *(b64encode(x.tobytes()).decode() for x in arrays),
-                    _encode([*map(tuple, headings)]),
-                ]
-            )
+            headings, scores, blobs = findings(some)
+            arrays = (scores.astype("<f8"), blobs.astype("<i8"))
+            texts = [b64encode(array.tobytes()).decode() for array in arrays]
+            page["found"] = " ".join([*texts, _encode([*map(tuple, headings)])])
+            size = min(size, _CELLS // (scores.shape[1] + blobs.shape[1]) + 1)
         yield page
 
 

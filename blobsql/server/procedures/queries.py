@@ -1,6 +1,7 @@
 """Procedures that take query text."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -101,17 +102,17 @@ def compile(session: Session, text: str, **options: Any) -> list[str]:
     return [compile_plan(step, collection.name, session.pulse)]
 
 
-def explain(session: Session, text: str, image_id: int, **options: Any) -> list[Row]:
+def explain(session: Session, text: str, image_id: int, **options: Any) -> Iterator[Row]:
     step, collection = prepare(session, arguments.request(text, **options))
     if not blobs.wholes(session, [arguments.whole("image_id", image_id)], collection.name):
         raise UsageError(f'unknown image i{image_id} in collection "{collection.name}"')
     found = contents.transient(session, collection.recipe, np.array([image_id]))
-    return [row for pack in found for row in explanation.explain(step, pack, session.pulse)]
+    return chain(*(explanation.explain(step, pack, session.pulse) for pack in found))
 
 
 def _pages(step: Step, found: Ranking, ranks: Sequence[int], **more: list[Any]) -> Iterator[Page]:
     return pages.write(
-        explanation.findings(step, found.scored),
+        lambda some: explanation.findings(step, found.scored.take(some)),
         rank=ranks,
         image_id=found.image_ids,
         path=found.paths,
