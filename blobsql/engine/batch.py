@@ -19,13 +19,11 @@ _NUMBERS = 2**21  # in the descriptors of one feature
 _ROLES = 64  # places in an image's result that weigh as much as one blob
 
 
-def split(pack: Pack, images: Ints, step: Step | None = None) -> Iterator["Batch"]:
+def split(pack: Pack, images: Ints, step: Step) -> Iterator["Batch"]:
     """Divide some images into batches that are small enough to score by a plan."""
-    starts, most, least = pack.tables["blob"].starts, _BLOBS, 1
-    if step:
-        longest = max((len(x.point) for match in matches(step) for x in match.parts), default=1)
-        most = min(_BLOBS, _NUMBERS // longest)
-        least += sum(len(roles(term)) for term in terms(step)) // _ROLES
+    longest = max((len(x.point) for match in matches(step) for x in match.parts), default=1)
+    most, starts = min(_BLOBS, _NUMBERS // longest), pack.tables["blob"].starts
+    least = 1 + sum(len(roles(term)) for term in terms(step)) // _ROLES
     sizes = np.maximum(starts[1:].take(images) - starts.take(images), least)
     return (Batch(pack, images[some]) for some in chunks(sizes, most))
 

@@ -1,15 +1,19 @@
 """Exact scores: the definition of the language, on arrays."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from blobsql.engine.batch import Batch, Pulse, eligible, greatest, pick, split
 from blobsql.engine.things import Sides, Things
+from blobsql.language.operators import AND
 from blobsql.language.plan import (
+    Combination,
     Expression,
     Labelled,
     Match,
+    Negation,
     OneBlob,
     Pair,
     Step,
@@ -43,14 +47,14 @@ class Scored(NamedTuple):
         return Scored(ids[chosen], scores[chosen], term_scores[chosen], blobs[chosen])
 
 
-def score(step: Step, batch: Batch, pulse: Pulse) -> Scored:
-    """Score a batch of images."""
-    scorer = Scorer(batch, pulse)
+def score(step: Step, batch: Batch, pulse: Pulse, floor: float = 0) -> Scored:
+    """Score a batch of images. Those that don't pass `floor` may be given less than they score."""
+    scorer, floors = Scorer(batch, pulse), dict(_floors(step, floor))
     columns: list[Floats] = []
     places: list[Ints] = []
 
     def score_term(term: Term, _rising: bool) -> Floats:
-        scores, used = scorer.term(term)
+        scores, used = scorer.term(term, floors.get(term, 0))
         columns.append(scores)
         places.append(used)
         return scores
@@ -59,6 +63,18 @@ def score(step: Step, batch: Batch, pulse: Pulse) -> Scored:
     scores = settled(np.array([total, *columns])).T
     blobs = pick(batch.pack.blobs.ids.take(batch.rows()[0]), np.concatenate(places).T, absent=0)
     return Scored(batch.pack.ids.take(batch.images), scores[:, 0], scores[:, 1:], blobs)
+
+
+def _floors(step: Step, floor: float) -> Iterator[tuple[Term, float]]:
+    """Yield the terms that must pass some score for a plan to pass `floor`, with that score."""
+    match step:
+        case Combination(operator, operands):
+            for operand, weight in operands if operator is AND else ():
+                yield from _floors(operand, AND.unweigh(floor, weight)) if weight else ()
+        case Negation():
+            pass
+        case term:
+            yield term, max(floor, 0)
 
 
 def settled(scores: Floats) -> Floats:
@@ -83,8 +99,11 @@ class Scorer:
         self._scores: dict[Expression, Floats] = {}
         self._partners: dict[Pair, Ints] = {}
 
-    def term(self, term: Term) -> tuple[Floats, Ints]:
-        """Return each image's score, and (roles, images) places of the blobs used, −1 for none."""
+    def term(self, term: Term, least: float) -> tuple[Floats, Ints]:
+        """Return each image's score, and (roles, images) places of the blobs used, −1 for none.
+
+        A score up to `least` may come out lower.
+        """
         batch = self._batch
         match term:
             case Match():  # the curve is applied last, and only to the nearest
@@ -93,14 +112,14 @@ class Scorer:
                 used = places if term.scope == "blob" else np.full_like(places, -1)
                 return term.curve.scores(-nearness), used[None]
             case Pair() if term not in self._scores and batch.pack is batch.pack.source:
-                scores, partners = self._sides(term).by_image()
+                scores, partners = self._sides(term).by_image(least)
                 scores, places = greatest(scores, batch.rows()[1])
                 return scores, np.array([places, *self._paired(term, places, partners)])
             case Labelled() | OneBlob() | Pair():
                 scores, places = greatest(self.blobs(term), batch.rows()[1])
                 return scores, np.array([places, *self.partners(term, places)])
             case Tally():
-                return self._tally(term)
+                return self._tally(term, least)
 
     def blobs(self, expression: Expression) -> Floats:
         """Return each blob's score."""
@@ -154,8 +173,11 @@ class Scorer:
             scores[here] = Scorer(batch, self._pulse).blobs(pair).take(there)
         return scores
 
-    def _tally(self, tally: Tally) -> tuple[Floats, Ints]:
-        things = Things(self._batch, self.blobs(tally.operand), tally.joins, self._pulse)
+    def _tally(self, tally: Tally, least: float) -> tuple[Floats, Ints]:
+        scores = self.blobs(tally.operand)
+        if isinstance(tally.formula, int):  # a count that only asks for enough
+            scores = scores * (scores > least)
+        things = Things(self._batch, scores, tally.joins, self._pulse)
         places = things.best(tally.most)
         each = np.array([places.T, *self.partners(tally.operand, places.T)])
         used = np.full((len(roles(tally)), len(places)), -1)

@@ -92,7 +92,7 @@ class Sides(NamedTuple):
         """As `by_blob`, but right only for each image's best blob."""
         batch, first, second = self.batch, self.first, self.second
         _, runs = batch.rows()
-        if len(first) <= _FEW * len(batch.images):
+        if np.count_nonzero(first > least) <= _FEW * len(batch.images):
             return self.by_blob(least)
         # The likeliest first blob sets a score that few others, on either side, can reach.
         likeliest, seconds = np.zeros(len(first), bool), second > least
