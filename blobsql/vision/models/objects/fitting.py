@@ -1,9 +1,7 @@
 """Fit the frame of a pair of models to some photos and to the vocabulary. No label is read."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from importlib.resources import files
 
 import numpy as np
 from torch import Tensor
@@ -16,7 +14,7 @@ from blobsql.vision.models.objects import describer
 from blobsql.vision.models.objects.boxes import coverage
 from blobsql.vision.models.objects.detector import propose
 from blobsql.vision.models.objects.encoder import Encoder, Map
-from blobsql.vision.models.objects.joint import PROMPTS, JointFrame, joint_axes
+from blobsql.vision.models.objects.joint import PROMPTS, JointFrame, joint_axes, vocabulary
 from blobsql.vision.words.conversion import converted
 from blobsql.vision.words.tower import Tower
 
@@ -29,7 +27,7 @@ THING_PROMPT = "a photo of a {}."  # which ranks boxes better than the bare word
 def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> JointFrame:
     """Return the frame. It takes about two seconds for a photo, and two minutes for the words."""
     finder, looker = Encoder(detector, "owlvit", None), Encoder(model, "siglip", None)
-    words = vocabulary("things") + vocabulary("others") + vocabulary("surfaces")
+    words = vocabulary()
     things = _read(detector, THING_PROMPT, vocabulary("things"))
     texts = _read(detector, PROMPTS["detector"], words), _read(model, PROMPTS["model"], words)
     surfaces = texts[0][-len(vocabulary("surfaces")) :]
@@ -77,12 +75,6 @@ def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> J
         detector_inputs=detector_inputs,
         model_inputs=model_inputs,
     )
-
-
-def vocabulary(name: str) -> list[str]:
-    """Return the "things", the "surfaces", or the "others": parts, places, deeds and so on."""
-    text = (files(__package__) / f"{name}.txt").read_text("utf-8")
-    return re.findall(r"\w[^,\n]*", re.sub("#.*", "", text))
 
 
 def _read(checkpoint: Checkpoint, prompt: str, words: Sequence[str]) -> Floats:

@@ -1,8 +1,10 @@
 """One space for regions and phrases, as both models see them. The server imports this."""
 
 import io
+import re
 from dataclasses import dataclass, fields
 from functools import lru_cache
+from importlib.resources import files
 
 import numpy as np
 
@@ -85,6 +87,13 @@ class JointFrame:
     def from_bytes(data: bytes) -> "JointFrame":
         with np.load(io.BytesIO(data)) as file:
             return JointFrame(**{name: file[name].astype(np.float32) for name in file})
+
+
+def vocabulary(*lists: str) -> list[str]:
+    """Return the words of "things", "others" or "surfaces", or else those of the `meanings`."""
+    paths = (files(__package__) / f"{x}.txt" for x in lists or ("things", "others", "surfaces"))
+    text = "".join(path.read_text("utf-8") for path in paths)
+    return re.findall(r"\w[^,\n]*", re.sub("#.*", "", text))
 
 
 def joint_axes(boxes: Floats, pooled: Floats, *texts: Floats) -> tuple[Floats, Floats]:
