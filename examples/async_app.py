@@ -39,7 +39,7 @@ async def search_in_thread(pool: ConnectionPool, text: str) -> list[int]:
 
 
 async def main(url: str) -> None:
-    texts = [f"like(sketch(color='{color}'))" for color in COLORS]
+    texts = [f"sketch(color='{color}')" for color in COLORS]
     async with AsyncConnectionPool(url, min_size=2, open=False) as pool:
         in_sql = await asyncio.gather(*(search_in_sql(pool, text) for text in texts))
     with ConnectionPool(url, min_size=2) as blocking:

@@ -21,7 +21,7 @@ def search(pool: ConnectionPool, text: str) -> blobsql.Results:
 
 def main(url: str) -> None:
     with ConnectionPool(url, min_size=2) as pool, ThreadPoolExecutor(4) as threads:
-        answers = threads.map(lambda color: search(pool, f"like(sketch(color='{color}'))"), COLORS)
+        answers = threads.map(lambda color: search(pool, f"sketch(color='{color}')"), COLORS)
         for color, results in zip(COLORS, answers, strict=True):
             print(color, [row.image_id for row in results])
 

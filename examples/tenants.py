@@ -1,9 +1,10 @@
-"""An application that passes on its users' queries, for many tenants.
+"""An application in which each tenant uploads photos, and searches them in words.
 
-    python examples/tenants.py PHOTO...
+    python examples/tenants.py QUERY PHOTO...
 
 Each function stands for one request. `tenant` comes from the application's own login, and
-everything after it from the user.
+everything after it from the user. A collection's handle reaches nothing outside it, so no id or
+text that a user sends can name another tenant's photo.
 """
 
 import sys
@@ -11,49 +12,61 @@ from pathlib import Path
 
 import blobsql
 
+RECIPE = {"recipe": "objects"}
+PAGE = 3
+
+
+def sign_up(db, tenant):
+    db.create_collection(f"tenant-{tenant}", **RECIPE)
+
 
 def shelf(db, tenant):
     return db.collection(f"tenant-{tenant}")
 
 
 def upload(db, tenant, name, data):
+    """Store a photo. Another upload under the same name replaces it."""
     report = shelf(db, tenant).ingest(blobsql.Source(data, key=name))
     return {"error": report.failed[0].reason} if report.failed else {"id": report.ids[0]}
 
 
-def inspect(db, tenant, data):
-    """Segment a photo without storing it. The browser keeps the blobs, and sends one back."""
+def search(db, tenant, text, after=None, bindings=None):
+    """Return a page of photos, each with the blob that matched, and the cursor of the next page."""
     try:
-        return {"blobs": [blob.to_dict() for blob in shelf(db, tenant).segment(data).blobs]}
-    except blobsql.PictureError as error:
-        return {"error": error.message}
-
-
-def search(db, tenant, text, bindings=None):
-    try:
-        return {"results": shelf(db, tenant).query(text, 10, bindings=bindings).to_dicts()}
+        rows = shelf(db, tenant).query(text, PAGE, after=after, bindings=bindings)
     except blobsql.UsageError as error:
         return {"error": error.message}
+    photos = [{"name": row.key, "blob": row.matches[0]["blob_id"]} for row in rows]
+    return {"photos": photos, "next": rows[-1].cursor if len(rows) == PAGE else None}
 
 
-def main(photos):
+def refine(db, tenant, words, good, bad, after=None):
+    """Search for more like the `good` blobs, and less like the `bad`. Nothing is stored."""
+    return search(
+        db, tenant, ":liked", after, {"liked": {"words": words, "good": good, "bad": bad}}
+    )
+
+
+def main(text, *files):
     with blobsql.connect() as db:
         for tenant in ("north", "south"):
-            for photo in photos:
-                print(
-                    tenant,
-                    "uploads",
-                    photo.name,
-                    upload(db, tenant, photo.name, photo.read_bytes()),
-                )
+            sign_up(db, tenant)
+        for file in map(Path, files):
+            print("north uploads", file.name, upload(db, "north", file.name, file.read_bytes()))
 
-        clicked = inspect(db, "north", photos[0].read_bytes())["blobs"][0]
-        (best, *_) = search(db, "north", "like(:clicked)", {"clicked": clicked})["results"]
-        print("north finds image", best["image_id"], "with score", best["score"])
+        page = search(db, "north", text)
+        found = page["photos"]
+        while page["next"]:
+            page = search(db, "north", text, after=page["next"])
+            found += page["photos"]
+        print("north finds", *(photo["name"] for photo in found))
 
-        theirs = best["matches"][0]["blob_id"]
-        print("south tries north's blob:", search(db, "south", f"like(b{theirs})"))
+        marks = {"good": [found[-1]["blob"]], "bad": [found[0]["blob"]]}
+        refined = refine(db, "north", text, **marks)["photos"]
+        print("with marks, north finds", *(photo["name"] for photo in refined))
+        print("south finds", search(db, "south", text))
+        print("south tries north's blobs:", refine(db, "south", text, **marks))
 
 
 if __name__ == "__main__":
-    main([Path(argument) for argument in sys.argv[1:]])
+    main(*sys.argv[1:])

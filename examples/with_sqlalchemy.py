@@ -53,7 +53,7 @@ def main(url: str, folder: str) -> None:
     Base.metadata.create_all(engine)  # blobsql.image is there already
     with Session(engine) as session, session.begin():
         add_products(session, folder)
-        print(best_products(session, "like(sketch(color='red'))"))
+        print(best_products(session, "sketch(color='red')"))
     engine.dispose()
 
 

@@ -21,6 +21,7 @@ import paintings
 import waiting
 from blobsql import Source
 from blobsql.library.processes import Pool
+from blobsql.library.supplied import Supplied
 from blobsql.server import embedded
 
 COUNT = 400  # more than a batch and all that waits for one worker
@@ -93,7 +94,10 @@ def whole_images(url):
             SELECT (SELECT count(*) FROM blobsql.image), (SELECT count(*) FROM blobsql.source),
                 (SELECT count(*) FROM blobsql.scene), (SELECT count(*) FROM blobsql.picture),
                 (SELECT count(DISTINCT image_id) FROM blobsql.blob),
-                (SELECT coalesce(sum(images), 0) FROM blobsql.pack)
+                (SELECT count(*) FROM (
+                    SELECT unnest(image_ids) FROM blobsql.pack
+                    UNION SELECT image_id FROM blobsql.pending
+                ) indexed)
             """
         )
     assert len(set(counts)) == 1
@@ -143,14 +147,15 @@ def test_a_killed_worker_loses_nothing(url, library):
         (worker,) = (pid for pid, line in living(ingest.pid).items() if "LokyProcess" in line)
         os.kill(worker, signal.SIGKILL)
     printed, _ = ingest.communicate(timeout=180)
-    assert json.loads(printed) == {"added": COUNT - 1, "unchanged": 1, "moved": 0, "failed": []}
+    counts = {"added": COUNT - 1, "unchanged": 1, "moved": 0}
+    assert json.loads(printed) == counts | {"failed": [], "skipped": {}}
     assert whole_images(url) == COUNT
 
 
 HANDING_OVER = """
 import os, signal, sys
 from pathlib import Path
-from blobsql.ingest.workers import Workers
+from blobsql.library.workers import Workers
 
 def job(marks):
     if not marks[0].exists():
@@ -183,12 +188,14 @@ def test_a_worker_that_dies_while_it_hands_over_a_result(tmp_path):
 
 
 def test_a_worker_that_dies_on_one_file_fails_only_that(db, url, photos):
-    class Fatal:
-        def __array__(self, *_, **__):
+    class Fatal(Supplied):
+        digest = b"fatal"
+
+        def read(self, _):
             os.kill(os.getpid(), signal.SIGKILL)
 
     files = sorted(photos.iterdir())
-    report = db.ingest([Source(files[0], labels=Fatal()), *files[1:]], jobs=1)
+    report = db.ingest([Source(files[0], regions=Fatal()), *files[1:]], jobs=1)
     ((path, reason),) = report.failed
     assert path == str(files[0]) and "died" in reason
     assert whole_images(url) == 5

@@ -111,6 +111,15 @@ def test_a_drop_and_an_ingest_in_either_order(db, sql, race):
     assert stored(sql) == {"B": (0, {})}
 
 
+def test_of_two_first_saves_of_a_name_the_later_stays(db, race):
+    ids = paintings.ingest(db, range(2))
+    first, second = (db.image(image).blobs[0].id for image in ids)
+    race(lambda db: db.save_example("e", first), lambda db: db.save_example("e", second))
+    assert db.query(":e")[0].image_id == ids[1]
+    with pytest.raises(blobsql.UsageError, match="unknown"):
+        race(lambda db: db.collection().drop(), lambda db: db.save_example("f", first))
+
+
 def test_writers_of_other_keys_and_photos_do_not_wait(url, db):
     upload("A", 0)(db)
     with psycopg.connect(url) as held:
