@@ -32,12 +32,13 @@ def test_a_wrong_round_stores_nothing(db):
         "ticked but not shown": ("like(b1)", "looks", [a], [b]),
         "unknown image i99": ("like(b1)", "looks", [a, 99], []),
         "one collection": ("like(b1)", "looks", [a, other], []),
-        f"unknown image i{a}": ("like(b1)", "looks", [a], [], "", "shop"),
         "can't name a judge": ("like(b1)", "looks", [a], [], "\0"),
         "ends early": ("like(", "looks", [a], []),
     }.items():
         with pytest.raises(UsageError, match=message):
             db.judge(*arguments)
+    with pytest.raises(UsageError, match=f"unknown image i{a}"):
+        db.judge("like(b1)", "looks", [a], [], collection="shop")
     assert db.judgements() == []
 
 

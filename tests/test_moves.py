@@ -143,6 +143,14 @@ def test_keys_share_an_image_until_their_metadata_differs(db, sql):
     assert [row.score for row in db.query("like(b1)")] == pytest.approx([1, 1, 1])
 
 
+def test_a_key_keeps_what_was_attached_by_id_when_another_parts_from_it(db, sql):
+    (image,) = db.ingest({"a": paintings.png(0)}).ids
+    db.attach({image: {"n": 0}})
+    assert db.ingest(Source(paintings.png(0), "b", {"n": 0})).ids == [image]
+    db.attach({"b": {"n": 1}})
+    assert sql("SELECT key, meta -> 'n' FROM blobsql.images ORDER BY 1") == [("a", 0), ("b", 1)]
+
+
 def test_touching_a_file_does_not_undo_a_correction(db, folder, put, sql):
     put("a.png", 0)
     db.ingest(Source(folder, meta={"album": "old"}))

@@ -214,6 +214,25 @@ def test_the_same_bytes_under_two_owners_by_path(site, tmp_path, when):
     assert site.owner.ingest(tmp_path).unchanged == len(site.owner.images()) == 3
 
 
+def test_sources_that_format_1_merged_are_parted_with_their_own_metadata(db, sql):
+    db.ingest({key: paintings.png(0) for key in ("ann", "bob", "cy")})
+    sql(
+        """
+        UPDATE blobsql.source SET meta = jsonb_build_object('owner', key, key, 'note');
+        UPDATE blobsql.image
+        SET meta = '{"owner": "cy", "ann": "note", "bob": "note", "cy": "note"}'
+        """
+    )
+    db.remove("cy")
+    assert sql("SELECT meta FROM blobsql.image") == [
+        ({"owner": "bob", "ann": "note", "bob": "note"},)
+    ]
+    sql(POLICY)
+    assert sql("SELECT key, meta FROM blobsql.image ORDER BY id") == [
+        (key, {"owner": key, key: "note"}) for key in ("ann", "bob")
+    ]
+
+
 BY_COLLECTION = """
     ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;
     CREATE POLICY own ON blobsql.image USING (collection = current_user);

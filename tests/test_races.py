@@ -120,6 +120,12 @@ def test_of_two_first_saves_of_a_name_the_later_stays(db, race):
         race(lambda db: db.collection().drop(), lambda db: db.save_example("f", first))
 
 
+def test_judging_an_image_that_is_being_removed_finds_it_unknown(db, race):
+    (image,) = upload("A", 0)(db).ids
+    with pytest.raises(blobsql.UsageError, match="unknown image"):
+        race(lambda db: db.remove("A"), lambda db: db.judge("b1", "looks", [image], []))
+
+
 def test_writers_of_other_keys_and_photos_do_not_wait(url, db):
     upload("A", 0)(db)
     with psycopg.connect(url) as held:

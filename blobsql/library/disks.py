@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from functools import cache
 
 from blobsql import paths
+from blobsql.library import walking
+from blobsql.library.choosing import COPIES, HIDDEN
+from blobsql.library.walking import Found, Skipped
 from blobsql.store.keys import Held
 
 
@@ -53,6 +56,8 @@ def absent(sources: Iterable[Held], force: bool) -> tuple[list[Held], Counter[st
 
 
 def _holds_a_file(folder: str) -> bool:
-    """Return whether there is any file under a folder, besides hidden ones."""
-    walk = os.walk(paths.from_text(folder), followlinks=True)
-    return any(not name.startswith(b".") for _, _, names in walk for name in names)
+    """Return whether a folder holds any file but those that systems leave on an empty mount."""
+    return any(
+        isinstance(x, Found) or (isinstance(x, Skipped) and x.reason not in (HIDDEN, COPIES))
+        for x in walking.files(os.fsdecode(paths.from_text(folder)))
+    )

@@ -80,6 +80,7 @@ class _Filing:
         self._additions: list[tuple[int, str]] = []  # to images' metadata
         self._revivals: list[tuple[int, str]] = []  # retired images, with all their users' metadata
         self._shown: dict[int, str | None] = {}  # images that gain a source, and any key to show
+        self._common: dict[int, str] = {}  # the metadata by which images came to be shared
         self.to_index: list[int] = []
 
     def run(self) -> dict[str, Verdict]:
@@ -278,6 +279,8 @@ class _Filing:
             twin = twins.get(likeness) or (copies.get(likeness) if source.is_file else None)
             if twin and not self._apart:
                 self._verdicts[key] = self._join(arrival, twin)
+                if twin == twins.get(likeness) and users(meta) != "{}":
+                    self._common[twin] = users(meta)
             elif verdict := self._revive(arrival, meta, retired.get(content.digest, [])):
                 self._verdicts[key] = verdict
             elif described := content.described:
@@ -364,6 +367,7 @@ class _Filing:
 
         writing.add_meta(session, self._revivals, anew=True)
         writing.add_meta(session, [(ids.get(image, image), x) for image, x in self._additions])
+        keys.share(session, {ids.get(image, image): x for image, x in self._common.items()})
         now = {x.id: x.image_id for x in sources}
         writing.refresh(session, [x for x in replaced if now[x.id] != x.image_id], self._shown)
 

@@ -1,16 +1,16 @@
 """Record people's verdicts on results (second paper, 4 and 6)."""
 
 from blobsql.errors import UsageError, suggestion
-from blobsql.store import inventory, judgements
+from blobsql.store import inventory, judgements, turns
 from blobsql.store.judgements import Round
-from blobsql.store.session import Session
+from blobsql.store.session import Writer
 from blobsql.text import quoted
 
 CRITERIA = ("meaning", "looks")
 LONGEST_JUDGE = 100
 
 
-def record(session: Session, collection: str | None, judged: Round) -> None:
+def record(session: Writer, collection: str | None, judged: Round) -> None:
     """Check a round and store it, with its query as the language prints it."""
     query, criterion, judge, images, ticks = judged
     if criterion not in CRITERIA:
@@ -25,8 +25,14 @@ def record(session: Session, collection: str | None, judged: Round) -> None:
         raise UsageError(f"image i{min(strays)} was ticked but not shown")
     from blobsql.language.parser import parse
 
-    text = str(parse(query))
-    found = inventory.listed(session, collection, images)
-    if len({image.collection for image in found}) > 1:
-        raise UsageError("the images of a round must be in one collection")
-    judgements.add(session, Round(text, criterion, judge, images, ticks))
+    checked = judged._replace(query=str(parse(query)))
+
+    def work() -> None:
+        found, _ = turns.settled(
+            session, lambda: (inventory.listed(session, collection, images), images)
+        )
+        if len({image.collection for image in found}) > 1:
+            raise UsageError("the images of a round must be in one collection")
+        judgements.add(session, checked)
+
+    turns.atomically(session, work)

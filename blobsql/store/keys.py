@@ -176,12 +176,30 @@ def adopt(
 
 def note(session: Session, additions: Sequence[tuple[Held, str]]) -> None:
     """Record the JSON objects that were attached to images by the names of these sources."""
-    noted: dict[int, Held] = {}
+    noted: dict[int, str] = {}
     for source, meta in additions:
-        source = noted.get(source.id, source)
-        noted[source.id] = source._replace(attached=joined(source.attached, meta))
-    delete(session, list(noted.values()))
-    put(session, list(noted.values()))
+        noted[source.id] = joined(noted.get(source.id, "{}"), meta)
+    sql = """
+        UPDATE blobsql.source SET attached = attached || ($2::text::jsonb -> id::text)
+        WHERE image_id = ANY($1::bigint[]) AND $2::text::jsonb ? id::text
+    """
+    if noted:
+        session.execute(sql, list({x.image_id for x, _ in additions}), _by_id(noted))
+
+
+def share(session: Session, metas: Mapping[int, str]) -> None:
+    """Record, by image, metadata that all of its sources have, however each came by it."""
+    sql = """
+        UPDATE blobsql.source SET attached = attached || ($2::text::jsonb -> image_id::text)
+        WHERE image_id = ANY($1::bigint[])
+            AND NOT (meta || attached) @> ($2::text::jsonb -> image_id::text)
+    """
+    if metas:
+        session.execute(sql, list(metas), _by_id(metas))
+
+
+def _by_id(objects: Mapping[int, str]) -> str:
+    return "{" + ", ".join(f'"{number}": {text}' for number, text in objects.items()) + "}"
 
 
 def _read(session: Session, condition: str, collection: str | None, *sought: object) -> list[Held]:

@@ -324,9 +324,8 @@ def _insert(
     if not values:
         return
     # COPY is refused under a policy, and every role but the owner is under those of most tables.
-    if len(values) > 1 and not session.execute(
-        "SELECT true WHERE row_security_active($1::text)", target
-    ):
+    guarded = "SELECT true WHERE row_security_active($1::text)"
+    if len(values) > 1 and session.can_copy and not session.execute(guarded, target):
         documents = [place for place, kind in enumerate(columns.values()) if kind == "jsonb"]
         kinds = {name: "text" if kind == "jsonb" else kind for name, kind in columns.items()}
         session.copy(target, kinds, (_versioned(row, documents) for row in values))
