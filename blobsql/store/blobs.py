@@ -13,7 +13,7 @@ from blobsql.vision.pixels.names import NAMES
 
 NAME_STEPS = 250  # a colour name's share is stored in one byte
 LARGEST_ID = 2**63 - 1
-_LABELLED = 500  # blobs in one statement
+_LABELLED = 4096  # blobs in one statement
 _BOX = ("x_min", "y_min", "x_max", "y_max")
 # The columns that hold a field of Blob as it is.
 _COPIED = (
@@ -100,10 +100,11 @@ def set_labels(
 ) -> None:
     """Label blobs, all or none. Unless told to `replace`, pass over those that have a label."""
     sql = f"""
-        UPDATE blobsql.blob SET label = ($1::text[])[array_position($3::bigint[], blob.id)]
-        FROM blobsql.image
+        UPDATE blobsql.blob SET label = new.label
+        FROM blobsql.image, unnest($1::text[], $3::bigint[]) new (label, id)
         WHERE (image.id, image.shard) = (blob.image_id, blob.shard) AND {_WITHIN}
-            AND blob.id = ANY($3::bigint[]) AND ($4::boolean OR label IS NULL)
+            AND blob.id = new.id AND blob.id = ANY($3::bigint[])
+            AND ($4::boolean OR blob.label IS NULL)
         RETURNING blob.id
     """
     given = {index(blob): checked_name(label, "label") for blob, label in labels.items()}

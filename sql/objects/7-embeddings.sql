@@ -11,11 +11,11 @@ RETURN ARRAY(
 COMMENT ON FUNCTION blobsql.unit_vector IS 'Internal: the direction that some signed bytes give';
 
 CREATE OR REPLACE FUNCTION blobsql.embedding(blob bigint) RETURNS real[]
-LANGUAGE sql STABLE STRICT PARALLEL SAFE
-RETURN blobsql.unit_vector((
+LANGUAGE sql STABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp
+AS $$ SELECT blobsql.unit_vector((
     SELECT coalesce({learned})
     FROM blobsql.blob JOIN blobsql.image ON (image.id, image.shard) = (blob.image_id, blob.shard)
-    WHERE blob.id = embedding.blob
-));
+    WHERE blob.id = $1
+)) $$;
 COMMENT ON FUNCTION blobsql.embedding IS
     'A blob''s learned descriptor at unit length, or NULL if its recipe has none';
