@@ -8,7 +8,9 @@ the results' thumbnails are decoded and the next frame is painted. Needs `chromi
 """
 
 import argparse
+import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
@@ -27,6 +29,7 @@ SHAPES = {
     "a AND (b OR left_of(c, d))": "like(b{}) AND (like(b{}) OR left_of(b{}, b{}))",
 }
 MOVES = 6  # for each query
+TOKEN = secrets.token_hex()
 
 MOVE = """async (slider, fraction) => {
     const ranking = document.querySelector("#ranking");
@@ -54,9 +57,10 @@ MOVE = """async (slider, fraction) => {
 @contextmanager
 def served(conninfo: str) -> Iterator[str]:
     command = [sys.executable, "-m", "blobsql", "--db", conninfo, "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    settings = os.environ | {"BLOBSQL_TOKEN": TOKEN}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=settings) as server:
         try:
-            yield re.search(r"http://\S+", server.stdout.readline())[0]
+            yield re.search(r"http://[^?]+", server.stdout.readline())[0]
         finally:
             server.terminate()
 
@@ -94,7 +98,7 @@ def main() -> None:
             for _ in range(arguments.queries):
                 text = shape.format(*random.choice(blobs, 4))
                 fields = urlencode({"collection": arguments.collection, "q": text})
-                measured += moves(page, f"{site}#{fields}", random)
+                measured += moves(page, f"{site}?token={TOKEN}#{fields}", random)
             total, search, new = np.array(measured).T
             times = (*np.percentile(total, [50, 95, 100]), np.median(search))
             print(f"{name:<28}{''.join(f'{x:8.0f}' for x in times)}{new.mean():12.1f}")

@@ -1,6 +1,7 @@
 """The JSON API gives what the Python client gives, and refuses what it should."""
 
 import io
+import re
 import socket
 
 import numpy as np
@@ -15,6 +16,8 @@ from blobsql.web import app
 
 QUERY = "like(b1, texture=2) AND NOT (like(b5) OR left_of(b3, b4)) WEIGHT 0.5"
 OWN = "http://127.0.0.1:8765"
+TOKEN = "s3cret"
+SECRET = {"Authorization": f"Bearer {TOKEN}"}
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +32,7 @@ def url(new_database):
 
 @pytest.fixture(scope="module")
 def web(url):
-    with TestClient(app.create(url), base_url=OWN) as client:
+    with TestClient(app.create(url, TOKEN), base_url=OWN, headers=SECRET) as client:
         yield client
 
 
@@ -42,8 +45,8 @@ def post(web, route, **body):
 def test_collections_say_what_a_query_can_weigh_and_sketch(web):
     default, shop = web.get("/api/collections").json()
     assert (default["name"], default["images"], shop["recipe"]) == ("default", 8, "obir")
-    assert list(default["weights"].items())[:2] == [("color", 1), ("texture", 0.5)]
-    assert (default["attributes"]["color"], shop["attributes"]["color"]) == ("color", "categories")
+    assert [x for x in default["weights"].items() if x[1]] == [("color", 1), ("texture", 0.5)]
+    assert (default["attributes"]["color"], shop["attributes"]["color"]) == ("names", "categories")
 
 
 def test_images_are_paged_by_id(web):
@@ -80,6 +83,9 @@ def test_pictures_masks_and_blobs_agree_with_what_is_stored(web, db):
         "NOT like(i3) WEIGHT 0 OR like(center(i2), center=true, min_area=0.25)",
         "(like(:a) AND like(center(:b))) WEIGHT 0.3 AND NOT near(b1, like(b2, color=0))",
         "above(sketch(color='it''s', x=0.5), b9)",
+        "('red car' AND NOT b2) OR like('it''s', max_area=0.5) OR :b12",
+        "count(same('car' AND NOT label('b1'))) >= 2 AND NOT count(b1 OR b2) = 0 WEIGHT 0.5",
+        "above('person', near(label('horse'), 'fence' OR NOT 'wall'))",
     ],
 )
 def test_text_goes_to_a_tree_and_back(web, text):
@@ -154,7 +160,7 @@ def test_a_wrong_query_is_located(web):
 @pytest.mark.parametrize(
     ("route", "body", "message"),
     [
-        ("query", '{"query": "SELECT 1"}', "unknown term"),
+        ("query", '{"query": "SELECT 1"}', "is a phrase"),
         ("query", '{"query": "like(b1)", "where": "true"}', "where: Extra inputs"),
         ("query", '{"query": "like(b1)", "k": 1001}', "less than or equal to 1000"),
         ("query", '{"query": "like(b1)", "collection": "\\u0000"}', "can't name a collection"),
@@ -195,6 +201,17 @@ def test_other_sites_are_refused(web):
     assert status(host="rebound.example:8765") == status("/", host="rebound.example") == 400
     assert status("/", sec_fetch_site="cross-site") == 200  # a shared link
     assert "frame-ancestors 'none'" in web.get("/").headers["content-security-policy"]
+
+
+def test_no_route_answers_without_the_secret(web):
+    paths = web.get("/api/openapi.json").json()["paths"] | {"/api/openapi.json": ["get"]}
+    assert all(path.startswith("/api/") for path in paths)
+    for path, methods in paths.items():
+        for given in ("", "Bearer", "Bearer s3cre", f"Basic {TOKEN}", b"Bearer \xe9"):
+            for method in methods:
+                address = re.sub("{.*}", "1", path)
+                response = web.request(method, address, headers={"Authorization": given})
+                assert (response.status_code, "set-cookie" in response.headers) == (401, False)
 
 
 def test_only_the_pages_own_files_are_served(web):

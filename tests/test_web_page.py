@@ -40,7 +40,7 @@ def site(url):
     command = [sys.executable, "-m", "blobsql", "--db", url, "serve", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
+            yield re.search(r"http://\S+", server.stdout.readline())[0]
         finally:
             server.send_signal(signal.SIGINT)
     assert server.returncode == 0
@@ -50,7 +50,14 @@ def site(url):
 def context(site):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield browser.new_context(base_url=site, permissions=["clipboard-read", "clipboard-write"])
+        context = browser.new_context(
+            base_url=site, permissions=["clipboard-read", "clipboard-write"]
+        )
+        first = context.new_page()
+        first.goto(site)
+        first.wait_for_selector(".ready")
+        first.close()
+        yield context
 
 
 @pytest.fixture
@@ -58,7 +65,10 @@ def page(context, site):
     """A page that must raise no error, and ask nothing of any other server."""
     page, faults = context.new_page(), []
     page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda x: x.url.startswith((site, "data:")) or faults.append(x.url))
+    page.on(
+        "request",
+        lambda x: x.url.startswith((site.partition("?")[0], "data:")) or faults.append(x.url),
+    )
     yield page
     page.close()
     assert not faults

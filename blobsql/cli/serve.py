@@ -1,12 +1,14 @@
 """`blobsql serve`."""
 
 import os
-from contextlib import suppress
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 import click
 
 from blobsql.cli.program import collection_option, connect, database_option, given_address, main
-from blobsql.errors import SetupError
+from blobsql.errors import SetupError, UsageError
 
 _LOOPBACK = "127.0.0.1"
 
@@ -21,24 +23,33 @@ _LOOPBACK = "127.0.0.1"
 )
 @collection_option
 @click.option("--open", "launch", is_flag=True, help="Open the page in a browser.")
+@click.option(
+    "--token",
+    envvar="BLOBSQL_TOKEN",
+    metavar="SECRET",
+    help="The secret. Default: BLOBSQL_TOKEN, which the process list doesn't show, or a new one.",
+)
 @database_option
-def serve(port: int, collection: str | None, launch: bool) -> None:
-    """Serve a page for browsing and searching, and its JSON API, to this machine only."""
+def serve(port: int, collection: str | None, launch: bool, token: str | None) -> None:
+    """Serve a page for browsing and searching, and its JSON API, to those who have its link."""
+    import secrets
     import socket
     from urllib.parse import urlencode
 
     import uvicorn
 
     from blobsql.client.database import address
-    from blobsql.server import embedded
     from blobsql.store import catalog
     from blobsql.web import app
 
+    token = secrets.token_hex(24) if token is None else token
+    if not re.fullmatch("[!-~]+", token):
+        raise UsageError("this can't be a token", hint="Use ASCII characters, and no space.")
     with connect() as database:
         names = [row["name"] for row in database.collections()]
     if collection and collection not in names:
         raise catalog.unknown(collection)
-    application = app.create(address(given_address()) or embedded.url())
+    application = app.create(address(given_address()), token)
 
     try:
         listener = socket.create_server((_LOOPBACK, port))
@@ -47,11 +58,27 @@ def serve(port: int, collection: str | None, launch: bool) -> None:
         raise SetupError(problem, hint="Choose another with --port.") from None
     # Connections inherit this. Without it a response's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    page = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
+    page = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?{urlencode({'token': token})}"
     page += f"#{urlencode({'collection': collection})}" if collection else ""
     click.echo(f"Serving {page} (Ctrl-C stops)")
-    if launch:
-        click.launch(page)
     config = uvicorn.Config(application, log_level="warning", timeout_keep_alive=60)
-    with suppress(KeyboardInterrupt):  # the usual way to stop, and so no failure
+    # Ctrl-C is the usual way to stop, and so no failure.
+    with suppress(KeyboardInterrupt), _opened(page) if launch else nullcontext():
         uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _opened(page: str) -> Iterator[None]:
+    """Open a link through a private file, since every account can read a browser's arguments."""
+    import html
+    import webbrowser
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+    from threading import Thread
+
+    with TemporaryDirectory(prefix="blobsql-") as folder:
+        file = Path(folder, "open.html")
+        file.write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(page)}">')
+        # A browser that runs in the terminal returns only when it is closed.
+        Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()
+        yield

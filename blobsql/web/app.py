@@ -10,7 +10,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from blobsql.web import failures, judging, listing, photos, search_routes
-from blobsql.web.guard import SameOrigin
+from blobsql.web.guard import Guard
 from blobsql.web.pool import Databases
 
 LARGEST_BODY = 32 * 2**20
@@ -23,12 +23,15 @@ _TYPES = {
 }
 
 
-def create(conninfo: str) -> FastAPI:
-    """Return the ASGI application for a database, given by a libpq connection string."""
+def create(address: str | None, token: str) -> FastAPI:
+    """Return the ASGI application for a libpq connection string, or else the embedded server.
+
+    Its API answers only those who have the secret `token`.
+    """
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Databases]]:
-        with Databases(conninfo) as databases:
+        with Databases(address) as databases:
             yield {"databases": databases}
 
     app = FastAPI(
@@ -58,7 +61,7 @@ def create(conninfo: str) -> FastAPI:
         return Response(content, media_type=kind, headers={"Cache-Control": "no-cache"})
 
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=LARGEST_BODY)
-    app.add_middleware(SameOrigin)
+    app.add_middleware(Guard, token=token)
     # Another site could point its own name at this machine, and so become the same origin.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     return app

@@ -11,7 +11,7 @@ from blobsql.web.search_routes import MOST_RESULTS, Written
 router = APIRouter()
 
 
-class Round(Written):
+class Ticks(Written):
     criterion: str
     shown: list[int] = Field(max_length=MOST_RESULTS)
     ticked: list[int] = Field(max_length=MOST_RESULTS)
@@ -20,7 +20,7 @@ class Round(Written):
 
 
 @router.post("/judgements", status_code=204)
-def judge(pool: Pool, body: Round) -> None:
+def judge(pool: Pool, body: Ticks) -> None:
     """Record which of the images shown, in rank order, were ticked for meaning or for looks."""
     with pool.borrow() as db:
         db.judge(body.text(), **body.model_dump(exclude={"query"}))

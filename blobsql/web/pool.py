@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from psycopg_pool import ConnectionPool
 
 from blobsql.client.database import Database, connect
+from blobsql.server import embedded
 
 _MOST_CONNECTIONS = 4
 _PATIENCE = 10  # seconds
@@ -22,16 +23,22 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class Databases(ConnectionPool[_Connection]):
-    """A pool that grows only while requests overlap, so that one user stays on a warm backend."""
+    """A pool that grows only while requests overlap, so that one user stays on a warm backend.
 
-    def __init__(self, conninfo: str) -> None:
+    With no `address` it is for the embedded server, which each new connection starts if need be.
+    """
+
+    def __init__(self, address: str | None) -> None:
+        self.address = address
         super().__init__(
-            conninfo,
+            address or embedded.url,
             connection_class=_Connection,
             kwargs={"autocommit": True, "client_encoding": "utf8"},
             min_size=1,
             max_size=_MOST_CONNECTIONS,
             timeout=_PATIENCE,
+            # Its tries come ever further apart, so it gives up soon, and a request starts afresh.
+            reconnect_timeout=_PATIENCE,
             check=ConnectionPool.check_connection,
             open=False,
         )

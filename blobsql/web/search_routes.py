@@ -15,14 +15,14 @@ MOST_RESULTS = 1000
 MOST_SKIPPED = 10_000
 
 
-class Written(trees.Model):
-    query: str | trees.Node
+class Written(trees.Body):
+    query: str | trees.AnyNode
 
     def text(self) -> str:
         return self.query if isinstance(self.query, str) else str(trees.from_json(self.query))
 
 
-class Bound(Written):
+class Asked(Written):
     collection: str | None = None
     bindings: dict[str, Any] = Field(default_factory=dict)
 
@@ -30,7 +30,7 @@ class Bound(Written):
         return {"collection": self.collection, "bindings": self.bindings}
 
 
-class Search(Bound):
+class Search(Asked):
     k: int = Field(20, ge=0, le=MOST_RESULTS)
     skip: int = Field(0, ge=0, le=MOST_SKIPPED)
     min_score: float = 0
@@ -38,11 +38,11 @@ class Search(Bound):
     exclude: list[int] = Field(default_factory=list)
 
 
-class Why(Bound):
+class Why(Asked):
     image_id: int
 
 
-class Code(Bound):
+class Code(Asked):
     language: Literal["sql", "compiled", "python"]
 
 

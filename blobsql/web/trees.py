@@ -1,6 +1,7 @@
 """A query's tree as JSON, so that controls can edit a query without parsing or printing it.
 
 NOT and WEIGHT, which are nodes in the language's tree, are fields here of the node they apply to.
+Every node that holds others has them in `operands`.
 """
 
 from typing import Annotated, Any, Literal, TypeAlias
@@ -12,61 +13,88 @@ from blobsql.language import builder, tree
 Settings: TypeAlias = dict[str, bool | float | str]  # bool first, or true is written as 1.0
 
 
-class Model(BaseModel):
+class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class BlobExample(Model):
+class BlobExample(Body):
     blob: int
 
 
-class ImageExample(Model):
+class ImageExample(Body):
     image: int
     center: bool = False
 
 
-class NamedExample(Model):
+class NamedExample(Body):
     name: str
     center: bool = False
 
 
-class SketchExample(Model):
+class SketchExample(Body):
     sketch: Settings
 
 
-Example: TypeAlias = BlobExample | ImageExample | NamedExample | SketchExample
+class PhraseExample(Body):
+    phrase: str
 
 
-class _Operand(Model):
+AnyExample: TypeAlias = BlobExample | ImageExample | NamedExample | SketchExample | PhraseExample
+
+
+class _Modified(Body):
     negated: bool = False
     weight: float = 1
 
 
-class Like(_Operand):
+class LikeNode(_Modified):
     """`span` is the range of its example's characters in the text, and is ignored on input."""
 
     kind: Literal["like"] = "like"
-    example: Example
+    example: AnyExample
     settings: Settings = Field(default_factory=dict)
+    bare: bool = False
     span: tuple[int, int] = (0, 0)
 
 
-class Relation(_Operand):
+class LabelNode(_Modified):
+    kind: Literal["label"] = "label"
+    label: str
+    span: tuple[int, int] = (0, 0)
+
+
+class SameNode(_Modified):
+    kind: Literal["same"] = "same"
+    operands: tuple["AnyNode"]
+
+
+class CountNode(_Modified):
+    kind: Literal["count"] = "count"
+    operands: tuple["AnyNode"]
+    comparison: Literal[">=", ">", "<", "<=", "="]
+    number: int
+
+
+class RelationNode(_Modified):
     kind: Literal["relation"] = "relation"
     operator: str
-    operands: tuple[Like, Like]
+    operands: tuple["AnyNode", "AnyNode"]
 
 
-class Group(_Operand):
+class GroupNode(_Modified):
     kind: Literal["group"] = "group"
     operator: Literal["AND", "OR"]
-    operands: list["Node"] = Field(min_length=2)
+    operands: list["AnyNode"] = Field(min_length=2)
 
 
-Node: TypeAlias = Annotated[Like | Relation | Group, Field(discriminator="kind")]
+AnyNode: TypeAlias = Annotated[
+    LikeNode | LabelNode | SameNode | CountNode | RelationNode | GroupNode,
+    Field(discriminator="kind"),
+]
 
 
-def to_json(query: tree.Query) -> Node:
+def to_json(query: tree.Query) -> AnyNode:
+    fields: dict[str, Any]
     match query:
         case tree.Weighted(operand, factor):
             return to_json(operand).model_copy(update={"weight": factor})
@@ -74,34 +102,44 @@ def to_json(query: tree.Query) -> Node:
             node = to_json(operand)
             return node.model_copy(update={"negated": not node.negated})
         case tree.Junction(operator, operands):
-            fields: dict[str, Any] = {"operator": operator, "operands": [*map(to_json, operands)]}
-            return Group(**fields)
+            fields = {"operator": operator, "operands": [*map(to_json, operands)]}
+            return GroupNode(**fields)
         case tree.Related(relation, first, second):
-            return Relation(operator=relation, operands=(_like_json(first), _like_json(second)))
+            return RelationNode(operator=relation, operands=(to_json(first), to_json(second)))
+        case tree.Same(operand):
+            return SameNode(operands=(to_json(operand),))
+        case tree.Count(operand, comparison, number):
+            fields = {"comparison": comparison, "number": number}
+            return CountNode(operands=(to_json(operand),), **fields)
+        case tree.Label(name):
+            return LabelNode(label=name, span=query.span)
     assert isinstance(query, tree.Like)
-    return _like_json(query)
+    example, settings = _example_json(query.example), _settings_json(query.settings)
+    return LikeNode(example=example, settings=settings, bare=query.bare, span=query.example.span)
 
 
-def from_json(node: Node) -> tree.Query:
+def from_json(node: AnyNode) -> tree.Query:
     """Return the language's tree. Parsing what it prints is what checks it."""
     query: tree.Query
     match node:
-        case Like():
-            query = _like(node)
-        case Relation():
-            query = tree.Related(node.operator, *map(_like, node.operands))
-        case Group():
+        case LikeNode():
+            like = builder.like(_example(node.example), **node.settings)
+            query = tree.Like(like.example, like.settings, node.bare)
+        case LabelNode():
+            query = builder.label(node.label)
+        case SameNode():
+            query = tree.Same(from_json(*node.operands))
+        case CountNode():
+            query = tree.Count(from_json(*node.operands), node.comparison, node.number)
+        case RelationNode():
+            query = tree.Related(node.operator, *map(from_json, node.operands))
+        case GroupNode():
             query = tree.Junction.of(node.operator, *map(from_json, node.operands))
     query = ~query if node.negated else query
     return query if node.weight == 1 else query.weight(node.weight)
 
 
-def _like_json(like: tree.Like) -> Like:
-    example, settings = _example_json(like.example), _settings_json(like.settings)
-    return Like(example=example, settings=settings, span=like.example.span)
-
-
-def _example_json(example: tree.Example) -> Example:
+def _example_json(example: tree.Example) -> AnyExample:
     match example:
         case tree.BlobId(number):
             return BlobExample(blob=number)
@@ -113,23 +151,24 @@ def _example_json(example: tree.Example) -> Example:
             return _example_json(image).model_copy(update={"center": True})
         case tree.Sketch(settings):
             return SketchExample(sketch=_settings_json(settings))
+        case tree.Phrase(text):
+            return PhraseExample(phrase=text)
 
 
 def _settings_json(settings: tuple[tree.Setting, ...]) -> Settings:
     return {setting.name: setting.value for setting in settings}
 
 
-def _like(like: Like) -> tree.Like:
-    return builder.like(_example(like.example), **like.settings)
-
-
-def _example(example: Example) -> builder.Example:
+def _example(example: AnyExample) -> builder.Example:
     match example:
         case BlobExample():
             return example.blob
         case ImageExample():
             return (builder.center if example.center else builder.image)(example.image)
         case NamedExample():
-            return builder.center(example.name) if example.center else example.name
+            name = f":{example.name}"
+            return builder.center(name) if example.center else name
         case SketchExample():
             return builder.sketch(**example.sketch)
+        case PhraseExample():
+            return builder.phrase(example.phrase)
