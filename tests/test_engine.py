@@ -215,6 +215,20 @@ def test_the_index_finds_what_scoring_every_image_does(length, text, seed, curve
         assert top(step, stock.packs, k, min_score, among=among, after=after) == expected
 
 
+def test_a_pack_whose_best_images_all_come_last_is_not_scored_in_full():
+    random, ids = np.random.default_rng(0), np.arange(1, 3001)
+    codes = random.integers(-40, 40, (len(ids), 64), np.int8)
+    codes[1000:] += 60
+    contents = contents_of(ids, np.ones(len(ids), int), codes.copy())
+    stock, stages = Stock(64), Stages()
+    pack = Pack(b"".join(serialize(building.build(contents, stock.recipe))))
+    found = top(stock.plan("b1", np.ones((1, 64), np.int8)), [pack], 3, stages=stages)
+    assert [image for _, image in found] == ids[
+        cosines(codes, np.ones(64)).argsort()[:-4:-1]
+    ].tolist()
+    assert stages.totals["scored"][0] < 500
+
+
 def test_blobs_are_ranked_as_images_are_and_hidden_ones_never():
     stock = stock_of(256)
     step, hidden = stock.plan("b1", stock.examples(1), by_blob=True), stock.ids[::2]

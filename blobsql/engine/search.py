@@ -25,6 +25,7 @@ _GUESSES_ALONE, _GUESSES = 2, 36  # images guessed at first for each one wanted
 _GROWTH = 6  # of each further guess
 _WORTH = 70  # slots that the full search must cost, for each image of a further guess
 _FIRST_STRETCH, _STRETCH = 3, 2  # images for each one wanted, and then for each one seen
+_CROWDED = 4  # times the first stretch
 _LONGEST_STRETCH = 2**22  # rows times matches, which bounds memory
 _LONG = 2**20  # a search of so many embeddings times matches is worth a second core
 _MARGIN = 1e-9  # allows for `settled`, and for undoing weights
@@ -131,7 +132,7 @@ def search(
 
 
 class _PackSearch:
-    """Each image that is scored or ruled out leaves `_open`."""
+    """The search of one pack. `_open` marks the images that it has yet to look at."""
 
     def __init__(
         self, step: Step, pack: Pack, allowed: Mask, leaders: Leaders, pulse: Pulse, stages: Stages
@@ -152,18 +153,29 @@ class _PackSearch:
             self._by_guessing(Bounds(self._step, self._pack, self._pulse), count)
 
     def _in_stretches(self, bounds: Bounds, embeddings: int) -> None:
-        leaders, (images,) = self._leaders, self._open.nonzero()
-        rows = max(self._pack.tables["blob"].size / len(self._pack), 1)
+        leaders, (waiting,) = self._leaders, self._open.nonzero()
+        rows = max(self._pack.tables["blob"].size / len(self._pack), 1)  # in an image
         longest = int(_LONGEST_STRETCH / rows / embeddings) + 1
-        while len(images):
-            size = (
-                max(leaders.k * _FIRST_STRETCH, leaders.seen * _STRETCH) if leaders.k else longest
-            )
-            size = min(size if size * 1.5 < len(images) else len(images), longest)
+        first = _FIRST_STRETCH * (leaders.k or longest)
+
+        def passing(images: Ints) -> Ints:
             chosen = np.zeros(len(self._open), bool)
-            chosen[images[:size]] = True
-            self._score(self._passing(bounds, bounds.clauses(self._floor), chosen, _FEW * 4 / rows))
-            images, leaders.seen = images[size:], leaders.seen + size
+            chosen[images] = True
+            return _passing(bounds, bounds.clauses(self._floor), chosen, _FEW * 4 / rows)
+
+        while len(waiting):
+            size = max(first, leaders.seen * _STRETCH)
+            size = min(size if size * 1.5 < len(waiting) else len(waiting), longest)
+            images, waiting, some = passing(waiting[:size]), waiting[size:], first
+            leaders.seen += size
+            self._stages.end("cells", len(images))
+            # A stretch may be far better than all before it. Then a few of it raise the floor.
+            while len(images) > _CROWDED * some:
+                floor = self._floor
+                self._score(images[:some])
+                images = passing(images[some:]) if self._floor > floor else images[some:]
+                some *= _CROWDED
+            self._score(images)
 
     def _by_guessing(self, bounds: Bounds, count: int) -> None:
         leaders = self._leaders
@@ -191,7 +203,8 @@ class _PackSearch:
     def _examine(self, bounds: Bounds, clauses: list[Clause], chosen: Mask) -> None:
         """Let those of some images that belong among the leaders join them."""
         self._open &= ~chosen
-        images = self._passing(bounds, clauses, chosen, _FEW)
+        images = _passing(bounds, clauses, chosen, _FEW)
+        self._stages.end("cells", len(images))
         if len(images) <= _FEW:
             self._score(images)
             return
@@ -207,20 +220,19 @@ class _PackSearch:
             images, ceilings, size = images[kept[size:]], ceilings[kept[size:]], size * 3
         self._score(images[kept])
 
-    def _passing(self, bounds: Bounds, clauses: list[Clause], chosen: Mask, few: float) -> Ints:
-        """Narrow some images by one clause after another, until few are left."""
-        for clause in clauses:
-            if _count(chosen) <= few:
-                break
-            chosen = bounds.passing(clause, chosen)
-        (images,) = chosen.nonzero()
-        self._stages.end("cells", len(images))
-        return images
-
     def _score(self, images: Ints) -> None:
         for batch in split(self._pack, images, self._step):
             self._leaders.add(score(self._step, batch, self._pulse))
         self._stages.end("scored", len(images))
+
+
+def _passing(bounds: Bounds, clauses: list[Clause], chosen: Mask, few: float) -> Ints:
+    """Narrow some images by one clause after another, until few are left."""
+    for clause in clauses:
+        if _count(chosen) <= few:
+            break
+        chosen = bounds.passing(clause, chosen)
+    return chosen.nonzero()[0]
 
 
 def _count(mask: Mask) -> int:
