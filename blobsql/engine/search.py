@@ -222,7 +222,7 @@ class _PackSearch:
 
     def _score(self, images: Ints) -> None:
         for batch in split(self._pack, images, self._step):
-            self._leaders.add(score(self._step, batch, self._pulse))
+            self._leaders.add(score(self._step, batch, self._pulse, self._floor))
         self._stages.end("scored", len(images))
 
 
