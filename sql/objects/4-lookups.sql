@@ -48,13 +48,13 @@ $$;
 COMMENT ON FUNCTION blobsql.image_id IS 'The image with this key, or whose path ends so';
 
 CREATE OR REPLACE FUNCTION blobsql.thumbnail(image_id bigint) RETURNS bytea
-LANGUAGE sql STABLE STRICT PARALLEL SAFE
-RETURN (
+LANGUAGE sql STABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp
+AS $$
     SELECT picture.thumbnail
     FROM blobsql.picture
     JOIN blobsql.image ON (image.id, image.shard) = (picture.image_id, picture.shard)
-    WHERE image.id = thumbnail.image_id
-);
+    WHERE image.id = $1
+$$;
 COMMENT ON FUNCTION blobsql.thumbnail IS 'The image at working size, as a JPEG file';
 
 CREATE OR REPLACE FUNCTION blobsql.shard_of(hash bytea) RETURNS smallint
