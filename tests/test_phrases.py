@@ -89,7 +89,7 @@ def test_a_phrase_is_read_to_its_end_or_refused(db, options):
     create(db, "things", options)
     dog, cat = described(db, "red " * 57 + "dog", "red " * 57 + "cat")
     assert dog != cat
-    with pytest.raises(UsageError, match=r"too long \(59 words.*limit is 58\) at line 1, column 9"):
+    with pytest.raises(UsageError, match=r"column 9; the phrase is too long \(59 words.*is 58\)"):
         db.collection("things").query("dog and " + "red " * 58 + "dog")
 
 

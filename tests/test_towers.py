@@ -13,8 +13,8 @@ from blobsql.errors import SetupError, UsageError
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.words.conversion import converted
-from blobsql.vision.words.spelling import plain
 from blobsql.vision.words.tower import Tower
+from blobsql.vision.words.wording import plain
 
 torch = pytest.importorskip("torch", reason=towers.REASON)
 transformers = pytest.importorskip("transformers", reason=towers.REASON)

@@ -20,7 +20,7 @@ from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 from blobsql.vision import features
-from blobsql.vision.words import reader, spelling
+from blobsql.vision.words import reader, wording
 
 _PART = 2**22  # bytes
 
@@ -58,7 +58,7 @@ def descriptors(
         return []
     recipe = collection.recipe
     if not (found := reader.feature_of(recipe)):
-        raise spelling.refusal(
+        raise wording.refusal(
             phrases[0],
             f"the recipe {recipe.name} can't search by words",
             'Give an example such as b12, or make a collection with "--recipe objects".',
@@ -67,7 +67,7 @@ def descriptors(
     digest = _digest(session, collection)
     # A key holds all that a descriptor depends on.
     meaning = json.dumps([digest.hex(), feature, recipe.version, recipe.model, words.prompts])
-    keys = [(meaning + spelling.plain(phrase)).encode() for phrase in phrases]
+    keys = [(meaning + wording.plain(phrase)).encode() for phrase in phrases]
     folder = session.cache_folder() / "phrases"
     known = {key: value for key in keys if (value := memo.recall(folder, key))}
     if new := {key: x for key, x in zip(keys, phrases, strict=True) if key not in known}:

@@ -15,7 +15,7 @@ import numpy as np
 from blobsql.errors import SetupError
 from blobsql.model.arrays import Floats, Ints, Record
 from blobsql.vision.words.tokeniser import END_OF_WORD, Tokeniser, pair_keys
-from blobsql.vision.words.tower import ACTIVATIONS, Architecture, LayerNorm, Linear, Tokens
+from blobsql.vision.words.tower import ACTIVATIONS, Architecture, LayerNorm, Linear, TokenRows
 
 _ROWS = 4096  # rounded at a time
 _NORMS = {"norm1": "layer_norm1", "norm2": "layer_norm2"}
@@ -130,7 +130,7 @@ def _tokeniser(vocabulary: dict[str, int], merges: list[list[str]]) -> Tokeniser
     return Tokeniser(np.array(letters), letter_ids, pairs, ranks.astype(np.int32), merged)
 
 
-def _tokens(file: Any, family: Family, vocabulary: dict[str, int]) -> Tokens:
+def _tokens(file: Any, family: Family, vocabulary: dict[str, int]) -> TokenRows:
     table = file.get_slice(f"{family.tower}.embeddings.token_embedding.weight")
 
     def rows(ids: Ints) -> Floats:
@@ -145,7 +145,7 @@ def _tokens(file: Any, family: Family, vocabulary: dict[str, int]) -> Tokens:
         for mark in (family.start, family.end, family.pad)
     )
     positions = _read(file, f"{family.tower}.embeddings.position_embedding.weight")
-    return Tokens(ids, codes, scale, start, end, pad, positions)
+    return TokenRows(ids, codes, scale, start, end, pad, positions)
 
 
 def _layers(file: Any, family: Family, layers: int, epsilon: float) -> Iterator[tuple[str, Record]]:

@@ -9,8 +9,8 @@ import numpy as np
 from blobsql.model.arrays import Floats, Record, packed, unpacked
 from blobsql.model.recipe import Recipe
 from blobsql.vision import features
-from blobsql.vision.words.spelling import plain, too_long
 from blobsql.vision.words.tower import Tower
+from blobsql.vision.words.wording import plain, too_long
 
 _BATCH = 16  # phrases in one pass
 

@@ -29,7 +29,7 @@ class Architecture(NamedTuple):
     activation: Array
 
 
-class Tokens(NamedTuple):
+class TokenRows(NamedTuple):
     """The rows that a text starts as. Each of `ids` has one, which is its `codes` × its `scale`.
 
     `start`, `end` and `pad` are a row or none. They are not rounded: SigLIP's have a few huge
@@ -78,7 +78,7 @@ class Tower:
         self._records = records
         self._architecture = Architecture(*records["architecture"])
         self._tokeniser = Tokeniser(*records["tokeniser"])
-        self._tokens = rows = Tokens(*records["tokens"])
+        self._tokens = rows = TokenRows(*records["tokens"])
         self.most_tokens = len(rows.positions) - len(rows.start) - len(rows.end)
 
     def tokens(self, text: str) -> list[int]:
