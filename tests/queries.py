@@ -15,7 +15,7 @@ class Maker(random.Random):
     def __init__(self, reference, seed=0):
         super().__init__(seed)
         self.recipe, self.blobs = reference.recipe, sorted(reference.blobs)
-        self.taught = sorted(reference.taught)
+        self.named = sorted([*reference.phrases, *(f":{name}" for name in reference.taught)])
         self.centered = sorted(x["image_id"] for x in reference.blobs.values() if x["center"])
 
     def query(self):
@@ -68,23 +68,26 @@ class Maker(random.Random):
             return label(self.choice([*LABELS, "COW", "absent"]))
         if chance < 0.3:
             return like(self.sketch(), **filters)
-        if chance < 0.4 and self.taught:
-            return like(f":{self.choice(self.taught)}", **filters)
+        if chance < 0.45 and self.named:
+            return like(self.choice(self.named), **filters)
         if chance < 0.6:
             return tree.BlobId(self.choice(self.blobs)).as_query()
         example = self.choice([self.choice(self.blobs), center(self.choice(self.centered))])
         return like(example, **self.weights("weights"), **filters)
 
     def sketch(self):
+        has = self.recipe["weights"].keys()
+        colors = ["orange", "blue", "white"] + ["#2a8c32"] * bool(has & {"color", "categories"})
         parts = [
-            {"color": self.choice(["orange", "blue", "white", "#2a8c32"])},
+            {"color": self.choice(colors)},
             {"x": self.fraction()} | self.some(0.5, y=self.fraction()),
-            {"area": self.fraction()},
-            {"elongation": self.fraction()} | self.some(0.5, orientation=90),
         ]
-        if "texture" in self.recipe["weights"]:
+        if "shape" in has:
+            parts += [{"area": self.fraction()}]
+            parts += [{"elongation": self.fraction()} | self.some(0.5, orientation=90)]
+        if "texture" in has:
             parts += [{"contrast": self.fraction()} | self.some(0.5, anisotropy=self.fraction())]
-        chosen = self.sample(parts, self.randint(1, 3))
+        chosen = self.sample(parts, self.randint(1, min(len(parts), 3)))
         return sketch(**{name: value for part in chosen for name, value in part.items()})
 
     def weights(self, kind):

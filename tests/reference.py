@@ -23,7 +23,9 @@ TOWARD = {"left_of": (1, 0), "right_of": (-1, 0), "above": (0, 1), "below": (0, 
 class Reference:
     """Scores for the images of a collection, as a connection sees them now."""
 
-    def __init__(self, connection, collection="default"):
+    def __init__(self, connection, collection="default", phrases=()):
+        self.phrases = dict(phrases)  # the descriptors of each
+
         def rows(sql, *parameters):
             return connection.cursor(row_factory=dict_row).execute(sql, parameters).fetchall()
 
@@ -159,8 +161,9 @@ class Reference:
         leading = max(weights, key=weights.get)
         fit = features.find(leading, "image" if whole else "blob").curve
         weight = dict(settings).get(leading, 1)
+        phrase = isinstance(node, tree.Phrase)
         if fit and weight and not isinstance(node, tree.Sketch):
-            return [weight * x for x in fit(example[leading], Recipe(**self.recipe), False)]
+            return [weight * x for x in fit(example[leading], Recipe(**self.recipe), phrase)]
         return None
 
     def example(self, node):
@@ -173,6 +176,8 @@ class Reference:
                 taught = self.taught[name]
                 descriptors = {x: b64decode(y) for x, y in taught["blob"]["descriptors"].items()}
                 return descriptors, taught["learned"]["weights"]
+            case tree.Phrase(text):
+                return self.phrases[text], self.recipe["weights"]
             case tree.Center(tree.ImageId(number)):
                 (blob,) = (
                     x for x in self.blobs.values() if x["image_id"] == number and x["center"]

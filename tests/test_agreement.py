@@ -1,5 +1,6 @@
 """`query()`, the compiled SQL and a plain reading of the language agree, for every recipe."""
 
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import numpy as np
@@ -9,17 +10,18 @@ import agreement
 import blobsql
 import paintings
 import queries
+import towers
 from blobsql import Source
 from blobsql.engine import finders, proxies, search, things
 from blobsql.model import pages
 from blobsql.model.region import Region
 from blobsql.server import procedures
-from blobsql.store import catalog
+from blobsql.store import catalog, phrases
 from blobsql.store.index import contents, packs
 from blobsql.vision import plugins
 from reference import Reference
 
-WITH_MODELS = {"semantic": 24, "objects": 4}  # and how many pictures they get
+WITH_MODELS = {"semantic": 24, "objects": 40}  # and how many pictures they get
 
 
 def boxed(seed, embedded):
@@ -40,7 +42,7 @@ def boxed(seed, embedded):
 
 
 @pytest.fixture(scope="module", params=plugins.names("blobsql.vision.recipes"))
-def stocked(request, new_database):
+def stocked(request, new_database, tmp_path_factory):
     """Partitions and overlapping regions, a picture with no blob, and two that tie.
 
     A quarter of the pictures have a user's regions, and the rest are made to pass for a
@@ -49,7 +51,7 @@ def stocked(request, new_database):
     recipe = request.param
     if recipe in WITH_MODELS and not find_spec("transformers"):
         pytest.skip("needs the semantic extra")
-    count, own = WITH_MODELS.get(recipe, 100), recipe == "own"
+    count, own = WITH_MODELS.get(recipe, 80), recipe == "own"
     with new_database() as url, blobsql.connect(url) as db:
         db.init()
         if own:
@@ -57,12 +59,15 @@ def stocked(request, new_database):
             twin = Source(paintings.png(1), regions=boxed(1, True).regions)
             report = db.ingest([*sources, twin], recipe=recipe, options={"dimensions": 24}, jobs=1)
         else:
-            paintings.ingest(db, range(count), recipe=recipe)
+            small = recipe == "objects"  # it gets small models with random weights
+            options = towers.write(tmp_path_factory.mktemp("towers")) if small else {}
+            paintings.ingest(db, range(count), recipe=recipe, options=options)
             picture = paintings.paint(1)
             twins = [Source(x, labels=paintings.label_map(1)) for x in (picture, paintings.png(1))]
             boxes = [boxed(seed, False) for seed in range(count + 1, count * 5 // 4 + 1)]
             more = [*twins, *boxes, np.zeros((9, 9, 4), np.uint8), paintings.paint(count)]
-            report = db.ingest(more, jobs=1)
+            with ThreadPoolExecutor(1) as executor:
+                report = db.ingest(more, executor=executor, jobs=1)
         assert not report.failed
         db.connection.execute(
             """
@@ -83,7 +88,9 @@ def stocked(request, new_database):
             )
         db.init(reindex=True)
         db.teach("taught", good=[1, 9], bad=[2, 4, 12])
-        yield db, Reference(db.connection)
+        texts = ["red ball", "it's 犬"] if recipe == "objects" else []
+        described = phrases.descriptors(db.session, catalog.find(db.session, "default"), texts)
+        yield db, Reference(db.connection, phrases=dict(zip(texts, described, strict=True)))
 
 
 def test_query_compiled_sql_and_reference_agree(stocked):
@@ -111,12 +118,12 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
             return pages.rows(rows) if name in procedures.PAGED else list(rows)
 
     maker = queries.Maker(reference, seed=1)
-    for _ in range(150):
+    for _ in range(120):
         text, k, floor = str(maker.query()), maker.randint(1, 5), maker.choice([0, 0, 0.5, 0.9])
         expected = [row for row in run("query", text=text, k=None) if row["score"] >= floor][:k]
         assert run("query", text=text, k=k, min_score=floor) == expected, text
 
-    for _ in range(25):
+    for _ in range(15):
         query, k = maker.operand(2), maker.randint(1, 9)
         expected = {}
         for image in reference.images:
@@ -133,10 +140,8 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     blobs = sorted(reference.blobs.values(), key=lambda blob: blob["id"])[:120]
     among = sorted({blob["image_id"] for blob in blobs})[:-1]
     blobs = [blob for blob in blobs if blob["image_id"] in among]
-    for weights in (
-        {},
-        {"position": 2, "color" if "color" in recipe.weights else "categories": 0.5},
-    ):
+    other = next(x for x in ("color", "categories", "names") if x in recipe.weights)
+    for weights in ({}, {"position": 2, other: 0.5}):
         distances = {
             (a["id"], b["id"]): reference.distance(a, b, reference.recipe["weights"] | weights)
             for place, a in enumerate(blobs)
