@@ -290,15 +290,6 @@ def add_meta(session: Session, additions: Sequence[tuple[int, str]], anew: bool 
         _update(session, "image", columns, some, {"meta": f"{base} || new.meta"})
 
 
-def index(
-    session: Writer, collection: str, ids: Sequence[int], settle: bool, count: int = 0
-) -> None:
-    """Have the index take up what was written. See `index.update`, which is slow to import."""
-    from blobsql.store.index import update
-
-    update(session, collection, ids, settle, count)
-
-
 def _blob_columns(recipe: Recipe) -> dict[str, str]:
     return blobs.columns(recipe) | _GIVEN
 

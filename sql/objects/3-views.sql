@@ -37,6 +37,7 @@ WHERE EXISTS (  -- not a join, through which no view can be updated
     SELECT FROM blobsql.image
     WHERE (image.id, image.shard) = (blob.image_id, blob.shard) AND NOT image.retired
 );
+DROP FUNCTION IF EXISTS blobsql.commonest_name;  -- which format 1's view called
 COMMENT ON VIEW blobsql.blobs IS 'The regions of each image. Positions are in 0..1, y downward';
 COMMENT ON COLUMN blobsql.blobs.number IS 'Its value in the label map: 1 is the largest blob';
 COMMENT ON COLUMN blobsql.blobs.area IS 'A fraction of the image';
