@@ -33,7 +33,7 @@ from blobsql.language.plan import (
     matches,
     terms,
 )
-from blobsql.model.arrays import Floats, Mask, reduce_runs
+from blobsql.model.arrays import Floats, Ints, Mask, reduce_runs
 
 
 class Test(NamedTuple):
@@ -54,7 +54,7 @@ class Bounds:
 
     def __init__(self, step: Step, pack: Pack, pulse: Pulse) -> None:
         self._step, self._pack, self._pulse = step, pack, pulse
-        self._scanner = Scanner(pack, matches(step), pulse)
+        self._scanner = Scanner(pack, [x for x in matches(step) if not x.constant], pulse)
         self._by_blob = pack is not pack.source  # then a relation's partner is in another "image"
         self._holders: dict[Labelled, Mask] = {}
         self.wanted = list(dict.fromkeys(self._wanted(step, True)))
@@ -92,7 +92,7 @@ class Bounds:
         match term:
             case Match():
                 rows, runs = batch.rows(term.scope)
-                distances = self._scanner.bounds(term, rows, upper)
+                distances = self._distances(term, rows, upper)
                 return term.curve.scores(reduce_runs(np.minimum, distances, runs, np.inf))
             case Pair() if upper and not self._by_blob:
                 scores = np.maximum(self._sides(batch, least, term).by_image(least)[0], least)
@@ -115,7 +115,7 @@ class Bounds:
     def _bound_blobs(self, batch: Batch, least: float, of: Expression, upper: bool) -> Floats:
         match of:
             case Match():
-                return of.curve.scores(self._scanner.bounds(of, batch.rows()[0], upper))
+                return of.curve.scores(self._distances(of, batch.rows()[0], upper))
             case Labelled():
                 return labelled(of, batch)
             case OneBlob():
@@ -126,6 +126,9 @@ class Bounds:
                 return self._bound_blobs(batch, least, of.first, True)
             case Pair():
                 return np.maximum(self._sides(batch, least, of).by_blob(least)[0], least)
+
+    def _distances(self, match: Match, rows: Ints, lower: bool) -> Floats:
+        return np.zeros(len(rows)) if match.constant else self._scanner.bounds(match, rows, lower)
 
     def _sides(self, batch: Batch, least: float, pair: Pair) -> Sides:
         # Bounds can't tell which of two joined blobs scores higher. But a mutual relation never
@@ -169,8 +172,8 @@ class Bounds:
     def _lacking(self, of: Expression, score: float) -> list[Clause]:
         """Return conditions for no blob of an image to score more than `score`."""
         match of:
-            case Match() if (limit := of.curve.distance_at(score)) < np.inf:
-                surely = partial(self._scanner.surely_within, of, limit)
+            case Match() if limits := _limits(of, score):
+                surely = partial(self._scanner.surely_within, of, limits[of])
                 return [[Test(lambda x: x ^ surely(x), self._pack.tables[of.scope].size)]]
             case Labelled():
                 return [[Test((~self._holding(of)).__and__, 0)]]
@@ -187,7 +190,7 @@ class Bounds:
     def _wanted(self, formula: Formula[Term | int], rising: bool) -> list[Match | Labelled]:
         """Return the matches and labels that raise a plan's score."""
         match formula:
-            case int():
+            case int() | Match(constant=True):
                 return []
             case Match() | Labelled():
                 return [formula] if rising else []
@@ -241,7 +244,7 @@ def _limits(formula: Formula[Expression], score: float) -> dict[Match, float]:
     match formula:
         case Match():
             limit = formula.curve.distance_at(score)
-            return {formula: limit} if limit < np.inf else {}
+            return {formula: limit} if limit < np.inf and not formula.constant else {}
         case OneBlob():
             return _limits(formula.formula, score)
         case Pair():

@@ -74,6 +74,11 @@ class Match:
         """Whether some blobs score 0 whatever they look like."""
         return self.center or self.min_area > 0 or self.max_area < 1
 
+    @property
+    def constant(self) -> bool:
+        """Whether everything is at distance 0, as when all its weights are."""
+        return not self.parts and not self.filtered
+
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
