@@ -1,6 +1,8 @@
 """How many rows a query gives, paging by cursor, and what each row holds."""
 
 import json
+import lzma
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -43,6 +45,21 @@ def test_min_score_without_k_gives_all_that_reach_it(shared):
     assert select(shared, "SELECT * FROM blobsql.similar_blobs(1, min_score => 0.01)") == [
         tuple(row.values()) for row in blobs
     ]
+
+
+def test_a_view_from_format_1_with_min_score_and_no_k_gives_all(new_database):
+    dump = Path(__file__).parent / "stored/format-1-in-use.sql.xz"
+    with new_database() as url:
+        with psycopg.connect(url) as connection:
+            connection.execute(lzma.decompress(dump.read_bytes()))
+            for name, more in (("reaching", ", min_score => 0.1"), ("usual", "")):
+                call = f"blobsql.query('like(b1)'{more})"
+                connection.execute(f"CREATE VIEW public.{name} AS SELECT * FROM {call}")
+        with blobsql.connect(url) as db:
+            db.init()
+            counts = "SELECT (SELECT count(*) FROM reaching), (SELECT count(*) FROM usual)"
+            ((reaching, usual),) = select(db, counts)
+            assert usual == 20 < reaching == len(db.query("b1", None, min_score=0.1))
 
 
 def test_the_command_gives_all_and_goes_on_from_a_cursor(db, cli):
