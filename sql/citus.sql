@@ -50,11 +50,10 @@ COMMENT ON FUNCTION blobsql.release_collection IS 'Internal: delete an empty col
 CREATE OR REPLACE TRIGGER release BEFORE DELETE ON blobsql.collection
 FOR EACH ROW EXECUTE FUNCTION blobsql.release_collection();
 
--- Citus can't plan a RETURN body. A picture never changes, so a worker may fetch it from another.
-CREATE OR REPLACE FUNCTION blobsql.thumbnail(image_id bigint) RETURNS bytea
-LANGUAGE sql STABLE STRICT
-SET search_path = pg_catalog, pg_temp SET citus.allow_nested_distributed_execution = on
-AS 'SELECT thumbnail FROM blobsql.picture WHERE picture.image_id = $1';
+-- These read what seldom changes, so a worker may fetch it from another. Their bodies are text, since
+-- Citus can't plan a RETURN body that reads a distributed table.
+ALTER FUNCTION blobsql.thumbnail SET citus.allow_nested_distributed_execution = on;
+ALTER FUNCTION blobsql.embedding SET citus.allow_nested_distributed_execution = on;
 
 -- Citus can't run a subquery on shards for each row of an ordinary table.
 CREATE OR REPLACE VIEW blobsql.collections WITH (security_invoker) AS

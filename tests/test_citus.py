@@ -22,6 +22,7 @@ import agreement
 import blobsql
 import citus
 import paintings
+import towers
 from blobsql import errors
 from blobsql.cli import main
 from blobsql.evaluation import evaluate
@@ -44,6 +45,10 @@ UNCHANGED = [
     "SELECT blobsql.show(blobsql.image_id('p7'))",
     "SELECT id, blobsql.thumbnail(id) FROM blobsql.images ORDER BY id",
     "SELECT * FROM blobsql.blobs ORDER BY id",
+    "SELECT id, blobsql.embedding(id) FROM blobsql.blobs ORDER BY id",
+    "SELECT * FROM blobsql.query('label(''cow'') OR count(:taught) >= 2', 5)",
+    "SELECT * FROM blobsql.query('b1', 5, after => (SELECT cursor FROM blobsql.query('b1', 1, 2)))",
+    "SELECT collection, name, image_id FROM blobsql.examples ORDER BY name",
     "SELECT * FROM blobsql.sources ORDER BY key",
     "SELECT * FROM blobsql.collections",
     "SELECT image_id, rank, ticked FROM blobsql.judgement ORDER BY rank",
@@ -67,6 +72,8 @@ def story(request, new_database):
         db.init()
         paintings.ingest(db, range(40))
         db.save_example("kept", 5)
+        db.teach("taught", good=[1, 9], bad=[2])
+        db.set_labels({3: "cow", 20: "cow"})
         db.judge("like(b1)", shown=[1, 2, 3], ticked=[2], criterion="looks")
         before = [citus.run(url, statement) for statement in UNCHANGED]
 
@@ -238,6 +245,24 @@ def test_changed_regions_replace_those_that_a_shard_has_packed(shop, sql):
         assert_top(shop.query(query, None), dict(sql(shop.compile(query))), None)
 
 
+def test_keys_that_share_an_image_can_part_and_be_pruned(shop, photos):
+    shop.ingest([blobsql.Source(paintings.png(9), key) for key in "ab"])
+    assert shop.image_id("a") == shop.image_id("b")
+    shop.ingest(blobsql.Source(paintings.png(9), "b", {"price": 1}))
+    first, second = shop.query(f"like(i{shop.image_id('a')})")
+    assert {first.key, second.key} == {"a", "b"} and first.score == second.score
+
+    blob = shop.image("b").blobs[0].id
+    shop.set_labels({blob: "cow"})
+    shop.teach("cow", good=[blob])
+    assert [row.key for row in shop.query("label('cow') AND :cow", min_score=0.5)] == ["b"]
+
+    shop.ingest(photos)
+    (photos / "0.png").unlink()
+    assert shop.ingest(photos, prune=True).removed == 1
+    assert len(shop.query(":cow", None)) == 7
+
+
 def test_two_writers_store_each_image_once(db, url, shop):
     paintings.ingest(shop, [300])
 
@@ -316,3 +341,14 @@ def test_a_worker_that_is_down_gives_an_error(real, url):
             db.query("like(sketch(color='blue'))")
     finally:
         citus.run(worker, allow + "true")
+
+
+def test_phrases_are_read_on_the_coordinator(db, sql, tmp_path):
+    things = db.create_collection("things", "objects", towers.write(tmp_path))
+    with ThreadPoolExecutor(1) as executor:
+        things.ingest(map(paintings.png, range(4)), executor=executor, jobs=1)
+    found = {row.image_id: row.score for row in things.query("red ball and not sky")}
+    assert len(found) == 4
+    assert found == pytest.approx(dict(sql(things.compile("red ball and not sky"))), rel=1e-4)
+    things.drop()
+    assert not sql("SELECT 1 FROM blobsql.words_part")

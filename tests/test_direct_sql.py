@@ -157,3 +157,21 @@ def test_uploads_under_a_policy_leave_few_packs(tenants):
     owner.compact()
     assert not owner.connection.execute("TABLE blobsql.pending").fetchall()
     assert owner.query("like(b1)", None) == found
+
+
+@pytest.mark.parametrize("packed", [True, False])
+@pytest.mark.parametrize("first_keeps", [True, False])
+def test_two_writers_may_change_one_image_and_pack_it_at_once(url, db, sql, packed, first_keeps):
+    paintings.ingest(db, range(16 if packed else 4))
+    with psycopg.connect(url) as first, psycopg.connect(url) as second:
+        first.execute("UPDATE blobsql.blob SET color = background WHERE id = 2")
+        second.execute("UPDATE blobsql.blob SET x = 1 - x, color = background WHERE id = 3")
+        for connection in (first, second):
+            connection.execute("SET lock_timeout = '10s'")  # neither may wait for the other
+            blobsql.connect(connection).compact()
+        first.commit() if first_keeps else first.rollback()
+    assert_right(db)
+    db.compact()
+    assert_right(db)
+    held = sql("SELECT sum(images - cardinality(stale)) FROM blobsql.pack")
+    assert held == sql("SELECT count(*) FROM blobsql.image")

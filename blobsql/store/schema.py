@@ -75,7 +75,6 @@ def upgrade_scripts(session: Session) -> list[str]:
     constants = {
         "bins": ", ".join(str((n, *x)) for n, x in enumerate(bins.CENTERS.tolist(), 1)),
         "names": ", ".join(map(_literal, names.NAMES)),
-        "shares": ", ".join(f"get_byte(names, {n})" for n in range(len(names.NAMES))),
         "learned": ", ".join(
             f'blob."{x}"' for x in features.every() if isinstance(features.find(x).space, Embedding)
         ),
