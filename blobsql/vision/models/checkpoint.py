@@ -106,15 +106,27 @@ def _require_libraries() -> None:
 def _download(name: str, revision: str) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import HFValidationError
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Steps(tqdm):
+        """A bar of few steps, since under the ingest's own bar each becomes a line."""
+
+        def __init__(self, **options: Any) -> None:
+            step = (options.get("total") or 0) // 20
+            options |= {"miniters": step, "maxinterval": 600, "delay": 0.5}
+            super().__init__(**options)  # type: ignore[no-untyped-call, unused-ignore]
+
+    def fetch(file: str) -> Path:
+        return Path(hf_hub_download(name, file, revision=revision or None, tqdm_class=Steps)).parent
 
     try:
         for file in FILES:
-            folder = Path(hf_hub_download(name, file, revision=revision or None)).parent
+            folder = fetch(file)
             revision = folder.name
         config = _settings(name, folder / "config.json")
         if "text_config" in config:
             for file in CLIP_TOKENISER if config["model_type"] == "owlvit" else TOKENISER:
-                hf_hub_download(name, file, revision=revision)
+                fetch(file)
     except HFValidationError as error:
         raise UsageError(f'model "{name}" is neither a folder nor a Hugging Face name') from error
     except Exception as error:  # The hub raises its own errors and those of its HTTP library.
