@@ -33,6 +33,7 @@ QUERIES = (
     "like(b1, min_area=0.2, max_area=0.7)",
     "like(b1, center=true)",
     "like(i1)",
+    "like(i1, own=0) AND b1",
     "b1 AND (b2 OR b3)",
     "b1 OR b2 OR like(i1) OR like(b3, own=0, position=1)",
     "b1 AND NOT b2",
@@ -137,13 +138,18 @@ def top(step, packs, k, min_score=0, stages=None, **selection):
 
 
 @needs_faiss
-@settings(max_examples=40)
-@given(st.sampled_from([2, 12, 162, 700]), st.integers(1, 700), st.integers(1, 24), st.data())
+@settings(max_examples=25)
+@given(st.sampled_from([2, 12, 162, 2592]), st.integers(1, 700), st.integers(1, 24), st.data())
 def test_the_kernel_sums_what_a_plain_loop_does(count, size, queries, data):
     random = np.random.default_rng(size)
     nibbles = random.integers(16, size=(count, size), dtype=np.uint8)
-    tables = random.integers(min(256, 65000 // count), size=(queries, count, 16))
+    tables = random.integers(min(256, 60000 // count), size=(queries, count, 16))
     tables[..., 3], tables[:, -1, 5] = 0, 255
+    for each in tables:  # as much as there is room for
+        spare = lookups.room(count) - each.max(axis=1).sum()
+        each[:-1, 7] = (
+            each[:-1].max(axis=1) + spare // count + (np.arange(count - 1) < spare % count)
+        ).clip(0, 255)
     sums = tables[:, np.arange(count)[:, None], nibbles].sum(axis=1)
     least = sums[np.arange(queries), random.integers(size, size=queries)].clip(1)
     start = data.draw(st.integers(0, size - 1))
@@ -165,6 +171,7 @@ def test_no_cosine_is_above_its_ceiling(length):
     for example in np.vstack([stock.examples(seed) for seed in range(4)]):
         true = cosines(codes, example)
         ceiling = coarse.Ceiling(example / np.linalg.norm(example.astype(float)), index)
+        assert ceiling.tables.max(axis=1).sum() <= lookups.room(len(ceiling.tables))
         floors = [*np.quantile(true, [1, 0.99, 0.9, 0.5, 0], method="lower"), -np.inf, np.inf]
         asked = [(ceiling, floor) for floor in floors]
         found = coarse.reaching(index, table.size, range(table.size), asked, idle)

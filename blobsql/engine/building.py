@@ -82,7 +82,7 @@ def build(
                 )
             elif indexed and isinstance(column, Directions) and len(owners) >= coarse.FEWEST:
                 yield f"{scope}/coarse/{name}", coarse.Coarse.of(column, pulse)
-        if reduced:
+        if indexed:
             cells = Cells.of(list(reduced.values()), owners, area, center, pulse)
             yield f"{scope}/cells", cells
             for name in list(reduced):

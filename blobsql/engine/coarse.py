@@ -128,7 +128,8 @@ class Ceiling:
         lowest = amounts.min(axis=1, keepdims=True)
         amounts -= lowest
         spans = amounts.max(axis=1)
-        room = LARGEST_SUM - LARGEST_ENTRY - len(spans)
+        # Rounding up adds at most 1 to a table, and one entry is raised to the largest.
+        room = lookups.room(len(spans)) - len(spans) - LARGEST_ENTRY
         self.unit = max(spans.max() / LARGEST_ENTRY, spans.sum() / room, 1e-9) * (1 + 1e-9)
         self.base = float(lowest.sum() + np.vdot(grouped, index.mean)) + _ROUNDING
         self.tables = np.ceil(amounts / self.unit).astype(np.uint8)

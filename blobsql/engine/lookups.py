@@ -54,6 +54,11 @@ def stored(nibbles: Bytes) -> Bytes:
     return np.concatenate([joined.ravel(), numbers.view(np.uint8)])
 
 
+def room(tables: int) -> int:
+    """Return the most that the tables' highest entries may add up to. FAISS keeps 1 for each."""
+    return LARGEST_SUM - tables
+
+
 def reaching(
     codes: Bytes, size: int, rows: range, tables: Ints, least: Ints, pulse: Callable[[], None]
 ) -> list[Ints]:
@@ -61,8 +66,8 @@ def reaching(
 
     `codes` holds `size` rows, of which it reads `rows` and up to a block before them, once for all
     queries. `tables` is (queries, tables, ENTRIES). Each table's lowest entry is 0, and each
-    query's highest is LARGEST_ENTRY, so that FAISS has nothing to scale or round. No sum may pass
-    LARGEST_SUM, and `least` is from 1 to that.
+    query's highest is LARGEST_ENTRY. If they also fit the `room`, FAISS has nothing to scale or
+    round. `least` is from 1 to LARGEST_SUM.
     """
     count, stride = tables.shape[1], _stride(tables.shape[1])
     padded = size + -size % BLOCK

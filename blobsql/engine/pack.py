@@ -120,7 +120,7 @@ class Pack:
         self.blobs = BlobFacts(*records["blobs"])
         self.borders = Borders(*records["borders"])
         self.tables: dict[Scope, Table] = {scope: Table(scope, records) for scope in SCOPES}
-        self.indexed = any(x.cells or x.coarse for x in self.tables.values())
+        self.indexed = "blob/cells" in records
         self.hidden: Ints = np.empty(0, np.intp)  # images that no search may select
         self._source: Pack | None = None
 
