@@ -26,6 +26,7 @@ _LIVE = 0.8  # a pack with a smaller share of its images left is rewritten
 
 # Fewer images, of less size, stay pending: a pack for each upload would mostly be dead rows soon.
 FEW, _LITTLE = 16, 2**17
+_MANY_WRITES = 1024  # rows in the list, which each search reads
 
 # A pack joins a merge if it is at most this many times the size of the smaller ones together.
 # While an ingest runs, few merges matter most; once it is over, few packs do.
@@ -44,7 +45,14 @@ class Keeper(NamedTuple):
 
     def update(self, count: int, settle: bool) -> None:
         """Do the upkeep that is due after a caller has written, or removed, `count` images."""
-        new = self._claim(self._pending(), hurry=count >= FEW)
+        writes = self._pending()
+        pending = np.unique(writes)
+        is_due = len(pending) and (
+            max(count, len(pending)) >= FEW
+            or len(writes) >= _MANY_WRITES
+            or self._sized(pending).size >= _LITTLE
+        )
+        new = self._claim() if is_due else pending[:0]
         if not (len(new) or settle):
             return
         packs, fresh = self._lock_packs(settle), self._sized(new)
@@ -88,14 +96,10 @@ class Keeper(NamedTuple):
             SELECT string_agg(int8send(image_id), '') AS ids FROM {pending}
             WHERE collection = $1::text
         """
-        return np.unique(integers(self._execute(sql)[0]["ids"]))
+        return integers(self._execute(sql)[0]["ids"])
 
-    def _claim(self, pending: Ints, hurry: bool) -> Ints:
+    def _claim(self) -> Ints:
         """Take pending images off the list, and out of the packs that hold older copies of them."""
-        if not len(pending) or not (
-            hurry or len(pending) >= FEW or self._sized(pending).size >= _LITTLE
-        ):
-            return pending[:0]
         sql = """
             WITH taken AS (
                 DELETE FROM {pending} WHERE collection = $1::text AND token IN (
