@@ -266,7 +266,7 @@ def test_similar_pairs_of_embeddings_are_all_found(length):
     units = stock.codes / np.linalg.norm(stock.codes.astype(float), axis=1, keepdims=True)
     images = stock.ids.repeat(stock.counts)
     scores = np.exp(-SPACE.scale * (1 - units @ units.T))[images[:, None] < images]
-    parts = [pairs.Weighted("own", 1, SPACE)]
+    parts = [pairs.Factor("own", 1, SPACE)]
     _, found = pairs.find(parts, stock.packs, 0.9, 0, Selection(), idle)
     assert len(found) > 1000
     np.testing.assert_allclose(found, np.sort(scores[scores >= 0.9])[::-1], atol=1e-10)

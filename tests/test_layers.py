@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -60,6 +61,19 @@ def test_imports_run_one_way():
 
 def test_no_modules_import_each_other():
     TopologicalSorter({name: set(imports(path)) for name, path in MODULES.items()}).prepare()
+
+
+def test_no_name_is_used_twice():
+    """Features, recipes and segmenters are exempt: collections store their names."""
+    own = (
+        name for name in MODULES if not re.match(r"vision\.(features|recipes|segmenters)\.", name)
+    )
+    files = Counter(MODULES[name].stem for name in own if MODULES[name].stem != "__init__")
+    sources = (path.read_text() for path in MODULES.values())
+    classes = Counter(
+        name for text in sources for name in re.findall(r"^class ([A-Z]\w*)", text, re.M)
+    )
+    assert not [name for name, count in (files + classes).items() if count > 1]
 
 
 def test_only_the_store_knows_the_tables():

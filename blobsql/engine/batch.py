@@ -86,7 +86,7 @@ class Batch:
 
 
 class Pairs(NamedTuple):
-    """Pairs of rows, as `relations.Geometry`."""
+    """Pairs of rows, as `relations.BlobPairs`."""
 
     pack: Pack
     images: Ints

@@ -23,7 +23,7 @@ _PAIRS_AT_ONCE = 2048
 _OUT_OF_REACH = 1e30
 
 
-class Weighted(NamedTuple):
+class Factor(NamedTuple):
     feature: str
     weight: float
     space: Space
@@ -32,7 +32,7 @@ class Weighted(NamedTuple):
 class _Side:
     """A pack's cells, and which of their slots take part: not repeats, nor blobs left out."""
 
-    def __init__(self, parts: Sequence[Weighted], pack: Pack, wanted: Mask, pulse: Pulse) -> None:
+    def __init__(self, parts: Sequence[Factor], pack: Pack, wanted: Mask, pulse: Pulse) -> None:
         self.pack, self.table = pack, pack.tables["blob"]
         table, (rows,) = self.table, wanted.nonzero()
         if (cells := table.cells) and all(x.feature in table.proxies for x in parts):
@@ -47,7 +47,7 @@ class _Side:
         self.open: Mask = wanted[self.rows] & unrepeated.reshape(self.rows.shape)
         self.occupied = self.open.any(axis=1)
 
-    def points(self, part: Weighted, rows: Ints) -> Floats:
+    def points(self, part: Factor, rows: Ints) -> Floats:
         return part.space.points(self.table.columns[part.feature], rows)
 
     def ids(self, rows: Ints) -> Ints:
@@ -56,7 +56,7 @@ class _Side:
 
 
 def find(
-    parts: Sequence[Weighted],
+    parts: Sequence[Factor],
     packs: Sequence[Pack],
     min_score: float,
     min_area: float,
@@ -96,7 +96,7 @@ def find(
 
 
 def _candidates(
-    parts: Sequence[Weighted], near: _Side, far: _Side, limit: float, pulse: Pulse
+    parts: Sequence[Factor], near: _Side, far: _Side, limit: float, pulse: Pulse
 ) -> Iterator[tuple[Ints, Ints]]:
     """Yield rows of `near` and of `far` whose proxies are within `limit`, each pair once."""
     # Under L1, a part b ≤ limit is at least b² / limit, and b² is at least |w·Δ|². So all parts
@@ -157,7 +157,7 @@ def _candidates(
 
 
 def _distances(
-    parts: Sequence[Weighted], near: _Side, first: Ints, far: _Side, second: Ints
+    parts: Sequence[Factor], near: _Side, first: Ints, far: _Side, second: Ints
 ) -> Floats:
     (first, j), (second, k) = (np.unique(rows, return_inverse=True) for rows in (first, second))
     total = np.zeros(len(j))

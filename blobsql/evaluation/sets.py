@@ -82,19 +82,19 @@ def find_rule(name: str) -> Rule:
     return RULES[name]
 
 
-class Example(NamedTuple):
+class Filling(NamedTuple):
     """What fills a slot, such as "b12" or "i42", and the share of its picture that it covers."""
 
     binding: str
     area: float
 
 
-def examples(image_id: int, blobs: Sequence[Blob], rule: Rule) -> dict[str, Example]:
+def examples(image_id: int, blobs: Sequence[Blob], rule: Rule) -> dict[str, Filling]:
     """Fill the SLOTS that an image can. `other` is the largest blob left, or else `blob` again."""
     chosen = {}
     if blobs:
         chosen["center"] = max(blobs, key=lambda blob: blob.center)
         chosen["blob"] = first = max(blobs, key=rule)
         chosen["other"] = max(blobs, key=lambda blob: (blob is not first, blob.area))
-    found = {slot: Example(f"b{blob.id}", blob.area) for slot, blob in chosen.items()}
-    return found | {"image": Example(f"i{image_id}", 1.0)}
+    found = {slot: Filling(f"b{blob.id}", blob.area) for slot, blob in chosen.items()}
+    return found | {"image": Filling(f"i{image_id}", 1.0)}

@@ -11,7 +11,7 @@ import numpy as np
 from blobsql.model.arrays import Floats, Mask
 
 
-class Geometry(Protocol):
+class BlobPairs(Protocol):
     """Pairs of blobs, each pair within one image. All numbers are float64."""
 
     def sizes(self) -> tuple[Floats, Floats]:
@@ -40,7 +40,7 @@ class Relation(NamedTuple):
     """
 
     sql: str
-    array: Callable[[Geometry], Floats]
+    array: Callable[[BlobPairs], Floats]
 
 
 _DX = "image.width * (k.x - j.x::float8)"
@@ -60,13 +60,13 @@ _J_AREA, _K_AREA = (
 _TINY = 1e-18  # stands for the area of a box that has none
 
 
-def _overlaps(pairs: Geometry) -> tuple[Floats, Floats]:
+def _overlaps(pairs: BlobPairs) -> tuple[Floats, Floats]:
     j, k = pairs.boxes()
     across, down = np.minimum(j[2:], k[2:]) - np.maximum(j[:2], k[:2])
     return across, down
 
 
-def _areas(pairs: Geometry) -> tuple[Floats, Floats, Floats]:
+def _areas(pairs: BlobPairs) -> tuple[Floats, Floats, Floats]:
     """Return the area that the boxes share, that of j's and that of k's."""
     across, down = _overlaps(pairs)
     j, k = ((right - left) * (bottom - top) for left, top, right, bottom in pairs.boxes())
@@ -78,7 +78,7 @@ def _direction(vertical: bool, sign: int) -> Relation:
     along, across = (_DY, _DX) if vertical else (_DX, _DY)
     angle = f"degrees(atan2(abs({across}), {'-' * (sign < 0)}{along}))"
 
-    def array(pairs: Geometry) -> Floats:
+    def array(pairs: BlobPairs) -> Floats:
         dx, dy = pairs.offsets()
         ahead, aside = (sign * dy, dx) if vertical else (sign * dx, dy)
         return np.where(ahead > 0, 2 - np.degrees(np.arctan2(abs(aside), ahead)) / 45, 0)
@@ -87,7 +87,7 @@ def _direction(vertical: bool, sign: int) -> Relation:
 
 
 def _either(by_borders: Relation, by_boxes: Relation) -> Relation:
-    def array(pairs: Geometry) -> Floats:
+    def array(pairs: BlobPairs) -> Floats:
         partitioned = pairs.partitioned()
         if partitioned.all():
             return by_borders.array(pairs)
@@ -97,14 +97,14 @@ def _either(by_borders: Relation, by_boxes: Relation) -> Relation:
     return Relation(sql, array)
 
 
-def _boxes_touch(pairs: Geometry) -> Floats:
+def _boxes_touch(pairs: BlobPairs) -> Floats:
     sizes = pairs.sizes()
     gaps = (np.minimum(x, 0) * size for x, size in zip(_overlaps(pairs), sizes, strict=True))
     touching: Floats = 1 - 50 * np.hypot(*gaps) / np.hypot(*sizes)
     return touching
 
 
-def _box_inside(pairs: Geometry) -> Floats:
+def _box_inside(pairs: BlobPairs) -> Floats:
     shared, j, k = _areas(pairs)
     return np.where(j <= k, 2.5 * shared / np.maximum(j, _TINY) - 1.25, 0)
 
@@ -157,7 +157,7 @@ JOINED_SQL = f"""
 """
 
 
-def joined(pairs: Geometry) -> Mask:
+def joined(pairs: BlobPairs) -> Mask:
     """Return the pairs that lie so that they may be one thing. Their scores decide if they are."""
     shared, j, k = _areas(pairs)
     by_borders = np.maximum(*pairs.borders()) > _JOINING_BORDER

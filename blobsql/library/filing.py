@@ -13,8 +13,8 @@ from psycopg.errors import ForeignKeyViolation
 
 from blobsql import paths
 from blobsql.library import disks
-from blobsql.model import metadata
-from blobsql.model.metadata import joined, users
+from blobsql.model import meta_json
+from blobsql.model.meta_json import joined, users
 from blobsql.model.recipe import Recipe
 from blobsql.store import keys, turns, writing
 from blobsql.store.keys import Held
@@ -284,7 +284,7 @@ class _Filing:
             elif verdict := self._revive(arrival, meta, retired.get(content.digest, [])):
                 self._verdicts[key] = verdict
             elif described := content.described:
-                own = metadata.files(described.meta)
+                own = meta_json.files(described.meta)
                 facts = key, source.path, joined(own, meta), described.width, described.height
                 new = NewImage(self._collection, content.size, content.digest, regions, *facts)
                 self._new.append((new, described))
@@ -308,7 +308,7 @@ class _Filing:
 
     def _join(self, arrival: Arrival, number: int) -> Filed:
         source, image = arrival.source, self._images.get(number)
-        if (tags := metadata.files(source.meta)) != "{}":
+        if (tags := meta_json.files(source.meta)) != "{}":
             self._additions.append((number, tags))
         if image is None:
             new, described = self._new[-number - 1]

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from blobsql.errors import UsageError
 from blobsql.language.tree import ImageId
 from blobsql.library import disks, naming
-from blobsql.model.metadata import users
+from blobsql.model.meta_json import users
 from blobsql.store import index, inventory, keys, turns, writing
 from blobsql.store.inventory import Listed
 from blobsql.store.keys import Held

@@ -47,7 +47,7 @@ def centers(session: Session, images: Iterable[int], collection: str | None) -> 
     return _keyed(session, sql, "image_id", images, collection)
 
 
-def wholes(session: Session, images: Iterable[int], collection: str | None) -> dict[int, Row]:
+def of_images(session: Session, images: Iterable[int], collection: str | None) -> dict[int, Row]:
     """Return rows of the view `image_descriptors`, by image id."""
     sql = (
         f"SELECT * FROM blobsql.image_descriptors WHERE image_id = ANY($1::bigint[]) AND {_WITHIN}"

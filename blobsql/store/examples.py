@@ -41,7 +41,7 @@ class _Found(NamedTuple):
     signature: str | None = None
 
 
-_READERS = {tree.BlobId: blobs.by_id, tree.ImageId: blobs.wholes, tree.Center: blobs.centers}
+_READERS = {tree.BlobId: blobs.by_id, tree.ImageId: blobs.of_images, tree.Center: blobs.centers}
 
 
 def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[Step, Snapshot]:
@@ -104,7 +104,7 @@ def _stored(session: Session, targets: Targets, within: str | None) -> dict[tree
         rows = read(session, ids.values(), within) if ids else {}
         for node, number in ids.items():
             if (row := rows.get(number)) is None:
-                if kind is tree.Center and blobs.wholes(session, [number], within):
+                if kind is tree.Center and blobs.of_images(session, [number], within):
                     raise Fault(node.span, f"image i{number} has no blob in its middle ninth")
                 unknown = f"blob b{number}" if kind is tree.BlobId else f"image i{number}"
                 raise Fault(node.span, f"unknown {unknown}")

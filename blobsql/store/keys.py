@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import sep
 from typing import NamedTuple
 
-from blobsql.model.metadata import joined
+from blobsql.model.meta_json import joined
 from blobsql.store.session import Session
 from blobsql.text import plain
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
-from blobsql.model.metadata import FILE_NAMES, joined
+from blobsql.model.meta_json import FILE_NAMES, joined
 from blobsql.model.recipe import Recipe
 from blobsql.store import blobs
 from blobsql.store.keys import Held, literal
@@ -208,8 +208,8 @@ def redraw(session: Writer, recipe: Recipe, images: Mapping[int, tuple[int, Desc
     _insert(session, "blob", _OWNER | _blob_columns(recipe), added)
     parts = [(image, described) for image, (_, described) in images.items()]
     if names := recipe.image_weights:
-        wholes = [(image, *map(x.whole.descriptors.get, names)) for image, x in parts]
-        _update(session, "scene", {"image_id": "int8"} | dict.fromkeys(names, "bytea"), wholes)
+        rows = [(image, *map(x.whole.descriptors.get, names)) for image, x in parts]
+        _update(session, "scene", {"image_id": "int8"} | dict.fromkeys(names, "bytea"), rows)
     maps = [(image, x.labels) for image, x in parts]
     _update(session, "picture", {"image_id": "int8", "labels": "bytea"}, maps)
     hashes = [(image, regions) for image, (regions, _) in images.items()]

@@ -104,7 +104,7 @@ def similar_pairs(
         if not 0 <= float(setting.value) <= HEAVIEST:
             raise UsageError(f"{quoted(setting)} is out of range; use 0 to {HEAVIEST}")
         chosen[setting.name] = float(setting.value)
-    parts = [pairs.Weighted(x, w, features.find(x).space) for x, w in chosen.items() if w]
+    parts = [pairs.Factor(x, w, features.find(x).space) for x, w in chosen.items() if w]
     held, selection = index.of(session, found).whole(Selection(among))
     ids, scores = pairs.find(parts, held, min_score, min_area, selection, session.pulse)
     names = ("blob_id", "image_id", "other_blob_id", "other_image_id")
