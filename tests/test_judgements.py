@@ -1,9 +1,12 @@
 """Rounds of judgements, through the Python client."""
 
+from uuid import uuid4
+
 import pytest
 
 import paintings
 from blobsql import UsageError, like
+from blobsql.evaluation import verdicts
 
 
 def test_rounds_come_back_in_rank_order_and_go_with_their_images(db):
@@ -51,3 +54,19 @@ def test_judgements_follow_the_policy_on_images(db, sql):
     db.judge("like(b2)", "looks", [seen], [seen])
     assert [(x.shown, x.ticked) for x in db.judgements()] == [([seen], []), ([seen], [seen])]
     assert sql("SELECT DISTINCT image_id FROM blobsql.judgement") == [(seen,)]
+
+
+def test_a_round_is_corrected_and_reported_by_collection_without_its_own_image(db):
+    own, a, b = paintings.ingest(db, range(3))
+    (other,) = paintings.ingest(db.collection("shop"), [3])
+    round_id = uuid4()
+    db.judge("like(b1)", "looks", [own, a, b], [own, a, b], round_id=round_id)
+    db.judge("like(b1)", "looks", [own, a, b], [own, a], round_id=round_id)
+    db.judge("like(b1)", "looks", [other], [])
+    db.judge(f"center(i{a})", "looks", [a, b], [b])
+    assert [(x.collection, x.rounds, x.shown, x.ticked) for x in verdicts(db.judgements())] == [
+        ("default", 1, 2, 1),
+        ("shop", 1, 1, 0),
+        ("default", 1, 1, 1),
+        (None, 3, 4 / 3, 2 / 3),
+    ]

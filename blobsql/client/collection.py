@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from operator import index
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
+from uuid import UUID
 
 from blobsql.client.connection import ClientSession
 from blobsql.client.results import Report, Results
@@ -17,7 +18,7 @@ from blobsql.library.attaching import Attached
 from blobsql.model import pages
 from blobsql.model.blob import Blob
 from blobsql.model.result import Result
-from blobsql.store import catalog, inventory, judgements
+from blobsql.store import catalog, inventory
 from blobsql.store.judgements import Round
 from blobsql.store.session import Row
 from blobsql.text import quoted
@@ -416,19 +417,21 @@ class Collection:
         shown: Iterable[int],
         ticked: Iterable[int],
         judge: str = "",
+        *,
+        round_id: UUID | None = None,
     ) -> None:
         """Record one round: the image ids `shown`, in rank order, and those that were `ticked`.
 
-        `criterion` is "meaning" or "looks".
+        `criterion` is "meaning" or "looks". Another call with one `round_id` corrects the ticks.
         """
         judged = Round(
             str(query_text), criterion, judge, [*map(index, shown)], [*map(index, ticked)]
         )
-        rounds.record(self.session, self._within, judged)
+        rounds.record(self.session, self._within, judged, round_id)
 
     def judgements(self) -> list[Round]:
         """Return every round, oldest first, without the images that have since been removed."""
-        return judgements.read(self.session, self._within)
+        return rounds.read(self.session, self._within)
 
     def drop(self) -> None:
         """Remove the collection, with its images and saved examples."""

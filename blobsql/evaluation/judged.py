@@ -12,7 +12,7 @@ from blobsql.store.judgements import Round
 
 
 class Verdict(NamedTuple):
-    """The rounds by one criterion on one query or, where `query` is None, on all.
+    """The rounds by one criterion on a collection's query or, where `query` is None, on all.
 
     `shown` and `ticked` are means for a round. For one query the interval is over its rounds. For
     all it is over the queries, each counting once, since rounds on the same results agree.
@@ -25,16 +25,27 @@ class Verdict(NamedTuple):
     shown: float
     ticked: float
     precision: Estimate
+    collection: str | None = None
 
 
 def verdicts(rounds: Iterable[Round]) -> list[Verdict]:
-    """Sum up what `judgements` returned: for each criterion, each query and then all."""
-    criteria: dict[str, dict[str, list[Round]]] = {}
+    """Sum up what `judgements` returned: for each criterion, each query and then all.
+
+    The images that a query's examples came from match it for free, so they are left out.
+    """
+    criteria: dict[str, dict[tuple[str | None, str], list[Round]]] = {}
     for judged in rounds:
-        criteria.setdefault(judged.criterion, {}).setdefault(judged.query, []).append(judged)
+        shown, ticked = ([x for x in ids if x not in judged.examples] for ids in judged[-2:])
+        if shown:
+            queries = criteria.setdefault(judged.criterion, {})
+            others = judged._replace(shown=shown, ticked=ticked)
+            queries.setdefault((judged.collection, judged.query), []).append(others)
     found = []
     for criterion, queries in sorted(criteria.items()):
-        found += [_verdict(criterion, x, [[one] for one in some]) for x, some in queries.items()]
+        found += [
+            _verdict(criterion, query, [[one] for one in some])._replace(collection=collection)
+            for (collection, query), some in queries.items()
+        ]
         found.append(_verdict(criterion, None, list(queries.values())))
     return found
 
@@ -53,8 +64,9 @@ def _verdict(criterion: str, query: str | None, samples: Sequence[Sequence[Round
 
 
 def table(rows: Iterable[Verdict]) -> str:
-    lines = [["criterion", "rounds", "judges", "ticked", "precision", "query"]]
+    lines = [["criterion", "rounds", "judges", "ticked", "precision", "collection", "query"]]
     for row in rows:
         counts = [f"{row.rounds:,}", f"{row.judges:,}", f"{row.ticked:.2f} of {row.shown:.3g}"]
-        lines.append([row.criterion, *counts, row.precision.text(), label_text(row.query)])
+        about = [row.collection or "", label_text(row.query)]
+        lines.append([row.criterion, *counts, row.precision.text(), *about])
     return "\n".join(aligned(lines))

@@ -108,19 +108,29 @@ def _crop(
     return len(chosen)
 
 
-def _decoded(image: StoredImage, original: Original) -> Image.Image:
-    """Return the file that an image came from, upright and at full size."""
-    if image.path is None:
-        raise PictureError("it came from memory or a table, so there is no file to crop")
-    source: str | bytes
-    if urls.is_url(image.path):
-        source = data = urls.read(image.path)
+def contents(original: Original) -> bytes:
+    """Return the file that an image came from, if it still is what was ingested."""
+    if original.path is None:
+        raise PictureError("it came from memory or a table, so there is no file to crop or open")
+    if urls.is_url(original.path):
+        data = urls.read(original.path)
     else:
-        source = os.fsdecode(paths.from_text(image.path))  # by its path, for any sidecar's turn
-        data = Path(source).read_bytes() if os.stat(source).st_size == original.size else b""
+        file = Path(os.fsdecode(paths.from_text(original.path)))
+        data = file.read_bytes() if file.stat().st_size == original.size else b""
     if sha256(data).digest() != original.hash:
         raise PictureError("the file has changed since it was ingested")
-    picture = decoding.read(source, max(image.width, image.height))
+    return data
+
+
+def readable(original: Original) -> str | bytes:
+    """Return the same file for decoding: by its path if it is local, for any sidecar's turn."""
+    data, path = contents(original), original.path or ""
+    return data if urls.is_url(path) else os.fsdecode(paths.from_text(path))
+
+
+def _decoded(image: StoredImage, original: Original) -> Image.Image:
+    """Return the file that an image came from, upright and at full size."""
+    picture = decoding.read(readable(original), max(image.width, image.height))
     if (picture.width, picture.height) != (image.width, image.height):
         raise PictureError("the photo has been turned since it was ingested")
     return Image.fromarray(picture.rgb).resize((image.width, image.height))

@@ -1,7 +1,11 @@
 """Record people's verdicts on results (second paper, 4 and 6)."""
 
-from blobsql.errors import UsageError, suggestion
-from blobsql.store import inventory, judgements, turns
+from contextlib import suppress
+from uuid import UUID, uuid4
+
+from blobsql.errors import QueryError, UsageError, suggestion
+from blobsql.language import tree
+from blobsql.store import blobs, inventory, judgements, turns
 from blobsql.store.judgements import Round
 from blobsql.store.session import Writer
 from blobsql.text import quoted
@@ -10,7 +14,7 @@ CRITERIA = ("meaning", "looks")
 LONGEST_JUDGE = 100
 
 
-def record(session: Writer, collection: str | None, judged: Round) -> None:
+def record(session: Writer, collection: str | None, judged: Round, round_id: UUID | None) -> None:
     """Check a round and store it, with its query as the language prints it."""
     query, criterion, judge, images, ticks = judged
     if criterion not in CRITERIA:
@@ -33,6 +37,26 @@ def record(session: Writer, collection: str | None, judged: Round) -> None:
         )
         if len({image.collection for image in found}) > 1:
             raise UsageError("the images of a round must be in one collection")
-        judgements.add(session, checked)
+        judgements.put(session, round_id or uuid4(), checked)
 
     turns.atomically(session, work)
+
+
+def read(session: Writer, collection: str | None) -> list[Round]:
+    """Return the rounds, oldest first, each with the images that its query names."""
+    from blobsql.language.parser import parse
+
+    found = judgements.read(session, collection)
+    nodes: dict[str, list[tree.Node]] = {judged.query: [] for judged in found}
+    for text in nodes:
+        with suppress(QueryError):  # plain SQL can store any text
+            nodes[text] += parse(text).walk()
+    named = {x.id for some in nodes.values() for x in some if isinstance(x, tree.BlobId)}
+    owners = {blob: row["image_id"] for blob, row in blobs.by_id(session, named, None).items()}
+    for judged in found:
+        judged.examples = frozenset(
+            x.id if isinstance(x, tree.ImageId) else owners[x.id]
+            for x in nodes[judged.query]
+            if isinstance(x, tree.ImageId) or (isinstance(x, tree.BlobId) and x.id in owners)
+        )
+    return found

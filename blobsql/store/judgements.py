@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from typing import NamedTuple
-from uuid import uuid4
+from uuid import UUID
 
 from blobsql.store.session import Session
 
 
-class Round(NamedTuple):
-    """One judge's verdict on one query. `shown` and `ticked` are image ids, in rank order."""
-
+class _Ticked(NamedTuple):
     query: str
     criterion: str
     judge: str
@@ -17,7 +15,20 @@ class Round(NamedTuple):
     ticked: Sequence[int]
 
 
-def add(session: Session, judged: Round) -> None:
+class Round(_Ticked):
+    """One judge's verdict on one query. `shown` and `ticked` are image ids, in rank order.
+
+    One that is read back also has its `collection`, and the images that its `examples` came from.
+    """
+
+    collection: str | None = None
+    examples: frozenset[int] = frozenset()
+
+
+def put(session: Session, round_id: UUID, judged: Round) -> None:
+    """Store a round, in place of what was stored under its id for the same images."""
+    sql = "DELETE FROM blobsql.judgement WHERE image_id = ANY($2::bigint[]) AND round = $1::uuid"
+    session.execute(sql, round_id, judged.shown)
     session.execute(
         """
         INSERT INTO blobsql.judgement
@@ -25,7 +36,7 @@ def add(session: Session, judged: Round) -> None:
         SELECT $1::uuid, $2::text, $3::text, $4::text, id, shard, rank, id = ANY($6::bigint[])
         FROM unnest($5::bigint[]) WITH ORDINALITY shown (id, rank) JOIN blobsql.image USING (id)
         """,
-        uuid4(),
+        round_id,
         *judged,
     )
 
@@ -34,14 +45,17 @@ def read(session: Session, collection: str | None) -> list[Round]:
     """Return the rounds of one collection or of all, oldest first."""
     rows = session.execute(
         """
-        SELECT query, criterion, judge, array_agg(id ORDER BY rank) AS shown,
+        SELECT collection, query, criterion, judge, array_agg(id ORDER BY rank) AS shown,
             coalesce(array_agg(id ORDER BY rank) FILTER (WHERE ticked), '{}') AS ticked
         FROM blobsql.judgement
         JOIN blobsql.image ON (image.id, image.shard) = (judgement.image_id, judgement.shard)
         WHERE collection = coalesce($1::text, collection)
-        GROUP BY judged_at, round, query, criterion, judge
+        GROUP BY judged_at, round, collection, query, criterion, judge
         ORDER BY judged_at, round
         """,
         collection,
     )
-    return [Round(**row) for row in rows]
+    found = [Round(*(row[name] for name in Round._fields)) for row in rows]
+    for judged, row in zip(found, rows, strict=True):
+        judged.collection = row["collection"]
+    return found
