@@ -16,13 +16,13 @@ from itertools import permutations
 from pathlib import Path
 
 import numpy as np
-import objects_data
 import torch
-from objects import Peer, average_precision
 from PIL import Image
 
 import blobsql
+import objects_data
 from blobsql.vision.pixels.names import NAMES
+from objects import Peer, average_precision
 from semantic_peer import scratch_collection
 
 MARKS, FEWEST, SHOWN = 20, 3, 20

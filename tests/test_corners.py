@@ -135,3 +135,20 @@ def test_wrong_python_arguments_are_named(db, sql):
             attempt()
     with pytest.raises(psycopg.errors.InvalidParameterValue, match="confined"):
         sql("SELECT * FROM blobsql.query('like(b1)', confined => NULL)")
+
+
+def test_a_made_up_recipe_spoils_no_other_collection(db, sql, cli):
+    paintings.ingest(db, range(20), collection="sound")
+    insert = "INSERT INTO blobsql.collection (name, recipe, frozen) VALUES ('junk', %s, '')"
+    for recipe in ("{}", "[]", '{"cutoff": "x"}', '{"cutoff": 1e-999}', '{"cutoff": [0.5]}'):
+        with pytest.raises(psycopg.errors.CheckViolation):
+            sql(insert, recipe)
+    sql(insert, '{"cutoff": 0.5}')
+    assert [row["name"] for row in db.collections()] == ["junk", "sound"]
+    before = sql("SELECT id FROM blobsql.pack")
+    with pytest.raises(blobsql.SetupError, match=r'"junk": the collection.s recipe is malformed'):
+        db.init(reindex=True)
+    assert before and sql("SELECT id FROM blobsql.pack") not in ([], before)
+    assert 'collection "junk"' in cli("doctor").stdout
+    db.collection("junk").drop()
+    assert cli("doctor").exit_code == 0

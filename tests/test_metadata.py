@@ -106,7 +106,8 @@ def test_rows_become_sources_and_a_rerun_does_only_what_changed(sql, cli, produc
     versions = "SELECT key, xmin::text FROM blobsql.source ORDER BY key"
     assert [run()[count] for count in ("added", "unchanged")] == [3, 3]
     joined = """
-        SELECT sku, sources.meta FROM blobsql.query('like(i1)', 2) JOIN blobsql.sources USING (image_id)
+        SELECT sku, sources.meta FROM blobsql.query('like(i1)', 2)
+        JOIN blobsql.sources USING (image_id)
         JOIN products ON sku::text = sources.key ORDER BY sku
     """
     assert sql(joined) == [(n, {"price": n + 0.5, "added": "2020-01-02"}) for n in (0, 2)]

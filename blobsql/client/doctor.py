@@ -150,8 +150,12 @@ def _index(session: ClientSession) -> Iterator[Finding]:
         return
     findings = []
     for row in inventory.collections(session):
-        found = checking.examine(session, catalog.find(session, row["name"]))
         subject = f"the index of collection {quoted(row['name'])}"
+        try:
+            found = checking.examine(session, catalog.find(session, row["name"]))
+        except Error as error:
+            findings.append(Finding("fault", f"{subject}: {error.message}", error.hint))
+            continue
         if found.absent:
             text = f"{subject} lacks {len(found.absent):,} of its images"
             findings.append(Finding("fault", text, _REINDEX))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from psycopg import errors
 
 from blobsql.client.connection import ClientSession
-from blobsql.errors import SetupError
+from blobsql.errors import Error, SetupError
 from blobsql.store import citus, schema
+from blobsql.text import quoted
 
 _LOCK = 0x626C6F62_696E6974  # "blobinit", an advisory lock's key
 # Searches queue behind a lock that `init` waits for, so it waits briefly, and comes back later.
@@ -40,9 +41,15 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
             )
         time.sleep(_PAUSE)
     # In transactions of their own, which hold no lock that a search waits for.
+    faults = []
     for row in inventory.collections(session) if reindex else ():
-        with session.transaction():
-            index.rebuild(session, row["name"])
+        try:
+            with session.transaction():
+                index.rebuild(session, row["name"])
+        except Error as error:  # one tenant's fault must not keep the others' index as it is
+            faults.append(f"{quoted(row['name'])}: {error.message}")
+    if faults:
+        raise SetupError("the index was rebuilt for all collections but these", "\n".join(faults))
     return setup
 
 

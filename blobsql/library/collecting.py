@@ -77,7 +77,7 @@ def drop(session: Writer, name: str) -> None:
 
     def work() -> None:
         turns.enter(session, catalog.check_name(name), alone=True)
-        catalog.find(session, name)
+        catalog.require(session, name)
         inventory.drop(session, name)
 
     turns.atomically(session, work)

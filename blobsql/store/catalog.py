@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from blobsql.errors import SetupError, UsageError
-from blobsql.model.recipe import Recipe
+from blobsql.model.recipe import SCOPES, Recipe
 from blobsql.store import citus
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -74,6 +74,12 @@ def find(session: Session, name: str) -> Snapshot:
     return Snapshot(name, recipe, row["restricted"], row["distributed"])
 
 
+def require(session: Session, name: str) -> None:
+    """Refuse a collection that is not there, whatever its recipe."""
+    if not session.execute("SELECT true FROM blobsql.named_collection($1::text)", name):
+        raise unknown(name)
+
+
 def unknown(name: str) -> UsageError:
     return UsageError(
         f"unknown collection {quoted(name)}",
@@ -108,4 +114,20 @@ def create(session: Session, name: str, recipe: Recipe, words: bytes | None = No
     )
 
 
-parsed_recipe = lru_cache(maxsize=64)(Recipe.from_json)
+@lru_cache(maxsize=64)
+def parsed_recipe(text: str) -> Recipe:
+    """Read a stored recipe, which any writer may have made up."""
+    from blobsql.vision import features
+
+    try:
+        recipe = Recipe.from_json(text)
+        for scope in SCOPES:
+            for name, weight in recipe.weights_of(scope).items():
+                features.find(name, scope)
+                float(weight)
+    except (AttributeError, TypeError, ValueError):
+        raise SetupError(
+            "the collection's recipe is malformed, or that of a newer blobsql",
+            hint="Upgrade the blobsql package, or drop the collection.",
+        ) from None
+    return recipe
