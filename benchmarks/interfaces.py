@@ -19,7 +19,7 @@ import blobsql
 from blobsql.server import embedded
 from blobsql.store import catalog
 from search import examples_for
-from web import served
+from web import TOKEN, served
 
 
 def median(call):
@@ -163,7 +163,12 @@ def main(names):
     with (
         blobsql.connect() as db,
         served(embedded.url()) as site,
-        httpx2.Client(base_url=f"{site}api/", timeout=60, trust_env=False) as web,
+        httpx2.Client(
+            base_url=f"{site}api/",
+            headers={"Authorization": f"Bearer {TOKEN}"},
+            timeout=60,
+            trust_env=False,
+        ) as web,
         tempfile.TemporaryDirectory() as folder,
     ):
         for name in names:

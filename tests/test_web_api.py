@@ -3,16 +3,25 @@
 import io
 import re
 import socket
+import stat
+import time
+import webbrowser
+from pathlib import Path
+from queue import Queue
+from types import SimpleNamespace
 
 import numpy as np
 import psycopg
 import pytest
+import uvicorn
 from fastapi.testclient import TestClient
 from PIL import Image
 
 import blobsql
 import paintings
-from blobsql.web import app
+from blobsql.server import embedded
+from blobsql.vision import recipes
+from blobsql.web import app, pool, snippets, suggestions
 
 QUERY = "like(b1, texture=2) AND NOT (like(b5) OR left_of(b3, b4)) WEIGHT 0.5"
 OWN = "http://127.0.0.1:8765"
@@ -60,7 +69,7 @@ def test_images_are_paged_by_id(web):
 
 
 def test_pictures_masks_and_blobs_agree_with_what_is_stored(web, db):
-    found, other = web.get("/api/pictures?id=3&id=1").json()
+    found, other = web.get("/api/pictures?id=3&id=99999999999999999999&id=1").json()
     stored, runs = db.image(3), found["labels"]
     lengths = np.diff([*runs["starts"], runs["rows"] * runs["columns"]])
     assert (np.repeat(runs["values"], lengths).reshape(runs["rows"], -1) == stored.labels).all()
@@ -124,7 +133,82 @@ def test_an_upload_becomes_bindings_and_is_not_stored(web, db):
     assert len(db.images()) == 9
 
 
-def test_copied_code_runs(web, db, url, sql, monkeypatch):
+def test_min_score_without_k_gives_all_and_a_cursor_goes_on(web, db):
+    paintings.ingest(db.collection("many"), range(20, 43), meta={"n": 1})
+    request = {"query": "like(b1)", "collection": "many"}
+    every, first = (post(web, "query", **request, **x)["results"] for x in ({"min_score": 0}, {}))
+    assert (len(every), len(first), every[0]["meta"], every[0]["key"][0]) == (23, 20, {"n": 1}, "p")
+    assert first + post(web, "query", **request, after=first[-1]["cursor"])["results"] == every
+    last = {"image_id": every[-1]["image_id"]}
+    assert post(web, "rank", **request, **last) == every[-1]
+    assert post(web, "rank", **request, **last, among=[])["rank"] is None
+    db.collection("many").drop()
+
+
+def test_images_are_found_by_any_of_their_names_and_their_metadata(web, db, tmp_path):
+    folder = paintings.write(tmp_path / "Summer trip", [50, 51])
+    (tmp_path / "copy_100%.png").write_bytes(paintings.png(51))
+    found = db.collection("found")
+    found.ingest(tmp_path, jobs=1)
+    a, b = (found.image_id(str(folder / x)) for x in ("50.png", "51.png"))
+    found.attach({a: {"tags": ["Café", "zoo"], "year": 2024}, b: {"Note": {"by": "zoo keeper"}}})
+    for text, expected in {
+        "": {a, b},
+        '"SUMMER TRIP/50"': {a},
+        "“trip summer”": set(),
+        "summer copy_100%": {b},
+        "cafe\u0301": {a},
+        "zoo": {a, b},
+        "tags=zoo year=2024": {a},
+        'note="zoo keeper"': {b},
+        "note=zoo": set(),
+        "tags": set(),
+        "5_.png": set(),
+        f"i{b}": {b},
+        "i1": set(),
+    }.items():
+        response = web.get("/api/find", params={"collection": "found", "text": text})
+        assert response.json() == sorted(expected), text
+    found.drop()
+
+
+def test_only_a_file_that_is_still_the_stored_source_is_served(web, db, sql, tmp_path):
+    (file := tmp_path / "page.html").write_bytes(paintings.png(52))
+    (other := tmp_path / "other.png").write_bytes(paintings.png(52)[::-1])
+    (image,) = db.ingest(file, collection="served", jobs=1).ids
+    response = web.get(f"/api/images/{image}/original")
+    assert (response.content, response.headers["content-type"]) == (file.read_bytes(), "image/png")
+    region = {"params": {"box": [0, 0, 0.5, 0.5], "image_id": image}}
+    assert web.post("/api/region", **region).json()["blob"] == (
+        db.segment(file).region(box=[0, 0, 0.5, 0.5]).to_dict()
+    )
+    for change, message in ((lambda: other.replace(file), "has changed"), (file.unlink, "no such")):
+        change()
+        response = web.get(f"/api/images/{image}/original")
+        assert response.status_code == 404 and message in response.text
+        assert web.post("/api/region", **region).is_success  # from the thumbnail
+    assert web.get("/api/images/1/original").status_code == 404
+    db.collection("served").drop()
+
+
+def test_suggested_words_are_those_that_the_blobs_match_commonest_first(monkeypatch):
+    known, meanings = suggestions.vocabulary(), np.eye(804, 256, dtype=np.float32)
+    seen = [(1, meanings[5]), (1, meanings[5]), (1, meanings[7]), (2, meanings[7])]
+    seen.append((3, meanings[:100].sum(axis=0)))  # a little like many words, and none of them
+    rows = [{"image_id": x, "descriptor": suggestions.SPACE.encode(y)} for x, y in seen]
+    frame = SimpleNamespace(meanings=np.resize(meanings, (len(known), 256)))
+    monkeypatch.setattr(suggestions.JointFrame, "from_bytes", lambda _: frame)
+    monkeypatch.setattr(suggestions.finding, "sample", lambda *_: rows)
+    assert suggestions.words(None, "any", recipes.find("objects")) == [known[7], known[5]]
+
+
+def test_copied_python_names_the_database_but_not_its_password():
+    code = snippets.python("b1", {}, "postgresql://ann:hunter2@db.example/shop?sslpassword=hunter2")
+    assert "host=db.example" in code and "hunter2" not in code
+    assert "connect()" in snippets.python("b1", {}, None)
+
+
+def test_copied_code_runs(web, db, sql):
     text = "like(:q) AND like(sketch(color='blue')) -- it's \\ fine"
     request = {"query": text, "collection": "default", "bindings": {"q": db.blob(2).to_dict()}}
     code = {
@@ -134,7 +218,6 @@ def test_copied_code_runs(web, db, url, sql, monkeypatch):
 
     assert [row[1] for row in sql(code["sql"])] == [x.image_id for x in expected]
     assert dict(sql(code["compiled"])) == pytest.approx({x.image_id: x.score for x in expected})
-    monkeypatch.setenv("BLOBSQL_DB", url)
     exec(code["python"], names := {})
     assert names["results"] == expected
 
@@ -171,7 +254,11 @@ def test_a_wrong_query_is_located(web):
         ("explain", '{"query": "like(b1)", "image_id": 9}', "unknown image"),
         ("segment", "not a picture", "format"),
         ("region?box=0&box=2", paintings.png(1), "box"),
-        ("pictures?id=99999999999999999999", None, "unknown image"),
+        ("images/99999999999999999999/original", None, "unknown image"),
+        ("rank", '{"query": "like(b1)", "image_id": 9}', "not one that this query searches"),
+        ("find?text=%00", None, "can't look for"),
+        ("find?text=a&collection=nope", None, "unknown collection"),
+        ("teach", '{"name": "x", "bad": [1]}', "nothing to learn"),
         ("blobs/999", None, "unknown blob"),
     ],
     ids=lambda value: str(value)[:20],
@@ -231,6 +318,50 @@ def test_a_lost_connection_is_replaced(web, url):
             "WHERE datname = current_database() AND pid <> pg_backend_pid()"
         )
     assert web.get("/api/collections").status_code == 200
+
+
+def test_after_an_outage_the_next_request_starts_the_embedded_server(url, monkeypatch):
+    tries = []
+
+    def started():
+        tries.append(up)
+        if not up:
+            raise blobsql.errors.SetupError("it won't start")
+        return url
+
+    up = False
+    monkeypatch.setattr(embedded, "url", started)
+    monkeypatch.setattr(pool, "_PATIENCE", 0.2)
+    with TestClient(app.create(None, TOKEN), base_url=OWN, headers=SECRET) as web:
+        databases = web.app_state["databases"]
+        assert web.get("/api/collections").status_code == 503
+        for _ in range(200):  # until it has given up, and so has no long wait ahead of it
+            time.sleep(0.05 * databases.get_stats()["pool_size"])
+        assert databases.get_stats()["pool_size"] == 0
+        up, databases.timeout = True, 30
+        assert web.get("/api/collections").status_code == 200
+    assert tries.count(True) == 1
+
+
+def test_serve_prints_its_secret_and_opens_it_through_a_private_file(cli, monkeypatch):
+    opened, seen = Queue(), []
+
+    def run(_server, listeners):
+        listeners[0].close()
+        file = Path((address := opened.get(timeout=20)).removeprefix("file://"))
+        seen.append((address, file.read_text(), stat.S_IMODE(file.parent.stat().st_mode), file))
+
+    monkeypatch.setattr(webbrowser, "open", opened.put)
+    monkeypatch.setattr(uvicorn.Server, "run", run)
+    tokens = []
+    for options, given in (([], None), ([], None), ([], "a&b"), (["--token", "mine"], "a&b")):
+        printed = cli("serve", "--port", 0, "--open", *options, env={"BLOBSQL_TOKEN": given}).stdout
+        tokens.append(re.search(r"/\?token=(\S+)", printed)[1])
+        address, contents, mode, file = seen.pop()
+        assert tokens[-1] in contents and tokens[-1] not in address
+        assert (mode, file.exists()) == (0o700, False)
+    assert tokens[0] != tokens[1] and len(tokens[0]) >= 32 and tokens[2:] == ["a%26b", "mine"]
+    assert cli("serve", "--token", "").exit_code == 2
 
 
 def test_serve_says_why_it_cannot_start(cli):

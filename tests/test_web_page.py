@@ -1,42 +1,80 @@
 """The page's flows in Chromium, against a real `blobsql serve`."""
 
+import csv
+import json
+import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from scipy.ndimage import distance_transform_edt
 
 import blobsql
 import paintings
+import towers
+from blobsql import Region, Source
+from blobsql.drawing import palette
+from browsing import at, carry, click, covers, deepest, drag, painted, swipe
 
 MARKUP = "<img src=x onerror=alert(1)>"
 IMAGES = 50  # more than a page
+LONG_NAME = "IMG_20240131_174502.png"
+COW, HEAD = (0.1, 0.2, 0.6, 0.9), (0.2, 0.3, 0.4, 0.5)
+GRASS = np.add.outer(np.arange(48) / 48, np.arange(72) / 72) > 1.2
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
 expect.set_options(timeout=20_000)
 
 
+def ingest(target, pictures, **options):
+    with ThreadPoolExecutor(1) as executor:
+        report = target.ingest(pictures, executor=executor, jobs=1, **options)
+    assert not report.failed
+    return report.ids
+
+
+def farm(seed):
+    """Return a picture with a mask, and with boxes that overlap it and each other."""
+    regions = [
+        Region(COW, label="cow"),
+        Region(HEAD, label="head"),
+        Region(mask=GRASS, label="grass"),
+    ]
+    regions += [Region((0.7, 0.05, 0.95, 0.3), label="cow")] * (seed % 2)
+    return Source(paintings.paint(seed, (144, 96)), f"farm{seed}", regions=regions)
+
+
 @pytest.fixture(scope="module")
-def url(new_database, tmp_path_factory):
-    hostile = tmp_path_factory.mktemp("photos") / f"{MARKUP}.png"
-    hostile.write_bytes(paintings.png(99))
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for seed, name in enumerate([f"{MARKUP}.png", f"Trip/{LONG_NAME}", "Trip/742.png"], 97):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(paintings.png(seed))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def url(new_database, folder):
     with new_database() as url:
         with blobsql.connect(url) as db:
             db.init()
             paintings.ingest(db, range(IMAGES))
-            (image,) = db.ingest(hostile, collection="odd").ids
-            db.attach({image: {MARKUP: MARKUP}})
+            paintings.ingest(db.collection("shop"), range(60, 63), recipe="obir")
+            ingest(db.collection("farm"), map(farm, range(4)))
+            ingest(db.collection("files"), folder, options={"max_groups": 2})
+            db.attach({f"{MARKUP}.png": {MARKUP: MARKUP}, "742.png": {"place": "Zürich Zoo"}})
         yield url
 
 
 @pytest.fixture(scope="module")
-def site(url):
+def link(url):
     command = [sys.executable, "-m", "blobsql", "--db", url, "serve", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -47,74 +85,53 @@ def site(url):
 
 
 @pytest.fixture(scope="module")
-def context(site):
+def browser():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        context = browser.new_context(
-            base_url=site, permissions=["clipboard-read", "clipboard-write"]
-        )
-        first = context.new_page()
-        first.goto(site)
-        first.wait_for_selector(".ready")
-        first.close()
-        yield context
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture
-def page(context, site):
-    """A page that must raise no error, and ask nothing of any other server."""
-    page, faults = context.new_page(), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on(
-        "request",
-        lambda x: x.url.startswith((site.partition("?")[0], "data:")) or faults.append(x.url),
-    )
-    yield page
-    page.close()
+def page(browser, link):
+    """A page with empty storage, which must raise no error and ask nothing of any other server."""
+    permissions = ["clipboard-read", "clipboard-write"]
+    with browser.new_context(base_url=link, permissions=permissions, has_touch=True) as context:
+        page, faults = context.new_page(), []
+        ours = (link.partition("?")[0], "data:", "blob:")
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda x: x.url.startswith(ours) or faults.append(x.url))
+        yield page
     assert not faults
 
 
 def visit(page, **fields):
-    page.goto(f"/#{urlencode(fields)}")
+    """Go to an address: through the printed link the first time, and then within the page."""
+    page.goto(f"{'' if page.url == 'about:blank' else '/'}#{urlencode(fields)}")
 
 
-def shows(page, db, text, k=24, **options):
+def shows(page, db, text, k=24, collection="default", **options):
     """Check that the editor comes to hold a query, and the page that query's results."""
     expect(page.locator("#text")).to_have_value(text)
-    expected = db.query(text, k, collection="default", **options)
-    expect(page.locator("#ranking .name")).to_have_text([f"i{x.image_id}" for x in expected])
+    expected = db.query(text, k, collection=collection, **options)
+    names = [os.path.basename(x.path or x.key) for x in expected]
+    expect(page.locator("#ranking .name")).to_have_text(names)
     expect(page.locator("#ranking .caption b")).to_have_text([f"{x.score:.3f}" for x in expected])
     return expected
 
 
-def deepest(labels, number):
-    """Return the point, in 0..1, that lies furthest inside a blob."""
-    depths = distance_transform_edt(np.pad(labels == number, 1))[1:-1, 1:-1]
-    row, column = np.unravel_index(depths.argmax(), depths.shape)
-    return (column + 0.5) / labels.shape[1], (row + 0.5) / labels.shape[0]
+def press(scope, name):
+    scope.get_by_role("button", name=name).first.click()
 
 
-def at(element, x, y):
-    box = element.bounding_box()
-    return box["x"] + x * box["width"], box["y"] + y * box["height"]
-
-
-def drag(page, element, start, end):
-    page.mouse.move(*at(element, *start))
-    page.mouse.down()
-    page.mouse.move(*at(element, *end), steps=3)
-    page.mouse.up()
-
-
-def covers(path, labels):
-    """Return which pixels of a label map an SVG path encloses."""
-    script = """(path, [rows, columns]) => {
-        const canvas = new OffscreenCanvas(columns, rows).getContext("2d");
-        canvas.fill(new Path2D(path.getAttribute("d")), "evenodd");
-        const alphas = canvas.getImageData(0, 0, columns, rows).data.filter((_, n) => n % 4 == 3);
-        return alphas.map((alpha) => alpha > 127).join("");
-    }"""
-    return np.array(list(path.evaluate(script, list(labels.shape)))).reshape(labels.shape) == "1"
+def test_the_link_lets_one_browser_in_and_leaves_no_secret_in_the_address(page, link):
+    page.goto("/")
+    expect(page.locator("main")).to_contain_text("Open the link that blobsql serve printed")
+    page.goto(link)
+    page.wait_for_selector("#library .photo")
+    assert "token" not in page.url and page.context.cookies() == []
+    page.goto("/?token=wrong")
+    expect(page.locator("main")).to_contain_text("The secret is missing or wrong")
+    page.goto("/")
+    page.wait_for_selector("#library .photo")
 
 
 def test_browse_point_click_refine_and_go_back(page, db):
@@ -125,26 +142,44 @@ def test_browse_point_click_refine_and_go_back(page, db):
     expect(photos).to_have_count(IMAGES)
 
     image, photo = db.image(2), photos.nth(1)
-    photo.scroll_into_view_if_needed()
     page.mouse.move(*at(photo, *deepest(image.labels, 2)))
     expect(photo.locator(".label")).to_contain_text(f"b{image.blobs[1].id}")
-    assert (covers(photo.locator(".lit"), image.labels) == (image.labels == 2)).mean() > 0.98
+    assert (covers(photo.locator(".lit"), image.labels.shape) == (image.labels == 2)).mean() > 0.98
     page.mouse.down()
     page.mouse.up()
     first = f"like(b{image.blobs[1].id})"
-    other = db.image(shows(page, db, first)[2].image_id)
+    shows(page, db, first)
+    press(page, "Show more")
+    other = db.image(shows(page, db, first, k=48)[-1].image_id)
 
-    page.mouse.click(*at(page.locator("#ranking .photo").nth(2), *deepest(other.labels, 1)))
-    page.get_by_role("button", name="Less like this").click()
+    click(page.locator("#ranking .photo").last, *deepest(other.labels, 1))
+    assert page.locator("main").evaluate("x => x.scrollTop") > 0
+    press(page, "Without this")
     second = f"{first} AND NOT like(b{other.blobs[0].id})"
     shows(page, db, second)
+    assert page.locator("main").evaluate("x => x.scrollTop") == 0
     page.go_back()
-    shows(page, db, first)
-    page.go_forward()
+    shows(page, db, first, k=48)
     page.reload()
+    shows(page, db, first, k=48)
+    page.go_forward()
     shows(page, db, second)
-    page.get_by_role("button", name="Show more").click()
-    shows(page, db, second, k=48)
+
+
+def test_back_closes_the_inspector_and_undoes_nothing(page, db):
+    visit(page, q="like(b1)")
+    shows(page, db, "like(b1)")
+    press(page.locator(".term"), "NOT")
+    shows(page, db, "NOT like(b1)")
+    for leave in (page.go_back, lambda: page.keyboard.press("Escape")):
+        page.locator("#ranking .caption").first.click()
+        expect(page).to_have_url(re.compile("photo="))
+        leave()
+        expect(page).not_to_have_url(re.compile("photo="))
+        expect(page.locator("#inspector")).to_be_hidden()
+        shows(page, db, "NOT like(b1)")
+    page.go_back()
+    shows(page, db, "like(b1)")
 
 
 def test_controls_and_text_edit_each_other(page, db):
@@ -162,17 +197,13 @@ def test_controls_and_text_edit_each_other(page, db):
     matched = [x["blob_id"] for x in best.matches] + [best.matches[2]["other_blob_id"]]
     for place, blob in enumerate(matched):
         mark, number = card.locator(".mark").nth(place), db.blob(blob).number
-        assert (covers(mark, image.labels) == (image.labels == number)).mean() > 0.97
+        assert (covers(mark, image.labels.shape) == (image.labels == number)).mean() > 0.97
         color = terms.nth(place).locator(".about b").evaluate("x => getComputedStyle(x).color")
         expect(mark).to_have_css("stroke", color)
 
-    page.get_by_role("button", name="Python").click()
-    expect(page.locator("#toast")).to_have_text("Copied")
-    assert repr(text) in page.evaluate("navigator.clipboard.readText()")
-
     page.get_by_label("Remove b9").click()
     page.get_by_label("Remove b6").click()
-    terms.last.get_by_role("button", name="NOT").click()
+    press(terms.last, "NOT")
     shows(page, db, "like(b1, background=0.5) AND NOT like(b12)")
 
     page.fill("#text", "above(b2, like(b3, texture=3))")
@@ -181,14 +212,267 @@ def test_controls_and_text_edit_each_other(page, db):
     expect(terms.last.get_by_label("Texture")).to_have_value("3")
 
 
+def test_labels_counts_and_same_have_controls(page, db):
+    visit(page, collection="farm")
+    expect(page.locator("#words")).to_be_hidden()
+    expect(page.locator("#suggestions button")).to_have_text(["cow", "grass", "head"])
+    press(page.locator("#suggestions"), "head")
+    page.get_by_label("Label", exact=True).select_option("cow")
+    press(page, "Count these")
+    shows(page, db, "count(label('cow')) >= 2", collection="farm")
+    expect(page.locator("#ranking .card").first.locator(".mark")).to_have_count(2)
+    page.get_by_label("Comparison").select_option("=")
+    page.get_by_label("How many").fill("1")
+    shows(page, db, "count(label('cow')) = 1", collection="farm")
+    expect(page.locator("#ranking .card").last.locator(".mark.against")).to_have_count(1)
+
+    press(page, "Stop counting")
+    press(page.locator("#suggestions"), "head")
+    press(page.locator(".term").last, "NOT")
+    page.get_by_label("Joined by").select_option("same")
+    press(page.locator("#suggestions"), "grass")
+    page.get_by_label("Joined by").last.select_option("near")
+    text = "near(same(label('cow') AND NOT label('head')), label('grass'))"
+    shows(page, db, text, collection="farm")
+    marks = page.locator("#ranking .card").first.locator(".mark")
+    for mark, place in zip(marks.all(), (0, 2), strict=True):
+        expect(mark).to_have_css("stroke", f"rgb{tuple(palette.color(place))}")
+    press(page, "Remove grass")
+    press(page, "Let them be different blobs")
+    shows(page, db, "label('cow') AND NOT label('head')", collection="farm")
+
+
+def test_boxes_and_masks_that_overlap_are_seen_and_picked(page, db):
+    visit(page, collection="farm")
+    image, photo = db.image("farm0"), page.locator("#library .photo").first
+    blobs = {x.label: x for x in image.blobs}
+    for label, point in (("grass", (0.9, 0.9)), ("cow", (0.5, 0.3)), ("head", (0.3, 0.4))):
+        page.mouse.move(*at(photo, *point))
+        expect(photo.locator(".label")).to_contain_text(f"b{blobs[label].id} · {label}")
+        area = covers(photo.locator(".lit"), image.labels.shape).mean()
+        assert area == pytest.approx(blobs[label].area, abs=0.01)
+    click(photo, 0.3, 0.4)
+    expect(page.locator("#menu .under")).to_have_count(2)
+    press(page.locator("#menu"), re.compile("Blob .*cow"))
+    press(page, "Search for this")
+    shows(page, db, f"like(b{blobs['cow'].id})", collection="farm")
+    click(page.locator("#ranking .photo").first, 0.9, 0.9)
+    press(page, "With this label")
+    shows(page, db, f"like(b{blobs['cow'].id}) AND label('grass')", collection="farm")
+
+
+def test_words_come_first_in_a_collection_made_since_the_page_loaded(page, db, tmp_path):
+    options = towers.write(tmp_path)
+    visit(page)
+    page.wait_for_selector("#library .photo")
+    ingest(db.create_collection("things", "objects", options), map(farm, range(4)))
+    db.teach("pet", words="dog", collection="things")
+    visit(page, collection="things")
+    expect(page.locator("main input").first).to_be_focused()
+    page.keyboard.type("red car and not sky\n")
+    shows(page, db, "'red car' AND NOT 'sky'", collection="things")
+    expect(page.locator("#suggestions button").first).to_have_text(":pet")
+    page.fill("#words", "ball")
+    press(page.locator("#asking"), "Add")
+    best = shows(page, db, "'red car' AND NOT 'sky' AND 'ball'", collection="things")[0]
+
+    press(page.locator("#ranking"), f"Mark {best.key} bad")
+    weakest = min(best.matches[::2], key=lambda match: match["score"])
+    words = weakest["term"].strip("'")
+    name = f"taught_{words.replace(' ', '_')}"
+    text = "'red car' AND NOT 'sky' AND 'ball'".replace(weakest["term"], f":{name}")
+    lesson = {name: {"words": words, "bad": [weakest["blob_id"]]}}
+    shows(page, db, text, collection="things", bindings=lesson)
+
+
+def test_marks_teach_at_once_survive_a_reload_and_are_saved_under_a_name(page, db):
+    def taught(good, bad):
+        bindings = {"taught_b1": {"good": [1, *good], "bad": bad}}
+        return shows(page, db, "like(:taught_b1)", bindings=bindings)
+
+    visit(page, q="like(b1)")
+    liked = shows(page, db, "like(b1)")[3]
+    good = liked.matches[0]["blob_id"]
+    press(page, f"Mark {liked.key} good")
+    image = db.image(taught([good], [])[5].image_id)
+    click(page.locator("#ranking .photo").nth(5), *deepest(image.labels, 1))
+    press(page, "Less like this")
+    taught([good], [bad := image.blobs[0].id])
+    page.go_back()
+    taught([good], [])
+    press(page, f"Mark {liked.key} good")
+    shows(page, db, "like(b1)")
+    page.go_back()
+    click(
+        page.locator("#ranking .photo").nth(taught([good], [])[5].rank - 1),
+        *deepest(image.labels, 1),
+    )
+    press(page, "Less like this")
+    taught([good], [bad])
+    page.reload()
+    before = taught([good], [bad])
+    expect(page.get_by_label(f"Mark {liked.key} good")).to_have_attribute("aria-pressed", "true")
+
+    page.get_by_label("Name for what was taught").fill("My thing")
+    page.keyboard.press("Enter")
+    assert [x[:2] for x in shows(page, db, "like(:my_thing)")] == [x[:2] for x in before]
+    page.fill("#text", "")
+    press(page.locator("#suggestions"), ":my_thing")
+    shows(page, db, ":my_thing")
+
+
+def test_a_bad_mark_on_a_sketch_keeps_the_sketch_and_teaches_a_term_beside_it(page, db):
+    visit(page, q="sketch(color='red')")
+    best, second, *_ = shows(page, db, "sketch(color='red')")
+    press(page, f"Mark {second.key} bad")
+    good, bad = (x.matches[0]["blob_id"] for x in (best, second))
+    bindings = {f"taught_b{good}": {"good": [good], "bad": [bad]}}
+    shows(page, db, f"sketch(color='red') AND like(:taught_b{good})", bindings=bindings)
+
+
+def test_a_photo_is_found_by_name_folder_or_metadata_and_a_search_kept_to_those(page, db):
+    visit(page, collection="files")
+    names = page.locator("#library .name")
+    for words, found in (
+        ("742", ["742.png"]),
+        ("trip/", ["742.png", LONG_NAME]),
+        ("ZÜRICH", ["742.png"]),
+        ("742 img", []),
+    ):
+        page.fill("#only", words)
+        expect(page.locator("#browse-note")).to_have_text(f"{len(found)} of 3 images")
+        expect(names).to_have_text(found)
+    page.fill("#only", "trip/")
+    page.fill("#text", "like(b1)")
+    among = db.where("path LIKE '%/Trip/%'")
+    shows(page, db, "like(b1)", collection="files", among=among)
+    expect(page).to_have_url(re.compile("only=trip"))
+    page.reload()
+    shows(page, db, "like(b1)", collection="files", among=among)
+
+    name = page.locator("#ranking .name", has_text=LONG_NAME)
+    assert name.evaluate("x => x.scrollHeight <= x.clientHeight && x.scrollWidth <= x.clientWidth")
+    expect(name.locator("..")).to_have_attribute("title", re.compile(f"/Trip/{LONG_NAME}$"))
+
+
+def test_any_photo_shows_its_score_its_rank_and_each_step_of_the_term_that_failed(page, db):
+    text = "like(b1) AND NOT like(b6) WEIGHT 0.9"
+    last = db.query(text, IMAGES)[-1]
+    visit(page, q=text, view="browse", only=f"i{last.image_id}")
+    page.locator("#library .caption").click()
+    why = page.locator(".why")
+    expect(why).to_contain_text(f"Scores {last.score:.3f}, rank 1 of 1 image")
+    visit(page, q=text, photo=last.image_id)
+    expect(why).to_contain_text(f"Scores {last.score:.3f}, rank {IMAGES} of {IMAGES} images")
+    negated = last.matches[1]
+    lines = why.locator(".reason").last.locator("p")
+    expect(lines.locator("code")).to_have_text(["like(b6)", "after NOT", "after WEIGHT 0.9"])
+    expect(lines.locator("b")).to_have_text(
+        [f"{x['score']:.3f}" for x in (negated, *negated["steps"])]
+    )
+    decided = why.locator("p", has_text="decided")
+    expect(decided).to_contain_text(re.compile(f"fails.*{last.score:.3f}"))
+
+
+def test_originals_results_and_code_are_what_is_on_screen(page, db, sql, folder, capsys):
+    def saved(name):
+        with page.expect_download() as download:
+            press(page, name)
+        return download.value.suggested_filename, Path(download.value.path()).read_bytes()
+
+    def copied(language):
+        page.evaluate("navigator.clipboard.writeText('')")
+        press(page, language)
+        while not (code := page.evaluate("navigator.clipboard.readText()")):
+            expect(page.locator("#toast")).to_have_text("Copied")
+        return code
+
+    visit(page, q="like(b1)", k=48, only="p")
+    ids = [x.image_id for x in shows(page, db, "like(b1)", k=48)]
+    rows = csv.DictReader(saved("CSV")[1].decode("utf-8-sig").splitlines())
+    assert [int(row["image_id"]) for row in rows] == ids
+    assert [x["id"] for x in json.loads(saved("COCO")[1])["images"]] == ids
+    page.locator("#extent").select_option("all")
+    reaching = db.query("like(b1)", min_score=db.collections()[0]["cutoff"])
+    assert len(saved("CSV")[1].splitlines()) == 1 + len(reaching)
+    assert [row[1] for row in sql(copied("SQL"))] == ids
+    exec(copied("Python"), {})
+    assert re.findall(r" i(\d+) ", capsys.readouterr().out) == [*map(str, ids)]
+
+    visit(page, collection="files", photo=db.image_id("742.png"))
+    assert saved("Download") == ("742.png", (folder / "Trip/742.png").read_bytes())
+    with page.context.expect_page() as opened:
+        press(page, "Open the original")
+    expect(opened.value.locator("img")).to_have_js_property("naturalWidth", 72)
+
+
+@pytest.mark.parametrize("overlapping", [False, True])
+def test_both_outlines_show_along_a_shared_border(page, db, overlapping):
+    left = np.broadcast_to(np.arange(96) < 48, (64, 96))
+    regions = [Region((0, 0, 0.5, 1), label="1"), Region((0.1, 0, 0.5, 1), label="2")]
+    given = {"regions": regions} if overlapping else {"labels": 2 - left}
+    name = f"halves {overlapping}"
+    (image,) = ingest(db.collection(name), Source(np.zeros((64, 96, 3), np.uint8), "x", **given))
+    visit(page, collection=name, q="label('1') AND label('2')", photo=image)
+    expect(page.locator("#inspector .photo .mark")).to_have_count(2)
+    for place in (0, 1):
+        found = painted(page.locator("#inspector .photo"), palette.color(place))
+        rows, columns = found.shape
+        assert found[rows // 4 : -rows // 4, columns // 2 - 9 : columns // 2 + 9].any(axis=1).all()
+
+
+def test_a_photo_that_was_removed_meanwhile_leaves_the_page_and_the_query_alone(page, db):
+    gone, _ = paintings.ingest(db.collection("fleeting"), [70, 71])
+    visit(page, collection="fleeting")
+    expect(page.locator("#library .photo")).to_have_count(2)
+    db.remove([gone])
+    click(page.locator("#library .photo").first, 0.5, 0.5)
+    expect(page.locator("#toast")).to_have_text("P70 has been removed from the collection")
+    expect(page.locator("#library .name")).to_have_text(["p71"])
+    expect(page.locator("#text")).to_have_value("")
+
+
+def test_a_link_finds_its_collection_and_another_recipe_takes_what_it_can(page, db):
+    blob = db.image("p60").blobs[0].id
+    sketches = "like(sketch(color='red'), categories=2) OR sketch(color='blue')"
+    visit(page, q=(text := f"b{blob} AND ({sketches})"))
+    shows(page, db, text, collection="shop")
+    page.get_by_label("Collection").select_option("default")
+    shows(page, db, "like(sketch(color='red')) OR sketch(color='blue')")
+    expect(page.locator("#toast")).to_contain_text(
+        re.compile(f"b{blob} .*recipe.*settings of sketch")
+    )
+    page.go_back()
+    shows(page, db, text, collection="shop")
+
+
 def test_a_drag_is_one_step_back_and_its_last_position_wins(page, db):
     visit(page, q="like(b1)")
     shows(page, db, "like(b1)")
-    drag(page, page.locator(".term").get_by_label("Background"), (0.02, 0.5), (1, 0.5))
+    drag(page.locator(".term").get_by_label("Background"), (0.02, 0.5), (1, 0.5))
     shows(page, db, "like(b1, background=4)")
     expect(page).to_have_url(re.compile("background%3D4"))
     page.go_back()
     shows(page, db, "like(b1)")
+
+
+def test_no_control_replaces_text_that_has_a_typo_or_awaits_its_answer(page, db):
+    visit(page, q="like(b1)")
+    shows(page, db, "like(b1)")
+    slider, held = page.locator(".term").first.get_by_label("Background"), []
+    page.fill("#text", "like(b1) AND like(b6")
+    expect(page.get_by_role("alert")).to_contain_text("ends early")
+    drag(slider, (0.02, 0.5), (1, 0.5))
+    page.locator("#ranking .good").first.click()
+    expect(page.locator("#toast")).to_contain_text("has a fault")
+    expect(page.locator("#text")).to_have_value("like(b1) AND like(b6")
+
+    page.route("**/api/query", lambda route: held.append(route), times=1)
+    with page.expect_request("**/api/query"):
+        page.fill("#text", "like(b1) AND like(b6)")
+    slider.fill("2")
+    held[0].continue_()
+    shows(page, db, "like(b1, background=2) AND like(b6)")
 
 
 def test_faults_are_marked_in_place_and_failures_can_be_retried(page, db):
@@ -201,7 +485,7 @@ def test_faults_are_marked_in_place_and_failures_can_be_retried(page, db):
     page.route("**/api/query", lambda route: route.abort(), times=1)
     page.get_by_label("Remove b99999").click()
     expect(page.locator("#results")).to_contain_text("Can't reach the server")
-    page.get_by_role("button", name="Try again").click()
+    press(page, "Try again")
     shows(page, db, "like(b1)")
     expect(page.get_by_role("alert")).to_be_empty()
 
@@ -209,60 +493,126 @@ def test_faults_are_marked_in_place_and_failures_can_be_retried(page, db):
 def test_a_dropped_photo_gives_blobs_and_boxes_that_survive_a_reload(page, db):
     visit(page)
     page.wait_for_selector("#library .photo")
-    drop = """bytes => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([new Uint8Array(bytes)], "mine.png"));
-        dispatchEvent(new DragEvent("drop", {dataTransfer}));
-    }"""
-    page.evaluate(drop, list(b"not a picture"))
+    carry(page, b"not a picture")
     expect(page.locator("#toast")).to_contain_text("Can't use mine.png")
-    page.evaluate(drop, list(paintings.png(60)))
+    carry(page, paintings.png(60))
     found, photo = db.segment(paintings.png(60)), page.locator("#inspector .photo")
-    page.mouse.click(*at(photo, *deepest(found.labels, 1)))
+    expect(photo).to_be_visible()
+    carry(page, b"", "dragover")
+    expect(page.locator("#drop")).to_be_visible()
+    expect(page.locator("#drop")).to_be_hidden()
+    click(photo, *deepest(found.labels, 1))
     expect(page.locator("#text")).to_have_value(re.compile(r"like\(:photo_\w+_1\)"))
     text = page.input_value("#text")
     page.reload()
     shows(page, db, text, bindings={text[5:-1]: found.blobs[0]})
 
-    page.locator(".preview").click()
-    drag(page, photo, (0.25, 0.25), (0.75, 0.75))
-    expect(page.locator("#text")).to_have_value(re.compile(r"AND like\(:box_\w+\)"))
+    for gesture, end, area in ((drag, (0.75, 0.25), "1%"), (swipe, (0.75, 0.75), "2[4-8]%")):
+        page.locator(".preview").first.click()
+        gesture(photo, (0.25, 0.25), end)
+        press(page, "With this too")
+        expect(page.locator(".term .about").last).to_contain_text(re.compile(f"box_.*{area}"))
+    expect(page).to_have_url(re.compile("box_.*box_"))
     page.reload()
-    expect(page.locator(".term .about").last).to_contain_text(re.compile("2[4-8]%"))
-    expect(page.locator("#ranking .chip")).to_have_count(2 * 24)
+    expect(page.locator("#ranking .chip")).to_have_count(3 * 24)
+
+
+def test_each_collection_keeps_its_own_cut_of_a_photo_until_it_is_told_to_forget(page, db):
+    picture, kept = paintings.png(64), page.locator("#dropped .card")
+    cuts = {name: db.segment(picture, collection=name) for name in ("default", "files")}
+    assert cuts["default"].blobs != cuts["files"].blobs
+    for name, found in cuts.items():
+        visit(page, collection=name)
+        expect(page.locator("#browse-title")).to_have_text(name)
+        carry(page, picture)
+        expect(page.locator("#inspector")).to_be_visible()
+        click(page.locator("#inspector .photo"), *deepest(found.labels, 1))
+        expect(page.locator("#text")).to_have_value(re.compile("photo"))
+        text = page.input_value("#text")
+        shows(page, db, text, collection=name, bindings={text[5:-1]: found.blobs[0]})
+
+    visit(page, collection="files")
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    press(page, "Forget them")
+    page.reload()
+    expect(kept).to_have_count(1)
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(page, "Forget them")
+    expect(kept).to_have_count(0)
+    visit(page, collection="default")
+    expect(kept).to_have_count(1)
+
+
+def test_photos_in_local_storage_are_taken_over_and_no_number_of_boxes_pushes_them_out(page, db):
+    visit(page)
+    page.wait_for_selector("#library .photo")
+    script = """async (bytes) => {
+        const api = await import("./api.js");
+        const photo = await api.upload("segment", {}, new Uint8Array(bytes));
+        for (const blob of photo.blobs) delete blob.mask, delete blob.label;
+        const kept = {...photo, path: "old.png", collection: "default", bulk: "x".repeat(1e6)};
+        localStorage.setItem("blobsql.uploads", JSON.stringify([kept]));
+    }"""
+    page.evaluate(script, list(paintings.png(60)))
+    page.reload()
+    for boxes in range(1, 4):
+        drag(page.locator("#dropped .photo"), (0.1, 0.1), (0.2 + boxes / 5, 0.8))
+        if boxes > 1:
+            press(page, "With this too")
+        expect(page.locator("#ranking .chip")).to_have_count(boxes * 24)
+        press(page.get_by_role("navigation"), "Browse")
+    page.reload()
+    expect(page.locator("#dropped .name")).to_have_text(["old.png"])
 
 
 def test_the_sketch_pad_is_the_querys_sketches(page, db):
+    page.set_viewport_size({"width": 901, "height": 900})
     visit(page, view="sketch")
-    pad = page.locator("#pad")
+    pad, tools = page.locator("#pad"), page.locator("#tools h2")
     page.get_by_label("blue", exact=True).check()
-    page.mouse.click(*at(pad, 0.5, 0.2))
-    page.mouse.click(*at(pad, 0.2, 0.8))
+    assert pad.bounding_box()["width"] > 400
+    click(pad, 0.5, 0.2)
     page.get_by_label("green", exact=True).check()
     page.get_by_label("smooth").check()
-    drag(page, pad, (0.2, 0.8), (0.6, 0.7))
+    click(pad, 0.2, 0.8)
+    drag(pad, (0.2, 0.8), (0.6, 0.7))
     page.keyboard.press("ArrowRight")
     sky = "like(sketch(color='blue', area=0.1, x=0.5, y=0.2))"
-    shows(page, db, f"{sky} AND like(sketch(color='green', area=0.1, x=0.65, y=0.7, contrast=0))")
+    grass = "like(sketch(color='green', area=0.1, contrast=0, x=0.65, y=0.7))"
+    shows(page, db, f"{sky} AND {grass}")
+    expect(tools).to_have_text("The next blob")
+
+    click(pad, 0.5, 0.2)
+    for key in ("Tab", "Tab", "ArrowRight"):  # past the other blob, to the next colour
+        page.keyboard.press(key)
+    sky = sky.replace("blue", "purple")
+    shows(page, db, f"{sky} AND {grass}")
+    click(pad, 0.65, 0.7)
     page.keyboard.press("Delete")
     shows(page, db, sky)
     page.fill("#text", "like(sketch(color='red', x=0.1, y=0.9))")
     expect(pad.get_by_role("button")).to_have_accessible_name(re.compile("red blob, 10% across"))
 
 
-def test_judging_shuffles_the_best_and_stores_them_in_rank_order(page, db):
+def test_judging_shuffles_the_best_keeps_its_ticks_and_corrects_its_round(page, db):
     visit(page, view="judge", q="like(b1)")
-    best, boxes = [x.image_id for x in db.query("like(b1)", 15)], page.locator("#candidates input")
+    best = [x.image_id for x in db.query("like(b1)", 15, exclude=[1])]
+    boxes, ids = page.locator("#candidates input"), "boxes => boxes.map(x => +x.value)"
     expect(boxes).to_have_count(15)
-    dealt = boxes.evaluate_all("boxes => boxes.map(x => +x.value)")
+    dealt = boxes.evaluate_all(ids)
     assert dealt != best and sorted(dealt) == sorted(best)
     boxes.nth(0).check()
-    boxes.nth(4).check()
+    boxes.nth(3).check()
     page.get_by_label("Looks").check()
     page.get_by_label("Your name").fill(MARKUP)
-    page.get_by_role("button", name="Save 2 ticks").click()
+    page.reload()
+    press(page, "Save 2 ticks")
+    assert boxes.evaluate_all(ids) == dealt
     expect(page.locator("#rounds td")).to_have_text(["like(b1)", "looks", MARKUP, "2 of 15", "13%"])
-    ticked = [x for x in best if x in (dealt[0], dealt[4])]
+    boxes.nth(4).check()
+    press(page, "Save 3 ticks")
+    expect(page.locator("#rounds td")).to_have_text(["like(b1)", "looks", MARKUP, "3 of 15", "20%"])
+    ticked = [x for x in best if x in (dealt[0], dealt[3], dealt[4])]
     assert db.judgements() == [("like(b1)", "looks", MARKUP, best, ticked)]
 
 
@@ -278,7 +628,7 @@ def test_the_keyboard_alone_builds_a_query_and_asks_why(page, db):
     visit(page)
     tab_to(page.locator("#library .caption").first)
     page.keyboard.press("Enter")
-    tab_to(page.get_by_label("More like this: b1", exact=True))
+    tab_to(page.get_by_label("Use b1", exact=True))
     page.keyboard.press("Enter")
     shows(page, db, "like(b1)")
     page.locator("#text").focus()
@@ -289,18 +639,23 @@ def test_the_keyboard_alone_builds_a_query_and_asks_why(page, db):
     page.keyboard.press("Enter")
     reasons = db.explain("like(b1, texture=0.6)", second.image_id)
     expect(page.locator(".reason tr")).to_contain_text([f"{x['distance']:.3f}" for x in reasons])
+    blob = second.matches[0]["blob_id"]
+    tab_to(page.get_by_label(f"Use b{blob}", exact=True))
+    page.keyboard.press("Enter")
+    page.keyboard.press("Enter")  # on "More like this"
+    shows(page, db, "like(:taught_b1)", bindings={"taught_b1": {"good": [1, blob]}})
 
 
 def test_a_phone_shows_names_and_metadata_as_text_within_its_width(page):
     page.set_viewport_size({"width": 360, "height": 700})
     visit(page)
     page.wait_for_selector("#library .photo")
-    page.get_by_label("Collection").select_option("odd")
-    page.get_by_role("button", name=MARKUP).click()
+    page.get_by_label("Collection").select_option("files")
+    press(page, MARKUP)
     expect(page.locator("#inspector-title")).to_have_text(f"{MARKUP}.png")
     expect(page.locator("#inspector dd").last).to_have_text(MARKUP)
     expect(page.locator("img[src=x]")).to_have_count(0)
-    page.get_by_label("More like this: Whole image").click()
+    page.get_by_label("Use Whole image").click()
     page.locator("#fold").click()
     expect(page.locator(".term")).to_contain_text("the whole image")
     for view in ("Browse", "Results", "Sketch", "Judge"):
@@ -309,7 +664,7 @@ def test_a_phone_shows_names_and_metadata_as_text_within_its_width(page):
         assert page.locator("html, main, #query").evaluate_all(wider) == []
 
 
-def test_an_empty_database_says_how_to_fill_it(page):
+def test_an_empty_database_says_how_to_fill_it_for_words(page):
     page.route("**/api/collections?", lambda route: route.fulfill(json=[]))
     visit(page)
-    expect(page.locator("main")).to_contain_text("blobsql ingest")
+    expect(page.locator("main")).to_contain_text("blobsql ingest ~/Pictures --recipe objects")

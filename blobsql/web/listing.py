@@ -6,11 +6,14 @@ from fastapi import APIRouter
 
 from blobsql.drawing import palette
 from blobsql.language.relations import RELATIONS
+from blobsql.store import catalog, finding
 from blobsql.vision import features, recipes
+from blobsql.web import suggestions
 from blobsql.web.pool import Pool
 
 router = APIRouter()
 _COLORS = 10
+_MOST_LABELS = 1000
 
 
 @router.get("/collections")
@@ -27,11 +30,32 @@ async def language() -> dict[str, list[str]]:
     return {"relations": list(RELATIONS), "colors": colors}
 
 
+@router.get("/vocabulary")
+def vocabulary(pool: Pool, collection: str = catalog.DEFAULT) -> dict[str, Any]:
+    """List a collection's saved names, its labels, and words for what it shows, commonest first."""
+    with pool.borrow() as db:
+        if (recipe := catalog.stored_recipe(db.session, collection)) is None:
+            raise catalog.unknown(collection)
+        return {
+            "names": finding.names(db.session, collection, recipe.signature),
+            "labels": finding.labels(db.session, collection, _MOST_LABELS),
+            "words": suggestions.words(db.session, collection, recipe),
+        }
+
+
+@router.get("/find")
+def find(pool: Pool, text: str, collection: str = catalog.DEFAULT) -> list[int]:
+    """Return the ids of the images whose name, folder or metadata has every word of a text."""
+    with pool.borrow() as db:
+        return finding.images(db.session, catalog.find(db.session, collection).name, text)
+
+
 def _described(row: dict[str, Any]) -> dict[str, Any]:
     recipe = recipes.find(row["recipe"])
     weights = dict(recipe.weights) | row["weights"]  # the stored values, in the recipe's order
-    return {name: row[name] for name in ("name", "recipe", "images")} | {
+    return {name: row[name] for name in ("name", "recipe", "images", "cutoff")} | {
         "weights": weights,
         "image_weights": recipe.image_weights,
         "attributes": features.owners(weights),
+        "words": any(features.find(name).words for name in weights),
     }

@@ -1,24 +1,32 @@
 """Stored images and uploaded ones, each with all that the page needs to draw it."""
 
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
-from blobsql.model.arrays import Bytes
+from blobsql.errors import PictureError
+from blobsql.library import exporting
+from blobsql.library.sources import reason
+from blobsql.model.arrays import Array
 from blobsql.model.blob import Blob
+from blobsql.model.image import Original
+from blobsql.pictures import formats, labelmaps
 from blobsql.pictures.storing import thumbnail
-from blobsql.store import blobs, pictures
-from blobsql.web.pool import Pool
+from blobsql.store import blobs, inventory, pictures
+from blobsql.web.pool import Databases, Pool
 
 router = APIRouter()
 
 MOST_IMAGES = 200
 # Not for ever: another database, with other images under the same ids, may get this port next.
-_CACHED = {"Cache-Control": "private, max-age=300"}
+_CACHED = {"Cache-Control": "private, max-age=300", "Vary": "Authorization"}
+_SHOWN = ("jpeg", "png", "webp", "gif", "bmp", "avif")  # by every browser
+_ANY_FILE = "application/octet-stream"
 
 
 async def _body(request: Request) -> bytes:
@@ -44,15 +52,31 @@ def images(
 def stored_pictures(
     pool: Pool, ids: Annotated[list[int], Query(alias="id", max_length=MOST_IMAGES)]
 ) -> list[dict[str, Any]]:
-    """Return the thumbnails, label maps and blobs of several images at once."""
+    """Return the thumbnails, label maps and blobs of those of some images that are there."""
     with pool.borrow() as db, db.session.transaction():
-        found = pictures.read(db.session, ids, None)
+        keys = {image.id: image.key for image in inventory.known(db.session, None, ids)}
+        found = pictures.read(db.session, [x for x in ids if x in keys], None)
     facts = ("id", "collection", "path", "width", "height", "meta")
     return [
         {name: getattr(image, name) for name in facts}
+        | {"key": keys[image.id]}
         | _drawable(image.thumbnail, image.labels, image.blobs)
         for image in found
     ]
+
+
+@router.get("/images/{image_id}/original")
+def original(pool: Pool, image_id: int) -> Response:
+    """Return the file that an image came from, if it still is what was ingested."""
+    stored = _original(pool, image_id)
+    try:
+        data = exporting.contents(stored)
+    except (OSError, PictureError) as error:
+        raise HTTPException(404, f"can't read the original: {reason(error)}") from None
+    # By its contents, since a name could make a browser run it.
+    known = formats.identify(data[: formats.HEAD_SIZE])
+    kind = known.name.lower() if known else ""
+    return Response(data, media_type=f"image/{kind}" if kind in _SHOWN else _ANY_FILE)
 
 
 @router.get("/images/{image_id}/thumbnail.jpg")
@@ -82,7 +106,7 @@ def segment(pool: Pool, picture: Upload, collection: str | None = None) -> dict[
     """Cut the picture in the body as a collection would, without storing it."""
     with pool.borrow() as db:
         found = db.segment(picture, collection=collection)
-    name = _name("photo", found.whole)
+    name = _name("photo", found.whole, *found.blobs)
     return _drawable(thumbnail(found.picture), found.labels, found.blobs) | {
         "name": name,
         "width": found.picture.width,
@@ -94,29 +118,55 @@ def segment(pool: Pool, picture: Upload, collection: str | None = None) -> dict[
 
 @router.post("/region")
 def region(
-    pool: Pool, picture: Upload, box: Annotated[list[float], Query()], collection: str | None = None
+    pool: Pool,
+    picture: Upload,
+    box: Annotated[list[float], Query()],
+    collection: str | None = None,
+    image_id: int | None = None,
 ) -> dict[str, Any]:
-    """Describe a box (left, top, right and bottom, in 0..1) of the picture in the body."""
+    """Describe a box (left, top, right and bottom, in 0..1) of a stored image, or of the body."""
+    source = picture if image_id is None else _finest(pool, image_id)
     with pool.borrow() as db:
-        found = db.segment(picture, collection=collection).region(box=box)
+        found = db.segment(source, collection=collection).region(box=box)
     return {"name": _name("box", found), "blob": found.to_dict()}
 
 
-def _name(kind: str, described: Blob) -> str:
-    """Return a name to bind, which is the same whenever the descriptors are."""
-    return f"{kind}_{blake2b(described.to_json().encode(), digest_size=3).hexdigest()}"
+def _original(pool: Databases, image_id: int) -> Original:
+    with pool.borrow() as db:
+        inventory.listed(db.session, None, [image_id])
+        return pictures.originals(db.session, [image_id])[image_id]
 
 
-def _drawable(jpeg: bytes, labels: Bytes, found: Iterable[Blob]) -> dict[str, Any]:
-    facts = ("id", "number", "area", "x", "y", "box", "center", "colors")
+def _finest(pool: Databases, image_id: int) -> str | bytes:
+    """Return an image's file or, failing that, its thumbnail."""
+    with suppress(OSError, PictureError):
+        return exporting.readable(_original(pool, image_id))
+    with pool.borrow() as db:
+        return db.image(image_id).thumbnail
+
+
+def _name(kind: str, *described: Blob) -> str:
+    """Return a name to bind, which is the same only where all the blobs are."""
+    text = "".join(blob.to_json() for blob in described)
+    return f"{kind}_{blake2b(text.encode(), digest_size=4).hexdigest()}"
+
+
+def _drawable(jpeg: bytes, labels: Array, found: Sequence[Blob]) -> dict[str, Any]:
+    """Return a picture as the page draws it. Blobs that may overlap each have their own mask."""
+    overlapping = not all(blob.borders for blob in found)
+    facts = ("id", "number", "area", "x", "y", "box", "center", "colors", "label")
     return {
         "thumbnail": f"data:image/jpeg;base64,{b64encode(jpeg).decode()}",
-        "labels": _runs(labels),
-        "blobs": [{name: getattr(blob, name) for name in facts} for blob in found],
+        "labels": _runs(np.zeros_like(labels) if overlapping else labels),
+        "blobs": [
+            {name: getattr(blob, name) for name in facts}
+            | {"mask": _edges(labels, blob) if overlapping else None}
+            for blob in found
+        ],
     }
 
 
-def _runs(labels: Bytes) -> dict[str, Any]:
+def _runs(labels: Array) -> dict[str, Any]:
     """Encode a label map, read row after row, as runs of one label."""
     flat = labels.ravel()
     starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
@@ -127,3 +177,12 @@ def _runs(labels: Bytes) -> dict[str, Any]:
         "starts": starts.tolist(),
         "values": flat[starts].tolist(),
     }
+
+
+def _edges(labels: Array, blob: Blob) -> list[int]:
+    """Return where each run of a mask starts and ends, row after row. A box has no runs."""
+    if blob.mask == b"":
+        return []
+    inside = labelmaps.mask(labels, blob).ravel()
+    edges: list[int] = np.flatnonzero(np.diff(inside, prepend=False, append=False)).tolist()
+    return edges

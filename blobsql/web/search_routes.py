@@ -1,10 +1,13 @@
 """The routes that take a query, as text or as a tree."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import Field
 
+from blobsql.errors import UsageError
 from blobsql.language.parser import parse
 from blobsql.web import snippets, trees
 from blobsql.web.pool import Pool
@@ -21,29 +24,44 @@ class Written(trees.Body):
     def text(self) -> str:
         return self.query if isinstance(self.query, str) else str(trees.from_json(self.query))
 
+    def options(self, *left_out: str) -> dict[str, Any]:
+        """Return the other fields that were given, which are the Python client's arguments."""
+        return self.model_dump(exclude={"query", *left_out}, exclude_none=True)
+
 
 class Asked(Written):
     collection: str | None = None
-    bindings: dict[str, Any] = Field(default_factory=dict)
-
-    def context(self) -> dict[str, Any]:
-        return {"collection": self.collection, "bindings": self.bindings}
+    bindings: dict[str, Any] | None = None
 
 
-class Search(Asked):
-    k: int = Field(20, ge=0, le=MOST_RESULTS)
-    skip: int = Field(0, ge=0, le=MOST_SKIPPED)
-    min_score: float = 0
+class Limited(Asked):
+    """Without `k` it is for 20 images, or for all that reach `min_score` if that is given."""
+
+    k: int | None = Field(None, ge=0, le=MOST_RESULTS)
+    min_score: float | None = None
     among: list[int] | None = None
-    exclude: list[int] = Field(default_factory=list)
+
+
+class Search(Limited):
+    skip: int = Field(0, ge=0, le=MOST_SKIPPED)
+    after: str | None = None
+    exclude: list[int] | None = None
 
 
 class Why(Asked):
     image_id: int
 
 
-class Code(Asked):
+class Standing(Why):
+    among: list[int] | None = None
+
+
+class Code(Limited):
     language: Literal["sql", "compiled", "python"]
+
+
+class Download(Limited):
+    format: Literal["csv", "coco"]
 
 
 @router.post("/parse")
@@ -58,15 +76,27 @@ def query(pool: Pool, body: Search) -> dict[str, Any]:
     """Return the best images, with the query as text and as a tree."""
     both = parsed(body)
     with pool.borrow() as db:
-        results = db.query(both["text"], **body.model_dump(exclude={"query"}))
+        results = db.query(both["text"], **body.options())
     return both | {"results": results.to_dicts()}
+
+
+@router.post("/rank")
+def rank(pool: Pool, body: Standing) -> dict[str, Any]:
+    """Return one image's row of a query. Its `rank` is null if it is not `among` those searched."""
+    text, options = body.text(), body.options("image_id", "among")
+    with pool.borrow() as db:
+        if not (alone := db.query(text, among=[body.image_id], **options)):
+            raise UsageError(f"image i{body.image_id} is not one that this query searches")
+        above = db.query(text, min_score=alone[0].score, among=body.among, **options)
+    found = next((row for row in above if row.image_id == body.image_id), None)
+    return found.to_dict() if found else alone[0].to_dict() | {"rank": None, "cursor": None}
 
 
 @router.post("/explain")
 def explain(pool: Pool, body: Why) -> list[dict[str, Any]]:
     """Return why an image scores as it does: a row for each feature of each term's blob."""
     with pool.borrow() as db:
-        return db.explain(body.text(), body.image_id, **body.context())
+        return db.explain(body.text(), **body.options())
 
 
 @router.post("/code")
@@ -74,6 +104,22 @@ def code(pool: Pool, body: Code) -> dict[str, str]:
     """Return code that runs the query, or the statement that defines its scores."""
     if body.language == "compiled":
         with pool.borrow() as db:
-            return {"code": db.compile(body.text(), **body.context())}
-    write = snippets.sql if body.language == "sql" else snippets.python
-    return {"code": write(str(parse(body.text())), **body.context())}
+            sql = db.compile(body.text(), collection=body.collection, bindings=body.bindings)
+        return {"code": sql}
+    text, options = str(parse(body.text())), body.options("language")
+    if body.language == "sql":
+        return {"code": snippets.sql(text, options)}
+    return {"code": snippets.python(text, options, pool.address)}
+
+
+@router.post("/export")
+def export(pool: Pool, body: Download) -> Response:
+    """Return the results as `blobsql query --csv` or `blobsql export --coco` writes them."""
+    text, options = body.text(), body.options("format")
+    with pool.borrow() as db:
+        if body.format == "csv":
+            table = db.query(text, **options).to_csv()
+            return Response(table.encode("utf-8-sig"), media_type="text/csv")
+        with TemporaryDirectory() as folder:
+            db.export(text, coco=(file := Path(folder, "coco.json")), **options)
+            return Response(file.read_bytes(), media_type="application/json")

@@ -1,22 +1,44 @@
 """Code for people to paste into their own programs. None of it is run here."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.sql import quote
 
+_SECRETS = ("password", "secret", "scram_")  # in the names of libpq's parameters
 
-def sql(text: str, collection: str | None, bindings: dict[str, Any]) -> str:
-    named = {"collection": collection, "bindings": bindings and json.dumps(bindings)}
-    arguments = [quote(text), *(f"{name} => {quote(x)}" for name, x in named.items() if x)]
+
+def sql(text: str, options: Mapping[str, Any]) -> str:
+    literals = {
+        name: quote(json.dumps(value) if isinstance(value, dict) else value)
+        for name, value in _given(options).items()
+    }
+    if "among" in literals:
+        literals["among"] = f"ARRAY{options['among']}::bigint[]"
+    arguments = [quote(text), *(f"{name} => {value}" for name, value in literals.items())]
     return f"SELECT * FROM blobsql.query({', '.join(arguments)});"
 
 
-def python(text: str, collection: str | None, bindings: dict[str, Any]) -> str:
-    named = {"collection": collection, "bindings": bindings}
-    arguments = [repr(text), *(f"{name}={x!r}" for name, x in named.items() if x)]
+def python(text: str, options: Mapping[str, Any], address: str | None) -> str:
+    """Return a program for the database at an address, less its password, or the embedded one."""
+    arguments = [repr(text), *(f"{name}={value!r}" for name, value in _given(options).items())]
     return (
         "import blobsql\n\n"
-        "with blobsql.connect() as db:\n"
+        f"with blobsql.connect({repr(_public(address)) if address else ''}) as db:\n"
         f"    results = db.query({', '.join(arguments)})\n"
+        "for row in results:\n"
+        '    print(row.rank, f"i{row.image_id}", f"{row.score:.3f}", row.path or row.key)\n'
+    )
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value != {}}
+
+
+def _public(address: str) -> str:
+    parameters = conninfo_to_dict(address)
+    return make_conninfo(
+        "", **{name: x for name, x in parameters.items() if not any(y in name for y in _SECRETS)}
     )

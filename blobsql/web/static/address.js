@@ -1,6 +1,7 @@
-// The address holds the collection, the view and the query.
+// The address holds all that Back, a reload or a link should bring back.
 
-import { state } from "./state.js";
+import { PAGE, state } from "./state.js";
+import { named } from "./tree.js";
 
 const SETTLE_MS = 200;
 let lastGesture, pending, timer;
@@ -12,29 +13,52 @@ export function read() {
   return fields;
 }
 
+/** Return the address of what the page shows, or of that with some `changes`. */
+export function of(changes = {}) {
+  const { collection, view, text, lessons, k, only, photo } = { ...state, ...changes };
+  const marks = named(text, Object.entries(lessons));
+  const fields = {
+    collection: collection.name,
+    view,
+    q: text,
+    marks: Object.keys(marks).length && JSON.stringify(marks),
+    k: k > PAGE && k,
+    only,
+    photo,
+  };
+  return `#${new URLSearchParams(Object.entries(fields).filter(([, value]) => value))}`;
+}
+
 /**
  * Add a history entry, or amend the last one if the same drag or burst of typing made it.
  * A gesture's entry waits for a pause: changing the address is slow, and browsers ration it.
  */
 export function record(gesture = null) {
   if (gesture !== pending?.gesture) commit();
-  const { collection, view, text } = state;
-  pending = { gesture, fields: { collection: collection.name, view, ...(text && { q: text }) } };
+  pending = { gesture, address: of(), text: state.text, inspecting: Boolean(state.photo) };
   clearTimeout(timer);
   if (gesture) timer = setTimeout(commit, SETTLE_MS);
   else commit();
 }
 
+/** Bring the present entry up to date, for a change that is no step back. */
+export function amend() {
+  commit();
+  history.replaceState(history.state, "", of());
+}
+
+/** The inspector has an entry so that Back closes it. Closing it otherwise drops that entry. */
+export const leaveInspector = () => (history.state?.inspecting ? history.back() : amend());
+
 function commit() {
   if (!pending) return;
-  const { gesture, fields } = pending;
-  const address = `#${new URLSearchParams(fields)}`;
+  const { gesture, address, text, inspecting } = pending;
   pending = null;
   if (address === location.hash) return;
-  if (gesture && gesture === lastGesture) history.replaceState(null, "", address);
-  else history.pushState(null, "", address);
+  const replaces = history.state?.inspecting || (gesture && gesture === lastGesture);
+  history[replaces ? "replaceState" : "pushState"]({ inspecting }, "", address);
   lastGesture = gesture;
-  entitle(fields.q);
+  entitle(text);
 }
 
 const entitle = (text) => (document.title = text ? `${text} · blobsql` : "blobsql");

@@ -13,7 +13,7 @@ function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style")
-      Object.entries(value).forEach((x) => element.style.setProperty(...x));
+      for (const property of Object.entries(value)) element.style.setProperty(...property);
     else if (value !== false && value != null)
       element.setAttribute(name, value === true ? "" : value);
   }
@@ -65,7 +65,7 @@ export const failed = (error, retry) =>
   notice(
     sentence(error.message),
     html("p", {}, error.hint ?? error.detail),
-    html("button", { class: "button", onclick: retry }, "Try again"),
+    button("Try again", retry),
   );
 
 export const placeholders = (count) =>
@@ -85,10 +85,32 @@ export function toast(text, kind = "") {
 
 export const complain = (error) => toast(advice(error), "error");
 
+/** Return a listener that does some work, and reports its failure. */
+export const trying =
+  (work) =>
+  async (...given) => {
+    try {
+      await work(...given);
+    } catch (error) {
+      complain(error);
+    }
+  };
+
+export const button = (label, onclick, attributes = {}) =>
+  html("button", { type: "button", class: "button", ...attributes, onclick }, label);
+
+/** Save a Blob under a name or, with none, show it in a new tab. */
+export function deliver(blob, download) {
+  const href = URL.createObjectURL(blob);
+  html("a", { href, download, target: !download && "_blank" }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 export const advice = (error) => sentence(error.message) + (error.hint ? `. ${error.hint}` : "");
 
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
-export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
+export const percent = (fraction) =>
+  fraction > 0 && fraction < 0.005 ? "<1%" : `${Math.round(100 * fraction)}%`;
 export const counted = (count, noun) =>
   `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const clamp = (value, low = 0, high = 1) => Math.min(Math.max(value, low), high);

@@ -5,6 +5,10 @@ import { inspect } from "./inspector.js";
 import { state } from "./state.js";
 import * as uploads from "./uploads.js";
 
+const LONGEST_PAUSE = 700; // ms between the events of a drag that is still over the page
+let fading;
+const hide = () => $("#drop").hidePopover();
+
 $("#open-photo").onclick = () => $("#file").click();
 $("#file").onchange = ({ target }) => {
   open(target.files[0]);
@@ -15,11 +19,13 @@ addEventListener("paste", (event) => open(event.clipboardData.files[0]));
 addEventListener("dragover", (event) => {
   if (!event.dataTransfer.types.includes("Files")) return;
   event.preventDefault();
-  $("#drop").hidden = false;
+  $("#drop").showPopover();
+  clearTimeout(fading);
+  fading = setTimeout(hide, LONGEST_PAUSE);
 });
-$("#drop").ondragleave = () => ($("#drop").hidden = true);
+addEventListener("dragleave", (event) => event.relatedTarget || hide());
 addEventListener("drop", (event) => {
-  $("#drop").hidden = true;
+  hide();
   if (event.dataTransfer.files.length) event.preventDefault();
   open(event.dataTransfer.files[0]);
 });
@@ -28,7 +34,7 @@ async function open(file) {
   if (!file || !state.collection) return;
   toast(`Finding the blobs of ${file.name}…`, "waiting");
   try {
-    inspect(await uploads.addPhoto(file));
+    await inspect(await uploads.addPhoto(file));
     $("#toast").hidePopover();
   } catch (error) {
     complain({ message: `can't use ${file.name}: ${error.message}`, hint: error.hint });

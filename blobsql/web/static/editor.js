@@ -4,13 +4,14 @@ import * as api from "./api.js";
 import { $, advice, complain, html, refill, toast } from "./dom.js";
 import * as search from "./search.js";
 import { on, state, termColor } from "./state.js";
-import { likes } from "./tree.js";
+import { leaves } from "./tree.js";
 
 const input = $("#text");
 let burst = {}; // typing makes one history entry, until Enter or the focus leaves
 
 input.oninput = () => {
   if (state.view === "browse") search.show("results");
+  search.rewind();
   search.write(input.value, burst);
 };
 input.onblur = () => (burst = {});
@@ -26,10 +27,17 @@ on("text answer", () => {
   mark([]);
 });
 
+// Controls edit the tree, so they wait until it is the text's.
+on("text tree", () => ($("#terms").disabled = state.unread));
+
+on("collection", () => {
+  input.placeholder = state.collection.words ? "dog AND NOT sofa" : "like(b1) AND NOT like(b7)";
+});
+
 on("answer", () => {
   const { text, error, answer } = state;
   const fault = error?.span && error;
-  const examples = likes(answer?.text === text && answer.tree);
+  const examples = leaves(answer?.text === text && answer.tree);
   mark(
     fault
       ? [{ span: fault.span }]
@@ -61,7 +69,8 @@ function mark(marks) {
 $("#copy").onclick = async ({ target }) => {
   const { language } = target.dataset;
   if (!language) return;
-  const code = api.post("code", { ...search.request(state.text), language });
+  const { asked, k, among } = state.answer;
+  const code = api.post("code", { ...asked, k, among, language });
   // Safari lets a page write to the clipboard only during the click, so hand it a promise.
   const text = code.then((x) => new Blob([x.code], { type: "text/plain" }));
   const written = navigator.clipboard.write([new ClipboardItem({ "text/plain": text })]);

@@ -1,79 +1,104 @@
 // Judging (second paper, 4 and 6): the best images in random order, ticked for meaning or looks.
 
 import * as api from "./api.js";
-import { $, complain, counted, html, notice, percent, refill, toast } from "./dom.js";
+import { $, complain, counted, html, notice, percent, refill, toast, trying } from "./dom.js";
+import * as lessons from "./lessons.js";
 import { ratio, thumbnail } from "./photo.js";
 import { on, state } from "./state.js";
+import { leaves } from "./tree.js";
 
 const SHOWN = 15;
 const LISTED = 10;
 const form = $("#round");
 const save = form.querySelector("button");
-let judged = null; // the answer whose images are on show
+let dealt = null; // the query and its pictures, in rank order
+// The tab keeps this for Back and a reload: the pictures' `order`, the form's fields, and for each
+// criterion the round that was `saved`.
+let draft = null;
 
 on("answer view", () => {
   if (state.view !== "judge") return;
   const answer = state.error ? null : state.answer;
-  form.hidden = !answer?.results.length;
-  if (answer !== judged) deal(answer);
+  const pictures = (answer?.results ?? []).map((x) => x.picture).filter((x) => !isExample(x));
+  form.hidden = !pictures.length;
+  if (pictures.length) deal(answer.asked, pictures.slice(0, SHOWN));
   list().catch(complain);
 });
 
-form.onchange = ({ target }) => {
-  if (target.name === "criterion" && save.disabled) deal(judged);
-  else if (target.name !== "judge") count();
-};
-
-form.onsubmit = async (event) => {
-  event.preventDefault();
-  const fields = new FormData(form);
-  save.disabled = true;
-  try {
-    await api.post("judgements", {
-      query: judged.text,
-      collection: state.collection.name,
-      criterion: fields.get("criterion"),
-      judge: fields.get("judge").trim(),
-      shown: judged.results.slice(0, SHOWN).map((x) => x.image_id),
-      ticked: fields.getAll("ticked").map(Number),
-    });
-  } catch (error) {
-    count();
-    return complain(error);
-  }
-  save.textContent = "Saved";
-  toast("Saved. Change the query or the criterion for another round.");
-  list().catch(complain);
-};
-
-function deal(answer) {
-  judged = answer;
-  const shuffled = (answer?.results ?? [])
-    .slice(0, SHOWN)
-    .map(({ picture }) => ({ picture, order: Math.random() }))
-    .sort((a, b) => a.order - b.order);
-  // No file names, which often give the subject away.
-  refill(
-    $("#candidates"),
-    shuffled.map(({ picture }, place) =>
-      html(
-        "li",
-        { class: "card", style: { "--ratio": ratio(picture) } },
-        html(
-          "label",
-          { class: "photo" },
-          thumbnail(picture, `Image ${place + 1}`),
-          html("input", { type: "checkbox", name: "ticked", value: picture.id }),
-        ),
-      ),
-    ),
-  );
-  count();
+/** A picture that an example or a mark came from matches for free. */
+function isExample({ id, blobs }) {
+  const marks = leaves(state.answer.tree).flatMap((node) => {
+    const { from = node.example ?? {}, good = [], bad = [] } = lessons.of(node) ?? {};
+    return [lessons.markOf(from), ...good, ...bad];
+  });
+  return marks.includes(`i${id}`) || blobs.some((blob) => marks.includes(blob.id));
 }
 
-function count() {
-  save.disabled = false;
-  save.textContent = `Save ${counted(new FormData(form).getAll("ticked").length, "tick")}`;
+form.oninput = () => {
+  const fields = new FormData(form);
+  const [criterion, before] = [fields.get("criterion"), draft.criterion];
+  let ticked = fields.getAll("ticked").map(Number);
+  if (criterion !== before)
+    ticked = draft.saved[criterion]?.ticked ?? (draft.saved[before] ? [] : ticked);
+  update({ criterion, ticked, judge: fields.get("judge") });
+};
+
+form.onsubmit = trying(async (event) => {
+  event.preventDefault();
+  const { criterion, ticked, saved } = draft;
+  const [key, judge] = [dealt.key, draft.judge.trim()];
+  const id = saved[criterion]?.judge === judge ? saved[criterion].id : crypto.randomUUID();
+  save.disabled = true;
+  try {
+    await api.post("judgements", { ...dealt.round, criterion, judge, ticked, round_id: id });
+    if (key === dealt.key) saved[criterion] = { id, judge, ticked };
+  } finally {
+    update({});
+  }
+  toast("Saved. Change the query, the criterion or the name for another round.");
+  await list();
+});
+
+function deal({ query, collection }, pictures) {
+  const round = { query, collection, shown: pictures.map((x) => x.id) };
+  const key = `blobsql.judging ${JSON.stringify(round)}`;
+  if (key === dealt?.key) return;
+  dealt = { key, round };
+  draft = JSON.parse(sessionStorage.getItem(key)) ?? {
+    order: pictures.map(Math.random),
+    criterion: form.criterion.value,
+    judge: form.judge.value,
+    ticked: [],
+    saved: {},
+  };
+  const order = (picture) => draft.order[pictures.indexOf(picture)];
+  // No file names, which often give the subject away.
+  const candidate = (picture, place) =>
+    html(
+      "li",
+      { class: "card", style: { "--ratio": ratio(picture) } },
+      html(
+        "label",
+        { class: "photo" },
+        thumbnail(picture, `Image ${place + 1}`),
+        html("input", { type: "checkbox", name: "ticked", value: picture.id }),
+      ),
+    );
+  refill($("#candidates"), pictures.toSorted((a, b) => order(a) - order(b)).map(candidate));
+  update({});
+}
+
+/** Change the draft, keep it, and show it. */
+function update(changes) {
+  const { criterion, judge, ticked, saved } = Object.assign(draft, changes);
+  sessionStorage.setItem(dealt.key, JSON.stringify(draft));
+  form.criterion.value = criterion;
+  if (form.judge.value !== judge) form.judge.value = judge;
+  for (const box of form.querySelectorAll("[name=ticked]"))
+    box.checked = ticked.includes(Number(box.value));
+  const last = saved[criterion];
+  save.disabled = last?.judge === judge.trim() && last.ticked.join() === ticked.join();
+  save.textContent = save.disabled ? "Saved" : `Save ${counted(ticked.length, "tick")}`;
 }
 
 async function list() {

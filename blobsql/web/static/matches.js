@@ -2,26 +2,64 @@
 
 import { html } from "./dom.js";
 import { termColor } from "./state.js";
-import { likes, terms } from "./tree.js";
+import { leaves, terms } from "./tree.js";
 
-/** Return each match with the `marks` to draw on its photo, and `dots` in its examples' colours. */
+const ANY_TERM = "#fff";
+
+/**
+ * Return each match with its `contribution` after any NOT and WEIGHT, the `marks` to draw on its
+ * photo, and `dots` in its examples' colours. A mark has the `place` of its example among them.
+ */
 export function matchesOf(tree, { picture, matches }) {
-  const all = likes(tree);
-  return terms(tree).map(({ node, against }, place) => {
-    const match = matches[place];
-    const colors = likes(node).map((like) => termColor(all.indexOf(like)));
-    const blobs = [match.blob_id, match.other_blob_id].map((id) =>
-      picture.blobs.find((x) => x.id === id),
-    );
+  const all = leaves(tree);
+  return terms(tree).map(({ node, against }, at) => {
+    const match = matches[at];
+    const marks = used(node, match).map(({ id, leaf, spare }) => ({
+      blob: picture.blobs.find((x) => x.id === id),
+      place: all.indexOf(leaf),
+      color: leaf ? termColor(all.indexOf(leaf)) : ANY_TERM,
+      against: against !== Boolean(spare),
+    }));
+    const dot = (leaf) =>
+      html("i", {
+        class: against ? "dot against" : "dot",
+        style: { "--term": termColor(all.indexOf(leaf)) },
+      });
     return {
       ...match,
-      marks: colors
-        .map((color, side) => ({ blob: blobs[side], color, against }))
-        .filter((x) => x.blob),
-      dots: () =>
-        colors.map((color) =>
-          html("i", { class: against ? "dot against" : "dot", style: { "--term": color } }),
-        ),
+      node,
+      against,
+      place: all.indexOf(roles(node)[0]),
+      contribution: match.steps?.at(-1).score ?? match.score,
+      marks: marks.filter((x) => x.blob),
+      dots: () => leaves(node).map(dot),
     };
   });
+}
+
+/** Return the blobs that a term used, each with its example. A `spare` one is one too many. */
+function used(node, { blob_id, other_blob_id, blob_ids = [blob_id] }) {
+  const cast = roles(node);
+  const most = node.kind === "count" && { "<": 0, "<=": 0, "=": node.number }[node.comparison];
+  if (cast.length === 1)
+    return blob_ids.map((id, at) => ({ id, leaf: cast[0], spare: most !== false && at >= most }));
+  // A blob with two roles is listed once, and then only the first two roles are sure.
+  const sure = blob_ids.length === cast.length;
+  return blob_ids.map((id, at) => ({
+    id,
+    leaf: sure || at === 0 || (at === 1 && other_blob_id !== null) ? cast[at] : null,
+    spare: most === 0,
+  }));
+}
+
+/** Return the example for each blob of an expression: its own blob, and then its partners. */
+function roles(node) {
+  if (!node.operands) return [node];
+  if (node.kind === "relation") {
+    const [[own, ...partners], second] = node.operands.map(roles);
+    return [own, ...second, ...partners];
+  }
+  const inner = node.operands.flatMap((x) => terms(x));
+  const leading = inner.find((x) => !x.against) ?? inner[0];
+  return [roles(leading.node)[0], ...inner.flatMap((x) => roles(x.node).slice(1))];
 }

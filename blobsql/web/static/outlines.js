@@ -1,4 +1,4 @@
-// From a picture's label map to smooth SVG paths, in the thumbnail's pixels.
+// From a picture's label map, masks and boxes to smooth SVG paths, in the thumbnail's pixels.
 
 const STEPS = [
   [1, 0],
@@ -15,26 +15,37 @@ const AHEAD_RIGHT = [
 const SHORTEST_LOOP = 16; // edges; shorter ones are specks
 const SMOOTHING = 2; // corners on each side of the one that is averaged
 
-const decoded = new WeakMap();
+const partitions = new WeakMap(); // each label map's pixels
+const paths = new WeakMap(); // by blob
 
-function decode({ labels }) {
-  if (!decoded.has(labels)) {
-    const pixels = new Uint8Array(labels.rows * labels.columns);
-    labels.values.forEach((value, run) =>
-      pixels.fill(value, labels.starts[run], labels.starts[run + 1]),
-    );
-    decoded.set(labels, { pixels, paths: new Map() });
+/** Return a map of pixels in which a blob's are its number. It must not be a box. */
+function pixelsOf({ labels }, { number, mask }) {
+  if (!mask && partitions.has(labels)) return partitions.get(labels);
+  const pixels = new Uint16Array(labels.rows * labels.columns);
+  if (mask) {
+    for (let at = 0; at < mask.length; at += 2) pixels.fill(number, mask[at], mask[at + 1]);
+    return pixels;
   }
-  return decoded.get(labels);
+  for (const [run, value] of labels.values.entries())
+    pixels.fill(value, labels.starts[run], labels.starts[run + 1]);
+  partitions.set(labels, pixels);
+  return pixels;
 }
 
-/** Return the blob at a point in 0..1, if there is one. */
-export function blobAt(picture, { x, y }) {
+const isBox = (blob) => !blob.number || blob.mask?.length === 0;
+
+/** Return the blobs at a point in 0..1, smallest first. */
+export function blobsAt(picture, { x, y }) {
   const { rows, columns } = picture.labels;
-  if (x < 0 || x >= 1 || y < 0 || y >= 1) return undefined;
-  return picture.blobs[
-    decode(picture).pixels[Math.floor(y * rows) * columns + Math.floor(x * columns)] - 1
-  ];
+  if (x < 0 || x >= 1 || y < 0 || y >= 1) return [];
+  const pixel = Math.floor(y * rows) * columns + Math.floor(x * columns);
+  function covers(blob) {
+    const [left, top, right, bottom] = blob.box;
+    if (isBox(blob)) return left <= x && x < right && top <= y && y < bottom;
+    if (blob.mask) return blob.mask.findIndex((edge) => edge > pixel) % 2 === 1;
+    return pixelsOf(picture, blob)[pixel] === blob.number;
+  }
+  return picture.blobs.filter(covers).reverse();
 }
 
 export function boxPath({ labels }, [left, top, right, bottom]) {
@@ -47,17 +58,14 @@ export function boxPath({ labels }, [left, top, right, bottom]) {
   return `M${x0} ${y0}H${x1}V${y1}H${x0}Z`;
 }
 
-/** Return the path round a blob and its holes, or round a dragged box. */
+/** Return the path round a blob and its holes, or round its box if it is that or a speck. */
 export function outline(picture, blob) {
-  if (!blob.number) return boxPath(picture, blob.box);
-  const { pixels, paths } = decode(picture);
-  if (!paths.has(blob.number)) {
-    const long = loops(pixels, picture.labels, blob.number).filter(
-      (x) => x.length >= SHORTEST_LOOP,
-    );
-    paths.set(blob.number, long.map(smoothed).join(""));
+  if (!paths.has(blob)) {
+    const found = isBox(blob) ? [] : loops(pixelsOf(picture, blob), picture.labels, blob.number);
+    const long = found.filter((x) => x.length >= SHORTEST_LOOP);
+    paths.set(blob, long.map(smoothed).join("") || boxPath(picture, blob.box));
   }
-  return paths.get(blob.number);
+  return paths.get(blob);
 }
 
 /** Walk along pixels' edges with the blob on the right, and return each loop's corners. */

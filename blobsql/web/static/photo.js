@@ -1,10 +1,13 @@
 // A picture whose blobs light up under the pointer, and on which a box can be dragged.
 
 import { clamp, html, pointIn, svg } from "./dom.js";
-import { blobAt, boxPath, outline } from "./outlines.js";
-import { colorNames } from "./pictures.js";
+import { blobsAt, boxPath, outline } from "./outlines.js";
+import { summary } from "./pictures.js";
 
 const SHORTEST_DRAG = 8; // screen pixels
+const THINNEST = 0.01; // of the picture
+const SAME_EDGE = 0.02; // likewise
+const MOST_OUTLINED = 24; // of blobs that overlap
 const WHOLE = [0, 0, 1, 1];
 
 /** The proportions of a picture's frame. A panorama or a tall strip is fitted inside it. */
@@ -19,28 +22,33 @@ export class Photo {
   #veil = svg("path", { class: "veil" });
   #lit = svg("path", { class: "lit" });
   #label = html("span", { class: "label" });
-  #marked = "";
+  #marked = [];
   #pressed = null;
   #picking = false;
 
   /**
-   * `pick` gets `{ blob }` after a click or `{ box }` after a drag, and the pointer's event.
-   * The choice stays lit until the promise that it returns is settled.
+   * `pick` gets `{ blob, blobs }` after a click, which are the likeliest and all of those under the
+   * pointer, or `{ box }` after a drag, and the pointer's event. The choice stays lit until the
+   * promise that it returns is settled. A finger scrolls, unless the photo is `drawable`.
    */
-  constructor(picture, pick) {
+  constructor(picture, pick, drawable = false) {
     const { columns, rows } = picture.labels;
+    const isTouch = (event) => event.pointerType === "touch";
     this.picture = picture;
     this.overlay = svg(
       "svg",
       {
         viewBox: `0 0 ${columns} ${rows}`,
+        class: drawable && "drawable",
         "aria-hidden": "true",
         onpointerenter: () => this.outlineAll(),
-        onpointerdown: (event) => this.#press(event),
+        onpointerdown: (event) => (drawable || !isTouch(event)) && this.#press(event),
         onpointermove: (event) => this.#move(event),
-        onpointerleave: () => this.light(null),
+        onpointerleave: () => this.#picking || this.light(null),
         onpointercancel: () => (this.#pressed = null),
-        onclick: (event) => this.#click(event, pick),
+        // A finger's drag ends in no click.
+        onpointerup: (event) => isTouch(event) && this.#box(event) && this.#finish(event, pick),
+        onclick: (event) => this.#finish(event, pick),
       },
       this.#others,
       this.#marks,
@@ -57,80 +65,115 @@ export class Photo {
     );
   }
 
-  outlineAll() {
-    this.#others.setAttribute(
-      "d",
-      this.picture.blobs.map((x) => outline(this.picture, x)).join(""),
-    );
+  /** Outline these blobs faintly, or else all of them, unless there are too many to make out. */
+  outlineAll(blobs = this.#isCrowded() ? [] : this.picture.blobs) {
+    this.#others.setAttribute("d", blobs.map((x) => outline(this.picture, x)).join(""));
   }
 
   /** Outline blobs, each given as `{ blob, color, against }`, and dim the rest a little. */
   mark(marks) {
-    const summary = marks.map((x) => [x.blob.number, x.color, x.against]).join();
-    if (summary === this.#marked) return;
-    this.#marked = summary;
-    const wanted = new Set(marks.filter((x) => !x.against).map((x) => x.blob));
-    const clear = [...wanted].map((blob) => outline(this.picture, blob)).join("");
+    const summarised = (some) => some.map((x) => [x.blob.number, x.color, x.against]).join();
+    if (summarised(marks) === summarised(this.#marked)) return;
+    this.#marked = marks;
+    const wanted = marks.filter((x) => !x.against).map((x) => x.blob);
     this.#marks.replaceChildren(
-      svg("path", { class: "veil", d: clear && boxPath(this.picture, WHOLE) + clear }),
-      ...marks.map(({ blob, color, against }, place) => {
-        // Where terms share a blob, the earlier lines are wider, so that each shows.
-        const above = marks.slice(place + 1).filter((x) => x.blob === blob).length;
-        const style = { "--term": color, "--above": above };
-        return svg("path", {
-          class: against ? "mark against" : "mark",
-          d: outline(this.picture, blob),
-          style,
-        });
-      }),
+      ...(wanted.length ? veil(this.picture, wanted) : []),
+      ...marks.flatMap((mark, place) => innerLine(this.picture, mark, marks.slice(place + 1))),
     );
   }
 
   /** Light up a blob, or a `{ box }`, or nothing. */
   light(blob) {
     const path = blob ? outline(this.picture, blob) : "";
-    if (this.#picking || path === this.#lit.getAttribute("d")) return;
     this.#lit.setAttribute("d", path);
     this.#veil.setAttribute("d", path && boxPath(this.picture, WHOLE) + path);
     this.#label.textContent = blob?.number
-      ? [blob.id && `b${blob.id}`, colorNames(blob)].filter(Boolean).join(" · ")
+      ? [blob.id && `b${blob.id}`, summary(blob)].filter(Boolean).join(" · ")
       : "";
   }
 
+  #isCrowded() {
+    return this.picture.blobs.length > MOST_OUTLINED && Boolean(this.picture.blobs[0].mask);
+  }
+
   #press(event) {
-    if (event.button !== 0 || event.pointerType === "touch") return; // a finger scrolls
+    if (event.button !== 0) return;
     this.#pressed = event;
     this.overlay.setPointerCapture(event.pointerId);
   }
 
   #move(event) {
     if (!event.buttons) this.#pressed = null;
-    const { blob, box } = this.#choice(event);
+    if (this.#picking) return;
+    const { blob, blobs = [], box } = this.#choice(event);
+    if (this.#isCrowded()) this.outlineAll(blobs);
     this.light(box ? { box } : blob);
   }
 
-  async #click(event, pick) {
-    const { blob, box } = this.#choice(event);
+  async #finish(event, pick) {
+    const choice = this.#choice(event);
     this.#pressed = null;
-    if (this.#picking || !(blob || box)) return;
-    this.light(box ? { box } : blob);
+    if (this.#picking || !(choice.blob || choice.box)) return;
+    this.light(choice.blob ?? choice);
     this.#picking = true;
-    await pick({ blob, box }, event);
+    await pick(choice, event);
     this.#picking = false;
     this.light(null);
   }
 
   #choice(event) {
-    const [start, end] = [this.#pressed ?? event, event];
-    const [a, b] = [pointIn(this.overlay, start), pointIn(this.overlay, end)];
-    const shorter = Math.min(
-      Math.abs(end.clientX - start.clientX),
-      Math.abs(end.clientY - start.clientY),
-    );
-    if (shorter < SHORTEST_DRAG) return { blob: blobAt(this.picture, b) };
-    const box = [Math.min(a.x, b.x), Math.min(a.y, b.y), Math.max(a.x, b.x), Math.max(a.y, b.y)];
-    return { box: box.map((x) => clamp(x)) };
+    const box = this.#box(event);
+    if (box) return { box };
+    const blobs = blobsAt(this.picture, pointIn(this.overlay, event));
+    const isMarked = (blob) => this.#marked.some((x) => x.blob === blob);
+    return { blob: blobs.find(isMarked) ?? blobs[0], blobs };
   }
+
+  /** Return the box that is being dragged, which is at least a little wide and high. */
+  #box(event) {
+    const start = this.#pressed ?? event;
+    if (Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) < SHORTEST_DRAG)
+      return null;
+    const [a, b] = [pointIn(this.overlay, start), pointIn(this.overlay, event)];
+    const [left, top] = ["x", "y"].map((x) => clamp(Math.min(a[x], b[x]), 0, 1 - THINNEST));
+    const far = (near, x) => clamp(Math.max(a[x], b[x]), near + THINNEST);
+    return [left, top, far(left, "x"), far(top, "y")];
+  }
+}
+
+let serial = 0; // for the ids by which SVG refers to clips and masks
+
+/** Dim all of a picture but some blobs, which may overlap. */
+function veil(picture, blobs) {
+  const [id, all] = [`veil${serial++}`, boxPath(picture, WHOLE)];
+  const holes = blobs.map((x) => svg("path", { d: outline(picture, x), "fill-rule": "evenodd" }));
+  return [
+    svg("mask", { id }, svg("path", { d: all, fill: "white" }), holes),
+    svg("path", { class: "veil", d: all, mask: `url(#${id})` }),
+  ];
+}
+
+/**
+ * Draw a line just inside a blob, so that a neighbour's lies beside it. It is wider for each of
+ * the `later` marks that is drawn along it on the same side.
+ */
+function innerLine(picture, { blob, color, against }, later) {
+  const [id, d] = [`clip${serial++}`, outline(picture, blob)];
+  const isAlong = (other) =>
+    other === blob ||
+    (blob.mask && blob.box.some((side, at) => Math.abs(side - other.box[at]) < SAME_EDGE));
+  const above = new Set(
+    later.filter((x) => x.color !== color && isAlong(x.blob)).map((x) => x.color),
+  );
+  return [
+    svg("clipPath", { id }, svg("path", { d, "clip-rule": "evenodd" })),
+    svg("path", {
+      class: against ? "mark against" : "mark",
+      d,
+      "clip-path": `url(#${id})`,
+      style: { "--term": color, "--above": above.size },
+    }),
+  ];
 }
 
 /** A square close-up of a blob with its surroundings dimmed, or else of the whole picture. */
@@ -138,7 +181,7 @@ export function closeUp(picture, blob) {
   const { columns, rows } = picture.labels;
   const [left, top, right, bottom] = blob?.box ?? WHOLE;
   const side = Math.min(
-    1.2 * Math.max((right - left) * columns, (bottom - top) * rows),
+    1.2 * Math.max((right - left) * columns, (bottom - top) * rows, 8),
     columns,
     rows,
   );

@@ -1,12 +1,15 @@
 // Stored pictures, fetched in batches and remembered, and what each example stands for.
 
 import * as api from "./api.js";
+import { percent } from "./dom.js";
+import { announce, state } from "./state.js";
 import * as uploads from "./uploads.js";
 
 const MOST_REMEMBERED = 1500;
 const BATCH = 200;
 const remembered = new Map(); // by image id, least recently used first
 
+/** Return pictures by id, with undefined for any that has been removed. */
 export async function load(ids) {
   const found = new Map(ids.map((id) => [id, remembered.get(id)]));
   const missing = ids.filter((id) => !found.get(id));
@@ -16,16 +19,42 @@ export async function load(ids) {
   }
   for (const [id, picture] of found) {
     remembered.delete(id);
-    remembered.set(id, picture);
+    if (picture) remembered.set(id, picture);
   }
   while (remembered.size > MOST_REMEMBERED) remembered.delete(remembered.keys().next().value);
   return ids.map((id) => found.get(id));
+}
+
+/** Return a picture as it is now. If it has been removed, take it off the page and say so. */
+export async function current(picture) {
+  if (!picture.id) return picture;
+  remembered.delete(picture.id);
+  const [found] = await load([picture.id]);
+  if (found) return found;
+  announce("gone", picture.id);
+  throw new Error(`${title(picture)} has been removed from the collection`);
 }
 
 /** Return the example for a blob of a stored or uploaded picture, or else for the whole of it. */
 export function exampleOf(picture, blob) {
   if (picture.id) return blob ? { blob: blob.id } : { image: picture.id };
   return { name: blob ? `${picture.name}_${blob.number}` : picture.name };
+}
+
+export function exampleName({ blob, image, name, center, sketch, phrase }) {
+  if (sketch || phrase) return phrase ? `“${phrase}”` : "sketch";
+  return (center ? "center of " : "") + (blob ? `b${blob}` : name ? `:${name}` : `i${image}`);
+}
+
+export const savedAs = (name) => state.vocabulary.names.find((x) => x.name === name);
+
+/** Return whether an example stands for a whole image, rather than a blob. */
+export function isWhole({ image, name, center }) {
+  if (Object.hasOwn(state.lessons, name)) {
+    const { from } = state.lessons[name];
+    return from.name !== name && isWhole(from);
+  }
+  return !center && Boolean(image || (uploads.value(name) ?? savedAs(name))?.whole);
 }
 
 /** Return the picture that an example comes from, if any, and its blob unless it is the whole. */
@@ -51,11 +80,10 @@ async function holding(blobId) {
   return (await load([image_id]))[0];
 }
 
-export const title = (picture) => picture.path?.split(/[\\/]/).pop() || `i${picture.id}`;
+export const title = ({ id, path, key }) => path?.split(/[\\/]/).pop() || key || `i${id}`;
 
-/** Name a blob's main colours, as in "orange, black". */
-export const colorNames = (blob) =>
-  Object.keys(blob.colors)
-    .filter((name, place) => place === 0 || blob.colors[name] >= 0.2)
-    .slice(0, 2)
-    .join(", ");
+/** Say what a blob is, by its label or else its main colours, and how large. */
+export function summary({ label, colors, area }) {
+  const main = Object.keys(colors).filter((name, place) => place === 0 || colors[name] >= 0.2);
+  return `${label ?? main.slice(0, 2).join(", ")} · ${percent(area)}`;
+}

@@ -1,33 +1,58 @@
 // The ranking: each image with its matching blobs outlined in their terms' colours.
 
-import { $, counted, failed, html, notice, placeholders, refill } from "./dom.js";
+import * as address from "./address.js";
+import * as api from "./api.js";
+import {
+  $,
+  button,
+  counted,
+  deliver,
+  failed,
+  html,
+  notice,
+  placeholders,
+  refill,
+  trying,
+} from "./dom.js";
 import { inspect } from "./inspector.js";
+import { markButtons } from "./marking.js";
 import { matchesOf } from "./matches.js";
 import { Photo, ratio } from "./photo.js";
 import { offer } from "./picking.js";
 import { title } from "./pictures.js";
 import * as search from "./search.js";
-import { on, state } from "./state.js";
+import { on, PAGE, state } from "./state.js";
 
-const MOST_RESULTS = 960;
-let cards = new Map(); // those on show, by image id
+const SUFFIXES = { csv: "csv", coco: "json" };
+let cards = new Map(); // those on show, by picture
 
 on("answer", render);
 on("busy", () => state.answer || render());
 
+$("#export").onclick = trying(async ({ target }) => {
+  const { format } = target.dataset;
+  if (!format) return;
+  const { asked, k, among } = state.answer;
+  const extent = $("#extent").value === "all" ? { min_score: state.collection.cutoff } : { k };
+  const file = await api.file("export", { ...asked, ...extent, among, format });
+  deliver(file, `results.${SUFFIXES[format]}`);
+});
+
 function render() {
-  const { answer, error, busy } = state;
+  const { answer, error, busy, collection } = state;
   const results = error && !error.span ? [] : (answer?.results ?? []);
   const before = cards;
-  cards = new Map(results.map((x) => [x.image_id, before.get(x.image_id) ?? card(x.picture)]));
-  const elements = results.map((x) => cards.get(x.image_id)(x));
-  arrange($("#ranking"), !answer && busy && !error ? placeholders(search.PAGE) : elements);
+  cards = new Map(results.map(({ picture }) => [picture, before.get(picture) ?? card(picture)]));
+  const elements = results.map((x) => cards.get(x.picture)(x));
+  arrange($("#ranking"), !answer && busy && !error ? placeholders(PAGE) : elements);
   refill($("#results-end"), ending(results));
   $("#results").classList.toggle("stale", Boolean(error));
-  const note = error
-    ? "For the last query that worked"
-    : `Top ${results.length} of ${counted(state.collection.images, "image")}. Click a blob to refine.`;
+  const searched = counted(answer?.among?.length ?? collection.images, "image");
+  const note = error ? "For the last query that worked" : `Top ${results.length} of ${searched}`;
   $("#results-note").textContent = results.length ? note : "";
+  $("#export").hidden = !results.length || Boolean(error);
+  $("#extent [value=shown]").textContent = `these ${results.length}`;
+  $("#extent [value=all]").textContent = `all that reach ${collection.cutoff}`;
 }
 
 /** Make these the children, moving few of them: the browser lays out anew each one that moves. */
@@ -42,17 +67,22 @@ function arrange(parent, elements) {
 
 /** Make an image's card. Return a function that shows a result in it, and returns its element. */
 function card(picture) {
-  const photo = new Photo(picture, (choice, event) => offer(picture, choice, event));
+  let marks = [];
+  const photo = new Photo(picture, (choice, event) => offer(photo, choice, event, marks));
   const [rank, score] = [html("span", { class: "rank" }), html("b", {})];
-  const name = html("span", { class: "name" }, title(picture));
-  const caption = html("button", { class: "caption", title: "Why this image?" }, rank, name, score);
-  const chips = html("div", { class: "chips" });
+  const caption = button(
+    [rank, html("span", { class: "name" }, title(picture)), score],
+    () => inspect(picture),
+    { class: "caption", title: picture.path ?? picture.key },
+  );
+  const [chips, verdicts] = [html("div", { class: "chips" }), html("div", { class: "verdicts" })];
   const attributes = {
     class: "card",
     "data-image": picture.id,
     style: { "--ratio": ratio(picture) },
   };
-  const element = html("li", attributes, photo.element, caption, chips);
+  const foot = html("div", { class: "foot" }, chips, verdicts);
+  const element = html("li", attributes, photo.element, caption, foot);
 
   const chip = (match) =>
     html(
@@ -69,36 +99,43 @@ function card(picture) {
 
   return (result) => {
     const matches = matchesOf(state.answer.tree, result);
-    photo.mark(matches.flatMap((x) => x.marks));
+    marks = matches.flatMap((x) => x.marks);
+    photo.mark(marks);
     rank.textContent = result.rank;
     score.textContent = result.score.toFixed(3);
-    caption.onclick = () => inspect(picture, result);
-    chips.replaceChildren(...matches.map(chip));
+    refill(chips, matches.map(chip));
+    refill(verdicts, markButtons(result, matches));
     return element;
   };
 }
 
 function ending(results) {
   const { answer, error, busy } = state;
-  if (error && !error.span) return failed(error, () => search.repeat());
+  const told = (title, advice) => notice(title, html("p", {}, advice));
+  if (error && !error.span) return failed(error, search.repeat);
   if (error)
-    return (
-      !results.length &&
-      notice("This query can't run", html("p", {}, "The fault is marked in its text."))
-    );
+    return !results.length && told("This query can't run", "The fault is marked in its text.");
   if (!answer)
     return (
       !busy &&
-      notice(
+      told(
         "Nothing to search for yet",
-        html("p", {}, "Pick a blob in Browse, use a photo of yours, or place one in Sketch."),
+        "Pick a blob in Browse, use a photo of yours, or place one in Sketch.",
       )
     );
-  if (!results.length) return notice("No results", html("p", {}, "This collection has no images."));
-  const more = () => search.repeat(Math.min(2 * answer.k, MOST_RESULTS));
+  if (!results.length)
+    return told(
+      "No results",
+      answer.among ? "No image has that name or metadata." : "This collection has no images.",
+    );
+  function more() {
+    state.k = Math.min(2 * answer.k, search.MOST_RESULTS);
+    address.amend();
+    search.repeat();
+  }
   return (
     results.length === answer.k &&
-    answer.k < MOST_RESULTS &&
-    html("button", { class: "button", "data-key": "more", onclick: more }, "Show more")
+    answer.k < search.MOST_RESULTS &&
+    button("Show more", more, { "data-key": "more" })
   );
 }

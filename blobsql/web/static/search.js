@@ -5,20 +5,23 @@
 
 import * as address from "./address.js";
 import * as api from "./api.js";
+import { $ } from "./dom.js";
+import * as lessons from "./lessons.js";
 import * as pictures from "./pictures.js";
-import { announce, state } from "./state.js";
+import { announce, on, PAGE, state } from "./state.js";
 import * as trees from "./tree.js";
 import * as uploads from "./uploads.js";
 
-export const PAGE = 24;
+export const MOST_RESULTS = 960;
 let latest = null; // the newest job
 let waiting = null; // the same, until it starts
+let working = null; // ends when no job is left
 
 /** Return the fields that every call about a query takes. */
-export const request = (query) => ({
+export const request = (query, collection = state.collection) => ({
   query,
-  collection: state.collection.name,
-  bindings: uploads.bindings(query),
+  collection: collection.name,
+  bindings: { ...uploads.bindings(query), ...lessons.bindings(query) },
 });
 
 export function show(view) {
@@ -26,42 +29,68 @@ export function show(view) {
   announce("view");
 }
 
+/** Start from the top of the next ranking. */
+export function rewind() {
+  state.k = PAGE;
+  if (state.view === "results") $("main").scrollTop = 0;
+}
+
 /** Search for text: from the editor, or else from the address. */
 export function write(text, gesture) {
-  state.text = text;
+  Object.assign(state, { text, unread: true });
   announce("text");
   if (gesture) address.record(gesture);
   enqueue({ query: text.trim() ? text : null });
+}
+
+/** Wait until the tree is the text's. An edit of an older tree would undo what was typed. */
+export async function readable() {
+  if (state.unread) await working;
+  if (state.unread)
+    throw Object.assign(new Error("the query's text has a fault"), {
+      hint: "Mend it or clear it first.",
+    });
 }
 
 /** Search after a control changed a number in the tree. */
 export const adjust = (gesture) => enqueue({ query: state.tree, edited: true, gesture });
 
 /** Search for a tree of another shape. */
-export function restructure(tree = state.tree, gesture = null) {
-  state.tree = trees.tidied(tree);
-  if (!state.tree && state.view === "results") show("browse");
+export function restructure(tree = state.tree) {
+  Object.assign(state, { tree: trees.tidied(tree), unread: false });
+  if (state.view === (state.tree ? "browse" : "results")) show(state.tree ? "results" : "browse");
   announce("tree");
-  adjust(gesture);
+  adjust();
 }
 
-export function add(example, operator = "AND", negated = false) {
-  if (state.view === "browse") show("results");
-  restructure(trees.added(state.tree, operator, trees.like(example, negated)));
+/** The same, for a change after which the ranking is read from its top. */
+export function refine(tree) {
+  rewind();
+  restructure(tree);
 }
 
-/** Search again for the same query, maybe for more results. */
-export const repeat = (k) => enqueue({ ...latest, k });
+export async function add(node, operator = "AND") {
+  await readable();
+  refine(trees.added(state.tree, operator, node));
+}
 
-async function enqueue(job) {
+/** Search again for the same query. */
+export const repeat = () => latest && enqueue({ ...latest, gesture: null });
+
+on("among gone", repeat);
+
+function enqueue(job) {
   latest = waiting = job;
-  if (state.busy) return;
+  if (!state.busy) working = work();
+}
+
+async function work() {
   setBusy(true);
   try {
     while (waiting) {
-      const next = waiting;
+      const job = waiting;
       waiting = null;
-      settle(next, await run(next));
+      settle(job, await run(job).catch((error) => failed(job, error)));
     }
   } finally {
     setBusy(false);
@@ -73,29 +102,37 @@ function setBusy(busy) {
   announce("busy");
 }
 
-async function run({ query, k = PAGE }) {
-  if (!query) return { written: { text: "", tree: null }, answer: null };
-  try {
-    const answer = await api.post("query", { ...request(query), k });
-    const found = await pictures.load(answer.results.map((x) => x.image_id));
-    answer.results.forEach((result, place) => (result.picture = found[place]));
-    return { written: answer, answer: Object.assign(answer, { k }) };
-  } catch (error) {
+async function run(job) {
+  const { query } = job;
+  if (state.unread) {
     // A query that parses but can't run still gets controls, with which to mend it.
-    return { error, written: await api.post("parse", { query }).catch(() => null) };
+    const tree = query && (await api.post("parse", { query })).tree;
+    if (job !== latest) return {};
+    Object.assign(state, { tree, unread: false });
+    announce("tree");
   }
+  if (!query) return { text: "", answer: null };
+  const { k, among } = state;
+  const asked = request(query);
+  const { text, tree, results } = await api.post("query", { ...asked, k, among });
+  const found = await pictures.load(results.map((x) => x.image_id));
+  const shown = results.map((x, place) => ({ ...x, picture: found[place] }));
+  const answer = { text, tree, k, among, results: shown.filter((x) => x.picture) };
+  return { text, answer: { ...answer, asked: { ...asked, query: text } } };
 }
 
-function settle(job, { written, answer = state.answer, error = null }) {
+async function failed({ query, edited }, error) {
+  const written = edited && (await api.post("parse", { query }).catch(() => null));
+  return { error, text: written?.text };
+}
+
+function settle(job, { text, answer = state.answer, error = null }) {
   // Results are worth showing in mid-drag, but not once the user has typed or gone elsewhere.
   if (waiting && !(job.edited && waiting.edited)) return;
   Object.assign(state, { answer, error });
-  if (written && job.edited) {
-    state.text = written.text;
+  if (job.edited && text !== undefined) {
+    state.text = text;
     address.record(job.gesture);
-  } else if (written) {
-    state.tree = structuredClone(written.tree);
-    announce("tree");
   }
   announce("answer");
 }

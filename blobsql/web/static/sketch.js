@@ -1,6 +1,6 @@
 // The sketch pad (first paper, 5.3). Its shapes are the query's sketch(...) terms.
 
-import { $, clamp, html, percent, pointIn, refill, sentence, slider, svg } from "./dom.js";
+import { $, button, clamp, html, percent, pointIn, refill, sentence, slider, svg } from "./dom.js";
 import * as search from "./search.js";
 import { disc, PAINTS, TEXTURES, textureOf } from "./shapes.js";
 import { on, state, termColor } from "./state.js";
@@ -9,6 +9,7 @@ import * as trees from "./tree.js";
 const pad = $("#pad");
 const { width: WIDTH, height: HEIGHT } = pad.viewBox.baseVal;
 const USUAL_AREA = 0.1;
+const SHORTEST_DRAG = 4; // screen pixels
 const NUDGES = {
   ArrowLeft: [-0.05, 0],
   ArrowRight: [0.05, 0],
@@ -17,106 +18,108 @@ const NUDGES = {
 };
 
 const brush = { color: "orange", area: USUAL_AREA }; // what the next blob starts as
-let selected = null; // a `like` node
+let selected = null; // the `like` node that the tools change, in place of the brush
 let drag = null;
 
-const placed = () => trees.likes(state.tree).filter((x) => x.example.sketch);
+const placed = () => trees.leaves(state.tree).filter((x) => x.example?.sketch);
+const nodeOf = (event) => placed()[event.target.closest(".shape")?.dataset.place];
 const current = () => selected?.example.sketch ?? brush;
 const rounded = (value) => Math.round(100 * clamp(value)) / 100;
 
-on("tree", () => {
-  if (!placed().includes(selected)) selected = null;
-  draw();
-  refill($("#tools"), tools());
-});
+on("tree", () => select(placed().includes(selected) ? selected : null));
+on("text tree", () => ($("#sketch").inert = state.unread)); // as the other controls wait
 
 pad.onpointerdown = (event) => {
   if (event.button !== 0) return;
   event.preventDefault();
   const point = pointIn(pad, event);
-  const hit = placed()[event.target.closest(".shape")?.dataset.place];
-  if (hit) select(hit);
-  else place(point);
-  const { x = 0.5, y = 0.5 } = current();
-  drag = { dx: x - point.x, dy: y - point.y };
+  const hit = nodeOf(event);
+  const node = hit ?? place(point);
+  const { x = 0.5, y = 0.5 } = node.example.sketch;
+  drag = { node, start: event, dx: x - point.x, dy: y - point.y, selects: Boolean(hit) };
   pad.setPointerCapture(event.pointerId);
-  focusSelected();
+  focus(node);
 };
 pad.onpointermove = (event) => {
+  if (!drag) return;
+  const { clientX, clientY } = drag.start;
+  drag.selects &&= Math.hypot(event.clientX - clientX, event.clientY - clientY) < SHORTEST_DRAG;
   const { x, y } = pointIn(pad, event);
-  if (drag && selected) move(x + drag.dx, y + drag.dy, drag);
+  if (!drag.selects) move(drag.node, x + drag.dx, y + drag.dy, drag);
 };
+pad.onpointerup = () => drag?.selects && toggle(drag.node);
 pad.onlostpointercapture = () => (drag = null);
 pad.onkeydown = (event) => {
-  if (!selected) return;
-  const { x = 0.5, y = 0.5 } = current();
+  const node = nodeOf(event);
+  if (!node) return;
+  const { x = 0.5, y = 0.5 } = node.example.sketch;
   const nudge = NUDGES[event.key];
-  if (nudge) move(x + nudge[0], y + nudge[1], selected);
-  else if (event.key === "Delete" || event.key === "Backspace") remove();
+  if (nudge) move(node, x + nudge[0], y + nudge[1], node);
+  else if (event.key === "Enter" || event.key === " ") toggle(node);
+  else if (event.key === "Delete" || event.key === "Backspace") remove(node);
   else return;
   event.preventDefault();
 };
 
 function place({ x, y }) {
   const known = Object.entries(brush).filter(([name]) => name in state.collection.attributes);
-  selected = trees.like({ sketch: { ...Object.fromEntries(known), x: rounded(x), y: rounded(y) } });
-  search.restructure(trees.added(state.tree, "AND", selected));
+  const node = trees.like({
+    sketch: { ...Object.fromEntries(known), x: rounded(x), y: rounded(y) },
+  });
+  selected = null;
+  search.restructure(trees.added(state.tree, "AND", node));
+  return node;
 }
 
-const focusSelected = () => $(".shape.selected")?.focus({ preventScroll: true });
-const remove = () => search.restructure(trees.without(state.tree, selected));
+const focus = (node) =>
+  $("#shapes").children[placed().indexOf(node)]?.focus({ preventScroll: true });
+const remove = (node) => search.restructure(trees.without(state.tree, node));
+const toggle = (node) => select(node === selected ? null : node);
 
 function select(node) {
-  if (node === selected) return;
   selected = node;
   draw();
   refill($("#tools"), tools());
 }
 
-function move(x, y, gesture) {
-  Object.assign(current(), { x: rounded(x), y: rounded(y) });
+function move(node, x, y, gesture) {
+  Object.assign(node.example.sketch, { x: rounded(x), y: rounded(y) });
   draw();
   search.adjust(gesture);
 }
 
-/** Change the selected blob and the brush alike. `cleared` attributes go first. */
+/** Change the selected blob, or else the brush. `cleared` attributes go first. */
 function paint(attributes, cleared = []) {
-  for (const sketch of [brush, current()]) {
-    for (const name of cleared) delete sketch[name];
-    Object.assign(sketch, attributes);
-  }
+  for (const name of cleared) delete current()[name];
+  Object.assign(current(), attributes);
   if (!selected) return refill($("#tools"), tools());
-  const given = Object.keys(current()).map((name) => state.collection.attributes[name]);
-  for (const feature of Object.keys(selected.settings)) {
-    if (feature in state.collection.weights && !given.includes(feature))
-      delete selected.settings[feature];
-  }
+  if (!("contrast" in current())) delete selected.settings.texture;
   search.restructure();
 }
 
 function draw() {
-  const all = trees.likes(state.tree);
-  const shapes = placed().map((node, place) => {
+  const all = trees.leaves(state.tree);
+  const shapes = placed().map((node, at) => {
     const { x = 0.5, y = 0.5, area = USUAL_AREA, color = "plain" } = node.example.sketch;
     return svg(
       "g",
       {
-        class: node === selected ? "shape selected" : "shape",
+        class: "shape",
         transform: `translate(${x * WIDTH} ${y * HEIGHT})`,
         style: { "--term": termColor(all.indexOf(node)) },
         tabindex: 0,
         role: "button",
+        "aria-pressed": String(node === selected),
         "aria-label": `${color} blob, ${percent(x)} across and ${percent(y)} down. Arrow keys move it.`,
-        "data-place": place,
-        onfocus: () => select(node),
+        "data-place": at,
       },
       disc(node.example.sketch, Math.max(6, Math.sqrt((area * WIDTH * HEIGHT) / Math.PI)) || 6),
     );
   });
   const invitation = svg("text", { x: WIDTH / 2, y: HEIGHT / 2 }, "Click anywhere to place a blob");
-  const focused = pad.contains(document.activeElement);
+  const focused = document.activeElement.dataset.place;
   $("#shapes").replaceChildren(...(shapes.length ? shapes : [invitation]));
-  if (focused) focusSelected();
+  focus(placed()[focused]);
 }
 
 function tools() {
@@ -135,7 +138,7 @@ function tools() {
       "div",
       { class: "heading" },
       html("h2", {}, selected ? "This blob" : "The next blob"),
-      html("p", {}, "Drag blobs to arrange them"),
+      html("p", {}, "Drag a blob to move it, or click it to change it"),
     ),
     html(
       "fieldset",
@@ -174,33 +177,28 @@ function tools() {
           ),
         ),
       ),
-    slider({
-      label: "Size",
-      key: "size",
-      value: Number(sketch.area ?? USUAL_AREA) || 0,
-      max: 0.6,
-      step: 0.01,
-      show: percent,
-      change(area) {
-        brush.area = sketch.area = area;
-        draw();
-        if (selected) search.adjust("size");
-      },
-    }),
+    "area" in state.collection.attributes &&
+      slider({
+        label: "Size",
+        key: "size",
+        value: Number(sketch.area ?? USUAL_AREA) || 0,
+        max: 0.6,
+        step: 0.01,
+        show: percent,
+        change(area) {
+          sketch.area = area;
+          draw();
+          if (selected) search.adjust("size");
+        },
+      }),
     html(
       "div",
       { class: "actions" },
-      html(
-        "button",
-        { class: "button", "data-key": "add", onclick: () => place({ x: 0.5, y: 0.5 }) },
-        "Add a blob",
-      ),
-      selected &&
-        html(
-          "button",
-          { class: "button", "data-key": "remove", onclick: remove },
-          "Remove this one",
-        ),
+      button("Add a blob", () => place({ x: 0.5, y: 0.5 }), { "data-key": "add" }),
+      selected && [
+        button("Remove this one", () => remove(selected), { "data-key": "add remove" }),
+        button("Done", () => select(null), { "data-key": "add done" }),
+      ],
     ),
   ];
 }

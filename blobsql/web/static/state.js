@@ -1,23 +1,35 @@
 // What the page shows, and the events that tell its parts when that changes.
 
+export const PAGE = 24; // results
+
 export const state = {
   language: null, // from /api/language
   collection: null, // an entry of /api/collections
+  vocabulary: { names: [], labels: [], words: [] }, // from /api/vocabulary
   view: "browse",
   text: "",
+  unread: false, // whether the text was typed, and has not been parsed
   tree: null, // what the controls edit
-  answer: null, // the last text, tree and results that the server gave
+  lessons: {}, // by name: the example that it started `from`, and its `good` and `bad` marks
+  k: PAGE,
+  only: "", // what the images must have in their names or metadata
+  among: null, // the ids of those images
+  photo: null, // the id or name of the picture in the inspector
+  answer: null, // the last request, with the text, tree and results that the server gave
   error: null,
   busy: false,
 };
 
 const events = new EventTarget();
 
-/** Listen to some of "collection", "view", "text", "tree", "answer", "busy" and "uploads". */
+/**
+ * Listen to some of "collection", "vocabulary", "view", "text", "tree", "among", "answer", "busy",
+ * "uploads", "picked" and "gone", which comes with the id of an image.
+ */
 export function on(names, listener) {
-  for (const name of names.split(" ")) events.addEventListener(name, () => listener());
+  for (const name of names.split(" ")) events.addEventListener(name, (x) => listener(x.detail));
 }
 
-export const announce = (name) => events.dispatchEvent(new Event(name));
+export const announce = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
 
 export const termColor = (place) => state.language.colors[place % state.language.colors.length];

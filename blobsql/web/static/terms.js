@@ -1,185 +1,167 @@
 // The query as controls: a card for each example, and a choice of operator between neighbours.
 
-import { $, html, percent, refill, sentence, slider } from "./dom.js";
-import { inspect } from "./inspector.js";
-import { closeUp } from "./photo.js";
-import { colorNames, sourceOf } from "./pictures.js";
+import { body, identity, nameOf } from "./cards.js";
+import { $, button, html, refill, slider } from "./dom.js";
+import { isWhole } from "./pictures.js";
 import * as search from "./search.js";
-import { swatch, textureOf } from "./shapes.js";
 import { on, state, termColor } from "./state.js";
 import * as trees from "./tree.js";
-import { holding } from "./uploads.js";
 
-const LABELS = { semantic: "Meaning", categories: "Color names", correlogram: "Texture" };
-const HEAVIEST = 4; // on a slider; the text takes more
+const COMPARISONS = {
+  ">=": "At least",
+  "=": "Exactly",
+  "<=": "At most",
+  ">": "More than",
+  "<": "Fewer than",
+};
+const FRAMES = { relation: "Two things, arranged", same: "One blob that is", group: "Together" };
 
-on("tree", () => refill($("#terms"), state.tree && controls(state.tree, null, "q")));
+on("tree vocabulary", () => refill($("#terms"), state.tree && controls(state.tree, { key: "q" })));
 
-/** `key` names a node by its place in the tree, so that the focus survives a rebuild. */
-function controls(node, parent, key) {
-  if (node.kind === "like") return card(node, parent, key);
-  const framed = parent || node.kind === "relation" || node.negated;
+/**
+ * `key` names a node by its place in the tree, so that the focus survives a rebuild.
+ * `ofBlob` says that it stands where a formula is taken on one blob.
+ */
+function controls(node, place) {
+  if (!node.operands) return card(node, place);
+  const { key, parent } = place;
+  const isGroup = node.kind === "group";
+  const framed = !isGroup || node.negated || (parent && parent.kind !== "same");
+  const ofBlob = place.ofBlob || !isGroup;
   return html(
     "div",
     { class: framed ? "group framed" : "group" },
-    framed &&
-      html(
-        "div",
-        { class: "group-head" },
-        importance(node, parent, key) ||
-          html(
-            "span",
-            { class: "tip" },
-            node.kind === "relation" ? "Two blobs, arranged" : "The whole query",
-          ),
-        negation(node, key),
-      ),
-    node.operands.map((operand, place) => [
-      place > 0 && joint(node, place - 1, `${key} joint${place}`),
-      controls(operand, node, `${key}.${place}`),
+    framed && head(node, place),
+    node.operands.map((operand, at) => [
+      at > 0 && joint(node, at - 1, place),
+      controls(operand, { key: `${key}.${at}`, parent: node, ofBlob }),
     ]),
   );
 }
 
-function joint(node, place, key) {
-  const pair = node.operands.slice(place, place + 2);
-  const relatable = pair.every((x) => x.kind === "like" && !x.negated && !isWhole(x.example));
-  const operators = ["AND", "OR", ...(relatable ? state.language.relations : [])];
+function head(node, place) {
+  const wraps = node.operands.length === 1;
+  const unwrap = edit(() => trees.unwrap(node));
   return html(
-    "select",
-    {
-      class: "joint",
-      "aria-label": "Joined by",
-      "data-key": key,
-      onchange({ target }) {
-        trees.rejoin(node, place, target.value);
-        search.restructure();
-      },
-    },
-    operators.map((x) =>
-      html("option", { value: x, selected: x === node.operator }, x.replace("_", " ")),
+    "div",
+    { class: "group-head" },
+    html(
+      "header",
+      {},
+      node.kind === "count"
+        ? comparison(node, place)
+        : html("span", { class: "tip" }, FRAMES[node.kind]),
+      node.kind !== "group" && counter(node, place),
+      negation(node, place),
+      wraps &&
+        cross(
+          node.kind === "count" ? "Stop counting" : "Let them be different blobs",
+          unwrap,
+          place,
+        ),
     ),
+    importance(node, place),
   );
 }
 
-function card(node, parent, key) {
-  const defaults = defaultWeights(node.example);
-  const features = Object.keys(defaults);
-  const isUsual = (x) => defaults[x] > 0 || x === "background" || x in node.settings;
-  const weight = (x) =>
-    setting(node, key, x, defaults[x], {
-      label: LABELS[x] ?? sentence(x),
-      max: HEAVIEST,
-      step: 0.1,
-    });
-  const remove = () => search.restructure(trees.without(state.tree, node));
-  const name = exampleName(node.example);
-  const style = { "--term": termColor(trees.likes(state.tree).indexOf(node)) };
+function card(node, place) {
+  const name = nameOf(node);
+  const style = { "--term": termColor(trees.leaves(state.tree).indexOf(node)) };
+  const remove = () => search.refine(trees.without(state.tree, node));
   return html(
     "section",
     { class: "term", "aria-label": name, style },
     html(
       "header",
       {},
-      identity(node.example, name),
-      parent?.kind !== "relation" && negation(node, key),
-      html(
-        "button",
-        {
-          class: "icon",
-          "aria-label": `Remove ${name}`,
-          "data-key": `${key} remove`,
-          onclick: remove,
-        },
-        "×",
-      ),
+      identity(node),
+      counter(node, place),
+      (node.negated || !place.ofBlob || place.parent.kind === "group") && negation(node, place),
+      cross(`Remove ${name}`, remove, place),
     ),
-    features.filter(isUsual).map(weight),
-    importance(node, parent, key),
-    html(
-      "details",
-      { "data-key": `${key} more`, hidden: isWhole(node.example) && features.every(isUsual) },
-      html("summary", {}, "More"),
-      features.filter((x) => !isUsual(x)).map(weight),
-      !isWhole(node.example) && filters(node, key),
+    body(node, place.key, importance(node, place)),
+  );
+}
+
+/** Return a listener that changes the tree's shape, and searches for it. */
+const edit = (change) => (event) => {
+  change(event.target);
+  search.refine();
+};
+
+const isOfBlobs = (node) =>
+  !trees.hasCount(node) && !trees.leaves(node).some((x) => x.example && isWhole(x.example));
+
+function joint(node, at, { key, ofBlob }) {
+  const pair = node.operands.slice(at, at + 2);
+  const ofBlobs = pair.every(isOfBlobs);
+  const operators = new Set([
+    "AND",
+    "OR",
+    ...(ofBlobs && !ofBlob ? ["same"] : []),
+    ...(ofBlobs && !pair.some((x) => x.negated) ? state.language.relations : []),
+    node.operator,
+  ]);
+  const words = (x) => (x === "same" ? "on the same blob as" : x.replace("_", " "));
+  return html(
+    "select",
+    {
+      class: "joint",
+      "aria-label": "Joined by",
+      "data-key": `${key} joint${at}`,
+      onchange: edit(({ value }) => trees.rejoin(node, at, value)),
+    },
+    [...operators].map((x) =>
+      html("option", { value: x, selected: x === node.operator }, words(x)),
     ),
   );
 }
 
-/** Return the features that an example has, with the weights they take unless the query says. */
-function defaultWeights(example) {
-  const { weights, image_weights, attributes } = state.collection;
-  if (!example.sketch) return isWhole(example) ? image_weights : weights;
-  const given = Object.keys(example.sketch).filter((x) => x in attributes);
-  return Object.fromEntries(given.map((x) => [attributes[x], 1]));
-}
-
-const isWhole = ({ image, name, center }) =>
-  !center && Boolean(image || holding(name)?.bindings[name].whole);
-
-function exampleName({ blob, image, name, center, sketch }) {
-  if (sketch) return "sketch";
-  return (center ? "center of " : "") + (blob ? `b${blob}` : name ? `:${name}` : `i${image}`);
-}
-
-function identity(example, name) {
-  const preview = html("button", { class: "preview", "aria-label": `Show ${name}` });
-  const about = html("span", {});
-  if (example.sketch) {
-    preview.append(swatch(example.sketch));
-    preview.onclick = () => $("[data-view=sketch]").click();
-    about.textContent = [example.sketch.color, textureOf(example.sketch)]
-      .filter((x) => x && x !== "any")
-      .join(", ");
-  } else {
-    preview.disabled = true;
-    sourceOf(example).then(
-      ({ picture, blob }) => {
-        if (!picture) return;
-        preview.append(closeUp(picture, blob));
-        Object.assign(preview, { disabled: false, onclick: () => inspect(picture) });
-        about.textContent = blob
-          ? `${colorNames(blob)} · ${percent(blob.area)}`
-          : "the whole image";
-      },
-      () => (about.textContent = "not found"),
-    );
-  }
-  return [preview, html("div", { class: "about" }, html("b", {}, name), about)];
-}
-
-/** A slider for one of a `like`'s settings, which is left out of the text at its default. */
-function setting(node, key, name, usual, options) {
-  return slider({
-    ...options,
-    key: `${key} ${name}`,
-    value: Number(node.settings[name] ?? usual) || 0,
-    change(value) {
-      if (value === usual) delete node.settings[name];
-      else node.settings[name] = value;
-      search.adjust(`${key} ${name}`);
+const counter = (node, { key, ofBlob }) =>
+  !ofBlob &&
+  isOfBlobs(node) &&
+  button(
+    "2+",
+    edit(() => trees.count(node)),
+    {
+      class: "toggle",
+      title: "Count these",
+      "aria-label": "Count these",
+      "data-key": `${key} count`,
     },
-  });
-}
+  );
 
-function filters(node, key) {
-  function onchange({ target }) {
-    if (target.checked) node.settings.center = true;
-    else delete node.settings.center;
-    search.adjust();
-  }
-  return [
-    setting(node, key, "min_area", 0, { label: "Least area", max: 1, step: 0.01, show: percent }),
+const comparison = (node, { key }) =>
+  html(
+    "div",
+    { class: "comparison" },
     html(
-      "label",
-      { class: "check" },
-      html("input", { type: "checkbox", checked: node.settings.center === true, onchange }),
-      "Only the blob in the center",
+      "select",
+      {
+        "aria-label": "Comparison",
+        "data-key": `${key} comparison`,
+        onchange: edit(({ value }) => (node.comparison = value)),
+      },
+      Object.entries(COMPARISONS).map(([value, words]) =>
+        html("option", { value, selected: value === node.comparison }, words),
+      ),
     ),
-  ];
-}
+    html("input", {
+      type: "number",
+      min: 0,
+      required: true,
+      value: node.number,
+      "aria-label": "How many",
+      "data-key": `${key} count`,
+      oninput({ target }) {
+        if (!target.validity.valid) return;
+        node.number = target.valueAsNumber;
+        search.adjust(`${key} number`);
+      },
+    }),
+  );
 
-const importance = (node, parent, key) =>
+const importance = (node, { key, parent }) =>
   parent?.kind === "group" &&
   slider({
     label: "Importance",
@@ -193,17 +175,21 @@ const importance = (node, parent, key) =>
     },
   });
 
-const negation = (node, key) =>
-  html(
-    "button",
+const negation = (node, { key }) =>
+  button(
+    "NOT",
+    edit(() => (node.negated = !node.negated)),
     {
-      class: "not",
+      class: "toggle",
       "aria-pressed": String(node.negated),
       "data-key": `${key} not`,
-      onclick() {
-        node.negated = !node.negated;
-        search.restructure();
-      },
     },
-    "NOT",
   );
+
+const cross = (label, onclick, { key }) =>
+  button("×", onclick, {
+    class: "icon",
+    title: label,
+    "aria-label": label,
+    "data-key": `${key} remove`,
+  });

@@ -1,0 +1,84 @@
+// How any stored picture stands in the query: its score and rank, and each term's part in them.
+
+import * as api from "./api.js";
+import { advice, counted, html, refill } from "./dom.js";
+import { matchesOf } from "./matches.js";
+import { state } from "./state.js";
+
+/** Fill an element with a picture's reasons, and give `mark` the blobs that matched. */
+export async function why(element, picture, mark) {
+  const { answer, error, collection } = state;
+  element.hidden =
+    !answer || Boolean(error) || !picture.id || picture.collection !== collection.name;
+  if (element.hidden) return;
+  const about = { ...answer.asked, image_id: picture.id };
+  refill(element, html("p", { class: "tip" }, "Scoring…"));
+  try {
+    const [result, rows] = await Promise.all([
+      answer.results.find((x) => x.image_id === picture.id) ??
+        api.post("rank", { ...about, among: answer.among }),
+      api.post("explain", about),
+    ]);
+    if (answer !== state.answer) return;
+    const matches = matchesOf(answer.tree, { ...result, picture });
+    const searched = counted(answer.among?.length ?? collection.images, "image");
+    const rank = result.rank
+      ? `rank ${result.rank.toLocaleString("en")} of ${searched}`
+      : "not among those searched";
+    mark(matches.flatMap((x) => x.marks));
+    refill(
+      element,
+      html("h3", {}, `Scores ${result.score.toFixed(3)}, ${rank}`),
+      matches.map((match) =>
+        reasons(
+          match,
+          rows.filter((x) => isAbout(match, x)),
+        ),
+      ),
+    );
+  } catch (failure) {
+    refill(element, html("p", { class: "tip" }, advice(failure)));
+  }
+}
+
+function isAbout(match, row) {
+  const steps = (x) => (x.steps ?? []).map(({ step }) => step).join();
+  return row.term === match.term && steps(row) === steps(match);
+}
+
+function reasons(match, rows) {
+  const { term, score, steps = [], contribution } = match;
+  const fails = contribution < state.collection.cutoff;
+  const badges = [
+    fails && html("span", { class: "badge fails" }, "fails"),
+    rows.some((x) => x.decided) && html("span", { class: "badge" }, "decided"),
+  ];
+  // The badges stand beside the score that the image could take: the last.
+  const line = (words, value, last) =>
+    html("p", {}, words, last && badges, html("b", {}, value.toFixed(3)));
+  const cells = (x) => [
+    x.blob_id ? `b${x.blob_id}` : "image",
+    x.example === term ? x.feature : `${x.example} ${x.feature}`,
+    `distance ${x.distance.toFixed(3)} × ${Number(x.weight.toPrecision(3))}`,
+  ];
+  const lines = new Map(rows.filter((x) => x.feature).map((x) => [cells(x).join(), cells(x)]));
+  return html(
+    "div",
+    { class: "reason" },
+    line([match.dots(), html("code", {}, term)], score, !steps.length),
+    steps.map((x, at) =>
+      line(html("code", { class: "step" }, `after ${x.step}`), x.score, !steps[at + 1]),
+    ),
+    html(
+      "table",
+      {},
+      [...lines.values()].map((row) =>
+        html(
+          "tr",
+          {},
+          row.map((cell) => html("td", {}, cell)),
+        ),
+      ),
+    ),
+  );
+}

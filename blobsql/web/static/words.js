@@ -1,0 +1,67 @@
+// The box for words, and suggestions from what the collection holds.
+
+import * as api from "./api.js";
+import { $, button, complain, html, refill, trying } from "./dom.js";
+import * as search from "./search.js";
+import { announce, on, state } from "./state.js";
+import * as trees from "./tree.js";
+
+const MOST_SHOWN = { names: 12, labels: 8, words: 12 };
+const input = $("#words");
+
+export async function listVocabulary() {
+  const { collection } = state;
+  const vocabulary = await api.get("vocabulary", { collection: collection.name });
+  if (collection !== state.collection) return;
+  state.vocabulary = vocabulary;
+  announce("vocabulary");
+}
+
+on("collection", () => {
+  $("#asking").hidden = $("#step-words").hidden = !state.collection.words;
+  if (document.activeElement === document.body) input.focus();
+  state.vocabulary = { names: [], labels: [], words: [] };
+  suggest();
+  listVocabulary().catch(complain);
+});
+
+on("tree", () => ($("#also").hidden = !state.tree));
+on("vocabulary", suggest);
+
+$("#asking").onsubmit = trying(async (event) => {
+  event.preventDefault();
+  const query = input.value;
+  const read = api.post("parse", { query });
+  if (event.submitter?.id === "also") {
+    await search.add((await read).tree);
+    input.value = "";
+  } else search.refine((await read).tree);
+});
+
+function suggest() {
+  const { names, labels, words } = state.vocabulary;
+  // A click adds to the query, so each is made anew.
+  const chip = (kind, text, node) =>
+    button(
+      text,
+      trying(() => search.add(node())),
+      { class: kind, title: `Add this ${kind} to the query` },
+    );
+  const named = (name) => ({ ...trees.like({ name }), bare: true });
+  refill(
+    $("#suggestions"),
+    names.slice(0, MOST_SHOWN.names).map(({ name }) => chip("name", `:${name}`, () => named(name))),
+    labels.slice(0, MOST_SHOWN.labels).map((x) => chip("label", x, () => trees.label(x))),
+    words.slice(0, MOST_SHOWN.words).map((x) => chip("word", x, () => trees.like({ phrase: x }))),
+  );
+  const quoted = (text) => `'${text.replaceAll("'", "''")}'`;
+  const typed = [
+    ...names.map(({ name }) => `:${name}`),
+    ...words,
+    ...labels.map((x) => `label(${quoted(x)})`),
+  ];
+  refill(
+    $("#completions"),
+    typed.map((value) => html("option", { value })),
+  );
+}

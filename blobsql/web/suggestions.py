@@ -1,0 +1,31 @@
+"""Words for what a collection shows, from the vocabulary that `objects` freezes with it."""
+
+from collections import Counter
+
+import numpy as np
+
+from blobsql.model.recipe import Recipe
+from blobsql.store import finding
+from blobsql.store.session import Session
+from blobsql.vision.features.objects import PHRASE_CURVE, SPACE
+from blobsql.vision.models.objects.joint import JointFrame, vocabulary
+
+_SAMPLE = 250  # images
+
+
+def words(session: Session, collection: str, recipe: Recipe) -> list[str]:
+    """Name each blob of a sample by its nearest word, if that matches it. Commonest come first."""
+    if "objects" not in recipe.weights:
+        return []
+    known, meanings = vocabulary(), JointFrame.from_bytes(recipe.frozen).meanings
+    rows = finding.sample(session, collection, "objects", _SAMPLE)
+    if not rows or len(known) != len(meanings):  # else it was frozen with other words
+        return []
+    cosines = np.array([SPACE.decode(row["descriptor"]) for row in rows], np.float32) @ meanings.T
+    matching = 2 * SPACE.scale * (1 - cosines.max(axis=1)) <= PHRASE_CURVE.middle
+    seen = {
+        (known[word], row["image_id"])
+        for row, word, matches in zip(rows, cosines.argmax(axis=1), matching, strict=True)
+        if matches
+    }
+    return [word for word, _ in Counter(word for word, _ in sorted(seen)).most_common()]

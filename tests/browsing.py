@@ -1,0 +1,69 @@
+"""Point, drag and look in a page that Playwright drives."""
+
+import io
+
+import numpy as np
+from PIL import Image
+from scipy.ndimage import distance_transform_edt
+
+
+def deepest(labels, number):
+    """Return the point, in 0..1, that lies furthest inside a blob."""
+    depths = distance_transform_edt(np.pad(labels == number, 1))[1:-1, 1:-1]
+    row, column = np.unravel_index(depths.argmax(), depths.shape)
+    return (column + 0.5) / labels.shape[1], (row + 0.5) / labels.shape[0]
+
+
+def at(element, x, y):
+    element.scroll_into_view_if_needed()
+    box = element.bounding_box()
+    return box["x"] + x * box["width"], box["y"] + y * box["height"]
+
+
+def click(element, x, y):
+    element.page.mouse.click(*at(element, x, y))
+
+
+def drag(element, start, end):
+    mouse = element.page.mouse
+    mouse.move(*at(element, *start))
+    mouse.down()
+    mouse.move(*at(element, *end), steps=3)
+    mouse.up()
+
+
+def swipe(element, start, end):
+    """Drag with a finger."""
+    protocol = element.page.context.new_cdp_session(element.page)
+    for kind, point in (("Start", start), ("Move", np.mean([start, end], 0)), ("Move", end)):
+        x, y = map(float, at(element, *point))
+        touch = {"type": f"touch{kind}", "touchPoints": [{"x": x, "y": y}]}
+        protocol.send("Input.dispatchTouchEvent", touch)
+    protocol.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+
+def carry(page, data, event="drop"):
+    """Send one event of a drag that holds the file mine.png."""
+    script = """([bytes, kind]) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([new Uint8Array(bytes)], "mine.png"));
+        dispatchEvent(new DragEvent(kind, {dataTransfer}));
+    }"""
+    page.evaluate(script, [list(data), event])
+
+
+def covers(path, shape):
+    """Return which pixels of a grid an SVG path encloses."""
+    script = """(path, [rows, columns]) => {
+        const canvas = new OffscreenCanvas(columns, rows).getContext("2d");
+        canvas.fill(new Path2D(path.getAttribute("d")), "evenodd");
+        const alphas = canvas.getImageData(0, 0, columns, rows).data.filter((_, n) => n % 4 == 3);
+        return alphas.map((alpha) => alpha > 127).join("");
+    }"""
+    return np.array(list(path.evaluate(script, list(shape)))).reshape(shape) == "1"
+
+
+def painted(element, color):
+    """Return which of an element's pixels on the screen are of a colour."""
+    pixels = np.asarray(Image.open(io.BytesIO(element.screenshot())).convert("RGB"), int)
+    return abs(pixels - color).max(axis=2) < 12
