@@ -75,7 +75,7 @@ def test_an_unknown_colour_gets_advice(text, advice):
 
 def test_a_swatch_needs_only_numpy():
     code = (
-        "import sys; from blobsql.pixels.names import swatch; swatch('red');"
+        "import sys; from blobsql.vision.pixels.names import swatch; swatch('red');"
         "assert not {'PIL', 'numba', 'scipy'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

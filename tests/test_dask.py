@@ -145,7 +145,7 @@ def test_work_in_flight_is_bounded_and_survives_a_worker(db, sql, client, monkey
 
 DYING = """
 import signal, sys, blobsql, distributed
-from blobsql.ingest import pipeline
+from blobsql.library import pipeline
 
 url, folder, address = sys.argv[1:]
 pipeline._BATCH = 8

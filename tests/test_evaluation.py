@@ -128,9 +128,8 @@ def test_a_copy_in_another_folder_adds_a_label_but_no_hit(store, folder, tmp_pat
 
 @pytest.mark.parametrize("query", ["center", "like(center(:image))"])
 def test_an_image_without_blobs_counts_as_zero(store, query):
-    collection, speck = store.collection("paintings"), np.zeros((60, 60), np.uint8)
-    speck[:2, :2] = 1
-    collection.ingest(Source(paintings.paint(101), "hollow", labels=speck))
+    collection, blank = store.collection("paintings"), np.zeros((60, 60), np.uint8)
+    collection.ingest(Source(paintings.paint(101), "hollow", labels=blank))
     found = evaluate(collection, {"hollow": "a", "p0": "a"}, query, k=24)
     assert sorted(x.precision for x in found.trials) == [0, 1 / 24]
     assert found.summary(query).unanswered == 1

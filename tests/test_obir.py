@@ -14,7 +14,7 @@ from blobsql.vision import features, recipes, segmenters
 from blobsql.vision.features import correlogram
 from blobsql.vision.pixels.adjacency import count_pairs
 from blobsql.vision.pixels.names import NAMES, categories
-from blobsql.vision.segmentation import segment
+from blobsql.vision.segmentation import segment_decoded
 
 OBIR, GRID = recipes.find("obir"), recipes.find("obir_grid")
 ANGLES = np.radians([0, 45, 90, 135])
@@ -106,7 +106,7 @@ def test_texture_alone_separates_regions():
     y, x = np.indices((192, 192))
     inside = (abs(y - 95.5) < 48) & (abs(x - 95.5) < 48)
     stripes = np.where(inside, x % 2, x // 8 % 2)
-    found = segment(read(np.array([RED, BLUE], np.uint8)[stripes], 384), OBIR)
+    found = segment_decoded(read(np.array([RED, BLUE], np.uint8)[stripes], 384), OBIR)
 
     outer, center = found.blobs
     np.testing.assert_array_equal(found.labels == 2, inside)
@@ -118,7 +118,7 @@ def test_texture_alone_separates_regions():
 def test_categories_are_shares_and_a_sketch_is_one_name():
     rgb = np.full((32, 64, 3), GREEN, np.uint8)
     rgb[:, :16] = RED
-    whole = segment(read(rgb, 384), OBIR).whole
+    whole = segment_decoded(read(rgb, 384), OBIR).whole
     expected = [{"green": 0.75, "red": 0.25}.get(name, 0) for name in NAMES]
     np.testing.assert_allclose(points(whole, "categories"), expected)
     for text in ("orange", "#f80"):
@@ -129,7 +129,7 @@ def test_categories_are_shares_and_a_sketch_is_one_name():
 def test_transparent_pixels_join_nothing_and_count_for_nothing():
     rgba = np.zeros((64, 160, 4), np.uint8)
     rgba[:, :40] = rgba[:, -40:] = (*GREEN, 255)
-    found = segment(read(rgba, 384), OBIR)
+    found = segment_decoded(read(rgba, 384), OBIR)
     assert [blob.area for blob in found.blobs] == [0.25, 0.25]
     for blob in found.blobs:
         np.testing.assert_array_equal(points(blob, "categories"), np.array(NAMES) == "green")
@@ -139,12 +139,12 @@ def test_transparent_pixels_join_nothing_and_count_for_nothing():
 @pytest.mark.parametrize("recipe", [OBIR, GRID], ids=["obir", "obir_grid"])
 @pytest.mark.parametrize("shape", [(1, 1), (2, 2), (1, 300), (300, 1), (23, 41)])
 def test_odd_shapes_give_one_flat_blob(recipe, shape):
-    (blob,) = segment(read(np.full((*shape, 3), RED, np.uint8), 384), recipe).blobs
+    (blob,) = segment_decoded(read(np.full((*shape, 3), RED, np.uint8), 384), recipe).blobs
     np.testing.assert_array_equal(points(blob, "correlogram"), 0)
 
 
 def test_a_wholly_transparent_picture_has_no_blobs():
-    found = segment(read(np.zeros((40, 40, 4), np.uint8), 384), OBIR)
+    found = segment_decoded(read(np.zeros((40, 40, 4), np.uint8), 384), OBIR)
     assert found.blobs == ()
     assert not points(found.whole, "categories").any()
     assert not points(found.whole, "correlogram").any()
@@ -152,7 +152,7 @@ def test_a_wholly_transparent_picture_has_no_blobs():
 
 @pytest.mark.parametrize(("cells", "bottom"), [(1, 2 / 3), (2, 1)])
 def test_the_grid_takes_the_middle(cells, bottom):
-    (blob,) = segment(photo(96), GRID.with_options({"cells": cells})).blobs
+    (blob,) = segment_decoded(photo(96), GRID.with_options({"cells": cells})).blobs
     assert blob.center
     assert blob.area == pytest.approx(cells / 9)
     assert blob.box == pytest.approx((1 / 3, 1 / 3, 2 / 3, bottom))
@@ -174,7 +174,7 @@ def test_wrong_options_are_refused(recipe, options, advice):
 
 def test_the_features_import_nothing_heavy():
     code = (
-        "import sys; from blobsql.features import categories, correlogram;"
+        "import sys; from blobsql.vision.features import categories, correlogram;"
         "categories.sketch('red'); assert not {'PIL', 'numba', 'scipy'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
