@@ -1,10 +1,11 @@
-"""Time the web page, in Chromium, from a slider's move to its new results on the screen.
+"""Time the web page, in Chromium, from a slider's move or a typed phrase to painted results.
 
-    python benchmarks/web.py CONNECTION_STRING [--collection NAME] [--queries N]
+    python benchmarks/web.py CONNECTION_STRING [--collection NAME] [--queries N] [--phrases]
 
 Each query is made of random stored blobs. Its first term's sliders jump to random values, so that
-moves bring images that the page has not yet fetched. A move lasts from its input event until
-the results' thumbnails are decoded and the next frame is painted. Needs `chromium` on PATH.
+moves bring images that the page has not yet fetched. With --phrases, words that the server has
+never read are submitted instead. A change lasts from its event until the results' thumbnails are
+decoded and the next frame is painted. Needs `chromium` on PATH.
 """
 
 import argparse
@@ -22,26 +23,34 @@ import numpy as np
 from playwright.sync_api import Page, sync_playwright
 
 import blobsql
+from blobsql.language.tree import literal
+from blobsql.vision.models.objects.joint import vocabulary
+from blobsql.vision.pixels.names import NAMES
 
 SHAPES = {
     "like(a)": "like(b{})",
     "a AND b": "like(b{}) AND like(b{})",
     "a AND (b OR left_of(c, d))": "like(b{}) AND (like(b{}) OR left_of(b{}, b{}))",
 }
+SIZES = ("tiny", "small", "large", "huge", "tall", "wide", "thin")
 MOVES = 6  # for each query
 TOKEN = secrets.token_hex()
 
-MOVE = """async (slider, fraction) => {
+# Give a control a value, as a user would. A box for words is then submitted.
+CHANGE = """async (control, value) => {
     const ranking = document.querySelector("#ranking");
     const shown = () => [...ranking.children].map((card) => card.dataset.image);
     const before = new Set(shown());
     await new Promise((rested) => setTimeout(rested, 300));
     const start = performance.now();
-    slider.value = fraction * slider.max;
-    slider.dispatchEvent(new Event("input"));
+    control.value = control.form ? value : value * control.max;
+    if (control.form) control.form.requestSubmit();
+    else control.dispatchEvent(new Event("input"));
     await new Promise((done) => {
-        const watcher = new MutationObserver(() => done(watcher.disconnect()));
-        watcher.observe(document.querySelector("main"), { attributeFilter: ["aria-busy"] });
+        const main = document.querySelector("main");
+        const ended = () => main.ariaBusy === "false" && done(watcher.disconnect());
+        const watcher = new MutationObserver(ended);
+        watcher.observe(main, { attributeFilter: ["aria-busy"] });
     });
     await Promise.all([...ranking.querySelectorAll("img")].map((image) => image.decode()));
     await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
@@ -65,14 +74,33 @@ def served(conninfo: str) -> Iterator[str]:
             server.terminate()
 
 
-def moves(page: Page, address: str, random: np.random.Generator) -> list[list[float]]:
-    """Load a query, and return each move's time, its search's time and its new images."""
+def load(page: Page, site: str, collection: str, text: str) -> None:
+    """Show a query in a page that remembers no picture."""
     page.goto("about:blank")
-    page.goto(address)
+    page.goto(f"{site}?token={TOKEN}#{urlencode({'collection': collection, 'q': text})}")
     page.wait_for_selector("#ranking .photo")
     page.wait_for_load_state("networkidle")
+
+
+def moves(page: Page, random: np.random.Generator) -> list[list[float]]:
+    """Return each move's time, its search's time and its new images."""
     sliders = page.locator(".term").first.locator("input[type=range]:visible").all()
-    return [sliders[n % len(sliders)].evaluate(MOVE, random.uniform(0.1, 1)) for n in range(MOVES)]
+    return [
+        sliders[n % len(sliders)].evaluate(CHANGE, random.uniform(0.1, 1)) for n in range(MOVES)
+    ]
+
+
+def phrases(page: Page) -> list[list[float]]:
+    """Return the same for phrases. They are unseeded, as the server remembers what it read."""
+    pick, things = np.random.default_rng().choice, vocabulary("things")
+    typed = (f"{pick(SIZES)} {pick(NAMES)} {pick(things)}" for _ in range(MOVES))
+    return [page.locator("#words").evaluate(CHANGE, literal(x)) for x in typed]
+
+
+def report(name: str, measured: list[list[float]]) -> None:
+    total, search, new = np.array(measured).T
+    times = (*np.percentile(total, [50, 95, 100]), np.median(search))
+    print(f"{name:<28}{''.join(f'{x:8.0f}' for x in times)}{new.mean():12.1f}")
 
 
 def main() -> None:
@@ -80,28 +108,26 @@ def main() -> None:
     parser.add_argument("conninfo")
     parser.add_argument("--collection", default="default")
     parser.add_argument("--queries", type=int, default=8, help="of each shape")
+    parser.add_argument("--phrases", action="store_true", help="type words, and move no slider")
     arguments = parser.parse_args()
-    random = np.random.default_rng(0)
+    random, collection = np.random.default_rng(0), arguments.collection
 
     with blobsql.connect(arguments.conninfo) as db:
-        ids = [image.id for image in db.images(collection=arguments.collection)]
+        ids = [image.id for image in db.images(collection=collection)]
         images = map(db.image, random.choice(ids, 20 * arguments.queries).tolist())
         blobs = [blob.id for image in images for blob in image.blobs]
 
-    print(f"{len(ids):,} images, {arguments.queries * MOVES} moves of each shape, in ms")
+    print(f"{len(ids):,} images, {arguments.queries * MOVES} changes of each shape, in ms")
     print(f"{'query':<28}{'median':>8}{'95%':>8}{'worst':>8}{'search':>8}{'new images':>12}")
     with served(arguments.conninfo) as site, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1366, "height": 800})
-        for name, shape in SHAPES.items():
+        for name, shape in ({"a new phrase": "sky"} if arguments.phrases else SHAPES).items():
             measured = []
             for _ in range(arguments.queries):
-                text = shape.format(*random.choice(blobs, 4))
-                fields = urlencode({"collection": arguments.collection, "q": text})
-                measured += moves(page, f"{site}?token={TOKEN}#{fields}", random)
-            total, search, new = np.array(measured).T
-            times = (*np.percentile(total, [50, 95, 100]), np.median(search))
-            print(f"{name:<28}{''.join(f'{x:8.0f}' for x in times)}{new.mean():12.1f}")
+                load(page, site, collection, shape.format(*random.choice(blobs, 4)))
+                measured += phrases(page) if arguments.phrases else moves(page, random)
+            report(name, measured)
 
 
 if __name__ == "__main__":

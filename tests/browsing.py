@@ -15,9 +15,17 @@ def deepest(labels, number):
 
 
 def at(element, x, y):
-    element.scroll_into_view_if_needed()
-    box = element.bounding_box()
-    return box["x"] + x * box["width"], box["y"] + y * box["height"]
+    """Return where a point in 0..1 of an element is, or of the picture that it frames."""
+    script = """(element, [x, y]) => {
+        element.scrollIntoView({block: "nearest"});
+        const [box, drawing] = [element.getBoundingClientRect(), element.querySelector("svg")];
+        if (!drawing) return [box.x + x * box.width, box.y + y * box.height];
+        const {width, height} = drawing.viewBox.baseVal;
+        const point = new DOMPoint(x * width, y * height).matrixTransform(drawing.getScreenCTM());
+        return [point.x, point.y];
+    }"""
+    element.wait_for()
+    return element.evaluate(script, [float(x), float(y)])
 
 
 def click(element, x, y):
@@ -36,7 +44,7 @@ def swipe(element, start, end):
     """Drag with a finger."""
     protocol = element.page.context.new_cdp_session(element.page)
     for kind, point in (("Start", start), ("Move", np.mean([start, end], 0)), ("Move", end)):
-        x, y = map(float, at(element, *point))
+        x, y = at(element, *point)
         touch = {"type": f"touch{kind}", "touchPoints": [{"x": x, "y": y}]}
         protocol.send("Input.dispatchTouchEvent", touch)
     protocol.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})

@@ -195,7 +195,9 @@ def test_suggested_words_are_those_that_the_blobs_match_commonest_first(monkeypa
     known, meanings = suggestions.vocabulary(), np.eye(804, 256, dtype=np.float32)
     seen = [(1, meanings[5]), (1, meanings[5]), (1, meanings[7]), (2, meanings[7])]
     seen.append((3, meanings[:100].sum(axis=0)))  # a little like many words, and none of them
-    rows = [{"image_id": x, "descriptor": suggestions.SPACE.encode(y)} for x, y in seen]
+    rows = [
+        {"image_id": x, "area": 0.1, "descriptor": suggestions.SPACE.encode(y)} for x, y in seen
+    ]
     frame = SimpleNamespace(meanings=np.resize(meanings, (len(known), 256)))
     monkeypatch.setattr(suggestions.JointFrame, "from_bytes", lambda _: frame)
     monkeypatch.setattr(suggestions.finding, "sample", lambda *_: rows)

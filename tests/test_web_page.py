@@ -525,7 +525,6 @@ def test_each_collection_keeps_its_own_cut_of_a_photo_until_it_is_told_to_forget
         visit(page, collection=name)
         expect(page.locator("#browse-title")).to_have_text(name)
         carry(page, picture)
-        expect(page.locator("#inspector")).to_be_visible()
         click(page.locator("#inspector .photo"), *deepest(found.labels, 1))
         expect(page.locator("#text")).to_have_value(re.compile("photo"))
         text = page.input_value("#text")

@@ -78,10 +78,10 @@ def names(session: Session, collection: str, signature: str) -> Sequence[Row]:
 
 
 def sample(session: Session, collection: str, feature: str, count: int) -> Sequence[Row]:
-    """Return each blob's `image_id` and `descriptor`, in up to `count` evenly spread images."""
+    """Return `image_id`, `area` and `descriptor` for the blobs of up to `count` spread images."""
     ids = _ids(session, collection)
     sql = f"""
-        SELECT image_id, "{feature}" AS descriptor FROM blobsql.descriptors
+        SELECT image_id, area, "{feature}" AS descriptor FROM blobsql.descriptors
         WHERE image_id = ANY($1::bigint[])
     """
     return session.execute(sql, ids[:: 1 + len(ids) // count])

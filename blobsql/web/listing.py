@@ -32,7 +32,7 @@ async def language() -> dict[str, list[str]]:
 
 @router.get("/vocabulary")
 def vocabulary(pool: Pool, collection: str = catalog.DEFAULT) -> dict[str, Any]:
-    """List a collection's saved names, its labels, and words for what it shows, commonest first."""
+    """List a collection's saved names, its labels, and words for what it shows."""
     with pool.borrow() as db:
         if (recipe := catalog.stored_recipe(db.session, collection)) is None:
             raise catalog.unknown(collection)

@@ -1,7 +1,5 @@
 """Words for what a collection shows, from the vocabulary that `objects` freezes with it."""
 
-from collections import Counter
-
 import numpy as np
 
 from blobsql.model.recipe import Recipe
@@ -14,7 +12,10 @@ _SAMPLE = 250  # images
 
 
 def words(session: Session, collection: str, recipe: Recipe) -> list[str]:
-    """Name each blob of a sample by its nearest word, if that matches it. Commonest come first."""
+    """Name each blob of a sample by its nearest word, if that matches it.
+
+    Words for what is common and large come first, since hands and shoes are commoner than subjects.
+    """
     if "objects" not in recipe.weights:
         return []
     known, meanings = vocabulary(), JointFrame.from_bytes(recipe.frozen).meanings
@@ -23,9 +24,9 @@ def words(session: Session, collection: str, recipe: Recipe) -> list[str]:
         return []
     cosines = np.array([SPACE.decode(row["descriptor"]) for row in rows], np.float32) @ meanings.T
     matching = 2 * SPACE.scale * (1 - cosines.max(axis=1)) <= PHRASE_CURVE.middle
-    seen = {
-        (known[word], row["image_id"])
-        for row, word, matches in zip(rows, cosines.argmax(axis=1), matching, strict=True)
-        if matches
-    }
-    return [word for word, _ in Counter(word for word, _ in sorted(seen)).most_common()]
+    widths: dict[str, dict[int, float]] = {}  # of each word's largest blob in each image
+    for row, nearest, matches in zip(rows, cosines.argmax(axis=1), matching, strict=True):
+        if matches:
+            found = widths.setdefault(known[nearest], {})
+            found[row["image_id"]] = max(found.get(row["image_id"], 0), row["area"] ** 0.5)
+    return sorted(widths, key=lambda word: (-sum(widths[word].values()), word))

@@ -1,7 +1,7 @@
 // Pair a result's matches with the terms of its query.
 
 import { html } from "./dom.js";
-import { termColor } from "./state.js";
+import { state, termColor } from "./state.js";
 import { leaves, terms } from "./tree.js";
 
 const ANY_TERM = "#fff";
@@ -20,9 +20,11 @@ export function matchesOf(tree, { picture, matches }) {
       color: leaf ? termColor(all.indexOf(leaf)) : ANY_TERM,
       against: against !== Boolean(spare),
     }));
+    // What is unwanted is worth pointing out only where it is there.
+    const spoilt = match.score >= state.collection.cutoff ? against : !against;
     const dot = (leaf) =>
       html("i", {
-        class: against ? "dot against" : "dot",
+        class: against !== (leaf !== node && leaf.negated) ? "dot against" : "dot",
         style: { "--term": termColor(all.indexOf(leaf)) },
       });
     return {
@@ -31,7 +33,7 @@ export function matchesOf(tree, { picture, matches }) {
       against,
       place: all.indexOf(roles(node)[0]),
       contribution: match.steps?.at(-1).score ?? match.score,
-      marks: marks.filter((x) => x.blob),
+      marks: marks.filter((x) => x.blob && (spoilt || !x.against)),
       dots: () => leaves(node).map(dot),
     };
   });

@@ -7,6 +7,7 @@ import { summary } from "./pictures.js";
 const SHORTEST_DRAG = 8; // screen pixels
 const THINNEST = 0.01; // of the picture
 const SAME_EDGE = 0.02; // likewise
+const SMALL_BOX = 0.12; // likewise
 const MOST_OUTLINED = 24; // of blobs that overlap
 const WHOLE = [0, 0, 1, 1];
 
@@ -78,7 +79,7 @@ export class Photo {
     const wanted = marks.filter((x) => !x.against).map((x) => x.blob);
     this.#marks.replaceChildren(
       ...(wanted.length ? veil(this.picture, wanted) : []),
-      ...marks.flatMap((mark, place) => innerLine(this.picture, mark, marks.slice(place + 1))),
+      ...marks.flatMap((mark, place) => line(this.picture, mark, marks.slice(place + 1))),
     );
   }
 
@@ -86,7 +87,7 @@ export class Photo {
   light(blob) {
     const path = blob ? outline(this.picture, blob) : "";
     this.#lit.setAttribute("d", path);
-    this.#veil.setAttribute("d", path && boxPath(this.picture, WHOLE) + path);
+    this.#veil.setAttribute("d", path && outside(this.picture, blob));
     this.#label.textContent = blob?.number
       ? [blob.id && `b${blob.id}`, summary(blob)].filter(Boolean).join(" · ")
       : "";
@@ -141,39 +142,47 @@ export class Photo {
   }
 }
 
-let serial = 0; // for the ids by which SVG refers to clips and masks
+let serial = 0; // for the ids by which SVG refers to clips
 
-/** Dim all of a picture but some blobs, which may overlap. */
-function veil(picture, blobs) {
-  const [id, all] = [`veil${serial++}`, boxPath(picture, WHOLE)];
-  const holes = blobs.map((x) => svg("path", { d: outline(picture, x), "fill-rule": "evenodd" }));
+/** Return what shows some elements only within a path. */
+function clipped(d, ...elements) {
+  const id = `clip${serial++}`;
   return [
-    svg("mask", { id }, svg("path", { d: all, fill: "white" }), holes),
-    svg("path", { class: "veil", d: all, mask: `url(#${id})` }),
+    svg("clipPath", { id }, svg("path", { d, "clip-rule": "evenodd" })),
+    svg("g", { "clip-path": `url(#${id})` }, elements),
   ];
 }
 
-/**
- * Draw a line just inside a blob, so that a neighbour's lies beside it. It is wider for each of
- * the `later` marks that is drawn along it on the same side.
- */
-function innerLine(picture, { blob, color, against }, later) {
-  const [id, d] = [`clip${serial++}`, outline(picture, blob)];
-  const isAlong = (other) =>
-    other === blob ||
-    (blob.mask && blob.box.some((side, at) => Math.abs(side - other.box[at]) < SAME_EDGE));
-  const above = new Set(
-    later.filter((x) => x.color !== color && isAlong(x.blob)).map((x) => x.color),
+const outside = (picture, blob) => boxPath(picture, WHOLE) + outline(picture, blob);
+
+/** Dim all of a picture but some blobs, which may overlap. */
+const veil = (picture, [first, ...others]) =>
+  others.reduce(
+    (dimmed, blob) => clipped(outside(picture, blob), dimmed),
+    [svg("path", { class: "veil", d: outside(picture, first) })],
   );
-  return [
-    svg("clipPath", { id }, svg("path", { d, "clip-rule": "evenodd" })),
-    svg("path", {
-      class: against ? "mark against" : "mark",
-      d,
-      "clip-path": `url(#${id})`,
-      style: { "--term": color, "--above": above.size },
-    }),
-  ];
+
+const isSmallBox = ({ mask, box: [left, top, right, bottom] }) =>
+  mask?.length === 0 && Math.min(right - left, bottom - top) < SMALL_BOX;
+
+/** Return whether two blobs' lines may fall on each other. A partition's lie side by side. */
+const coincide = (a, b) =>
+  a === b ||
+  (a.mask &&
+    isSmallBox(a) === isSmallBox(b) &&
+    [0, 1].every((at) => a.box[at] < b.box[at + 2] && b.box[at] < a.box[at + 2]) &&
+    a.box.some((side, at) => Math.abs(side - b.box[at]) < SAME_EDGE));
+
+/**
+ * Draw a line just inside a blob, so that a neighbour's lies beside it, or round a box that it
+ * would fill. It is wider for each colour of the `later` marks that may be drawn over it.
+ */
+function line(picture, { blob, color, against }, later) {
+  const d = outline(picture, blob);
+  const over = later.filter((x) => x.color !== color && coincide(blob, x.blob));
+  const style = { "--term": color, "--above": new Set(over.map((x) => x.color)).size };
+  const path = svg("path", { class: against ? "mark against" : "mark", d, style });
+  return clipped(isSmallBox(blob) ? outside(picture, blob) : d, path);
 }
 
 /** A square close-up of a blob with its surroundings dimmed, or else of the whole picture. */
@@ -191,7 +200,7 @@ export function closeUp(picture, blob) {
     "svg",
     { class: "close-up", viewBox: `${x} ${y} ${side} ${side}`, "aria-hidden": "true" },
     svg("image", { href: picture.thumbnail, width: columns, height: rows }),
-    blob && svg("path", { class: "veil", d: boxPath(picture, WHOLE) + outline(picture, blob) }),
+    blob && svg("path", { class: "veil", d: outside(picture, blob) }),
     blob && svg("path", { class: "mark", d: outline(picture, blob) }),
   );
 }

@@ -26,6 +26,7 @@ on("collection", () => {
 });
 
 on("tree", () => ($("#also").hidden = !state.tree));
+on("text", () => (input.value = "")); // another query has replaced what it held
 on("vocabulary", suggest);
 
 $("#asking").onsubmit = trying(async (event) => {
