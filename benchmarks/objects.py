@@ -98,12 +98,16 @@ def seconds(collection):
 
 
 def stored_bytes(collection):
-    """Return the size of each of blobsql's tables, with its indexes."""
+    """Return the size of each of blobsql's tables, with its indexes.
+
+    Packs are rewritten as a collection grows, so only their live rows count: vacuum frees the rest.
+    """
     rows = collection.session.execute(
         "SELECT relname, pg_total_relation_size(oid) AS size FROM pg_class"
         " WHERE relnamespace = 'blobsql'::regnamespace AND relkind = 'r'"
     )
-    return {row["relname"]: row["size"] for row in rows}
+    sql = "SELECT coalesce(sum(pg_column_size(data)), 0) AS pack_part FROM blobsql.pack_part"
+    return {row["relname"]: row["size"] for row in rows} | dict(collection.session.execute(sql)[0])
 
 
 def ingest(collection, paths, peer, options):
@@ -117,6 +121,7 @@ def ingest(collection, paths, peer, options):
     print(report)
     print(f"ingest {each:.2f} s a photo, the loop {loop:.2f} s: {loop / each:.2f}× the loop")
     print(f"text model, once for a database: {grown.pop('words_part') / 1e6:.0f} MB")
+    print(f"frame, once for a collection: {grown.pop('collection') / 1e6:.1f} MB")
     shares = {table: round(size / len(paths) / 1000, 1) for table, size in grown.items() if size}
     print(f"storage {sum(shares.values()):.1f} kB a photo: {shares}", flush=True)
 

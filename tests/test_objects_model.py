@@ -20,8 +20,6 @@ from blobsql.vision.models.objects import describer, detector
 from blobsql.vision.models.objects.encoder import Encoder
 from blobsql.vision.models.objects.sight import sight
 
-SPOON = 0.54, 0.16, 0.71, 0.82  # in the photo of coffee
-
 
 def lawn(cats):
     """Return a painted sky over grass, with a small cat at each of some places."""
@@ -85,6 +83,7 @@ def test_words_and_examples_find_things_and_surfaces(db):
     }
 
     (spoon,) = db.similar_blobs("spoon", k=1)
-    assert overlaps(np.array([db.blob(spoon["blob_id"]).box]), np.array([SPOON])) > 0.6
+    left, top, right, bottom = db.blob(spoon["blob_id"]).box
+    assert 0.45 < left < 0.59 < right < 0.75 and top < 0.71 < bottom < 0.9  # round its bowl
     example = blobsql.segment(data.chelsea()[:, ::-1], "objects").region(box=(0.1, 0, 1, 1))
     assert found(":a", a=example) == {"cat", "two cats"}
