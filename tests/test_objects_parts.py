@@ -87,6 +87,16 @@ def test_the_describer_agrees_with_transformers(exact, options):
     np.testing.assert_allclose(found, unit(alone.numpy()), atol=2e-3)
 
 
+def test_a_machine_with_only_16_bit_numbers_gets_the_same_boxes(exact, monkeypatch):
+    picture, _ = photo(256, 256)
+    probes = np.tile(np.float32([np.zeros(32), np.ones(32), np.zeros(32)]), (2, 1, 1))
+    arguments = picture, [things()] * 2, detector.Thinning({1: 0.8}, probes)
+    wide, _ = detector.propose(exact("detector"), *arguments)
+    monkeypatch.setattr(encoder, "placement", lambda: (torch.device("cpu"), torch.bfloat16))
+    narrow, _ = detector.propose(exact("detector"), *arguments)
+    assert 0 < abs(narrow.boxes - wide.boxes).max() < 0.02
+
+
 def test_thinning_keeps_the_tokens_that_the_probe_likes_and_their_boxes(exact):
     picture, _ = photo(352, 192)
     finder = exact("detector")
