@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from unicodedata import normalize
 
 from blobsql.errors import UsageError
 from blobsql.language import tree
@@ -11,20 +12,32 @@ from blobsql.text import quoted, storable
 MOST_WORDS = 20
 _WORD = re.compile(r'(?:["“”][^"“”]*["“”]?|[^\s"“”])+')
 
+
+def _may_have(text: str) -> str:
+    """Return a test that rules most text out, at a fraction of the cost of folding it."""
+    folded = f"""
+        CASE WHEN octet_length({text}) = length({text}) THEN lower({text} COLLATE "default")
+        ELSE blobsql.fold({text}) END
+    """
+    return f"strpos({folded}, blobsql.fold($5::text)) > 0"
+
+
 # $2 is the word. If it has an equals sign, $3 is what stands before that and $4 what follows.
-_HAVING = """
+# $5 is a run of its letters and digits, which neither folding nor JSON's escapes can break.
+_HAVING = f"""
     SELECT ARRAY(
-        SELECT image_id FROM blobsql.source WHERE collection = $1::text AND (
-            strpos(blobsql.fold(key), blobsql.fold($2::text)) > 0
-            OR path <> key AND strpos(blobsql.fold(path), blobsql.fold($2::text)) > 0
-        )
+        SELECT image_id FROM blobsql.source, LATERAL (VALUES (key), (nullif(path, key))) its (name)
+        WHERE collection = $1::text AND CASE WHEN {_may_have("its.name")}
+            THEN strpos(blobsql.fold(its.name), blobsql.fold($2::text)) > 0 END
     ) || ARRAY(
-        SELECT id FROM blobsql.images WHERE collection = $1::text AND meta <> '{}' AND EXISTS (
+        SELECT id FROM blobsql.images WHERE collection = $1::text AND {_may_have("meta::text")}
+        AND EXISTS (
             SELECT FROM jsonb_each(meta) AS field, jsonb_path_query(field.value, 'strict $.**') part
-            WHERE jsonb_typeof(part) NOT IN ('object', 'array') AND (
-                strpos(blobsql.fold(part #>> '{}'), blobsql.fold($2::text)) > 0
-                OR blobsql.fold(field.key) = blobsql.fold($3::text)
-                    AND blobsql.fold(part #>> '{}') = blobsql.fold($4::text)
+            WHERE {_may_have("field.value::text")}
+            AND jsonb_typeof(part) NOT IN ('object', 'array') AND (
+                blobsql.fold(part #>> '{{}}') = blobsql.fold($4::text)
+                    AND blobsql.fold(field.key) = blobsql.fold($3::text)
+                OR strpos(blobsql.fold(part #>> '{{}}'), blobsql.fold($2::text)) > 0
             )
         )
     ) AS ids
@@ -42,8 +55,10 @@ def images(session: Session, collection: str, text: str) -> list[int]:
         raise UsageError(f"can't look for {quoted(text)}", hint=f"Type up to {MOST_WORDS} words.")
     found = set(_ids(session, collection))
     for word in words:
-        field, equals, value = word.partition("=")
-        (row,) = session.execute(_HAVING, collection, word, field if equals else None, value)
+        field, _, value = word.partition("=")
+        run = max(re.split(r"[\W_]+", normalize("NFKC", value or field)), key=len)
+        pair = (field, value) if value else (None, None)
+        (row,) = session.execute(_HAVING, collection, word, *pair, run)
         named = tree.reference(word)
         found &= {*row["ids"], named.id if isinstance(named, tree.ImageId) else None}
     return sorted(found)

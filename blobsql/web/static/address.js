@@ -56,7 +56,8 @@ function commit() {
   pending = null;
   if (address === location.hash) return;
   const replaces = history.state?.inspecting || (gesture && gesture === lastGesture);
-  history[replaces ? "replaceState" : "pushState"]({ inspecting }, "", address);
+  if (replaces) history.replaceState(null, "", address);
+  else history.pushState({ inspecting }, "", address);
   lastGesture = gesture;
   entitle(text);
 }

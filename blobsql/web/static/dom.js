@@ -83,6 +83,12 @@ export function toast(text, kind = "") {
   if (kind !== "waiting") toastTimer = setTimeout(() => element.hidePopover(), kind ? 7000 : 2500);
 }
 
+/** Say what is being done until a promise is settled, and return its value. */
+export function awaiting(text, promise) {
+  toast(text, "waiting");
+  return promise.finally(() => $("#toast").hidePopover());
+}
+
 export const complain = (error) => toast(advice(error), "error");
 
 /** Return a listener that does some work, and reports its failure. */

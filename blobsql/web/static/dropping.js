@@ -1,6 +1,6 @@
 // Take a photo that is dropped, pasted or chosen, and show its blobs.
 
-import { $, complain, toast } from "./dom.js";
+import { $, awaiting, complain } from "./dom.js";
 import { inspect } from "./inspector.js";
 import { state } from "./state.js";
 import * as uploads from "./uploads.js";
@@ -32,10 +32,8 @@ addEventListener("drop", (event) => {
 
 async function open(file) {
   if (!file || !state.collection) return;
-  toast(`Finding the blobs of ${file.name}…`, "waiting");
   try {
-    await inspect(await uploads.addPhoto(file));
-    $("#toast").hidePopover();
+    inspect(await awaiting(`Finding the blobs of ${file.name}…`, uploads.addPhoto(file)));
   } catch (error) {
     complain({ message: `can't use ${file.name}: ${error.message}`, hint: error.hint });
   }

@@ -1,6 +1,6 @@
 // The buttons that mark a whole result good or bad, and so teach the terms that put it there.
 
-import { button, trying } from "./dom.js";
+import { button, complain, trying } from "./dom.js";
 import * as lessons from "./lessons.js";
 import { bestOther } from "./picking.js";
 import { current, exampleOf, isWhole, title } from "./pictures.js";
@@ -19,7 +19,7 @@ export function markButtons(result, matches) {
   const mark = trying(async (kind) => {
     await Promise.all([current(picture), search.readable()]);
     for (const { node, example } of marksOn(picture)) await lessons.teach(node, example, null);
-    if (kind !== verdict) await teach(picture, causes(result, matches, kind), kind);
+    if (kind !== verdict) await teach(picture, causes(result, matches, kind), kind).catch(complain);
     search.restructure();
   });
 

@@ -1,6 +1,6 @@
 // Turn a blob or a box on a photo into a term, or into a mark that teaches one.
 
-import { $, button, clamp, html, refill, trying } from "./dom.js";
+import { $, awaiting, button, clamp, html, refill, trying } from "./dom.js";
 import * as lessons from "./lessons.js";
 import { closeUp } from "./photo.js";
 import { current, exampleName, exampleOf, isWhole, summary } from "./pictures.js";
@@ -18,7 +18,9 @@ async function chosen(picture, { blob, box }) {
   const [now] = await Promise.all([current(picture), search.readable()]);
   if (blob?.id && !now.blobs.some((x) => x.id === blob.id))
     throw new Error("this photo's blobs have changed; reload the page");
-  return box ? uploads.addBox(picture, box) : exampleOf(picture, blob);
+  return box
+    ? awaiting("Describing the box…", uploads.addBox(picture, box))
+    : exampleOf(picture, blob);
 }
 
 export const take = trying(async (picture, choice, operator = "AND", negated = false) => {

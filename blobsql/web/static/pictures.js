@@ -30,9 +30,13 @@ export async function current(picture) {
   if (!picture.id) return picture;
   remembered.delete(picture.id);
   const [found] = await load([picture.id]);
-  if (found) return found;
-  announce("gone", picture.id);
-  throw new Error(`${title(picture)} has been removed from the collection`);
+  if (!found) {
+    announce("gone", picture.id);
+    throw new Error(`${title(picture)} has been removed from the collection`);
+  }
+  // Cards and outlines are kept for as long as their picture is the same object.
+  if (JSON.stringify(found) === JSON.stringify(picture)) remembered.set(picture.id, picture);
+  return remembered.get(picture.id);
 }
 
 /** Return the example for a blob of a stored or uploaded picture, or else for the whole of it. */

@@ -6,7 +6,7 @@ import * as search from "./search.js";
 import { announce, on, state } from "./state.js";
 import * as trees from "./tree.js";
 
-const MOST_SHOWN = { names: 12, labels: 8, words: 12 };
+const MOST_SHOWN = { names: 12, labels: 8, words: 10 };
 const input = $("#words");
 
 export async function listVocabulary() {
