@@ -9,11 +9,15 @@ reported, and some of BSDS500's training set (Arbeláez and others, 2011) for na
 import argparse
 from pathlib import Path
 
+import numpy as np
+
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes
+from blobsql.vision.features.objects import mean_file
 from blobsql.vision.models.checkpoint import Checkpoint
+from blobsql.vision.models.frame import frame_file
 from blobsql.vision.models.objects.fitting import fit
-from blobsql.vision.models.pinning import frame_file
+from blobsql.vision.models.objects.joint import JointFrame
 
 EVERYDAY, NATURE = 100, 40
 
@@ -28,8 +32,10 @@ def main():
     paths = sorted(folder.glob("coco/images/*[02468].jpg"))[-EVERYDAY:]
     paths += sorted(folder.glob("bsds500/images/train/*.jpg"))[::5][:NATURE]
     frame = fit(*checkpoints, [read(path, recipe.side) for path in paths])
-    path = frame_file(*checkpoints)
+    checksums = [x.checksum for x in checkpoints]
+    path = frame_file(*checksums)
     print(f"{len(paths)} photos; {path.write_bytes(frame.to_bytes()):,} bytes in {path}")
+    np.save(mean_file(*checksums), JointFrame.from_bytes(path.read_bytes()).mean_region())
 
 
 if __name__ == "__main__":

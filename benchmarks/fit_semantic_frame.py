@@ -18,8 +18,7 @@ from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.features.semantic import FOCUS
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
-from blobsql.vision.models.frame import DIMENSIONS, Axes, Frame, unit
-from blobsql.vision.models.pinning import frame_file
+from blobsql.vision.models.frame import DIMENSIONS, Axes, Frame, frame_file, unit
 from blobsql.vision.models.pooling import pool
 from blobsql.vision.models.tokens import infer, means, tokens
 from blobsql.vision.regions import Regions
@@ -82,7 +81,7 @@ def main():
     bank = typical(unit(regions @ patches.basis))
     frame = Frame(patches, Axes(whole_mean, principal_axes(wholes)), bank)
 
-    path = frame_file(checkpoint)
+    path = frame_file(checkpoint.checksum)
     print(f"{len(regions):,} regions; {path.write_bytes(frame.to_bytes()):,} bytes in {path}")
 
 

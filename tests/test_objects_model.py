@@ -74,6 +74,8 @@ def test_words_and_examples_find_things_and_surfaces(db):
     assert found("cup and spoon") == {"coffee"}
     assert found("cat") == {"cat", "two cats"}
     assert found("zebra") == set()
+    assert found("person") == {"astronaut"}
+    assert found("animal") == {"cat", "two cats"}
     assert found("cat and grass", 1) == found("count(cat) >= 2", 1) == {"two cats"}
     assert found("grass and not cat", 1) == {"lawn"}
     assert found("above(sky, grass)", 2) == {"lawn", "two cats"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,7 @@ from blobsql.model.recipe import Recipe
 from blobsql.model.spaces import Embedding
 from blobsql.vision.features import Feature, Words
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
-from blobsql.vision.models.frame import DIMENSIONS
+from blobsql.vision.models.frame import DIMENSIONS, frame_file
 from blobsql.vision.models.objects.joint import PROMPTS, JointFrame
 
 if TYPE_CHECKING:
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 # On the tuning half of COCO, the widths are by logistic regression. The middles, cosines of
 # 0.45 and 0.57, give phrases their best F1 and examples a precision of 0.7.
 PHRASE_CURVE, EXAMPLE_CURVE = Curve(1.1, 0.123), Curve(0.86, 0.173)
+# Centring takes away what most regions share, and that is much of what "person" or "furniture"
+# means. So a phrase's cosines shrink as its cosine with the mean region rises, to this share.
+GENERALITY, SHRINKING = (0, 0.23), (1, 0.36)
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -34,9 +38,9 @@ def prepare(recipe: Recipe) -> Recipe:
 
 @cache
 def _frame(detector: Checkpoint, model: Checkpoint, side: int) -> bytes:
-    from blobsql.vision.models.pinning import frame_file, stock_photos
+    from blobsql.vision.models.pinning import stock_photos
 
-    if (shipped := frame_file(detector, model)).is_file():
+    if (shipped := frame_file(detector.checksum, model.checksum)).is_file():
         return shipped.read_bytes()
     from blobsql.vision.models.objects.fitting import fit
 
@@ -73,6 +77,26 @@ def describe_phrases(recipe: Recipe, outputs: Mapping[str, Floats]) -> Floats:
     return JointFrame.from_bytes(recipe.frozen).phrases(outputs["model"], outputs.get("detector"))
 
 
+def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
+    if not phrase:
+        return EXAMPLE_CURVE
+    mean = _mean_region(*(recipe.model.get(x, "") for x in ("detector_checksum", "checksum")))
+    share = float(np.interp(SPACE.decode(descriptor) @ mean, GENERALITY, SHRINKING))
+    return Curve(2 - share * (2 - PHRASE_CURVE.middle), share * PHRASE_CURVE.width)
+
+
+def mean_file(*checksums: str) -> Path:
+    """Return where a shipped frame's mean region is kept apart, since servers get no frames."""
+    return frame_file(*checksums).with_suffix(".mean.npy")
+
+
+@cache
+def _mean_region(*checksums: str) -> Floats:
+    """Return its direction in a shipped frame. With other models, all phrases share a curve."""
+    path = mean_file(*checksums)
+    return np.load(path) if path.is_file() else np.zeros(DIMENSIONS)
+
+
 SPACE = Embedding(DIMENSIONS, 1)
 BLOB = Feature(
     "the squared distance between unit embeddings of things, which phrases also have",
@@ -80,7 +104,7 @@ BLOB = Feature(
     describe,
     words=Words(PROMPTS, describe_phrases),
     spread=2,
-    curve=lambda descriptor, recipe, phrase: PHRASE_CURVE if phrase else EXAMPLE_CURVE,
+    curve=curve,
 )
 IMAGE = Feature(
     "the squared distance between unit embeddings of the whole images",

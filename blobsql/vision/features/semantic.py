@@ -11,7 +11,7 @@ from blobsql.model.curve import Curve
 from blobsql.model.recipe import Recipe
 from blobsql.model.spaces import Embedding
 from blobsql.vision.features import Feature
-from blobsql.vision.models.frame import DIMENSIONS, Frame, unit
+from blobsql.vision.models.frame import DIMENSIONS, SHIPPED, Frame, unit
 
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions
@@ -28,7 +28,6 @@ SCENE_SHARE, SCENE_DIMENSIONS = 0.22, 64
 # thing and a backdrop each have their own cosine that scores 0.5, and their own width of curve.
 MIDDLES, WIDTHS = (0.76, 0.44), (0.05, 0.1)
 SURELY = (0.4, 0.75)  # the values of the fitted line that mean a thing, and a backdrop
-_FRAMES = Path(__file__).parents[1] / "models" / "frames"
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -78,7 +77,7 @@ def thing_part(embedding: Floats) -> Floats:
 
 def backdrop_file(recipe: Recipe) -> Path:
     """Return where benchmarks/fit_semantic_backdrop.py keeps its line for a recipe's frame."""
-    return _FRAMES / Path(f"{recipe.model['frame']}.backdrop.npy").name
+    return SHIPPED / Path(f"{recipe.model['frame']}.backdrop.npy").name
 
 
 @cache

@@ -3,12 +3,14 @@
 import io
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
 from blobsql.model.arrays import Array, Floats
 
 DIMENSIONS = 256
+SHIPPED = Path(__file__).parent / "frames"
 
 # A region is drawn towards the bank's entries that lie within this cosine of it.
 NEAR = 0.3
@@ -16,6 +18,11 @@ NEAR = 0.3
 PULL = 2.5
 # The sum of the entries' margins over NEAR at which the pull is half of that.
 HALF_PULL = 2.0
+
+
+def frame_file(*checksums: str) -> Path:
+    """Return where the frame of some models is, if one was fitted ahead and comes with blobsql."""
+    return SHIPPED / Path(f"{'-'.join(checksums)}.npz").name
 
 
 def unit(vectors: Floats) -> Floats:

@@ -2,13 +2,12 @@
 
 from functools import cache
 from importlib.resources import files
-from pathlib import Path
 
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
-from blobsql.vision.models.frame import Frame
+from blobsql.vision.models.frame import Frame, frame_file
 from blobsql.vision.models.tokens import infer, means
 
 # A model without a shipped frame has one fitted to the photos that come with scikit-image.
@@ -40,11 +39,6 @@ def pin(recipe: Recipe) -> Recipe:
     return freeze(recipe, {"model": checkpoint}, _frame(checkpoint, recipe.side))
 
 
-def frame_file(*checkpoints: Checkpoint) -> Path:
-    """Return where the frame of some models is, if one was fitted ahead and comes with blobsql."""
-    return Path(__file__).parent / "frames" / f"{'-'.join(x.checksum for x in checkpoints)}.npz"
-
-
 def stock_photos(side: int) -> list[Picture]:
     """Return the photos that come with scikit-image."""
     return [read((files("skimage.data") / name).read_bytes(), side) for name in PHOTOS]
@@ -52,6 +46,6 @@ def stock_photos(side: int) -> list[Picture]:
 
 @cache
 def _frame(checkpoint: Checkpoint, side: int) -> bytes:
-    if (shipped := frame_file(checkpoint)).is_file():
+    if (shipped := frame_file(checkpoint.checksum)).is_file():
         return shipped.read_bytes()
     return Frame.around(*means(infer(stock_photos(side), checkpoint))).to_bytes()

@@ -66,6 +66,11 @@ class JointFrame:
         """Place the model's unit embedding of a whole picture."""
         return unit(embedding - self.image_mean) @ self.model_axes
 
+    def mean_region(self) -> Floats:
+        """Return the direction of what centring takes from every region."""
+        parts = self.box_mean @ self.detector_axes, self.region_mean @ self.model_axes
+        return unit(unit(np.array(parts)).sum(axis=0))
+
     def phrases(self, model: Floats, detector: "Floats | None") -> Floats:
         """Join the text towers' outputs. The detector's tower has no room for long phrases."""
         known = unit(unit(model) - self.model_text_mean) @ self.model_axes
