@@ -13,9 +13,9 @@ import numpy as np
 
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes
-from blobsql.vision.features.objects import mean_file
+from blobsql.vision.features.objects import prepare
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.frame import frame_file
+from blobsql.vision.models.frame import calibration_file, frame_file
 from blobsql.vision.models.objects.fitting import fit
 from blobsql.vision.models.objects.joint import JointFrame
 
@@ -32,10 +32,10 @@ def main():
     paths = sorted(folder.glob("coco/images/*[02468].jpg"))[-EVERYDAY:]
     paths += sorted(folder.glob("bsds500/images/train/*.jpg"))[::5][:NATURE]
     frame = fit(*checkpoints, [read(path, recipe.side) for path in paths])
-    checksums = [x.checksum for x in checkpoints]
-    path = frame_file(*checksums)
+    path = frame_file(*(x.checksum for x in checkpoints))
     print(f"{len(paths)} photos; {path.write_bytes(frame.to_bytes()):,} bytes in {path}")
-    np.save(mean_file(*checksums), JointFrame.from_bytes(path.read_bytes()).mean_region())
+    recipe = prepare(recipe)
+    np.save(calibration_file(recipe), JointFrame.from_bytes(recipe.frozen).mean_region())
 
 
 if __name__ == "__main__":

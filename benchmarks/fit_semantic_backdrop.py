@@ -15,7 +15,8 @@ import numpy as np
 from PIL import Image
 
 import blobsql
-from blobsql.vision.features.semantic import SPACE, backdrop_file, thing_part
+from blobsql.vision.features.semantic import SPACE, thing_part
+from blobsql.vision.models.frame import calibration_file
 from bsds import intersection_over_union, overlaps, resized
 
 BACKDROPS = ("building", "grass", "tree", "sky", "mountain", "water", "road")
@@ -61,7 +62,7 @@ def main():
     blobs, kinds = zip(*msrc(folder / "msrc"), *coco(folder / "coco"), strict=True)
     terms = np.array([[*thing_part(SPACE.decode(x.descriptors["semantic"])), 1] for x in blobs])
     line = np.linalg.solve(terms.T @ terms + np.eye(terms.shape[1]), terms.T @ kinds)
-    path = backdrop_file(blobsql.segment(np.zeros((9, 9, 3), np.uint8), "semantic").recipe)
+    path = calibration_file(blobsql.segment(np.zeros((9, 9, 3), np.uint8), "semantic").recipe)
     np.save(path, line.astype(np.float32))
     print(f"{sum(kinds)} backdrops and {len(kinds) - sum(kinds)} things; wrote {path}")
 

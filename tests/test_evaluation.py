@@ -237,8 +237,9 @@ def test_command_reports_judgements(db, cli):
     db.judge(f"like(i{ids[0]})", "meaning", ids, ids[:3], "first")
     db.judge(f"like(i{ids[0]})", "meaning", ids, ids[:2], "second")
     last = cli("evaluate", "--judgements").stdout.splitlines()[-1]
-    assert last.split() == ["meaning", "2", "2", "2.50", "of", "4", "0.625", "(all)"]
-    assert json.loads(cli("evaluate", "--judgements", "--json").stdout)[0]["ticked"] == 2.5
+    # The query's own image is not counted.
+    assert last.split() == ["meaning", "2", "2", "1.50", "of", "3", "0.500", "(all)"]
+    assert json.loads(cli("evaluate", "--judgements", "--json").stdout)[0]["ticked"] == 1.5
 
 
 def test_tuning_finds_the_threshold_that_keeps_the_subject(run, store):

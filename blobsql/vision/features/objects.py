@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +12,7 @@ from blobsql.model.recipe import Recipe
 from blobsql.model.spaces import Embedding
 from blobsql.vision.features import Feature, Words
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
-from blobsql.vision.models.frame import DIMENSIONS, frame_file
+from blobsql.vision.models.frame import DIMENSIONS, calibration, frame_file
 from blobsql.vision.models.objects.joint import PROMPTS, JointFrame
 
 if TYPE_CHECKING:
@@ -78,23 +77,13 @@ def describe_phrases(recipe: Recipe, outputs: Mapping[str, Floats]) -> Floats:
 
 
 def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
+    """A shipped frame's calibration is its mean region. Without one, all phrases share a curve."""
     if not phrase:
         return EXAMPLE_CURVE
-    mean = _mean_region(*(recipe.model.get(x, "") for x in ("detector_checksum", "checksum")))
+    if (mean := calibration(recipe)) is None:
+        return PHRASE_CURVE
     share = float(np.interp(SPACE.decode(descriptor) @ mean, GENERALITY, SHRINKING))
     return Curve(2 - share * (2 - PHRASE_CURVE.middle), share * PHRASE_CURVE.width)
-
-
-def mean_file(*checksums: str) -> Path:
-    """Return where a shipped frame's mean region is kept apart, since servers get no frames."""
-    return frame_file(*checksums).with_suffix(".mean.npy")
-
-
-@cache
-def _mean_region(*checksums: str) -> Floats:
-    """Return its direction in a shipped frame. With other models, all phrases share a curve."""
-    path = mean_file(*checksums)
-    return np.load(path) if path.is_file() else np.zeros(DIMENSIONS)
 
 
 SPACE = Embedding(DIMENSIONS, 1)

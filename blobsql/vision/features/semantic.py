@@ -1,7 +1,5 @@
 """What a region shows, as a vision transformer sees it."""
 
-from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +9,7 @@ from blobsql.model.curve import Curve
 from blobsql.model.recipe import Recipe
 from blobsql.model.spaces import Embedding
 from blobsql.vision.features import Feature
-from blobsql.vision.models.frame import DIMENSIONS, SHIPPED, Frame, unit
+from blobsql.vision.models.frame import DIMENSIONS, Frame, calibration, unit
 
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions
@@ -65,7 +63,7 @@ def describe_whole(regions: "Regions") -> Floats:
 
 def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
     """Calibrate an example as a thing, as a backdrop, or between the two if that can't be told."""
-    thing, line = thing_part(SPACE.decode(descriptor)), _line(backdrop_file(recipe))
+    thing, line = thing_part(SPACE.decode(descriptor)), calibration(recipe)
     backdrop = np.mean(SURELY) if line is None else thing @ line[:-1] + line[-1]
     cosine, width = (float(np.interp(backdrop, SURELY, ends)) for ends in (MIDDLES, WIDTHS))
     return Curve(2 * SCALE * (1 - cosine), 2 * SCALE * width)
@@ -73,16 +71,6 @@ def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
 
 def thing_part(embedding: Floats) -> Floats:
     return unit(embedding[:-SCENE_DIMENSIONS])
-
-
-def backdrop_file(recipe: Recipe) -> Path:
-    """Return where benchmarks/fit_semantic_backdrop.py keeps its line for a recipe's frame."""
-    return SHIPPED / Path(f"{recipe.model['frame']}.backdrop.npy").name
-
-
-@cache
-def _line(path: Path) -> "Floats | None":
-    return np.load(path) if path.is_file() else None
 
 
 SPACE = Embedding(DIMENSIONS, SCALE)

@@ -2,15 +2,16 @@
 
 import io
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from blobsql.model.arrays import Array, Floats
+from blobsql.model.recipe import Recipe
 
 DIMENSIONS = 256
-SHIPPED = Path(__file__).parent / "frames"
+_SHIPPED = Path(__file__).parent / "frames"
 
 # A region is drawn towards the bank's entries that lie within this cosine of it.
 NEAR = 0.3
@@ -22,7 +23,21 @@ HALF_PULL = 2.0
 
 def frame_file(*checksums: str) -> Path:
     """Return where the frame of some models is, if one was fitted ahead and comes with blobsql."""
-    return SHIPPED / Path(f"{'-'.join(checksums)}.npz").name
+    return _SHIPPED / Path(f"{'-'.join(checksums)}.npz").name
+
+
+def calibration_file(recipe: Recipe) -> Path:
+    """Return where a shipped frame has the array for its curves. Servers get only these."""
+    return _SHIPPED / Path(f"{recipe.model.get('frame')}.npy").name
+
+
+def calibration(recipe: Recipe) -> "Floats | None":
+    return _load(calibration_file(recipe))
+
+
+@cache
+def _load(path: Path) -> "Floats | None":
+    return np.load(path) if path.is_file() else None
 
 
 def unit(vectors: Floats) -> Floats:
