@@ -53,7 +53,7 @@ class Blob:
     def to_dict(self) -> dict[str, Any]:
         """Return the blob as plain data, which a query's bindings also take."""
         return {item.name: getattr(self, item.name) for item in fields(self)} | {
-            "descriptors": {name: _text(value) for name, value in self.descriptors.items()},
+            "descriptors": descriptors_to_text(self.descriptors),
             "borders": _text(self.borders),
             "mask": None if self.mask is None else _text(self.mask),
             "box": list(self.box),
@@ -67,9 +67,7 @@ class Blob:
         """Rebuild a blob from what `to_json` or `to_dict` gave."""
         try:
             given = dict(json.loads(data) if isinstance(data, str | bytes) else data)
-            given["descriptors"] = {
-                name: b64decode(text, validate=True) for name, text in given["descriptors"].items()
-            }
+            given["descriptors"] = descriptors_from_text(given["descriptors"])
             given["borders"] = b64decode(given.get("borders", ""), validate=True)
             if given.get("mask") is not None:
                 given["mask"] = b64decode(given["mask"], validate=True)
@@ -79,6 +77,14 @@ class Blob:
             raise UsageError(
                 "malformed blob", hint="Pass what Blob.to_json() gave, unchanged."
             ) from error
+
+
+def descriptors_to_text(descriptors: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: _text(value) for name, value in descriptors.items()}
+
+
+def descriptors_from_text(texts: Mapping[str, str]) -> dict[str, bytes]:
+    return {name: b64decode(text, validate=True) for name, text in texts.items()}
 
 
 def _text(data: bytes) -> str:

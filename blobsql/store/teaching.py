@@ -1,13 +1,12 @@
 """Names with a stored meaning: saved examples, and what has been taught."""
 
 import json
-from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from blobsql.errors import UsageError
 from blobsql.language.tree import folded
-from blobsql.model.blob import Blob
+from blobsql.model.blob import Blob, descriptors_from_text, descriptors_to_text
 from blobsql.model.curve import Curve
 from blobsql.model.example import Example
 from blobsql.model.recipe import Scope
@@ -86,7 +85,11 @@ def hold(session: Session, collection: str, name: str) -> tuple[list[Mark], str 
         if row["marks"] is None:
             return [Mark(True, meant, row["image_id"])], None
         return [
-            Mark(x["good"], Example(meant.scope, _decoded(x["descriptors"])), x["image_id"])
+            Mark(
+                x["good"],
+                Example(meant.scope, descriptors_from_text(x["descriptors"])),
+                x["image_id"],
+            )
             for x in json.loads(row["marks"])
         ], row["words"]
     return [], None
@@ -112,7 +115,11 @@ def teach(
         "image_id": next((x.image_id for x in marks if x.image_id), None),
         "learned": {"weights": learned.weights, "curve": learned.curve},
         "marks": [
-            {"good": good, "image_id": image, "descriptors": _encoded(example.descriptors)}
+            {
+                "good": good,
+                "image_id": image,
+                "descriptors": descriptors_to_text(example.descriptors),
+            }
             for good, example, image in marks
         ],
         "words": words,
@@ -167,11 +174,3 @@ def _only(session: Session, collection: str | None, name: str) -> Saved:
         problem = "several collections have an example" if found else "no example is"
         raise UsageError(f"{problem} saved as {name!r}")
     return found[0]
-
-
-def _encoded(descriptors: Mapping[str, bytes]) -> dict[str, str]:
-    return {name: b64encode(value).decode() for name, value in descriptors.items()}
-
-
-def _decoded(descriptors: Mapping[str, str]) -> dict[str, bytes]:
-    return {name: b64decode(text) for name, text in descriptors.items()}

@@ -23,7 +23,7 @@ HALF_PULL = 2.0
 
 def frame_file(*checksums: str) -> Path:
     """Return where the frame of some models is, if one was fitted ahead and comes with blobsql."""
-    return _SHIPPED / Path(f"{'-'.join(checksums)}.npz").name
+    return _SHIPPED / f"{'-'.join(checksums)}.npz"
 
 
 def calibration_file(recipe: Recipe) -> Path:
