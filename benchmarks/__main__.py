@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import blobsql
-from blobsql import folders
-from blobsql.server import embedded, programs
+from blobsql import paths
+from blobsql.server import binaries, embedded
 
 
 class Size(NamedTuple):
@@ -83,11 +83,11 @@ def blobworld(given, size):
 
 
 def pgvector():
-    prefix = folders.cache() / f"pgvector-{programs.POSTGRESQL}"
+    prefix = paths.cache_folder() / f"pgvector-{binaries.POSTGRESQL}"
     if not any(prefix.glob("lib/vector.*")):
-        specs = [f"postgresql {programs.POSTGRESQL}.*", "pgvector"]
+        specs = [f"postgresql {binaries.POSTGRESQL}.*", "pgvector"]
         command = [sys.executable, "-m", "blobsql.server.download", prefix, *specs]
-        subprocess.run(command, check=True, umask=programs.READABLE_BY_ALL)
+        subprocess.run(command, check=True, umask=binaries.READABLE_BY_ALL)
     return prefix
 
 
@@ -112,7 +112,7 @@ def main():
 
     # The peers change the server's settings, so none of this belongs in a user's own database.
     os.environ.pop("BLOBSQL_DB", None)
-    os.environ.setdefault("BLOBSQL_HOME", str(folders.cache() / "benchmarks"))
+    os.environ.setdefault("BLOBSQL_HOME", str(paths.cache_folder() / "benchmarks"))
     was_running = embedded.status().running
     try:
         for part in given.only:

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from blobsql.client.collection import Collection
     from blobsql.client.database import Database, connect
     from blobsql.client.results import Report, Results
-    from blobsql.client.rows import from_sql
+    from blobsql.client.table_rows import from_sql
     from blobsql.errors import Error, PictureError, QueryError, SetupError, UsageError
     from blobsql.language.builder import (
         above,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     )
     from blobsql.language.parser import parse
     from blobsql.library.coco import from_coco
-    from blobsql.library.sources import Source
+    from blobsql.library.inputs import Source
     from blobsql.model.blob import Blob
     from blobsql.model.region import Region
     from blobsql.model.result import Result
@@ -42,10 +42,10 @@ _MODULES = {
     "client.results": "Report Results",
     "model.region": "Region",
     "model.result": "Result",
-    "client.rows": "from_sql",
+    "client.table_rows": "from_sql",
     "errors": "Error PictureError QueryError SetupError UsageError",
     "library.coco": "from_coco",
-    "library.sources": "Source",
+    "library.inputs": "Source",
     "language.builder": "center count image label like phrase same sketch "
     "above below inside left_of near right_of touches",
     "language.parser": "parse",

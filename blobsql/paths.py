@@ -1,6 +1,8 @@
-"""File paths as the database holds them: absolute, and always valid text."""
+"""File paths: their form in the database, and the folders that blobsql uses on this machine."""
 
 import os
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 _URI = "file://"
@@ -38,3 +40,32 @@ def is_absent(text: str) -> bool:
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False
+
+
+def home_folder() -> Path:
+    """Return the folder of the embedded server's data and log."""
+    import platformdirs  # which a database server, unlike a client, does not have
+
+    return _folder("BLOBSQL_HOME", platformdirs.user_data_dir("blobsql"))
+
+
+def cache_folder() -> Path:
+    """Return the user's folder for downloads, creating it if need be."""
+    import platformdirs
+
+    # Root's server runs under another account, which can't read programs in root's own folder.
+    default = platformdirs.site_cache_dir if is_root() else platformdirs.user_cache_dir
+    folder = _folder("BLOBSQL_CACHE", default("blobsql"))
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o755)  # whatever the umask
+    return folder
+
+
+def is_root() -> bool:
+    """Return whether this process runs as root."""
+    return os.name == "posix" and os.geteuid() == 0
+
+
+def _folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().resolve()

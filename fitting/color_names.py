@@ -6,7 +6,7 @@ The folder holds basic11_counts.tsv: for each CIELAB cell, how often people answ
 name. The answers are from Randall Munroe's colour survey, as tabulated by Jeffrey Heer and Maureen
 Stone, "Color Naming Models for Color Selection, Image Editing and Palette Design", 2012
 (© 2011 Stanford University, BSD licence).
-The printed table belongs in blobsql/vision/pixels/names.py.
+The printed table belongs in blobsql/vision/pixels/color_names.py.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from blobsql.vision.pixels.names import NAMES, probabilities, terms
+from blobsql.vision.pixels.color_names import NAMES, probabilities, terms
 
 FOLDS = 5
 # People seldom answered "white", and photos are full of muted colours, so the plain fit calls over

@@ -17,7 +17,7 @@ from blobsql.vision.features.objects import prepare
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.frame import calibration_file, frame_file
 from blobsql.vision.models.objects.fitting import fit
-from blobsql.vision.models.objects.joint import JointFrame
+from blobsql.vision.models.objects.joint_space import JointFrame
 
 EVERYDAY, NATURE = 100, 40
 

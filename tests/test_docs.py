@@ -1,11 +1,7 @@
 """The examples in the README, the docs and examples/ run as they are written."""
 
-import os
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -14,22 +10,9 @@ from PIL import Image
 import blobsql
 import paintings
 from blobsql.cli import main
+from project import ROOT, blocks, run
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-
-
-def run(url, *arguments, script=None):
-    """Run Python, and return what it prints."""
-    command = [sys.executable, *map(str, arguments)]
-    environment = os.environ | {"BLOBSQL_DB": url}
-    done = subprocess.run(command, input=script, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def psql(url, *arguments, script=None):

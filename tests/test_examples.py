@@ -3,14 +3,12 @@
 import importlib.util
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 
 import paintings
 import towers
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from project import EXAMPLES
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ PACKAGE = Path(blobsql.__file__).parent
 # A part may import those on earlier lines.
 LAYERS = [
     "errors",
-    "text paths folders memo garbage",
+    "text paths disk_cache",
     "model",
     "pictures",
     "drawing",
@@ -24,7 +24,8 @@ LAYERS = [
     "language",
     "engine",
     "store",
-    "library server",
+    "library procedures",
+    "server",
     "client",
     "evaluation web",
     "cli",
@@ -91,7 +92,7 @@ def test_only_the_store_knows_the_tables():
         ("import blobsql", "numpy psycopg lark click"),
         ("import blobsql.cli", "numpy psycopg lark rich"),
         (
-            "import blobsql.server.procedures.queries, blobsql.server.procedures.looking;"
+            "import blobsql.procedures.queries, blobsql.procedures.inspection;"
             "import blobsql.store.index;"
             "from blobsql.vision import features; features.every()",
             "faiss numba PIL scipy psycopg sqlglot torch",

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image
 
-from blobsql.library import describing, sources
+from blobsql.library import inputs, worker_task
 from blobsql.vision import recipes
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
@@ -26,7 +26,7 @@ PREVIEWS = {"a full-size preview": 1, "a preview a quarter as wide": 4, "no usab
 
 def seconds(path):
     start = time.process_time()
-    (result,) = describing.process(list(sources.items(path)), recipes.find("blobworld"), False)
+    (result,) = worker_task.process(list(inputs.items(path)), recipes.find("blobworld"), False)
     assert not isinstance(result, str), result
     return time.process_time() - start
 

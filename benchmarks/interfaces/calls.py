@@ -26,11 +26,11 @@ import numpy as np
 import blobsql
 from benchmarks.interfaces.web import TOKEN, served
 from benchmarks.search.queries import examples_for
-from blobsql.model.spaces import Embedding
+from blobsql.model.distances import Embedding
 from blobsql.server import embedded
 from blobsql.store import catalog
 from blobsql.vision import features
-from blobsql.vision.words.reader import feature_of
+from blobsql.vision.words.phrase_encoder import feature_of
 
 PHOTO = str(files("skimage.data") / "coffee.png")
 LONG = 3000  # milliseconds

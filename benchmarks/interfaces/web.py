@@ -24,8 +24,8 @@ from playwright.sync_api import Page, sync_playwright
 
 import blobsql
 from blobsql.language.tree import literal
-from blobsql.vision.models.objects.joint import vocabulary
-from blobsql.vision.pixels.names import NAMES
+from blobsql.vision.models.objects.joint_space import vocabulary
+from blobsql.vision.pixels.color_names import NAMES
 
 SHAPES = {
     "like(a)": "like(b{})",

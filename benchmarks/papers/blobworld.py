@@ -19,7 +19,7 @@ from scipy.stats import bootstrap, linregress, spearmanr
 
 import blobsql
 from blobsql.evaluation import Evaluation, evaluate
-from blobsql.evaluation.sets import enclosed
+from blobsql.evaluation.query_sets import enclosed
 
 K = 20
 CROWD = 50  # the rank that figure 12 looks at

@@ -23,7 +23,7 @@ from benchmarks import scratch
 from benchmarks.quality import labelled
 from benchmarks.quality.labelled import average_precision
 from benchmarks.quality.objects import Peer
-from blobsql.vision.pixels.names import NAMES
+from blobsql.vision.pixels.color_names import NAMES
 
 MARKS, FEWEST, SHOWN = 20, 3, 20
 

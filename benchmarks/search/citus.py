@@ -16,7 +16,7 @@ from statistics import median
 import blobsql
 from benchmarks.search import stock
 from benchmarks.search.queries import timed
-from blobsql.server import procedures
+from blobsql import procedures
 from blobsql.store.index import sharded
 
 PHOTOS = 200

@@ -19,7 +19,7 @@ import numpy as np
 import blobsql
 from benchmarks.search import peers
 from benchmarks.search.queries import HNSW, K, ours, shortlists, timed
-from blobsql.engine import coarse, cores
+from blobsql.engine import coarse_index, threads
 from blobsql.engine.search import Selection, Stages, search
 from blobsql.language.plan import matches
 from blobsql.store import catalog
@@ -112,7 +112,7 @@ def against_faiss(db, collection, feature, kinds, forms):
                     assert [row[1] for row in in_sql()] == alone().ids.tolist()
                 examples = [np.frombuffer(x.parts[0].descriptor, np.int8) for x in matches(step)]
                 queries = np.float32(examples)
-                with patch.object(cores, "one_is_free", bool):
+                with patch.object(threads, "one_is_free", bool):
                     mine = both_times(in_sql)[0], both_times(alone)[1]
                 if "20" in form:
                     theirs = both_times(partial(shared_scan, columns, queries))
@@ -140,7 +140,7 @@ def kept(db, collection, feature, kinds):
     """Print what share of the largest pack's rows the ceilings keep."""
     table = max(peers.packs_of(db, collection), key=len).tables["blob"]
     column = table.columns[feature]
-    index = table.coarse.get(feature) or coarse.Coarse.of(column, lambda: None)
+    index = table.coarse.get(feature) or coarse_index.Coarse.of(column, lambda: None)
     for kind, lists in kinds.items():
         shares = []
         for operand in dict.fromkeys(x for given in lists for x in given[:3]):
@@ -148,8 +148,12 @@ def kept(db, collection, feature, kinds):
             unit = (part.point / np.linalg.norm(part.point)).astype(np.float32)
             cosines = np.einsum("ij,j", column.codes, unit) / np.sqrt(column.squares)
             best = np.maximum.reduceat(cosines, table.starts[:-1].clip(max=table.size - 1))
-            floors = [(coarse.Ceiling(unit, index), np.quantile(best, 1 - 1 / x)) for x in RANKS]
-            found = coarse.reaching(index, table.size, range(table.size), floors, lambda: None)
+            floors = [
+                (coarse_index.Ceiling(unit, index), np.quantile(best, 1 - 1 / x)) for x in RANKS
+            ]
+            found = coarse_index.reaching(
+                index, table.size, range(table.size), floors, lambda: None
+            )
             shares.append([len(rows) / table.size for rows in found])
         medians = zip(RANKS, np.median(shares, axis=0), strict=True)
         text = ", ".join(f"{share:.2%} for one image in {rank}" for rank, share in medians)

@@ -18,8 +18,8 @@ import numpy as np
 from PIL import Image
 
 import blobsql
+from blobsql.model.distances import Embedding, Histogram, Shares
 from blobsql.model.recipe import SCOPES
-from blobsql.model.spaces import Embedding, Histogram, Shares
 from blobsql.store import catalog, index
 from blobsql.vision import features, recipes
 

@@ -11,8 +11,8 @@ import numpy as np
 from skimage import color, data, feature, filters, graph, measure
 
 import blobsql
-from blobsql.model.runs import Rectangles
-from blobsql.vision.pixels import adjacency, cells, lab, names
+from blobsql.model.run_lengths import Rectangles
+from blobsql.vision.pixels import cells, color_names, correlogram_counts, lab
 from blobsql.vision.regions.geometry import Geometry
 from blobsql.vision.segmenters.blobworld import boundaries, connectivity
 from blobsql.vision.segmenters.semantic import graph as merging
@@ -32,7 +32,7 @@ def microseconds(call, times=15):
 def main():
     found = blobsql.segment(data.coffee())
     picture, labels, count = found.picture, found.labels, len(found.blobs)
-    planes, named = lab.lab(picture), names.categories(picture)
+    planes, named = lab.lab(picture), color_names.categories(picture)
     halved = planes[:, ::2, ::2].copy()
     framed = boundaries._framed(labels)
     flat, width = framed.ravel(), framed.shape[1]
@@ -68,7 +68,7 @@ def main():
             ),
         ),
         "feature.graycomatrix": (
-            lambda: adjacency._count(named, labels, count + 1, len(names.NAMES)),
+            lambda: correlogram_counts._count(named, labels, count + 1, len(color_names.NAMES)),
             lambda: [
                 feature.graycomatrix(np.where(labels == n, named, 11), [1], angles, 12)
                 for n in range(1, count + 1)

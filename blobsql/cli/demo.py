@@ -29,7 +29,7 @@ def demo(folder: str | None, recipe: str | None) -> None:
     With --recipe, the collection is "demo_" and the recipe's name.
     """
     from blobsql import left_of, like, phrase
-    from blobsql.drawing import letters, sheets, terminal
+    from blobsql.drawing import sheets, terminal, text_map
     from blobsql.language.tree import literal
     from blobsql.library.pipeline import Settings
     from blobsql.vision import features, recipes
@@ -50,7 +50,7 @@ def demo(folder: str | None, recipe: str | None) -> None:
     if not image.blobs:
         raise UsageError(f"found no picture with a blob in {home}")
     _heading("2. The blobs of one photo")
-    click.echo(letters.title(image.id, image.path, image.width, image.height))
+    click.echo(text_map.title(image.id, image.path, image.width, image.height))
     terminal.segmentation(sheets.photo_of(image), image.labels, image.blobs)
 
     first, second, *pair = (image.blobs * 4)[:4]

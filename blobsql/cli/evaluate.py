@@ -21,7 +21,7 @@ from blobsql.text import quoted
 
 if TYPE_CHECKING:
     from blobsql.client.collection import Collection
-    from blobsql.evaluation.labels import Labels
+    from blobsql.evaluation.ground_truth import Labels
 
 _LAYOUT = ("column", "separator", "key", "encoding")
 _SHARED = (
@@ -153,7 +153,7 @@ def _labelled(name: str | None, options: dict[str, Any]) -> "tuple[Collection, L
 
 
 def _report_judgements(collection: str | None, as_json: bool) -> None:
-    from blobsql.evaluation import judged, report
+    from blobsql.evaluation import judged_precision, report
 
     context = click.get_current_context()
     for parameter in context.command.params:
@@ -161,10 +161,12 @@ def _report_judgements(collection: str | None, as_json: bool) -> None:
         suits = parameter.name in ("judgements", "collection", "as_json", "db")
         if source is click.core.ParameterSource.COMMANDLINE and not suits:
             raise click.UsageError(f"{parameter.opts[0]} does not go with --judgements")
-    rows = judged.verdicts(connect().judgements(collection=collection))
+    rows = judged_precision.verdicts(connect().judgements(collection=collection))
     if not rows and not as_json:
         raise UsageError("nothing has been judged", hint='Judge results in "blobsql serve".')
-    click.echo(json.dumps([report.plain(row) for row in rows]) if as_json else judged.table(rows))
+    click.echo(
+        json.dumps([report.plain(row) for row in rows]) if as_json else judged_precision.table(rows)
+    )
 
 
 def _progress(steps: Sequence[Any]) -> Iterable[Any]:

@@ -26,8 +26,8 @@ from blobsql.text import printable
 if TYPE_CHECKING:
     from blobsql.client.database import Database
     from blobsql.client.results import Report
+    from blobsql.library.inputs import Ingestible
     from blobsql.library.pipeline import Outcome, Settings
-    from blobsql.library.sources import Ingestible
 
 
 _DEFAULT_RECIPE = (
@@ -102,11 +102,11 @@ def ingest(
     database, name = connect(), collection or catalog.DEFAULT
     catalog.check_version(database.session)
     if from_sql:
-        from blobsql.client import rows
+        from blobsql.client import table_rows
 
-        pictures = rows.from_sql(connect().connection, from_sql)
+        pictures = table_rows.from_sql(connect().connection, from_sql)
     if scheduler:
-        from blobsql.library.scheduler import client
+        from blobsql.library.dask_executor import client
 
         settings["executor"] = click.get_current_context().with_resource(client(scheduler))
     if not settings["recipe"] and not catalog.stored_recipe(database.session, name, frozen=False):
@@ -163,7 +163,7 @@ def _watched(outcomes: "Iterator[Outcome]", paths: Sequence[str]) -> "Iterator[O
 
 
 def _count(progress: Any, task: int, paths: Sequence[str]) -> None:
-    from blobsql.library.sources import Origin, items
+    from blobsql.library.inputs import Origin, items
 
     progress.update(task, total=sum(not isinstance(x, Origin) for x in items(paths)))
 
@@ -171,7 +171,7 @@ def _count(progress: Any, task: int, paths: Sequence[str]) -> None:
 def _with_regions(
     paths: Sequence[str], label_maps: Path | None, coco: str | None
 ) -> "Iterable[Ingestible]":
-    from blobsql.library.sources import Origin
+    from blobsql.library.inputs import Origin
     from blobsql.library.urls import is_url
 
     if not paths or any(map(is_url, paths)) or (label_maps and coco):
@@ -187,7 +187,7 @@ def _with_regions(
 
 def _with_maps(paths: Sequence[str], folder: Path) -> "Iterator[Ingestible]":
     """Pair each picture with the map at the same place under `folder`."""
-    from blobsql.library.sources import Item, Source, items
+    from blobsql.library.inputs import Item, Source, items
     from blobsql.paths import absolute
 
     # Files first, or they would count as part of the folder before them.

@@ -13,9 +13,16 @@ from blobsql.client.results import Report, Results
 from blobsql.errors import UsageError
 from blobsql.language import tree
 from blobsql.language.tree import ImageId
-from blobsql.library import attaching, collecting, pipeline, removing, rounds, sources, spreadsheets
-from blobsql.library.attaching import Attached
-from blobsql.model import pages
+from blobsql.library import (
+    attach_metadata,
+    collection_lifecycle,
+    judgement_rounds,
+    metadata_csv,
+    pipeline,
+    removal,
+)
+from blobsql.library.attach_metadata import Attached
+from blobsql.model import result_pages
 from blobsql.model.blob import Blob
 from blobsql.model.result import Result
 from blobsql.store import catalog, inventory
@@ -26,12 +33,13 @@ from blobsql.text import quoted
 if TYPE_CHECKING:
     from distributed import Client
 
-    from blobsql.library.exporting import Exported
+    from blobsql.library import inputs
+    from blobsql.library.export import Exported
     from blobsql.model.arrays import Array
     from blobsql.model.image import StoredImage
     from blobsql.model.region import Region
     from blobsql.pictures.decoding import Readable
-    from blobsql.store.vectors import Embeddings
+    from blobsql.store.descriptor_arrays import Embeddings
     from blobsql.vision.segmentation import Segmentation
 
 
@@ -84,7 +92,7 @@ class Collection:
             **request,
         )
         return Results(
-            Result.from_columns(pages.read(rows)),
+            Result.from_columns(result_pages.read(rows)),
             request["text"],
             lambda ids: pictures.read(self.session, ids, self._within if self._confined else None),
         )
@@ -109,7 +117,7 @@ class Collection:
             min_score=min_score,
             **self._request(query, bindings),
         )
-        columns = pages.read(rows)
+        columns = result_pages.read(rows)
         for group, row in zip(
             columns.get("category", ()), Result.from_columns(columns), strict=True
         ):
@@ -165,7 +173,7 @@ class Collection:
         else:
             request = {"blob": _stored_or_sent(blob)} | self._scope
         options = {"min_score": min_score, "weights": weights} | _limit(k)
-        return pages.rows(self.session.call("similar_blobs", **request, **options))
+        return result_pages.rows(self.session.call("similar_blobs", **request, **options))
 
     def similar_pairs(
         self,
@@ -212,9 +220,9 @@ class Collection:
 
     def embeddings(self, blob_ids: Iterable[int] | None = None) -> "Embeddings":
         """Return the `ids` and learned `vectors` of some blobs, or of all, as arrays."""
-        from blobsql.store import vectors
+        from blobsql.store import descriptor_arrays
 
-        return vectors.embeddings(self.session, self._within, blob_ids)
+        return descriptor_arrays.embeddings(self.session, self._within, blob_ids)
 
     def export(
         self,
@@ -232,7 +240,7 @@ class Collection:
 
         `k` is 20 images, or with `min_score` all of them. `all_blobs` adds their other blobs.
         """
-        from blobsql.library import exporting
+        from blobsql.library import export
 
         if query is None:
             name = catalog.find(self.session, self._within or self.name).name
@@ -243,7 +251,7 @@ class Collection:
             request = self._request(query, bindings)
             rows = self.session.call("matched_blobs", _sent(among), **options, **request)
             matched = {row["image_id"]: None if all_blobs else row["blobs"] for row in rows}
-        return exporting.export(self.session, matched, coco, crops)
+        return export.export(self.session, matched, coco, crops)
 
     def save_example(self, name: str, blob: int | Blob) -> None:
         """Keep a copy of a blob, stored or not, as `:name`."""
@@ -260,14 +268,14 @@ class Collection:
 
     def share_example(self, name: str, shared: bool = True) -> None:
         """Let every collection of the same recipe use a saved or taught name that it lacks."""
-        from blobsql.store import teaching
+        from blobsql.store import saved_names
 
         with self.session.transaction():
-            teaching.share(self.session, self._within, name, shared)
+            saved_names.share(self.session, self._within, name, shared)
 
     def ingest(
         self,
-        pictures: "sources.Ingestible | Iterable[sources.Ingestible]",
+        pictures: "inputs.Ingestible | Iterable[inputs.Ingestible]",
         *,
         recipe: str | None = None,
         options: Mapping[str, Any] | None = None,
@@ -291,7 +299,7 @@ class Collection:
 
     def ingesting(
         self,
-        pictures: "sources.Ingestible | Iterable[sources.Ingestible]",
+        pictures: "inputs.Ingestible | Iterable[inputs.Ingestible]",
         settings: pipeline.Settings,
     ) -> Generator[pipeline.Outcome]:
         """Ingest as the result is iterated, in constant memory, yielding each picture's outcome."""
@@ -353,7 +361,7 @@ class Collection:
         self, meta: Mapping[Any, Mapping[str, Any]], *, skip_unknown: bool = False
     ) -> Attached:
         """Merge metadata into that of images, given by id or by name. It is all or nothing."""
-        return attaching.attach(self.session, self._within, meta, skip_unknown)
+        return attach_metadata.attach(self.session, self._within, meta, skip_unknown)
 
     def attach_csv(
         self,
@@ -364,32 +372,32 @@ class Collection:
         skip_unknown: bool = False,
     ) -> Attached:
         """Attach each row of a CSV file, as text, to the image that its column `key` names."""
-        rows = spreadsheets.read(path, key, encoding)
+        rows = metadata_csv.read(path, key, encoding)
         meta = {ImageId(x) if isinstance(x, int) else x: row for x, row in rows.items()}
         return self.attach(meta, skip_unknown=skip_unknown)
 
     def remove(
         self,
-        images: removing.Naming | Iterable[removing.Naming] = (),
+        images: removal.Naming | Iterable[removal.Naming] = (),
         *,
         missing: bool = False,
         retired: bool = False,
         dry_run: bool = False,
         force: bool = False,
-    ) -> removing.Removals:
+    ) -> removal.Removals:
         """Remove images, by id or by name, and return them. Their files are never touched.
 
         A name takes only its own source from an image that has others.
         `missing` adds those whose files are all absent, and `retired` those replaced by an edit.
         Files on a disk that seems unplugged are missing only by `force`.
         """
-        return removing.remove(self.session, self._within, images, missing, retired, dry_run, force)
+        return removal.remove(self.session, self._within, images, missing, retired, dry_run, force)
 
     def forget_example(self, name: str) -> None:
         """Delete what `save_example` or `teach` kept."""
-        from blobsql.store import teaching
+        from blobsql.store import saved_names
 
-        teaching.forget(self.session, self._within, name)
+        saved_names.forget(self.session, self._within, name)
 
     def judge(
         self,
@@ -408,15 +416,15 @@ class Collection:
         judged = Round(
             str(query_text), criterion, judge, [*map(index, shown)], [*map(index, ticked)]
         )
-        rounds.record(self.session, self._within, judged, round_id)
+        judgement_rounds.record(self.session, self._within, judged, round_id)
 
     def judgements(self) -> list[Round]:
         """Return every round, oldest first, without the images that have since been removed."""
-        return rounds.read(self.session, self._within)
+        return judgement_rounds.read(self.session, self._within)
 
     def drop(self) -> None:
         """Remove the collection, with its images and saved examples."""
-        collecting.drop(self.session, self._within or self.name)
+        collection_lifecycle.drop(self.session, self._within or self.name)
 
     @property
     def _within(self) -> str | None:
@@ -469,6 +477,6 @@ def _stored_or_sent(blob: int | Blob) -> Any:
 
 
 def _sent(among: Iterable[int] | None) -> bytes | None:
-    from blobsql.server.procedures import send_ids
+    from blobsql.procedures import send_ids
 
     return None if among is None else send_ids(among)

@@ -158,14 +158,14 @@ class ClientSession:
 
     def call(self, procedure: str, among: bytes | None = None, /, **arguments: Any) -> list[Any]:
         """Run a procedure: in the server if it has the extension, and else here."""
-        from blobsql.server import procedures
+        from blobsql import procedures
 
         try:
             text = json.dumps(arguments, default=plain)
         except (TypeError, ValueError, RecursionError) as error:
             raise errors.UsageError("an argument can't be sent as JSON", str(error)) from None
         if not self.has_extension:
-            from blobsql.server.procedures.arguments import decoded
+            from blobsql.procedures.arguments import decoded
 
             with self.transaction():
                 return list(procedures.run(self, procedure, decoded(text), among))

@@ -11,7 +11,7 @@ from blobsql.client.collection import Collection
 from blobsql.client.connection import ClientSession
 from blobsql.client.setup import Setup, distribute, init, keep_current
 from blobsql.errors import SetupError
-from blobsql.library import collecting
+from blobsql.library import collection_lifecycle
 from blobsql.store import catalog, inventory
 from blobsql.store.session import Row
 
@@ -112,7 +112,7 @@ class Database:
         self, name: str, recipe: str | None = None, options: Mapping[str, Any] | None = None
     ) -> Collection:
         """Create an empty collection, unless there is one that suits, and return its handle."""
-        collecting.create(self.session, name, recipe, options or {})
+        collection_lifecycle.create(self.session, name, recipe, options or {})
         return self.collection(name)
 
     def collections(self) -> list[Row]:

@@ -10,7 +10,7 @@ from blobsql.client.database import connect
 from blobsql.errors import Error
 from blobsql.server import deploy, extension
 from blobsql.store import catalog, health, inventory, schema
-from blobsql.store.index import checking
+from blobsql.store.index import verification
 from blobsql.text import first_few, quoted
 
 _INIT = 'Run "blobsql init" as the owner of the schema blobsql.'
@@ -152,7 +152,7 @@ def _index(session: ClientSession) -> Iterator[Finding]:
     for row in inventory.collections(session):
         subject = f"the index of collection {quoted(row['name'])}"
         try:
-            found = checking.examine(session, catalog.find(session, row["name"]))
+            found = verification.examine(session, catalog.find(session, row["name"]))
         except Error as error:
             findings.append(Finding("fault", f"{subject}: {error.message}", error.hint))
             continue

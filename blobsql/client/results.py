@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from blobsql.library import choosing
-from blobsql.library.sources import Failure
+from blobsql.library import file_types
+from blobsql.library.inputs import Failure
 from blobsql.model.result import Result
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class Report:
                 skipped[outcome.skipped] += 1
                 continue
             if outcome.later_pages:
-                skipped[choosing.PAGES] += outcome.later_pages
+                skipped[file_types.PAGES] += outcome.later_pages
             counts[outcome.status] += 1
             if outcome.failure or (keep_ids and outcome.status != "removed"):
                 kept.append(outcome)

@@ -69,13 +69,13 @@ def _attempt(session: ClientSession) -> Setup | None:
 
 
 def _upgrade(session: ClientSession) -> Setup:
-    from blobsql.client import distributing
+    from blobsql.client import citus_setup
     from blobsql.server import deploy
     from blobsql.store import index
 
     no_functions = deploy.obstacle(session.connection)
     if citus.is_installed(session):
-        distributing.prepare(session)
+        citus_setup.prepare(session)
     for script in schema.upgrade_scripts(session):
         session.run_script(script)
     session.execute("SELECT blobsql.part_copies()")
@@ -83,7 +83,7 @@ def _upgrade(session: ClientSession) -> Setup:
         index.rebuild(session, name)
     # Last, because no rollback takes the server's new code back, and it refuses an old format.
     if citus.is_distributed(session):
-        distributing.deploy_to_coordinator(session)
+        citus_setup.deploy_to_coordinator(session)
     elif not no_functions:
         deploy.deploy(session.connection, schema.extension_script())
     return Setup(no_functions, _grant(session))
@@ -91,15 +91,15 @@ def _upgrade(session: ClientSession) -> Setup:
 
 def distribute(session: ClientSession, shards: int | None) -> int:
     """Spread the tables over a Citus cluster, all or nothing, and return the number of shards."""
-    from blobsql.client import distributing
+    from blobsql.client import citus_setup
 
     with session.transaction():
         session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
-        distributing.check(session, shards)
+        citus_setup.check(session, shards)
         if not citus.is_distributed(session):
-            distributing.deploy_to_workers(session)
+            citus_setup.deploy_to_workers(session)
             init(session)
-            distributing.propagate(session, True)
+            citus_setup.propagate(session, True)
             session.run_script(schema.distribute_script(shards))
             init(session, reindex=True)
         return citus.shard_count(session)

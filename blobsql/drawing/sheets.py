@@ -10,12 +10,12 @@ from unicodedata import normalize
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from blobsql.drawing import letters, palette
+from blobsql.drawing import palette, text_map
 from blobsql.model.arrays import Array, Mask
 from blobsql.model.blob import Blob
 from blobsql.model.image import StoredImage
 from blobsql.model.result import Result, blob_ids
-from blobsql.pictures import labelmaps, storing
+from blobsql.pictures import labelmaps, thumbnails
 
 Color = tuple[int, int, int]
 
@@ -40,10 +40,10 @@ def segmentation(photo: Image.Image, labels: Array, blobs: Sequence[Blob]) -> Im
     """Draw a picture with every blob outlined and named, and a legend."""
     marks, lines = [], []
     for blob in blobs:
-        name = f"b{blob.id}" if blob.id else letters.letter(blob.number)
+        name = f"b{blob.id}" if blob.id else text_map.letter(blob.number)
         color = palette.color(blob.number - 1)
         marks.append(_Mark(blob, color, f"{name} {blob.label}" if blob.label else name))
-        lines.append((color, f"{name}  {letters.facts(blob)}"))
+        lines.append((color, f"{name}  {text_map.facts(blob)}"))
     tile, lines = _outlined(photo, labels, marks, _LARGE), lines[:_MOST_BLOBS]
     if unlisted := len(marks) - len(lines):
         lines.append((_PAPER, f"and {unlisted:,} smaller ones"))
@@ -53,7 +53,7 @@ def segmentation(photo: Image.Image, labels: Array, blobs: Sequence[Blob]) -> Im
     draw = ImageDraw.Draw(sheet)
     for line, (color, words) in enumerate(lines):
         _entry(draw, (tile.width + 2 * _GAP, _GAP + line * _LINE), color, words, 370)
-    return storing.marked(sheet)
+    return thumbnails.marked(sheet)
 
 
 def results(query: str, rows: Sequence[Result], images: Sequence[StoredImage]) -> Image.Image:
@@ -83,7 +83,7 @@ def results(query: str, rows: Sequence[Result], images: Sequence[StoredImage]) -
         for term, match in enumerate(row.matches[:terms]):
             words = f"{match['score']:.3f}  {match['term']}"
             _entry(draw, (x, y + (term + 1) * _LINE), palette.color(term), words, _TILE[0])
-    return storing.marked(sheet)
+    return thumbnails.marked(sheet)
 
 
 def _marks(row: Result, image: StoredImage) -> list[_Mark]:
@@ -113,7 +113,7 @@ def _outlined(
         window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         core = mask = mask[window]
         for _ in range(_THICKNESS):
-            core = letters.inner(core)
+            core = text_map.inner(core)
         np.copyto(pixels[window], bright[window], where=(core & ~drawn[window])[..., None])
         outline = mask & ~core & ~(drawn[window] & dashes[window])
         pixels[window][outline] = mark.color
@@ -143,7 +143,7 @@ def _tag(
         words = _fitted(mark.tag, 140, 12)
         width, top = round(_font(12).getlength(words)) + 8, top - _TAG
         if mark.blob.mask != b"" and not small[number]:
-            row, column = letters.heart(topmost == number, step=4)
+            row, column = text_map.heart(topmost == number, step=4)
             left, top = column - width // 2, row - _TAG // 2
         x = max(min(left, tile.width - width), 0)
         for shift in (0, -_TAG, _TAG):

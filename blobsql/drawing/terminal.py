@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 
 def segmentation(photo: "Image.Image", labels: "Array", blobs: "Sequence[Blob]") -> None:
     """Print a picture beside its blobs where there is colour, and else the blobs as letters."""
-    from blobsql.drawing import letters
+    from blobsql.drawing import text_map
 
     console = Console(highlight=False, soft_wrap=True)
     if console.color_system in ("256", "truecolor") and not console.no_color:
         lines = list(_side_by_side(photo, labels, blobs, min(max(console.width // 2 - 1, 8), 60)))
     else:
-        lines = [Text(line) for line in letters.outlines(labels, blobs, 64)]
+        lines = [Text(line) for line in text_map.outlines(labels, blobs, 64)]
     for blob in blobs:
-        lines.append(Text(letters.legend(blob)))
+        lines.append(Text(text_map.legend(blob)))
         lines[-1].stylize(f"bold {_rgb(palette.color(blob.number - 1))}", 0, 1)
     console.print(Text("\n").join(lines))
 
@@ -39,13 +39,13 @@ def _side_by_side(
     """Each character is two pixels, one above the other."""
     import numpy as np
 
-    from blobsql.drawing import letters
+    from blobsql.drawing import text_map
     from blobsql.pictures import labelmaps
 
-    rows, columns = shape = letters.cells(labels, width)
+    rows, columns = shape = text_map.cells(labels, width)
     cells = labelmaps.shapes(labels, blobs).on(shape).paint(shape)
     pixels = np.asarray(photo.resize((columns, 2 * rows))).tolist()
-    marks = {letters.heart(cells == n): letters.letter(n) for n in np.unique(cells).tolist() if n}
+    marks = {text_map.heart(cells == n): text_map.letter(n) for n in np.unique(cells).tolist() if n}
     for row, numbers in enumerate(cells.tolist()):
         line = Text()
         for upper, lower in zip(pixels[2 * row], pixels[2 * row + 1], strict=True):

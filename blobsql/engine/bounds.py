@@ -13,9 +13,9 @@ import numpy as np
 
 from blobsql.engine.batch import Batch, Pulse
 from blobsql.engine.pack import Pack
+from blobsql.engine.relations_and_counts import Sides, Things
 from blobsql.engine.scanner import Limits, Need, Scanner
 from blobsql.engine.scoring import labelled
-from blobsql.engine.things import Sides, Things
 from blobsql.language.operators import AND, complement
 from blobsql.language.plan import (
     Combination,

@@ -10,7 +10,7 @@ import numpy as np
 from blobsql.engine import scoring
 from blobsql.engine.batch import Batch, Pulse, split
 from blobsql.engine.pack import Pack
-from blobsql.engine.things import Things
+from blobsql.engine.relations_and_counts import Things
 from blobsql.language.operators import complement
 from blobsql.language.plan import (
     Combination,
@@ -29,7 +29,7 @@ from blobsql.language.plan import (
 )
 from blobsql.language.tree import literal
 from blobsql.model.arrays import Floats
-from blobsql.model.pages import Findings, Heading
+from blobsql.model.result_pages import Findings, Heading
 
 Trail: TypeAlias = list[tuple[str, Floats]]  # a term's scores, then each step with those after it
 

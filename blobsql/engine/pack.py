@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.coarse import Coarse
-from blobsql.engine.proxies import Cells, Proxies
+from blobsql.engine.coarse_index import Coarse
+from blobsql.engine.proxy_index import Cells, Proxies
 from blobsql.errors import Error
 from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, listed, packed, spread, unpacked
 from blobsql.model.recipe import SCOPES, Scope

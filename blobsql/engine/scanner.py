@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from blobsql.engine.batch import Pulse, eligible
-from blobsql.engine.finders import CellFinder, EmbeddingFinder, embedded
-from blobsql.engine.finders import Limits as Limits
+from blobsql.engine.candidates import CellFinder, EmbeddingFinder, embedded
+from blobsql.engine.candidates import Limits as Limits
 from blobsql.engine.pack import Pack
 from blobsql.language.plan import Match
 from blobsql.model.arrays import Floats, Ints, Mask, spread

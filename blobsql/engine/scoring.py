@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blobsql.engine.batch import Batch, Pulse, Reading, greatest, pick, split
-from blobsql.engine.things import Sides, Things
+from blobsql.engine.relations_and_counts import Sides, Things
 from blobsql.language.operators import AND
 from blobsql.language.plan import (
     Combination,

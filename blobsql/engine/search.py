@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.alone import deciding_rows
 from blobsql.engine.batch import Pulse, split, split_rows
 from blobsql.engine.bounds import Bounds, Clause, cost
-from blobsql.engine.cores import Cores, Job
-from blobsql.engine.finders import embedded
-from blobsql.engine.leaders import Leaders
+from blobsql.engine.candidates import embedded
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored, score
+from blobsql.engine.single_term import deciding_rows
+from blobsql.engine.threads import Cores, Job
+from blobsql.engine.top_k import Leaders
 from blobsql.language.plan import Match, Step, matches
 from blobsql.model.arrays import Ints, Mask, listed
 

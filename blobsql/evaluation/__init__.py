@@ -1,10 +1,10 @@
 """Whether a recipe works on some images: queries marked against labels, or by people."""
 
-from blobsql.evaluation.judged import Verdict, verdicts
-from blobsql.evaluation.labels import from_folders, from_sql, from_table
+from blobsql.evaluation.ground_truth import from_folders, from_sql, from_table
+from blobsql.evaluation.judged_precision import Verdict, verdicts
 from blobsql.evaluation.metrics import Estimate
+from blobsql.evaluation.query_sets import RULES, SETS
 from blobsql.evaluation.report import Evaluation, Summary, Trial
-from blobsql.evaluation.sets import RULES, SETS
 from blobsql.evaluation.trials import evaluate
 from blobsql.evaluation.tuning import Tuning, tune
 

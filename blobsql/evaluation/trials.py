@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 from blobsql.client.collection import Collection
 from blobsql.errors import UsageError
 from blobsql.evaluation import metrics
-from blobsql.evaluation.design import draw
-from blobsql.evaluation.labels import Labels
+from blobsql.evaluation.ground_truth import Labels
+from blobsql.evaluation.query_sampling import draw
+from blobsql.evaluation.query_sets import SETS, examples, find_rule, templates
 from blobsql.evaluation.report import Evaluation, Trial
-from blobsql.evaluation.sets import SETS, examples, find_rule, templates
 from blobsql.model.result import Result
 
 # Wraps a loop, as tqdm and rich.progress.track do.

@@ -10,10 +10,10 @@ from blobsql import paths
 from blobsql.client.collection import Collection
 from blobsql.drawing.terminal import aligned
 from blobsql.errors import UsageError, suggestion
-from blobsql.evaluation.design import draw
-from blobsql.evaluation.labels import Labels
+from blobsql.evaluation.ground_truth import Labels
+from blobsql.evaluation.query_sampling import draw
+from blobsql.evaluation.query_sets import find_rule, templates
 from blobsql.evaluation.report import Evaluation, label_text, plain
-from blobsql.evaluation.sets import find_rule, templates
 from blobsql.evaluation.trials import Progress, evaluate
 from blobsql.model.recipe import Recipe
 from blobsql.store import catalog

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from blobsql.errors import UsageError
 from blobsql.language import tree
-from blobsql.language.faults import Fault
+from blobsql.language.query_errors import Fault
 from blobsql.model.blob import Blob
 from blobsql.text import quoted
 from blobsql.vision.learning import MOST_MARKS

@@ -11,7 +11,7 @@ from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
 from blobsql.errors import suggestion
 from blobsql.language import tree
-from blobsql.language.faults import Fault, located
+from blobsql.language.query_errors import Fault, located
 from blobsql.language.relations import RELATIONS
 from blobsql.text import quoted
 

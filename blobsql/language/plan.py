@@ -13,9 +13,9 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, assert_never, o
 from blobsql.language.operators import Operator, complement
 from blobsql.language.relations import Relation
 from blobsql.model.arrays import Floats, Ints
-from blobsql.model.curve import DECAY, Falloff
+from blobsql.model.distances import Measure, Space
 from blobsql.model.recipe import Scope
-from blobsql.model.spaces import Measure, Space
+from blobsql.model.score_curve import DECAY, Falloff
 
 T = TypeVar("T", covariant=True)
 

@@ -6,7 +6,6 @@ from typing import TypeVar
 import numpy as np
 
 from blobsql.language import sketches, tree
-from blobsql.language.faults import Fault, number, unknown
 from blobsql.language.operators import AND, OPERATORS
 from blobsql.language.plan import (
     Combination,
@@ -23,12 +22,13 @@ from blobsql.language.plan import (
     Term,
     roles,
 )
+from blobsql.language.query_errors import Fault, number, unknown
 from blobsql.language.relations import RELATIONS
 from blobsql.model.arrays import Ints
-from blobsql.model.curve import DECAY, Curve, Falloff
+from blobsql.model.distances import Embedding
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe
-from blobsql.model.spaces import Embedding
+from blobsql.model.score_curve import DECAY, Curve, Falloff
 from blobsql.text import quoted
 from blobsql.vision import features
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.language import tree
-from blobsql.language.faults import Fault, number, unknown
+from blobsql.language.query_errors import Fault, number, unknown
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe
 from blobsql.text import quoted

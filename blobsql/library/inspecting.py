@@ -7,9 +7,9 @@ import json
 from contextlib import suppress
 
 from blobsql.errors import PictureError
-from blobsql.library import choosing, urls
-from blobsql.library.sources import LARGEST_FILE, Failure, Item
-from blobsql.library.walking import Skipped
+from blobsql.library import file_types, urls
+from blobsql.library.folder_walk import Skipped
+from blobsql.library.inputs import LARGEST_FILE, Failure, Item
 from blobsql.pictures import sidecars
 from blobsql.pictures.formats import OUR_MARK
 from blobsql.text import to_json
@@ -24,7 +24,7 @@ def inspected(item: Item, gps: bool) -> Item | Skipped | Failure:
         return item
     remote = urls.is_url(found.path)
     if not found.named and not remote and _is_ours(found.path):
-        return Skipped(item.path, choosing.OURS)
+        return Skipped(item.path, file_types.OURS)
     if not found.sidecars:
         return item
 

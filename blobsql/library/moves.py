@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from blobsql.library import disks
+from blobsql.library import missing_files
 from blobsql.model.meta_json import joined, users
-from blobsql.store import keys, writing
-from blobsql.store.keys import Held
-from blobsql.store.reading import ImageRow
+from blobsql.store import image_writes, sources
+from blobsql.store.image_reads import ImageRow
+from blobsql.store.image_writes import Arrival
 from blobsql.store.session import Writer
-from blobsql.store.writing import Arrival
+from blobsql.store.sources import Held
 
 
 def find(
@@ -26,7 +26,11 @@ def find(
     vacated: dict[bytes, dict[int | None, list[Held]]] = {}
     for old in files:
         digest, there = images[old.image_id].hash, batch.get(old.key)
-        if there.content.digest != digest if there else disks.has_left(old, sizes.get(digest)):
+        if (
+            there.content.digest != digest
+            if there
+            else missing_files.has_left(old, sizes.get(digest))
+        ):
             vacated.setdefault(digest, {}).setdefault(old.modified, []).append(old)
     pairs, undated = [], []
     for source, content, _ in new:
@@ -40,7 +44,7 @@ def find(
     deleted: dict[tuple[bytes, str], list[Held]] = {}
     for digest in {digest for _, digest in undated}:
         for old in (x for same_time in vacated[digest].values() for x in same_time):
-            if disks.left_its_folder(old):
+            if missing_files.left_its_folder(old):
                 deleted.setdefault((digest, users(old.meta)), []).append(old)
     for source, digest in undated:
         if olds := deleted.get((digest, users(source.meta))):
@@ -67,11 +71,11 @@ def follow(
                 inherited.append((image.id, joined(original.meta, image.meta)))
                 old = old._replace(attached=original.meta)
         renamed.append(old._replace(key=key, path=key))
-    keys.delete(session, [*renamed, *replaced])
-    keys.put(session, renamed)
-    writing.add_meta(session, inherited)
-    writing.refresh(session, replaced, {x.image_id: x.key for x in renamed})
-    writing.pass_versions(session, {x.id: heir for x, heir in replaced.items()})
+    sources.delete(session, [*renamed, *replaced])
+    sources.put(session, renamed)
+    image_writes.add_meta(session, inherited)
+    image_writes.refresh(session, replaced, {x.image_id: x.key for x in renamed})
+    image_writes.pass_versions(session, {x.id: heir for x, heir in replaced.items()})
 
 
 def taken_apart(one: str | None, other: str | None) -> bool:

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blobsql import paths
 from blobsql.errors import UsageError
-from blobsql.library import collecting, disks, filing, sources
-from blobsql.library.filing import Filed, Verdict
+from blobsql.library import collection_lifecycle, identity, inputs, missing_files
+from blobsql.library.folder_walk import Skipped
+from blobsql.library.identity import Filed, Verdict
+from blobsql.library.inputs import Entry, Failure, Ingestible, Item, Origin, Unread, digest_of
 from blobsql.library.inspecting import inspected
-from blobsql.library.pruning import Pruning
-from blobsql.library.sources import Entry, Failure, Ingestible, Item, Origin, Unread, digest_of
-from blobsql.library.walking import Skipped
+from blobsql.library.prune import Pruning
 from blobsql.library.workers import Workers, cores
-from blobsql.store import catalog, index, keys, reading, turns
-from blobsql.store.keys import Held
+from blobsql.store import catalog, image_reads, index, locks, sources
+from blobsql.store.image_writes import Arrival, Content
 from blobsql.store.session import Writer
-from blobsql.store.writing import Arrival, Content
+from blobsql.store.sources import Held
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -84,7 +84,7 @@ def run(
     session: Writer, pictures: "Ingestible | Iterable[Ingestible]", settings: Settings
 ) -> Generator[Outcome]:
     """Ingest pictures, yielding each one's outcome once it is stored. They come in any order."""
-    items = sources.items(pictures, partial(keys.by_origin, session, settings.collection))
+    items = inputs.items(pictures, partial(sources.by_origin, session, settings.collection))
     pruning = Pruning(session, settings.collection, settings.force) if settings.prune else None
     with closing(items), closing(_Ingest(session, settings)) as ingest:
         for start, group in _groups(pruning.watch(items) if pruning else items):
@@ -124,7 +124,7 @@ class _Ingest:
         with session.transaction():
             catalog.check_version(session)  # again, since a connection may outlive an upgrade
             stored = catalog.stored_recipe(session, self._collection)
-        self._recipe = collecting.chosen(
+        self._recipe = collection_lifecycle.chosen(
             self._collection, stored, settings.recipe, settings.options
         )
         self._prepared = stored is not None
@@ -145,7 +145,7 @@ class _Ingest:
     def take(self, start: int, group: list[Entry]) -> Iterator[Outcome]:
         stamps = [x.stamp for x in group if isinstance(x, Item)]
         self._few &= len(stamps) <= _CHUNK and start == 0
-        by_origin = keys.by_stamp(self._session, self._collection, stamps) if stamps else {}
+        by_origin = sources.by_stamp(self._session, self._collection, stamps) if stamps else {}
         done = {stamp: image for some in by_origin.values() for stamp, image in some.items()}
         waiting, adopted = [], {}
         for place, item in enumerate(group, start):
@@ -165,8 +165,8 @@ class _Ingest:
             elif isinstance(item, Failure):
                 yield Outcome(place, item.path, "failed", None, item)
         if adopted:
-            adopt = partial(keys.adopt, self._session, self._collection, adopted)
-            turns.atomically(self._session, adopt)
+            adopt = partial(sources.adopt, self._session, self._collection, adopted)
+            locks.atomically(self._session, adopt)
         self._unsettled |= bool(waiting)
         for some in _portions(self._postpone(waiting)):
             yield from self._work_on(self._unknown(some))
@@ -191,7 +191,7 @@ class _Ingest:
         Such a file is an edit only if the one that it replaced doesn't turn up under a new path.
         """
         files = {x.key: x.modified for _, x in waiting if x.key == x.path and x.modified}
-        stored = keys.with_keys(self._session, self._collection, files)
+        stored = sources.with_keys(self._session, self._collection, files)
         replacing = {x.key for x in stored if x.modified != files[x.key]}
         self._postponed += [x for x in waiting if x.item.key in replacing]
         return [x for x in waiting if x.item.key not in replacing]
@@ -206,10 +206,10 @@ class _Ingest:
         """Put stored content in the batch, and return each other item followed by its copies."""
         # Content of a new size is new. It needs no hash yet, so only its worker reads it.
         sizes = Counter(item.size for _, item in waiting if not item.digest)
-        sizes.update(reading.sizes(self._session, self._collection, sizes) if sizes else ())
+        sizes.update(image_reads.sizes(self._session, self._collection, sizes) if sizes else ())
         digests = [digest_of(x) if x.digest or sizes[x.size] > 1 else None for _, x in waiting]
         hashes = set(filter(None, digests))
-        stored = reading.contents(self._session, self._collection, hashes) if hashes else {}
+        stored = image_reads.contents(self._session, self._collection, hashes) if hashes else {}
         unknown = []
         for placed, digest in zip(waiting, digests, strict=True):
             if digest and digest in stored and _regions(placed.item) in (0, *stored[digest]):
@@ -242,7 +242,7 @@ class _Ingest:
         self.close()
 
     def _start(self) -> Workers:
-        from blobsql.library import describing
+        from blobsql.library import worker_task
 
         settings = self._settings
         if not self._prepared or settings.options:
@@ -251,16 +251,16 @@ class _Ingest:
         here = self._few and not (settings.isolated or settings.jobs or settings.executor)
         count, executor = 0 if here else settings.jobs or cores(), settings.executor
         if not isinstance(executor, Executor | None):
-            from blobsql.library.scheduler import DaskExecutor
+            from blobsql.library.dask_executor import DaskExecutor
 
             executor = DaskExecutor(executor)
             count = settings.jobs or executor.threads()
         self._ahead = count * _AHEAD
-        job = partial(describing.process, recipe=self._recipe, gps=settings.gps)
+        job = partial(worker_task.process, recipe=self._recipe, gps=settings.gps)
         return Workers(job, count, executor)
 
     def _prepare(self) -> None:
-        self._recipe, self._prepared = collecting.prepared(self._recipe), True
+        self._recipe, self._prepared = collection_lifecycle.prepared(self._recipe), True
 
     def _collect(self) -> Iterator[Outcome]:
         assert self._workers is not None
@@ -308,7 +308,7 @@ class _Ingest:
             self._prepare()
         batch.sort(key=lambda pair: pair[0].place)  # so that new ids follow the input
         store = partial(self._store, [arrival for _, arrival in batch], settle)
-        verdicts, written = turns.atomically(self._session, store)
+        verdicts, written = locks.atomically(self._session, store)
         self._committed, self._written = time.monotonic(), self._written + written
         for (placed, arrival), verdict in zip(batch, verdicts, strict=True):
             if isinstance(verdict, Filed):
@@ -322,10 +322,10 @@ class _Ingest:
     def _store(self, arrivals: list[Arrival], settle: bool) -> tuple[list[Verdict], int]:
         session, name = self._session, self._collection
         if arrivals:
-            collecting.enter(session, name, self._recipe)
-        elif not collecting.hold(session, name):
+            collection_lifecycle.enter(session, name, self._recipe)
+        elif not collection_lifecycle.hold(session, name):
             return [], 0  # it has been dropped since the last batch
-        verdicts, images = filing.store(session, name, self._recipe, arrivals)
+        verdicts, images = identity.store(session, name, self._recipe, arrivals)
         if images or (settle and self._written):
             index.update(session, name, images, settle, self._written + len(images))
         return verdicts, len(images)
@@ -341,12 +341,12 @@ def _with_copies(unknown: Iterable[tuple[_Placed, bytes | None]]) -> list[list[_
 
 
 def _regions(item: Item) -> int:
-    return sources.stamp_of(item.regions.digest) if item.regions else 0
+    return inputs.stamp_of(item.regions.digest) if item.regions else 0
 
 
 def _anchor(folder: str, origin: str | None) -> str:
     root = origin if origin and Origin(origin).is_folder else None
-    return paths.to_text(disks.anchor(folder, root and os.fsdecode(paths.from_text(root))))
+    return paths.to_text(missing_files.anchor(folder, root and os.fsdecode(paths.from_text(root))))
 
 
 def _bytes(item: Item) -> int:

@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from blobsql.errors import PictureError
-from blobsql.library import choosing, filesystems
-from blobsql.library.walking import Found, Skipped
+from blobsql.library import file_types, filesystems
+from blobsql.library.folder_walk import Found, Skipped
 from blobsql.pictures.formats import SUFFIXES
 
 _SCHEME = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
@@ -50,15 +50,15 @@ def files(url: str) -> Iterator[Found | Skipped]:
         while waiting:
             folder = waiting.pop()
             entries, subfolders = place.listing(folder)
-            if folder and choosing.is_cache(folder.removesuffix("/"), entries):
-                yield Skipped(place.below(folder), choosing.COPIES)
+            if folder and file_types.is_cache(folder.removesuffix("/"), entries):
+                yield Skipped(place.below(folder), file_types.COPIES)
                 continue
             yield from _chosen(place, folder, entries)
             for name in sorted(subfolders, reverse=True):
                 if name.startswith("."):
-                    yield Skipped(place.below(folder + name), choosing.HIDDEN)
-                elif choosing.holds_copies(f"{place.path}/{folder}{name}"):
-                    yield Skipped(place.below(folder + name), choosing.COPIES)
+                    yield Skipped(place.below(folder + name), file_types.HIDDEN)
+                elif file_types.holds_copies(f"{place.path}/{folder}{name}"):
+                    yield Skipped(place.below(folder + name), file_types.COPIES)
                 else:
                     waiting.append(f"{folder}{name}/")
 
@@ -71,15 +71,15 @@ def read(url: str) -> bytes:
 def _chosen(
     place: filesystems.Place, folder: str, entries: dict[str, Any]
 ) -> Iterator[Found | Skipped]:
-    listing = choosing.Listing(entries)
+    listing = file_types.Listing(entries)
     for name, info in sorted(entries.items()):
-        url, suffix = place.below(folder + name), choosing.suffix_of(name)
+        url, suffix = place.below(folder + name), file_types.suffix_of(name)
         if name.startswith("."):
-            yield Skipped(url, choosing.HIDDEN)
+            yield Skipped(url, file_types.HIDDEN)
         elif objection := listing.objection(name, suffix):
             yield Skipped(url, objection)
         elif suffix not in SUFFIXES:
-            yield Skipped(url, choosing.kind_of(suffix))
+            yield Skipped(url, file_types.kind_of(suffix))
         else:
             beside = listing.sidecars_of(name)
             version = "\0".join(filesystems.version(entries[x]) for x in (name, *beside))

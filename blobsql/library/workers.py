@@ -6,9 +6,9 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from blobsql.library.describing import Result
-    from blobsql.library.processes import Pool
-    from blobsql.library.sources import Item
+    from blobsql.library.inputs import Item
+    from blobsql.library.process_pool import Pool
+    from blobsql.library.worker_task import Result
 
 Job: TypeAlias = "Callable[[Sequence[Item]], list[Result]]"
 
@@ -84,7 +84,7 @@ class Workers:
             return future
 
     def _own_pool(self) -> "Pool":
-        from blobsql.library.processes import Pool
+        from blobsql.library.process_pool import Pool
 
         self._pool = self._pool or Pool(self._count)
         return self._pool

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from blobsql.model.curve import Curve
 from blobsql.model.recipe import Scope
+from blobsql.model.score_curve import Curve
 
 
 class Example(NamedTuple):

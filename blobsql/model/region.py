@@ -9,7 +9,7 @@ import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.model.arrays import Array, Floats
-from blobsql.model.runs import Runs, scan
+from blobsql.model.run_lengths import Runs, scan
 from blobsql.text import quoted, storable, to_json
 
 MOST_REGIONS = 5000  # in one picture

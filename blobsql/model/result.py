@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from blobsql.garbage import uncollected
+from blobsql.model.gc_pause import gc_paused
 
 
 class Result(NamedTuple):
@@ -25,7 +25,7 @@ class Result(NamedTuple):
     @classmethod
     def from_columns(cls, columns: Mapping[str, list[Any]]) -> list["Result"]:
         rows = zip(*(columns.get(name, ()) for name in cls._fields), strict=True)
-        with uncollected():
+        with gc_paused():
             return [*map(partial(tuple.__new__, cls), rows)]  # as `_make`, without its checks
 
     def to_dict(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import numpy as np
 from PIL import Image
 
-from blobsql.pictures import metadata, profiles, sidecars
+from blobsql.pictures import color_profiles, metadata, sidecars
 from blobsql.pictures.opening import Readable, check_size, opened
 from blobsql.pictures.picture import Picture
 from blobsql.pictures.readers import Pixels, Size, turn, turned_size
@@ -41,7 +41,7 @@ def read(
         if orientation != pixels.turned:
             for step in (_UNDOING.get(pixels.turned, pixels.turned), orientation):
                 small, full = turn(small, step), turned_size(full, step)
-        rgb = np.asarray(profiles.to_srgb(small, pixels.image.info))
+        rgb = np.asarray(color_profiles.to_srgb(small, pixels.image.info))
         meta, later_pages = metadata.describe(reader, gps=gps), reader.later_pages()
 
     opaque = np.asarray(small.getchannel("A")) >= OPAQUE if "A" in small.mode else None

@@ -12,7 +12,7 @@ import numpy as np
 
 from blobsql.model.arrays import Array, Bytes, Mask
 from blobsql.model.blob import Blob
-from blobsql.model.runs import Rectangles, Runs
+from blobsql.model.run_lengths import Rectangles, Runs
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _GREY = bytes([8, 0, 0, 0, 0])  # bit depth, colour type, compression, filtering, interlacing

@@ -11,7 +11,7 @@ from PIL import Image
 from PIL.ExifTags import Base
 
 from blobsql.errors import PictureError
-from blobsql.pictures import profiles
+from blobsql.pictures import color_profiles
 from blobsql.pictures.readers import Jpeg, Pixels, Reader, Size
 
 _ORIENTATIONS = (1, 2, 4, 3, 5, 8, 6, 7)  # by LibRaw's `flip`
@@ -115,4 +115,4 @@ def _binned(file: rawpy.RawPy, count: int) -> Image.Image:
         seen[..., colour if colour % 2 == 0 else 1] += level / (1 + colour % 2)  # two are green
     light = (seen * balance / min(balance)).clip(0, 1) @ file.color_matrix[:, :3].T
     white = np.percentile(light[::2, ::2], _WHITE, axis=(0, 1)).max()
-    return profiles.from_light(light / max(white, 1e-4))
+    return color_profiles.from_light(light / max(white, 1e-4))

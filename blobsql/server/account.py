@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blobsql.errors import SetupError
-from blobsql.folders import is_root
+from blobsql.paths import is_root
 
 # An id that neither distributions nor systemd hand out, so no other process runs under it.
 PRIVATE_ID = 65523

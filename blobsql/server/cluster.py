@@ -15,7 +15,7 @@ import psutil
 from filelock import FileLock
 
 from blobsql.errors import SetupError
-from blobsql.server import account, programs, sockets
+from blobsql.server import account, binaries, sockets
 from blobsql.server.sockets import State
 
 LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
@@ -118,7 +118,7 @@ class Cluster:
 
     def _create_database(self) -> None:
         server = sockets.connection_string(self.data) + " dbname=postgres"
-        createdb = programs.prefix() / "bin/createdb"
+        createdb = binaries.prefix() / "bin/createdb"
         account.Account().run(
             [createdb, "--maintenance-db", server, sockets.DATABASE], self.home, {}
         )
@@ -145,7 +145,7 @@ class Cluster:
             ) from error
 
     def _run(self, runner: account.Account, data: Path, program: str, *arguments: str) -> None:
-        prefix = programs.prefix()
+        prefix = binaries.prefix()
         if not runner.can_reach(prefix):
             raise SetupError(
                 f"the server's unprivileged account can't reach {prefix}",

@@ -8,8 +8,8 @@ import inspect
 import json
 
 from blobsql.errors import SetupError
-from blobsql.server import extension, packages, receiver, startup
-from blobsql.server.remote import Connection, call, execute
+from blobsql.server import deploy_receiver, extension, packages, startup
+from blobsql.server.deploy_calls import Connection, call, execute
 
 OLDEST_POSTGRESQL = 15
 LOCK = 0x626C6F62_6465706C  # "blobdepl", an advisory lock's key
@@ -36,7 +36,9 @@ def is_current(connection: Connection, script: str) -> bool:
     """Return whether the server has our code, and this database has `script`. Needs a superuser."""
     with connection.transaction():
         current = execute(
-            connection, "SELECT pg_catalog.pg_read_file(%s, 0, 65536, true)", str(receiver.CURRENT)
+            connection,
+            "SELECT pg_catalog.pg_read_file(%s, 0, 65536, true)",
+            str(deploy_receiver.CURRENT),
         )
         return (
             current is not None
@@ -63,21 +65,27 @@ def deploy(connection: Connection, script: str) -> None:
         if not extension.is_replica(connection):
             execute(connection, "SELECT pg_catalog.pg_advisory_xact_lock(%s)", LOCK)
             execute(connection, "CREATE EXTENSION IF NOT EXISTS plpython3u")
-        compiled = wheels.folders_for(wheels.Target(**call(connection, receiver.survey)))
+        compiled = wheels.folders_for(wheels.Target(**call(connection, deploy_receiver.survey)))
         libraries = _send(connection, packages.libraries(compiled))
         own = _send(connection, packages.own())
         # After the script, so that one that fails leaves the old functions with their old code.
         extension.install(connection, script)
         stamp = _stamp(connection, own, script)
-        call(connection, receiver.activate, [own, libraries], stamp, inspect.getsource(startup))
+        call(
+            connection,
+            deploy_receiver.activate,
+            [own, libraries],
+            stamp,
+            inspect.getsource(startup),
+        )
 
 
 def _send(connection: Connection, bundle: packages.Bundle) -> str:
     """See that the server has a bundle's folder, and return its name."""
     name = bundle.name()
-    if not call(connection, receiver.claim, name):
+    if not call(connection, deploy_receiver.claim, name):
         durable = execute(connection, "SHOW fsync") == "on"
-        call(connection, receiver.unpack, name, bundle.contents(), durable)
+        call(connection, deploy_receiver.unpack, name, bundle.contents(), durable)
     return name
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from blobsql import folders
+from blobsql import paths
 from blobsql.errors import SetupError, UsageError, suggestion
 from blobsql.server import sockets
 
@@ -56,10 +56,10 @@ def status(home: Path | None = None) -> Status:
 
 def program(name: str) -> Path:
     """Return the path of one of the server's programs, such as psql, pg_dump or pgbench."""
-    from blobsql.server import programs
+    from blobsql.server import binaries
 
     with _using(None):
-        known = {path.name: path for path in (programs.prefix() / "bin").iterdir()}
+        known = {path.name: path for path in (binaries.prefix() / "bin").iterdir()}
     if name not in known:
         clients = sorted(other for other in known if other.startswith(("pg", "psql")))
         raise UsageError(f'unknown program "{name}"{suggestion(name, clients)}')
@@ -80,7 +80,7 @@ def _using(home: Path | None) -> Iterator[Path]:
             "the embedded server runs on Linux and macOS only",
             hint="Use WSL, or set BLOBSQL_DB to the connection string of another server.",
         )
-    home = home.resolve() if home else folders.home()
+    home = home.resolve() if home else paths.home_folder()
     try:
         yield home
     except OSError as error:

@@ -10,8 +10,8 @@ from importlib.resources import files
 
 from psycopg.errors import ObjectNotInPrerequisiteState
 
-from blobsql.server import receiver, signatures
-from blobsql.server.remote import Connection, call, execute
+from blobsql.server import deploy_receiver, function_signatures
+from blobsql.server.deploy_calls import Connection, call, execute
 
 # Says which script a database has, whether or not it came as an extension.
 _MARKER = """
@@ -56,7 +56,7 @@ def install(connection: Connection, script: str) -> None:
     if is_replica(connection) or is_installed(connection, script):
         return
     execute(connection, "CREATE SCHEMA IF NOT EXISTS blobsql")
-    with signatures.changing(connection, script, new):
+    with function_signatures.changing(connection, script, new):
         if is_available and old != new:
             statement = (
                 "ALTER EXTENSION blobsql UPDATE TO" if old else "CREATE EXTENSION blobsql VERSION"
@@ -85,8 +85,8 @@ def _folders(connection: Connection) -> list[str]:
 
 def _place(connection: Connection, folder: str, contents: dict[str, str]) -> bool:
     """Write the files with the server's rights, or with ours if we see the same folder."""
-    if call(connection, receiver.place, folder, contents):
+    if call(connection, deploy_receiver.place, folder, contents):
         return True
-    ours = receiver.identify(folder)
-    is_shared = ours is not None and ours == call(connection, receiver.identify, folder)
-    return is_shared and receiver.place(folder, contents)
+    ours = deploy_receiver.identify(folder)
+    is_shared = ours is not None and ours == call(connection, deploy_receiver.identify, folder)
+    return is_shared and deploy_receiver.place(folder, contents)

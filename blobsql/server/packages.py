@@ -10,7 +10,7 @@ from importlib import metadata
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
-from blobsql.server.receiver import NAME_DIGITS
+from blobsql.server.deploy_receiver import NAME_DIGITS
 
 PURE_LIBRARIES = ("lark", "sqlglot", "packaging")  # the last for whoever imports the FAISS sent
 SKIPPED_FOLDERS = ("__pycache__", "tests", "_examples", "contrib")

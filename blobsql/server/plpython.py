@@ -14,16 +14,16 @@ from typing import Any
 
 import plpy  # type: ignore[import-not-found]
 
-from blobsql.garbage import uncollected
+from blobsql.model.gc_pause import gc_paused
 
-with uncollected():  # which saves a tenth of the time that these take
+with gc_paused():  # which saves a tenth of the time that these take
     import numpy as np
 
+    from blobsql import procedures
     from blobsql.errors import Error, QueryError, UsageError
     from blobsql.model.arrays import Floats
     from blobsql.model.recipe import Scope
-    from blobsql.server import procedures
-    from blobsql.server.procedures.arguments import decoded
+    from blobsql.procedures.arguments import decoded
     from blobsql.store import catalog, index
     from blobsql.store.session import Row, T
     from blobsql.vision import features

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from packaging import tags
 from packaging.requirements import Requirement
 
-from blobsql import folders
+from blobsql import paths
 from blobsql.errors import SetupError
-from blobsql.model import compiled
+from blobsql.model import faiss_loader
 from blobsql.server import packages
 
 OLDEST_PYTHON = [3, 11]
@@ -28,7 +28,7 @@ class Wheel(NamedTuple):
 
 NUMPY = Wheel(Requirement("numpy>=2.1,<3"), ("numpy", "numpy.libs"))
 ORJSON = Wheel(Requirement("orjson>=3.10,<4"), ("orjson",))
-FAISS = Wheel(Requirement(f"faiss-cpu=={compiled.FAISS}.*"), ("faiss", "faiss_cpu.libs"))
+FAISS = Wheel(Requirement(f"faiss-cpu=={faiss_loader.FAISS}.*"), ("faiss", "faiss_cpu.libs"))
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _find(wheel: Wheel, target: Target) -> list[Path]:
 
         pinned = [x.version.rstrip(".*") for x in wheel.requirement.specifier if x.operator == "=="]
         name = [wheel.requirement.name, *pinned, target.abi(), target.platforms()[0]]
-        site = folders.cache() / "-".join(name)
+        site = paths.cache_folder() / "-".join(name)
         with FileLock(f"{site}.lock"):
             if not site.exists():
                 _download(wheel, target, site)

@@ -9,7 +9,7 @@ from blobsql.model.blob import Blob
 from blobsql.model.recipe import Recipe
 from blobsql.model.region import checked_name
 from blobsql.store.session import Row, Session, Writer
-from blobsql.vision.pixels.names import NAMES
+from blobsql.vision.pixels.color_names import NAMES
 
 NAME_STEPS = 250  # a colour name's share is stored in one byte
 LARGEST_ID = 2**63 - 1

@@ -9,15 +9,15 @@ import numpy as np
 from blobsql.errors import PhraseError, UsageError
 from blobsql.language import bindings, sketches, tree
 from blobsql.language.bindings import Marks, Targets
-from blobsql.language.faults import Fault, located
 from blobsql.language.parser import mistyped, parse
 from blobsql.language.plan import Step
 from blobsql.language.planner import Planner
+from blobsql.language.query_errors import Fault, located
 from blobsql.model.arrays import Ints
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.store import blobs, catalog, phrases, teaching
+from blobsql.store import blobs, catalog, phrases, saved_names
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -117,10 +117,10 @@ def _saved(
     session: Session, targets: Targets, collection: str | None
 ) -> dict[tree.Example, _Found]:
     names = {node: x.name for node, x in targets.items() if isinstance(x, tree.Bound)}
-    saved = teaching.saved(session, list(names.values()), collection)
+    saved = saved_names.saved(session, list(names.values()), collection)
     if not collection and (missing := set(names.values()).difference(x.name for x in saved)):
         with suppress(UsageError):  # the default collection, if there is one, may use shared names
-            saved += teaching.saved(session, list(missing), catalog.DEFAULT)
+            saved += saved_names.saved(session, list(missing), catalog.DEFAULT)
     found = {}
     for node, name in names.items():
         if not (meanings := [x for x in saved if x.name == name]):

@@ -8,7 +8,7 @@ from psycopg import errors
 
 from blobsql.errors import Error, UsageError
 from blobsql.language.tree import ImageId
-from blobsql.store import blobs, keys
+from blobsql.store import blobs, sources
 from blobsql.store.session import Row, Session, Writer
 from blobsql.text import quoted
 
@@ -70,7 +70,7 @@ def ids_meant(
 ) -> list[int]:
     """Return ids, refusing a bare number that is also another image's key, as a SKU may be."""
     bare = [index(x) for x in given if not isinstance(x, ImageId)]
-    for source in keys.with_keys(session, collection, map(str, bare)):
+    for source in sources.with_keys(session, collection, map(str, bare)):
         if (key := source.key) != str(source.image_id):
             raise UsageError(
                 f"{key} could be an id, but is also the key of image i{source.image_id}",

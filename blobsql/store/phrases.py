@@ -13,16 +13,16 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from mmap import mmap
 
-from blobsql import memo
+from blobsql import disk_cache
 from blobsql.errors import Error, PhraseError
 from blobsql.model.arrays import in_parts
 from blobsql.model.recipe import Recipe
-from blobsql.store import cache, catalog
+from blobsql.store import catalog, mapped_files
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 from blobsql.vision import features
-from blobsql.vision.words import reader, wording
+from blobsql.vision.words import normalization, phrase_encoder
 
 _PART = 2**22  # bytes
 
@@ -32,10 +32,10 @@ def install(session: Session, recipe: Recipe) -> bytes | None:
 
     The same transaction must put the digest in the new collection's column `words`.
     """
-    if not (found := reader.feature_of(recipe)):
+    if not (found := phrase_encoder.feature_of(recipe)):
         return None
     digest, hold = None, "SELECT blobsql.hold_words($1::bytea) AS held"
-    for data in in_parts(reader.write(recipe, found[1]), _PART):
+    for data in in_parts(phrase_encoder.write(recipe, found[1]), _PART):
         previous, digest = digest, _chained(digest, data)
         while not session.execute(hold, digest)[0]["held"]:
             session.execute(
@@ -57,8 +57,8 @@ def descriptors(
     if not phrases:
         return []
     recipe = collection.recipe
-    if not (found := reader.feature_of(recipe)):
-        raise wording.refusal(
+    if not (found := phrase_encoder.feature_of(recipe)):
+        raise normalization.refusal(
             phrases[0],
             f"the recipe {recipe.name} can't search by words",
             'Give an example such as b12, or make a collection with "--recipe objects".',
@@ -67,16 +67,18 @@ def descriptors(
     digest = _digest(session, collection)
     # A key holds all that a descriptor depends on.
     meaning = json.dumps([digest.hex(), feature, recipe.version, recipe.model, words.prompts])
-    keys = [(meaning + wording.plain(phrase)).encode() for phrase in phrases]
+    keys = [(meaning + normalization.plain(phrase)).encode() for phrase in phrases]
     folder = session.cache_folder() / "phrases"
-    known = {key: value for key in keys if (value := memo.recall(folder, key))}
+    known = {key: value for key in keys if (value := disk_cache.recall(folder, key))}
     if new := {key: x for key, x in zip(keys, phrases, strict=True) if key not in known}:
         space = features.find(feature).space
-        vectors = reader.read(_model(session, digest), recipe, words, new.values(), session.pulse)
+        vectors = phrase_encoder.read(
+            _model(session, digest), recipe, words, new.values(), session.pulse
+        )
         try:
             for key, vector in zip(new, vectors, strict=True):
                 known[key] = space.encode(vector)
-                memo.keep(folder, key, known[key])
+                disk_cache.keep(folder, key, known[key])
         except PhraseError:
             raise
         except (LookupError, TypeError, ValueError) as error:  # a writer can store any bytes
@@ -97,7 +99,7 @@ def _digest(session: Session, collection: Snapshot) -> bytes:
 
 
 def _model(session: Session, digest: bytes) -> mmap:
-    return cache.mapped(
+    return mapped_files.mapped(
         session,
         session.cache_folder() / "words",
         digest,

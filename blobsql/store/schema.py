@@ -7,8 +7,8 @@ from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 
+from blobsql.model.distances import Embedding
 from blobsql.model.recipe import SCOPES
-from blobsql.model.spaces import Embedding
 from blobsql.store import catalog, citus
 from blobsql.store.session import Session
 from blobsql.vision import features, plugins
@@ -50,7 +50,7 @@ def public_functions() -> list[str]:
 def upgrade_scripts(session: Session) -> list[str]:
     """Return what brings the tables and views from their present version to this program's."""
     from blobsql.store.index.contents import FACTS
-    from blobsql.vision.pixels import bins, names
+    from blobsql.vision.pixels import bins, color_names
 
     found = catalog.version(session)
     scripts = [] if found else [_FIRST]
@@ -74,7 +74,7 @@ def upgrade_scripts(session: Session) -> list[str]:
     ]
     constants = {
         "bins": ", ".join(str((n, *x)) for n, x in enumerate(bins.CENTERS.tolist(), 1)),
-        "names": ", ".join(map(_literal, names.NAMES)),
+        "names": ", ".join(map(_literal, color_names.NAMES)),
         "learned": ", ".join(
             f'blob."{x}"' for x in features.every() if isinstance(features.find(x).space, Embedding)
         ),

@@ -9,7 +9,7 @@ from blobsql.model.blob import Blob
 from blobsql.model.recipe import Scope
 from blobsql.vision import features
 from blobsql.vision.features import categories, texture
-from blobsql.vision.pixels.names import NAMES
+from blobsql.vision.pixels.color_names import NAMES
 from blobsql.vision.regions import Regions, geometry
 
 

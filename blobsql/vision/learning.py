@@ -7,10 +7,10 @@ import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.model.arrays import Floats, Mask
-from blobsql.model.curve import Curve
+from blobsql.model.distances import Embedding
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.model.spaces import Embedding
+from blobsql.model.score_curve import Curve
 from blobsql.vision import features
 
 MOST_MARKS = 1000

@@ -9,8 +9,14 @@ from fastapi import FastAPI, HTTPException, Response
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from blobsql.web import failures, judging, listing, photos, search_routes
-from blobsql.web.guard import Guard
+from blobsql.web import (
+    collection_routes,
+    error_responses,
+    image_routes,
+    judgement_routes,
+    search_routes,
+)
+from blobsql.web.access_control import Guard
 from blobsql.web.pool import Databases
 
 LARGEST_BODY = 32 * 2**20
@@ -42,10 +48,10 @@ def create(address: str | None, token: str) -> FastAPI:
         docs_url=None,  # both viewers load scripts from the internet
         redoc_url=None,
     )
-    for module in (listing, photos, search_routes, judging):
+    for module in (collection_routes, image_routes, search_routes, judgement_routes):
         app.include_router(module.router, prefix="/api")
-    for kind in failures.KINDS:
-        app.add_exception_handler(kind, failures.respond)
+    for kind in error_responses.KINDS:
+        app.add_exception_handler(kind, error_responses.respond)
 
     # Read once, so that no request ever names a file.
     files = {

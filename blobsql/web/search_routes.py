@@ -10,7 +10,7 @@ from pydantic import Field
 from blobsql.errors import UsageError
 from blobsql.language.parser import parse
 from blobsql.language.rewording import reworded
-from blobsql.web import snippets, trees
+from blobsql.web import query_json, snippets
 from blobsql.web.pool import Pool
 
 router = APIRouter()
@@ -19,11 +19,11 @@ MOST_RESULTS = 1000
 MOST_SKIPPED = 10_000
 
 
-class Written(trees.Body):
-    query: str | trees.AnyNode
+class Written(query_json.Body):
+    query: str | query_json.AnyNode
 
     def text(self) -> str:
-        return self.query if isinstance(self.query, str) else str(trees.from_json(self.query))
+        return self.query if isinstance(self.query, str) else str(query_json.from_json(self.query))
 
     def options(self, *left_out: str) -> dict[str, Any]:
         """Return the other fields that were given, which are the Python client's arguments."""
@@ -69,7 +69,7 @@ class Download(Limited):
 def parsed(body: Written) -> dict[str, Any]:
     """Return a query both as text and as a tree."""
     text = body.text()
-    return {"text": text, "tree": trees.to_json(parse(text))}
+    return {"text": text, "tree": query_json.to_json(parse(text))}
 
 
 @router.post("/query")

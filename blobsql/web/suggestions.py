@@ -3,11 +3,11 @@
 import numpy as np
 
 from blobsql.model.recipe import Recipe
-from blobsql.store import finding, vectors
+from blobsql.store import browsing, descriptor_arrays
 from blobsql.store.session import Session
 from blobsql.vision.features.objects import SPACE, curve
 from blobsql.vision.models.frame import unit
-from blobsql.vision.models.objects.joint import JointFrame, vocabulary
+from blobsql.vision.models.objects.joint_space import JointFrame, vocabulary
 
 _SAMPLE = 250  # images
 
@@ -20,10 +20,10 @@ def words(session: Session, collection: str, recipe: Recipe) -> list[str]:
     if "objects" not in recipe.weights:
         return []
     known, meanings = vocabulary(), JointFrame.from_bytes(recipe.frozen).meanings
-    rows = finding.sample(session, collection, "objects", _SAMPLE)
+    rows = browsing.sample(session, collection, "objects", _SAMPLE)
     if not rows or len(known) != len(meanings):  # else it was frozen with other words
         return []
-    codes = vectors.joined(rows, "descriptor")[0].view(np.int8).reshape(len(rows), -1)
+    codes = descriptor_arrays.joined(rows, "descriptor")[0].view(np.int8).reshape(len(rows), -1)
     cosines = unit(codes.astype(np.float32)) @ meanings.T
     middles = np.array([curve(SPACE.encode(x), recipe, phrase=True).middle for x in meanings])
     cosines *= cosines >= (1 - middles / (2 * SPACE.scale)).astype(np.float32)

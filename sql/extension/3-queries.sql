@@ -4,12 +4,12 @@ CREATE OR REPLACE FUNCTION blobsql.page_matches(found text) RETURNS jsonb
 LANGUAGE plpython3u IMMUTABLE STRICT PARALLEL SAFE SECURITY INVOKER
 AS $$
 {prelude}
-from blobsql.model import pages
-return pages.matches_json(found)
+from blobsql.model import result_pages
+return result_pages.matches_json(found)
 $$;
 COMMENT ON FUNCTION blobsql.page_matches IS 'Internal: the matches of each image of a page';
 
--- blobsql/model/pages.py describes a page. OFFSET 0 has each of its columns parsed once, and the
+-- blobsql/model/result_pages.py describes a page. OFFSET 0 has each of its columns parsed once, and the
 -- planner drops those that the caller doesn't select.
 CREATE OR REPLACE FUNCTION blobsql.ranking(procedure text, arguments json, among bigint[])
 RETURNS TABLE (

@@ -1,4 +1,4 @@
--- Scores and fuzzy logic. model/curve.py and language/operators.py have these formulas on arrays.
+-- Scores and fuzzy logic. model/score_curve.py and language/operators.py have these formulas on arrays.
 
 CREATE OR REPLACE FUNCTION blobsql.score(distance float8) RETURNS float8
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE

@@ -12,11 +12,11 @@ from urllib.parse import unquote
 
 from blobsql import paths
 from blobsql.errors import PictureError, UsageError
-from blobsql.library import walking
+from blobsql.library import folder_walk
 from blobsql.library.coco.annotations import Annotations
-from blobsql.library.coco.streaming import entries
-from blobsql.library.sources import Failure, Source, reason
-from blobsql.library.walking import Found, Skipped
+from blobsql.library.coco.json_stream import entries
+from blobsql.library.folder_walk import Found, Skipped
+from blobsql.library.inputs import Failure, Source, reason
 from blobsql.model.spelling import fold
 from blobsql.text import quoted
 
@@ -125,7 +125,7 @@ class _Files:
         self._by_end: dict[str, list[str]] = defaultdict(list)
         self._claimed: set[str] = set()
         self._others: list[Failure | Skipped] = []  # what to say of each file, unless it is claimed
-        for found in walking.files(root):
+        for found in folder_walk.files(root):
             if isinstance(found, Found):
                 self._others.append(Skipped(found.path, UNLISTED))
                 for end in _ends(found.path.removeprefix(os.path.dirname(root))):

@@ -8,10 +8,10 @@ import numpy as np
 
 from blobsql.errors import PictureError
 from blobsql.library.coco import rle
-from blobsql.library.supplied import Supplied
+from blobsql.library.supplied_regions import Supplied
 from blobsql.model.arrays import Floats
 from blobsql.model.region import Region, RegionSet
-from blobsql.model.runs import Rectangles, Runs
+from blobsql.model.run_lengths import Rectangles, Runs
 from blobsql.pictures.picture import Picture
 from blobsql.text import quoted
 

@@ -10,7 +10,7 @@ from pycocotools import mask as tools  # type: ignore[import-untyped, unused-ign
 
 from blobsql.errors import PictureError
 from blobsql.model.arrays import Floats
-from blobsql.model.runs import Rectangles, Runs, scan
+from blobsql.model.run_lengths import Rectangles, Runs, scan
 from blobsql.pictures.opening import MOST_PIXELS
 
 

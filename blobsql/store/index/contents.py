@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.building import Contents, Packed, build, sound
 from blobsql.engine.pack import BlobFacts, Pack, serialize
+from blobsql.engine.pack_builder import Contents, Packed, build, sound
 from blobsql.model.arrays import Array, Ints, listed
 from blobsql.model.recipe import SCOPES, Recipe, Scope
 from blobsql.store.index.tables import Tables

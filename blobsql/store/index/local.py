@@ -12,7 +12,7 @@ from blobsql.language.plan import Step
 from blobsql.model.arrays import Array, Ints, listed
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents, packs
-from blobsql.store.index.merging import Keeper
+from blobsql.store.index.compaction import Keeper
 from blobsql.store.index.tables import Tables
 
 _SPARE = 2  # asked for beyond k at first, so that a few deletions cost no second search

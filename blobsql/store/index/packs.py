@@ -12,7 +12,7 @@ import numpy as np
 from blobsql.engine.pack import Pack
 from blobsql.errors import Error
 from blobsql.model.arrays import Ints
-from blobsql.store import cache
+from blobsql.store import mapped_files
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents
 from blobsql.store.index.tables import Tables
@@ -105,13 +105,15 @@ def _keys(listed: Sequence[Row]) -> list[tuple[bytes, bytes | None]]:
 def _open(tables: Tables, digest: bytes, stale: bytes | None, before: _Open | None) -> _Open:
     """Map a pack's file, copying it from its rows if need be."""
     folder = tables.cache_folder()
-    if before and before.inode and before.inode == cache.inode(folder, digest):
+    if before and before.inode and before.inode == mapped_files.inode(folder, digest):
         return before
     stored = once(lambda: {row["digest"] for row in tables.execute("SELECT digest FROM {pack}")})
-    buffer = cache.mapped(
+    buffer = mapped_files.mapped(
         tables.session, folder, digest, lambda: parts(tables, digest), lambda x: x in stored()
     )
-    return _Open(cache.inode(folder, digest), _without(Pack(buffer), contents.integers(stale)))
+    return _Open(
+        mapped_files.inode(folder, digest), _without(Pack(buffer), contents.integers(stale))
+    )
 
 
 def _without(pack: Pack, ids: Ints) -> Pack:

@@ -14,11 +14,11 @@ from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored
 from blobsql.engine.search import Selection, Stages
 from blobsql.errors import Error, SetupError
-from blobsql.language import wire
+from blobsql.language import plan_json
 from blobsql.language.plan import Step
 from blobsql.store.catalog import Snapshot, parsed_recipe
+from blobsql.store.index.compaction import Keeper
 from blobsql.store.index.local import LocalIndex, Ranking
-from blobsql.store.index.merging import Keeper
 from blobsql.store.index.tables import NAMES, Tables
 from blobsql.store.session import Row, Session
 
@@ -52,7 +52,7 @@ class ShardedIndex(NamedTuple):
             )
         stages, (among, exclude, after) = stages or Stages(), selection
         request = self._request(
-            plan=wire.encode(step),
+            plan=plan_json.encode(step),
             k=k,
             min_score=min_score,
             exclude=None if exclude is None else exclude.tolist(),
@@ -105,7 +105,7 @@ def search_here(session: Session, shard: int, request: str, among: bytes | None)
     )
     try:
         scored, *columns = LocalIndex(*_here(session, shard, asked)).rank(
-            wire.decode(asked["plan"]),
+            plan_json.decode(asked["plan"]),
             *(asked["k"], asked["min_score"], selection, stages, asked["by_blob"]),
         )
     except Error as error:

@@ -15,9 +15,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blobsql.model.arrays import Array, Floats
-from blobsql.model.curve import Curve
+from blobsql.model.distances import Space
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.model.spaces import Space
+from blobsql.model.score_curve import Curve
 from blobsql.vision import plugins
 
 if TYPE_CHECKING:

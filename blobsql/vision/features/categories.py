@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from blobsql.model.arrays import Array, Floats
-from blobsql.model.spaces import Manhattan
+from blobsql.model.distances import Manhattan
 from blobsql.vision.features import Feature
-from blobsql.vision.pixels.names import NAMES, categories, probabilities, swatch
+from blobsql.vision.pixels.color_names import NAMES, categories, probabilities, swatch
 
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from blobsql.model.arrays import Array, Floats, Ints
-from blobsql.model.spaces import Histogram
+from blobsql.model.distances import Histogram
 from blobsql.vision.features import Feature
 from blobsql.vision.pixels import bins
 
@@ -27,7 +27,7 @@ def counts(regions: "Regions") -> Ints:
 
 
 def sketch(color: str) -> Array:
-    from blobsql.vision.pixels.names import swatch
+    from blobsql.vision.pixels.color_names import swatch
 
     planes, shares = swatch(color)
     return np.bincount(bins.to_bins(planes), shares, bins.COUNT)

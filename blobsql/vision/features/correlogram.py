@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from blobsql.model.arrays import Floats
-from blobsql.model.spaces import Manhattan
+from blobsql.model.distances import Manhattan
 from blobsql.vision.features import Feature
-from blobsql.vision.pixels.names import NAMES
+from blobsql.vision.pixels.color_names import NAMES
 
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions
@@ -62,7 +62,7 @@ def _mean(correlograms: Floats, values: Floats) -> Floats:
 
 def describe(regions: "Regions") -> Floats:
     """Return the statistics scaled so that a flat region is at 0 and none drowns the others."""
-    from blobsql.vision.pixels.adjacency import count_pairs
+    from blobsql.vision.pixels.correlogram_counts import count_pairs
 
     pairs = np.concatenate([count_pairs(regions.picture, *layer) for layer in regions.layers()])
     totals = pairs.sum(axis=(1, 2))

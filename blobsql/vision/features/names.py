@@ -1,9 +1,9 @@
 """The shares of the 11 colour names that every blob stores, so that a sketch's red means red."""
 
 from blobsql.model.arrays import Array
-from blobsql.model.spaces import Shares
+from blobsql.model.distances import Shares
 from blobsql.vision.features import Feature, categories
-from blobsql.vision.pixels.names import NAMES
+from blobsql.vision.pixels.color_names import NAMES
 
 
 def sketch(color: str) -> "Array | None":

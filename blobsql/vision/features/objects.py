@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from blobsql.model.arrays import Floats
-from blobsql.model.curve import Curve
+from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
-from blobsql.model.spaces import Embedding
+from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature, Words
 from blobsql.vision.models.frame import DIMENSIONS, calibration, frame_file
-from blobsql.vision.models.objects.joint import PROMPTS, JointFrame
+from blobsql.vision.models.objects.joint_space import PROMPTS, JointFrame
 
 if TYPE_CHECKING:
     from blobsql.vision.models.checkpoint import Checkpoint
@@ -50,7 +50,7 @@ def _frame(detector: "Checkpoint", model: "Checkpoint", side: int) -> bytes:
 
 def describe(regions: "Regions") -> Floats:
     """Regions from the recipe's own segmenter come with the detector's embeddings."""
-    from blobsql.vision.models.objects.sight import sight
+    from blobsql.vision.models.objects.model_outputs import sight
 
     seen = sight(regions.picture, regions.recipe)
     frame = JointFrame.from_bytes(regions.recipe.frozen)
@@ -68,7 +68,7 @@ def describe(regions: "Regions") -> Floats:
 
 
 def describe_image(regions: "Regions") -> Floats:
-    from blobsql.vision.models.objects.sight import sight
+    from blobsql.vision.models.objects.model_outputs import sight
 
     embedding = sight(regions.picture, regions.recipe).look.image
     return JointFrame.from_bytes(regions.recipe.frozen).image(embedding[None])

@@ -6,7 +6,7 @@ import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.model.arrays import Floats
-from blobsql.model.spaces import Embedding
+from blobsql.model.distances import Embedding
 from blobsql.vision.features import Feature
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from math import nan
 
-from blobsql.model.spaces import Euclidean
+from blobsql.model.distances import Euclidean
 from blobsql.vision.features import Feature
 
 BLOB = Feature(

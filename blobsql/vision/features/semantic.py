@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from blobsql.model.arrays import Floats
-from blobsql.model.curve import Curve
+from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
-from blobsql.model.spaces import Embedding
+from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature
 from blobsql.vision.models.frame import DIMENSIONS, Frame, calibration, unit
 

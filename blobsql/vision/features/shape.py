@@ -11,7 +11,7 @@ import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.model.arrays import Floats
-from blobsql.model.spaces import Euclidean
+from blobsql.model.distances import Euclidean
 from blobsql.vision.features import Feature
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.model.arrays import Floats, Ints
-from blobsql.model.spaces import Euclidean, Histogram
+from blobsql.model.distances import Euclidean, Histogram
 from blobsql.vision.features import Feature
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from blobsql import memo
+from blobsql import disk_cache
 from blobsql.errors import SetupError, UsageError
 from blobsql.model.recipe import Recipe
 
@@ -173,13 +173,13 @@ def _state(path: Path) -> bytes:
 @cache
 def _digest(path: Path, state: bytes) -> bytes:
     """Hash a file, unless an earlier process has in this state: a large model takes seconds."""
-    from blobsql import folders
+    from blobsql import paths
 
     with suppress(OSError):  # the cache's folder may be one that can't be made
-        if known := memo.recall(folders.cache() / "digests", state):
+        if known := disk_cache.recall(paths.cache_folder() / "digests", state):
             return known
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
     with suppress(OSError):
-        memo.keep(folders.cache() / "digests", state, digest)
+        disk_cache.keep(paths.cache_folder() / "digests", state, digest)
     return digest

@@ -12,7 +12,7 @@ from blobsql.errors import SetupError, UsageError
 from blobsql.model.arrays import Bytes, Floats
 from blobsql.vision.models import dinov2
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.hardware import placement
+from blobsql.vision.models.devices import placement
 
 
 class Network:

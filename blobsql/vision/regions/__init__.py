@@ -9,7 +9,7 @@ import numpy as np
 from blobsql.model.arrays import Array, Bytes, Floats, Ints, offsets_of
 from blobsql.model.recipe import Recipe
 from blobsql.model.region import Region, RegionSet
-from blobsql.model.runs import Rectangles
+from blobsql.model.run_lengths import Rectangles
 from blobsql.pictures.picture import Picture
 from blobsql.vision.pixels.kernels import kernel
 from blobsql.vision.regions.geometry import Geometry

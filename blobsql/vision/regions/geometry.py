@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from blobsql.model.arrays import Array, Bytes, Floats, Ints
-from blobsql.model.runs import Rectangles
+from blobsql.model.run_lengths import Rectangles
 from blobsql.vision.pixels.kernels import kernel
 
 WIDEST_SLIVER = 2

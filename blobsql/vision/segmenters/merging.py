@@ -11,7 +11,7 @@ from blobsql.errors import UsageError, suggestion
 from blobsql.model.arrays import Floats, Ints
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.picture import Picture
-from blobsql.vision.pixels.adjacency import count_pairs
+from blobsql.vision.pixels.correlogram_counts import count_pairs
 from blobsql.vision.pixels.kernels import kernel
 
 BLOCK = 16

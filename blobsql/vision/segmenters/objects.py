@@ -31,7 +31,7 @@ def prepare(recipe: Recipe) -> Recipe:
 
 def cut(picture: Picture, recipe: Recipe) -> list[Region]:
     """Return the picture's things and surfaces, leaving out any that are wholly transparent."""
-    from blobsql.vision.models.objects.sight import sight
+    from blobsql.vision.models.objects.model_outputs import sight
 
     seen = sight(picture, recipe)
     rows = seen.proposals.likeliest(recipe.parameters["boxes"])

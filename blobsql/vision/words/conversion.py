@@ -14,8 +14,14 @@ import numpy as np
 
 from blobsql.errors import SetupError
 from blobsql.model.arrays import Floats, Ints, Record
+from blobsql.vision.words.text_encoder import (
+    ACTIVATIONS,
+    Architecture,
+    LayerNorm,
+    Linear,
+    TokenRows,
+)
 from blobsql.vision.words.tokeniser import END_OF_WORD, Tokeniser, pair_keys
-from blobsql.vision.words.tower import ACTIVATIONS, Architecture, LayerNorm, Linear, TokenRows
 
 _ROWS = 4096  # rounded at a time
 _NORMS = {"norm1": "layer_norm1", "norm2": "layer_norm2"}

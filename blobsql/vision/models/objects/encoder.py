@@ -18,7 +18,7 @@ from blobsql.errors import SetupError, UsageError
 from blobsql.model.arrays import Bytes, Floats
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.hardware import has_byte_products, placement
+from blobsql.vision.models.devices import has_byte_products, placement
 from blobsql.vision.pixels.kernels import kernel
 
 Map: TypeAlias = Callable[[Tensor], Tensor]

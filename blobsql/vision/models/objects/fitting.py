@@ -10,13 +10,13 @@ from blobsql.model.arrays import Floats
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.frame import unit
-from blobsql.vision.models.objects import describer
+from blobsql.vision.models.objects import siglip
 from blobsql.vision.models.objects.boxes import coverage
-from blobsql.vision.models.objects.detector import propose
 from blobsql.vision.models.objects.encoder import Encoder, Map
-from blobsql.vision.models.objects.joint import PROMPTS, JointFrame, joint_axes, vocabulary
+from blobsql.vision.models.objects.joint_space import PROMPTS, JointFrame, joint_axes, vocabulary
+from blobsql.vision.models.objects.owlvit import propose
 from blobsql.vision.words.conversion import converted
-from blobsql.vision.words.tower import Tower
+from blobsql.vision.words.text_encoder import Tower
 
 BOXES = 64  # from each photo
 WATCHED = 6  # the photos on which the maps' inputs are measured
@@ -34,7 +34,7 @@ def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> J
 
     few = photos[:: max(len(photos) // WATCHED, 1)]
     detector_inputs = _inputs(finder, partial(propose, finder, words=(things, surfaces)), few)
-    model_inputs = _inputs(looker, partial(describer.look, looker), few)
+    model_inputs = _inputs(looker, partial(siglip.look, looker), few)
     finder = Encoder(detector, "owlvit", detector_inputs)
     looker = Encoder(model, "siglip", model_inputs)
 
@@ -42,12 +42,12 @@ def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> J
     for photo in photos:
         proposals, grids = propose(finder, photo, (things, surfaces))
         rows = proposals.likeliest(BOXES)
-        image, values, _ = describer.look(looker, photo)
+        image, values, _ = siglip.look(looker, photo)
         images.append(image)
         if len(rows):
             boxes.append(proposals.embeddings[rows])
             shares = coverage(proposals.boxes[rows], len(values))
-            regions.append(describer.pooled(looker, values, shares))
+            regions.append(siglip.pooled(looker, values, shares))
         # A probe learns which tokens will be chosen, and how early.
         wanted = np.zeros(len(proposals.logits), np.float32)
         wanted[rows] = np.linspace(1, 0.3, len(rows))

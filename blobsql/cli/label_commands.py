@@ -1,0 +1,105 @@
+"""The commands that label things: export what matched, audit labels, and teach a name."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from blobsql.cli.image_arguments import bind_option, bindings_of, where_option
+from blobsql.cli.program import collection_option, connect, database_option, json_option, main, note
+from blobsql.cli.search_commands import check_format, csv_option
+from blobsql.model.result import Result
+from blobsql.text import printable
+
+
+@main.command()
+@click.argument("text", metavar="[QUERY]", required=False)
+@click.option(
+    "-k", type=click.IntRange(0), help="How many images. Default: 20, or all with --min-score."
+)
+@click.option("--min-score", type=click.FloatRange(0, 1), help="Take every blob that reaches this.")
+@click.option("--coco", type=click.Path(dir_okay=False), help="Write a COCO file.")
+@click.option("--crops", type=click.Path(file_okay=False), help="Write crops into this folder.")
+@click.option("--all-blobs", is_flag=True, help="Also take the images' blobs that didn't match.")
+@collection_option
+@bind_option
+@where_option
+@database_option
+def export(text: str | None, binds: Sequence[str], where: str | None, **options: Any) -> None:
+    """Write the blobs that match QUERY, or else all blobs, as COCO annotations or as crops."""
+    if not options["coco"] and not options["crops"]:
+        raise click.UsageError("give --coco FILE, --crops FOLDER or both")
+    database = connect()
+    options["bindings"] = bindings_of(database, text or "", binds, options["collection"])
+    if where:
+        options["among"] = database.where(where, collection=options["collection"])
+    done = database.export(text, **options)
+    for failure in done.failed:
+        note(f"no crops: {printable(failure.path)}: {printable(failure.reason)}")
+    click.echo(f"{done.images:,} images, {done.blobs:,} blobs, {done.crops:,} crops")
+    sys.exit(1 if done.failed else 0)
+
+
+@main.command()
+@click.option("-k", type=click.IntRange(0), default=50, show_default=True, help="How many blobs.")
+@collection_option
+@json_option
+@csv_option
+@click.option("--sheet", type=click.Path(dir_okay=False), help="Also draw the blobs in a PNG.")
+@database_option
+def audit(k: int, collection: str | None, as_json: bool, as_csv: bool, sheet: str | None) -> None:
+    """List the blobs whose label disagrees with their nearest neighbours', worst first."""
+    from blobsql.client import results
+    from blobsql.drawing import terminal
+
+    check_format(as_json, as_csv)
+    database = connect()
+    rows = database.audit(k, collection=collection)
+    if as_json:
+        click.echo(json.dumps(rows))
+    elif as_csv:
+        table = [row.keys() for row in rows[:1]] + [row.values() for row in rows]
+        click.echo(results.as_csv(table).encode("utf-8-sig"), nl=False)
+    elif rows:
+        header = ["rank", "score", "blob", "image", "label", "suggested", "like", "key", "path"]
+        click.echo("\n".join(terminal.aligned([header, *map(_cells, rows)])))
+    else:
+        click.echo("No label disagrees, or this collection has fewer than two different labels.")
+    if sheet:
+        from blobsql.drawing import sheets
+
+        shown = [_as_result(row) for row in rows[: results.MOST_DRAWN]]
+        images = [database.image(row.image_id) for row in shown]
+        sheets.results("Doubtful labels", shown, images).save(sheet, "PNG")
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    ids = f"b{row['blob_id']}", f"i{row['image_id']}"
+    labels = row["label"], row["suggested"], f"b{row['nearest_blob_id']}"
+    cells = row["rank"], f"{row['score']:.3f}", *ids, *labels, row["key"], row["path"]
+    return [printable(str(cell or "")) for cell in cells]
+
+
+def _as_result(row: dict[str, Any]) -> Result:
+    match = {"term": f"{row['label']}, or {row['suggested']}?"} | row
+    return Result(row["rank"], row["image_id"], row["path"], row["score"], [match], None, {}, "")
+
+
+@main.command()
+@click.argument("name")
+@click.option("--good", metavar="BLOB", multiple=True, help="One that is it, as --bind takes it.")
+@click.option("--bad", metavar="BLOB", multiple=True, help="One that is not.")
+@click.option("--words", metavar="PHRASE", help="Words to start from.")
+@collection_option
+@database_option
+def teach(
+    name: str, good: Sequence[str], bad: Sequence[str], words: str | None, collection: str | None
+) -> None:
+    """Learn :NAME from blobs that are it, blobs that are not, and words. Calls add up."""
+    database = connect()
+    binds = [f"{place}={value}" for place, value in enumerate([*good, *bad])]
+    marks = [*bindings_of(database, "", binds, collection).values()]
+    database.teach(name, marks[: len(good)], marks[len(good) :], words, collection=collection)
+    click.echo(f"Taught :{printable(name.removeprefix(':'))}.")

@@ -1,0 +1,138 @@
+"""The commands that take a query."""
+
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import click
+
+from blobsql.cli.image_arguments import bind_option, bindings_of, image_id, where_option
+from blobsql.cli.program import collection_option, connect, database_option, json_option, main, note
+from blobsql.text import printable
+
+csv_option = click.option(
+    "--csv", "as_csv", is_flag=True, help="Print CSV that is safe in a spreadsheet."
+)
+
+
+def check_format(as_json: bool, as_csv: bool) -> None:
+    if as_json and as_csv:
+        raise click.UsageError("choose one of --json and --csv")
+
+
+@main.command()
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("-k", type=click.IntRange(0), help="How many images: 20, or all with --min-score.")
+@click.option("--skip", type=click.IntRange(0), default=0, help="Leave out this many of the best.")
+@click.option("--min-score", type=click.FloatRange(0, 1), help="Leave out lower scores.")
+@click.option("--after", metavar="CURSOR", help="Go on from the result that has this cursor.")
+@collection_option
+@bind_option
+@where_option
+@json_option
+@csv_option
+@click.option("--sheet", type=click.Path(dir_okay=False), help="Also draw the results in a PNG.")
+@click.option("--explain", "stages", is_flag=True, help="Show what each stage of the search kept.")
+@database_option
+def query(
+    words: Sequence[str],
+    k: int | None,
+    binds: Sequence[str],
+    where: str | None,
+    as_json: bool,
+    as_csv: bool,
+    sheet: str | None,
+    stages: bool,
+    **options: Any,
+) -> None:
+    """Find the images that best match TEXT, such as "dog and not car" or "b1 and near(b2, b3)"."""
+    check_format(as_json, as_csv)
+    database, text = connect(), " ".join(words)
+    options["bindings"] = bindings_of(database, text, binds, options["collection"])
+    if k is not None:
+        options["k"] = k
+    if where:
+        options["among"] = database.where(where, collection=options["collection"])
+    results = database.query(text, **options)
+    _note_reading(text)
+    if as_json:
+        click.echo(json.dumps(results.to_dicts()))
+    elif as_csv:
+        click.echo(results.to_csv().encode("utf-8-sig"), nl=False)
+    else:
+        from blobsql.drawing import terminal
+
+        terminal.results(results)
+    if sheet:
+        results.sheet().save(sheet, "PNG")
+    if stages:
+        note(f"\n{'stage':<9}{'images':>10}{'ms':>9}")
+        for row in database.profile(text, **options):
+            images = "" if row["images"] is None else f"{row['images']:,}"
+            note(f"{row['stage']:<9}{images:>10}{row['ms']:9.2f}")
+
+
+@main.command("compile")
+@click.argument("text")
+@collection_option
+@bind_option
+@database_option
+def compile_(text: str, collection: str | None, binds: Sequence[str]) -> None:
+    """Print the SELECT that defines TEXT's score for every image."""
+    database = connect()
+    bindings = bindings_of(database, text, binds, collection)
+    click.echo(database.compile(text, bindings=bindings, collection=collection))
+
+
+@main.command()
+@click.argument("text")
+@click.argument("image")
+@collection_option
+@bind_option
+@json_option
+@database_option
+def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_json: bool) -> None:
+    """Show why IMAGE (an id or a name) scores as it does for TEXT."""
+    from blobsql.drawing import terminal
+
+    database = connect()
+    number = image_id(database, image, collection)
+    bindings = bindings_of(database, text, binds, collection)
+    rows = database.explain(text, number, bindings=bindings, collection=collection)
+    _note_reading(text)
+    if as_json:
+        click.echo(json.dumps(rows))
+        return
+    click.echo(f"i{number} scores {rows[0]['image_score']:.4f}")
+    for summary, details in groupby(rows, _summary):
+        click.echo(f"\n{summary}")
+        table = [["blob", "example", "score", "feature", "weight", "distance"]]
+        table += [_detail(row) for row in details if row["example_score"] is not None]
+        lines = terminal.aligned(table) if table[1:] else ["no blob"]
+        click.echo("\n".join(f"    {line}" for line in lines))
+
+
+def _summary(row: dict[str, Any]) -> str:
+    """Show a term's way from its own score to the image's."""
+    steps = [f"{printable(row['term'])} scores {row['score']:.4f}"]
+    steps += [f"{x['score']:.4f} after {x['step']}" for x in row["steps"]]
+    return ", ".join(steps) + "  (decided)" * bool(row["decided"])
+
+
+def _detail(row: dict[str, Any]) -> list[str]:
+    blob = f"b{row['blob_id']}" if row["blob_id"] else "-"
+    cells = [blob, printable(row["example"]), f"{row['example_score']:.4f}"]
+    if not row["feature"]:
+        return [*cells, "-", "-", "-"]
+    return [*cells, row["feature"], f"{row['weight']:g}", f"{row['distance']:.4f}"]
+
+
+def _note_reading(text: str) -> None:
+    """Say how a query was read, unless it was typed just so, and what else it may mean."""
+    from blobsql.language import parser, rewording
+
+    if str(read := parser.parse(text)) != text:
+        note(f"Read as: {printable(str(read))}")
+    if other := rewording.reworded(read):
+        note(f"A phrase finds one thing. For several, try: {printable(other)}")

@@ -1,0 +1,93 @@
+"""Build the records of a pack from stored descriptors."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from blobsql.engine import coarse_index
+from blobsql.engine.batch import Pulse
+from blobsql.engine.pack import BlobFacts, Borders
+from blobsql.engine.proxy_index import Cells, Proxies, Reduced
+from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, offsets_of, reduce_runs
+from blobsql.model.distances import Directions, Space
+from blobsql.model.recipe import Recipe, Scope
+from blobsql.vision import features
+
+
+class Packed(NamedTuple):
+    """Values of bytes, end to end."""
+
+    data: Bytes
+    sizes: Ints
+
+
+class Contents(NamedTuple):
+    """What goes into a pack: images by rising id, and their blobs by image, then number.
+
+    Building empties `descriptors`, to free memory as it goes.
+    """
+
+    ids: Ints
+    widths: Ints
+    heights: Ints
+    counts: Ints  # of each image's blobs
+    blobs: BlobFacts
+    numbers: Ints
+    borders: Packed
+    descriptors: dict[tuple[Scope, str], Packed]  # by scope and feature
+
+
+def sound(contents: Contents, recipe: Recipe) -> Mask:
+    """Return which images are fit for a pack. SQL can put any bytes and numbers in a row."""
+    area, x, y, box = contents.blobs.area, contents.blobs.x, contents.blobs.y, contents.blobs.box
+    rows: dict[Scope, Mask] = {
+        "blob": np.isfinite(np.column_stack([area, x, y, box])).all(axis=1)
+        & (contents.numbers > 0),
+        "image": (contents.widths > 0) & (contents.heights > 0),
+    }
+    for (scope, name), values in contents.descriptors.items():
+        rows[scope] &= _space(recipe, scope, name).sound(*values)
+    blobs = reduce_runs(np.logical_and, rows["blob"], offsets_of(contents.counts), 1)
+    return rows["image"] & (blobs > 0)
+
+
+def build(
+    contents: Contents, recipe: Recipe, indexed: bool = True, pulse: Pulse = lambda: None
+) -> Iterator[tuple[str, Record]]:
+    """Yield a pack's records, each with its name. One that is not `indexed` is searched in full."""
+    yield "images", (contents.ids, contents.widths, contents.heights)
+    yield "blobs", contents.blobs
+    shares, sizes = contents.borders
+    rows = slice(None if len(shares) else 0)
+    starts, numbers = offsets_of(sizes[rows]), contents.numbers[rows]
+    yield "borders", Borders(shares, starts.astype(np.uint32), numbers.astype(np.int16))
+
+    ones = np.ones(len(contents.ids), np.intp)
+    tables: dict[Scope, tuple[Ints, Floats, Mask]] = {
+        "blob": (contents.counts, contents.blobs.area, contents.blobs.center),
+        "image": (ones, ones.astype(np.float32), ones > 0),
+    }
+    for scope, (counts, area, center) in tables.items():
+        owners = np.arange(len(counts), dtype=np.int32).repeat(counts)
+        yield f"{scope}/rows", (offsets_of(counts), owners)
+        weights, reduced = recipe.weights_of(scope), {}
+        for name in weights:
+            space = _space(recipe, scope, name)
+            column = space.stack(*contents.descriptors.pop((scope, name)))
+            yield f"{scope}/column/{name}", column
+            if indexed and space.index == "proxies":
+                reduced[name] = Reduced.of(
+                    space, column, np.arange(len(owners)), weights[name], pulse
+                )
+            elif indexed and isinstance(column, Directions) and len(owners) >= coarse_index.FEWEST:
+                yield f"{scope}/coarse/{name}", coarse_index.Coarse.of(column, pulse)
+        if indexed:
+            cells = Cells.of(list(reduced.values()), owners, area, center, pulse)
+            yield f"{scope}/cells", cells
+            for name in list(reduced):
+                yield f"{scope}/proxies/{name}", Proxies.of(reduced.pop(name), cells)
+
+
+def _space(recipe: Recipe, scope: Scope, name: str) -> Space:
+    return features.find(name, scope).space.of(recipe.model)

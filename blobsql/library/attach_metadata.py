@@ -1,0 +1,86 @@
+"""Attach metadata to many images at once."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from blobsql.errors import UsageError
+from blobsql.library import name_lookup
+from blobsql.store import image_reads, image_writes, index, inventory, locks, sources
+from blobsql.store.session import Writer
+from blobsql.store.sources import Held
+from blobsql.text import first_few, quoted, to_json
+
+# The images that each id or name means, and the sources that each name does.
+_Meant: TypeAlias = tuple[dict[Any, set[int]], dict[str, list[Held]]]
+
+
+class Attached(NamedTuple):
+    """How many images were given metadata, and the names or ids that meant no image."""
+
+    images: int
+    unknown: list[int | str]
+
+
+def attach(
+    session: Writer,
+    collection: str | None,
+    given: Mapping[Any, Mapping[str, Any]],
+    skip_unknown: bool,
+) -> Attached:
+    return locks.atomically(session, partial(_attach, session, collection, given, skip_unknown))
+
+
+def _attach(
+    session: Writer,
+    collection: str | None,
+    given: Mapping[Any, Mapping[str, Any]],
+    skip_unknown: bool,
+) -> Attached:
+    numbers = [x for x in given if not isinstance(x, str)]
+    ids = dict(zip(numbers, inventory.ids_meant(session, collection, numbers), strict=True))
+    meta: dict[Any, Mapping[str, Any]] = {ids.get(x, x): new for x, new in given.items()}
+
+    def read() -> tuple[_Meant, set[int]]:
+        named = name_lookup.find_sources(
+            session, collection, {x for x in meta if isinstance(x, str)}
+        )
+        found: dict[Any, set[int]] = {x: {y.image_id for y in some} for x, some in named.items()}
+        found |= {x.id: {x.id} for x in inventory.known(session, collection, list(ids.values()))}
+        return (found, named), set().union(*found.values())
+
+    (found, named), mine = locks.settled(session, read)
+    if ambiguous := [x for x in meta if len(found.get(x, ())) > 1]:
+        raise UsageError(
+            f"nothing was attached, since several images are called {_some(ambiguous)}",
+            hint="Give more of the path, or the collection.",
+        )
+    unknown = [x for x in meta if x not in found]
+    if unknown and not skip_unknown:
+        raise UsageError(
+            f"nothing was attached, since no image is called {_some(unknown)}",
+            hint="Give keys or the ends of paths, as in blobsql.sources, or skip unknown ones.",
+        )
+    if refused := [x for x in found if not found[x] <= mine]:
+        raise UsageError(
+            f"nothing was attached, since a row-level policy protects {_some(refused)}"
+        )
+
+    # What is said of a key of the user's is not said of other keys that have the same picture.
+    keyed = [some[0] for x, some in named.items() if len(some) == 1 and meta[x]]
+    keyed = [source for source in keyed if not source.is_file]
+    images = image_reads.rows(session, {source.image_id for source in keyed})
+    if parted := image_writes.part(session, [x for x in keyed if images[x.image_id].shared]):
+        for name in {source.collection for source in keyed}:
+            index.update(session, name, parted, settle=True)
+        (found, named), _ = read()
+
+    texts = {x: to_json(new) for x, new in meta.items() if x in found}
+    additions = [(image, text) for x, text in texts.items() for image in found[x]]
+    image_writes.add_meta(session, additions)
+    sources.note(session, [(y, texts[x]) for x in texts if x in named for y in named[x]])
+    return Attached(len({image for image, _ in additions}), unknown)
+
+
+def _some(names: list[int | str]) -> str:
+    return first_few([*map(quoted, names)])

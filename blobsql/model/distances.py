@@ -1,0 +1,366 @@
+"""How descriptors are stored and compared. Every distance is computed here, and nowhere else.
+
+A descriptor is bytes. A space reads it as a point, and the distance between two points is the sum
+of their differences raised to the space's `power`. A column holds many descriptors as flat arrays.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from blobsql.errors import UsageError
+from blobsql.model.arrays import (
+    Array,
+    Bytes,
+    Floats,
+    Ints,
+    Mask,
+    Record,
+    offsets_of,
+    reduce_runs,
+    spread,
+)
+from blobsql.model.dot_products import Factors
+
+Measure: TypeAlias = Callable[[Any], Floats]
+
+
+class Space(ABC):
+    """A kind of descriptor.
+
+    `index` is how packs index it: by `proxies` in cells, or by `coarse` copies, which are for
+    embeddings. A proxy keeps up to `axes` principal axes of a point.
+    """
+
+    power = 2
+    axes: int
+    index: Literal["proxies", "coarse"] = "proxies"
+    Column: Callable[..., Record]  # the named tuple of arrays that `stack` makes
+
+    @abstractmethod
+    def encode(self, vector: Array) -> bytes:
+        """Return the descriptor for what a feature measured."""
+
+    @abstractmethod
+    def point(self, descriptor: bytes) -> Floats:
+        """Return a descriptor's point. Raise ValueError if it is not one of this space."""
+
+    @abstractmethod
+    def stack(self, data: Bytes, sizes: Ints) -> Record:
+        """Make a column from descriptors of `sizes` bytes, laid end to end in `data`."""
+
+    @abstractmethod
+    def points(self, column: Any, rows: Ints) -> Floats:
+        """Return the points of some rows of a column, (rows, dimensions)."""
+
+    def encode_all(self, vectors: Array) -> list[bytes]:
+        """Return the descriptor of each row, at one go where all are of one size."""
+        data = self.encode(vectors)
+        size = len(data) // max(len(vectors), 1)
+        return [data[row * size : (row + 1) * size] for row in range(len(vectors))]
+
+    def decode(self, descriptor: bytes) -> Floats:
+        """Return the vector that `encode` was given, up to scale and rounding."""
+        return self.point(descriptor)
+
+    def of(self, model: Mapping[str, Any]) -> "Space":
+        """Return this space with whatever it leaves open taken from a recipe's `model`."""
+        return self
+
+    def sound(self, data: Bytes, sizes: Ints) -> Mask:
+        """Return which of some descriptors, laid end to end, are fit to be stacked."""
+        sound = self._sound_sizes(sizes)
+        if not sound.all():
+            data, sizes = data[sound.repeat(sizes)], sizes[sound]
+        sound[sound.nonzero()] = self._sound_values(data, sizes)
+        return sound
+
+    @abstractmethod
+    def _sound_sizes(self, sizes: Ints) -> Mask: ...
+
+    @abstractmethod
+    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask: ...
+
+    def lengths(self, differences: Floats) -> Floats:
+        """Return the distance that each vector of differences amounts to.
+
+        NaN marks a coordinate that a sketch left open, which counts for nothing.
+        """
+        parts = np.fmax(differences**2 if self.power == 2 else abs(differences), 0)
+        lengths: Floats = np.einsum("...i->...", parts)
+        return lengths
+
+    def gather(self, column: Any, rows: Ints) -> Any:
+        """Read some rows, once for all the examples that will be compared with them."""
+        # numpy is slow along a short axis, so each coordinate's values are laid together.
+        return self.points(column, rows).astype(np.float64, order="F")
+
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
+        """Return a function for the distances from a descriptor, at `point`, to gathered rows."""
+        return lambda points: self.lengths(points - point)
+
+
+class Vectors(NamedTuple):
+    coordinates: Array  # (rows, dimensions)
+
+
+class Euclidean(Space):
+    """A few float32 coordinates, under squared Euclidean distance."""
+
+    Column = Vectors
+    _LARGEST = 1e6
+
+    def __init__(self, dimensions: int) -> None:
+        self.axes = dimensions
+
+    def encode(self, vector: Array) -> bytes:
+        return np.asarray(vector, "<f4").tobytes()
+
+    def point(self, descriptor: bytes) -> Floats:
+        point = np.frombuffer(descriptor, "<f4")
+        if len(point) != self.axes or (abs(point) > self._LARGEST).any():
+            raise ValueError(f"expected {self.axes} finite numbers")
+        return point.astype(np.float64)
+
+    def stack(self, data: Bytes, sizes: Ints) -> Vectors:
+        return Vectors(data.view("<f4").reshape(-1, self.axes))
+
+    def points(self, column: Vectors, rows: Ints) -> Floats:
+        return column.coordinates.take(rows, axis=0)
+
+    def _sound_sizes(self, sizes: Ints) -> Mask:
+        return np.isin(sizes, [4 * self.axes])
+
+    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+        return np.asarray((abs(self.stack(data, sizes).coordinates) <= self._LARGEST).all(axis=1))
+
+
+class Manhattan(Euclidean):
+    """A few float32 coordinates, under L1 distance."""
+
+    power = 1
+
+
+class Shares(Manhattan):
+    """A few fractions, each a byte in 250ths, under L1 distance."""
+
+    _WHOLE = 250
+
+    def encode(self, vector: Array) -> bytes:
+        return bytes(np.rint(np.clip(vector, 0, 1) * self._WHOLE).astype(np.uint8))
+
+    def point(self, descriptor: bytes) -> Floats:
+        if len(descriptor) != self.axes:
+            raise ValueError(f"expected {self.axes} shares")
+        return np.frombuffer(descriptor, np.uint8) / self._WHOLE
+
+    def stack(self, data: Bytes, sizes: Ints) -> Vectors:
+        return Vectors(data.reshape(-1, self.axes))
+
+    def points(self, column: Vectors, rows: Ints) -> Floats:
+        return super().points(column, rows) / self._WHOLE
+
+    def _sound_sizes(self, sizes: Ints) -> Mask:
+        return np.isin(sizes, [self.axes])
+
+
+class Histograms(NamedTuple):
+    bins: Bytes  # those in use, row after row
+    counts: Ints  # of each of those
+    offsets: Ints  # where each row's start, and last where they end
+    totals: Ints  # by row: the sum of its counts, or 1 for none
+    norms: Floats  # by row: its point's squared length
+
+
+class Histogram(Space):
+    """Up to 256 bins that sum to 1, or are all zero, under the distance `(x − y)ᵀA(x − y)`.
+
+    `similarity` returns A, which must be positive definite. A descriptor lists the bins in use, in
+    order, each as one byte for the bin and two for its count.
+    """
+
+    axes = 14
+    Column = Histograms
+    _ENTRY = np.dtype([("bin", "u1"), ("count", "<u2")])
+    _MOST = 0xFFFF
+    _CHUNK = 512
+
+    def __init__(self, similarity: Callable[[], Floats]) -> None:
+        self._similarity = similarity
+
+    @cached_property
+    def _matrix(self) -> Floats:
+        return self._similarity()
+
+    @cached_property
+    def _root(self) -> Floats:
+        """R with A = RRᵀ: the point of a histogram x is xR."""
+        return np.linalg.cholesky(self._matrix)
+
+    def encode(self, vector: Array) -> bytes:
+        """Encode whole counts as they are, and any other amounts in proportion."""
+        most = vector.max()
+        if most > self._MOST or (most > 0 and vector.dtype.kind == "f"):
+            vector = np.rint(vector * (self._MOST / most))
+        (bins,) = vector.nonzero()
+        entries = np.empty(len(bins), self._ENTRY)
+        entries["bin"], entries["count"] = bins, vector[bins]
+        return entries.tobytes()
+
+    def encode_all(self, vectors: Array) -> list[bytes]:
+        return [self.encode(vector) for vector in vectors]
+
+    def decode(self, descriptor: bytes) -> Floats:
+        entries = np.frombuffer(descriptor, self._ENTRY)
+        counts: Array = np.bincount(entries["bin"], entries["count"], len(self._root))
+        return counts / max(float(counts.sum()), 1)
+
+    def point(self, descriptor: bytes) -> Floats:
+        bins = descriptor[:: self._ENTRY.itemsize]
+        if max(len(bins) - 1, *bins, 0) >= len(self._root):
+            raise ValueError(f"expected a histogram of {len(self._root)} bins")
+        return self._times(descriptor, self._root)
+
+    def stack(self, data: Bytes, sizes: Ints) -> Histograms:
+        entries = data.view(self._ENTRY)
+        offsets = offsets_of(sizes // self._ENTRY.itemsize)
+        totals, norms = np.empty(len(sizes), np.uint32), np.empty(len(sizes))
+        column = Histograms(
+            entries["bin"].copy(), entries["count"].copy(), offsets.astype(np.uint32), totals, norms
+        )
+        for start in range(0, len(sizes), self._CHUNK):
+            rows = np.arange(start, min(start + self._CHUNK, len(sizes)))
+            _, counts, runs = self._entries(column, rows)
+            totals[rows] = np.maximum(reduce_runs(np.add, counts, runs, 0), 1)
+            points = self.points(column, rows)
+            norms[rows] = np.einsum("ij,ij->i", points, points)
+        return column
+
+    def points(self, column: Histograms, rows: Ints) -> Floats:
+        bins, counts, runs = self._entries(column, rows)
+        shares = np.zeros((len(rows), len(self._root)))
+        owners = np.arange(len(rows)).repeat(np.diff(runs))
+        shares[owners, bins] = counts / column.totals[rows][owners]
+        return shares @ self._root
+
+    def gather(self, column: Histograms, rows: Ints) -> tuple[Array, ...]:
+        bins, counts, runs = self._entries(column, rows)
+        totals, norms = column.totals.take(rows), column.norms.take(rows)
+        return bins.astype(np.intp), counts.astype(np.float64), runs, totals, norms
+
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
+        # |p − xR|² = |p|² − 2·x(yA) + |xR|² for p = yR, which reads only the bins that x uses.
+        pull, norm = -2 * self._times(descriptor, self._matrix), point @ point
+
+        def distances(gathered: tuple[Array, ...]) -> Floats:
+            bins, counts, runs, totals, norms = gathered
+            products = pull.take(bins)
+            products *= counts
+            found: Floats = reduce_runs(np.add, products, runs, 0) / totals + norms + norm
+            return np.maximum(found, 0, out=found)
+
+        return distances
+
+    def _sound_sizes(self, sizes: Ints) -> Mask:
+        return np.equal(sizes % self._ENTRY.itemsize, 0)
+
+    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+        bins = data.view(self._ENTRY)["bin"]
+        offsets = offsets_of(sizes // self._ENTRY.itemsize)
+        rising = np.ones(len(bins) + 1, bool)
+        rising[1:-1] = bins[1:] > bins[:-1]
+        rising[offsets] = True
+        return reduce_runs(np.logical_and, rising[:-1] & (bins < len(self._root)), offsets, 1) > 0
+
+    def _times(self, descriptor: bytes, matrix: Floats) -> Floats:
+        """Multiply a histogram by a matrix, reading only the rows of the bins in use."""
+        entries = np.frombuffer(descriptor, self._ENTRY)
+        counts = entries["count"].astype(np.float64)
+        product: Floats = counts @ matrix.take(entries["bin"], axis=0)
+        product /= max(np.add.reduce(counts), 1)
+        return product
+
+    @staticmethod
+    def _entries(column: Histograms, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        starts = column.offsets.take(rows).astype(np.intp)
+        ends = column.offsets[1:].take(rows)
+        if len(rows) and not np.count_nonzero(starts[1:] != ends[:-1]):  # as when all are scored
+            span, runs = slice(starts[0], ends[-1]), offsets_of(ends - starts)
+            return column.bins[span], column.counts[span], runs
+        entries, runs = spread(starts, ends - starts)
+        return column.bins.take(entries), column.counts.take(entries), runs
+
+
+class Directions(NamedTuple):
+    codes: Ints  # (rows, dimensions) signed bytes
+    squares: Ints  # by row: its squared length
+
+
+class Embedding(Space):
+    """A direction, one signed byte for each dimension, under `scale·|x − y|²` at unit length.
+
+    If `dimensions` is None, each collection has its own, which its recipe's `model` gives.
+    """
+
+    axes = 62
+    index = "coarse"
+    Column = Directions
+    LONGEST = 4096
+
+    def __init__(self, dimensions: int | None, scale: float) -> None:
+        self.dimensions, self.scale = dimensions, scale
+
+    def of(self, model: Mapping[str, Any]) -> "Embedding":
+        return self if self.dimensions else Embedding(model["dimensions"], self.scale)
+
+    def encode(self, vector: Array) -> bytes:
+        vector = np.where(vector.any(axis=-1, keepdims=True), vector, 1)
+        largest = abs(vector).max(axis=-1, keepdims=True)
+        codes: Ints = np.rint(vector * (127 / largest)).astype(np.int8)
+        return codes.tobytes()
+
+    def decode(self, descriptor: bytes) -> Floats:
+        return self.point(descriptor) / math.sqrt(self.scale)
+
+    def point(self, descriptor: bytes) -> Floats:
+        codes = np.frombuffer(descriptor, np.int8).astype(np.float64)
+        if len(codes) != (self.dimensions or min(len(codes), self.LONGEST)) or not codes.any():
+            length = self.dimensions or f"up to {self.LONGEST}"
+            raise ValueError(f"expected an embedding of {length} bytes")
+        point: Floats = codes * np.sqrt(self.scale / (codes @ codes))
+        return point
+
+    def stack(self, data: Bytes, sizes: Ints) -> Directions:
+        codes = data.view(np.int8).reshape(-1, self.dimensions or sizes[0])
+        return Directions(codes, np.einsum("ij,ij->i", codes, codes, dtype=np.int32))
+
+    def points(self, column: Directions, rows: Ints) -> Floats:
+        points: Array = column.codes[rows] * np.sqrt(self.scale / column.squares[rows, None])
+        return points
+
+    def gather(self, column: Directions, rows: Ints) -> tuple[Factors, Floats]:
+        return Factors(column.codes, rows), np.sqrt(column.squares.take(rows))
+
+    def measure(self, descriptor: bytes, point: Floats) -> Measure:
+        codes = np.frombuffer(descriptor, np.int8).astype(np.float32)
+        length = math.sqrt(codes.astype(np.float64) @ codes)
+
+        def distances(gathered: tuple[Factors, Floats]) -> Floats:
+            others, lengths = gathered
+            if others.length != len(codes):
+                raise UsageError(f"the example has {len(codes)} dimensions, not {others.length}")
+            cosines = others.times(codes) / (lengths * length)
+            found: Floats = 2 * self.scale * np.maximum(1 - cosines, 0)
+            return found
+
+        return distances
+
+    def _sound_sizes(self, sizes: Ints) -> Mask:
+        return np.isin(sizes, [self.dimensions or -1])
+
+    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+        return np.asarray(data.reshape(-1, self.dimensions or 1).any(axis=1))

@@ -1,0 +1,144 @@
+"""Rankings as they leave a procedure: in pages of columns, so that nothing is done for each row.
+
+A page is text, with a line for each of `_COLUMNS`: its values as JSON, with commas between. A last
+line holds the terms' scores and blobs in binary. SQL parses only the lines that a caller selects.
+"""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import orjson
+
+from blobsql.errors import UsageError
+from blobsql.model.arrays import Array, Floats, Ints
+from blobsql.model.gc_pause import gc_paused
+from blobsql.text import quoted
+
+Page: TypeAlias = str
+
+# In the order that blobsql.ranking() reads them. A column that a ranking lacks has an empty line.
+_COLUMNS = ("category", "rank", "blob_id", "image_id", "path", "score", "key", "meta")
+_ROWS = 4096  # in a page, or fewer where each has many scores and blobs:
+_CELLS = 2**17
+_FIRST_ROWS = 32  # in the first page, which shows how many that is
+_CURSOR = np.dtype([("score", ">f8"), ("image_id", ">i8"), ("rank", ">i8")])  # as SQL makes it
+
+
+class Heading(NamedTuple):
+    """What a term's entry in `matches` is made of."""
+
+    term: str
+    blobs: int  # how many it can use
+    paired: bool  # whether the second is its `other_blob_id`
+    listed: bool  # whether it has `blob_ids`
+    steps: list[str]
+
+
+class Findings(NamedTuple):
+    """For each image, each term's score followed by those after its steps, and each one's blobs."""
+
+    headings: list[Heading]
+    scores: Floats
+    blobs: Ints
+
+
+def write(findings: Callable[[slice], Findings] | None = None, **columns: Array) -> Iterator[Page]:
+    """Yield the pages of some columns. Those of `meta` are JSON already."""
+    start, size = 0, _FIRST_ROWS
+    while start < len(columns["rank"]):
+        some, lines = slice(start, start + size), dict.fromkeys(_COLUMNS, "")
+        for name, column in columns.items():
+            values = column[some].tolist()
+            lines[name] = ",".join(values) if name == "meta" else _encode(values)[1:-1]
+        start, size, found = some.stop, _ROWS, ""
+        if findings:
+            headings, scores, blobs = findings(some)
+            arrays = (scores.astype("<f8"), blobs.astype("<i8"))
+            texts = [b64encode(array.tobytes()).decode() for array in arrays]
+            found = " ".join([*texts, _encode([*map(tuple, headings)])])
+            size = min(size, _CELLS // (scores.shape[1] + blobs.shape[1]) + 1)
+        yield "\n".join([*lines.values(), found])
+
+
+@gc_paused()
+def read(pages: Iterable[Page]) -> dict[str, list[Any]]:
+    """Return the columns of some pages. Those of images gain `matches` and `cursor`."""
+    columns: dict[str, list[Any]] = {}
+    for page in pages:
+        *lines, found = page.split("\n")
+        parts = {name: _values(name, x) for name, x in zip(_COLUMNS, lines, strict=True) if x}
+        if found:
+            parts |= {"matches": matches(found), "cursor": _cursors(parts)}
+        for name, values in parts.items():
+            columns.setdefault(name, []).extend(values)
+    return columns
+
+
+def rows(pages: Iterable[Page]) -> list[dict[str, Any]]:
+    columns = read(pages)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def matches(found: str) -> list[list[dict[str, Any]]]:
+    """Return the `matches` of each image of a page."""
+    score_text, blob_text, heading_text = found.split(" ", 2)
+    headings = [Heading(*x) for x in orjson.loads(heading_text)]
+    ids = np.frombuffer(b64decode(blob_text), "<i8").reshape(-1, sum(x.blobs for x in headings))
+    scores = iter(np.frombuffer(b64decode(score_text), "<f8").reshape(len(ids), -1).T.tolist())
+    blobs = iter(ids.T.tolist())
+    terms = []
+    for term, count, paired, listed, steps in headings:
+        used = [*islice(blobs, count)]
+        entries: list[dict[str, Any]] = [
+            {"term": term, "score": score, "blob_id": blob or None}
+            for score, blob in zip(next(scores), used[0], strict=True)
+        ]
+        for entry, blob in zip(entries, used[1], strict=True) if paired else ():
+            entry["other_blob_id"] = blob or None
+        for entry, *each in zip(entries, *used, strict=True) if listed else ():
+            entry["blob_ids"] = [*filter(None, dict.fromkeys(each))]
+        for step in steps:
+            for entry, score in zip(entries, next(scores), strict=True):
+                entry.setdefault("steps", []).append({"step": step, "score": score})
+        terms.append(entries)
+    return [*map(list, zip(*terms, strict=True))]
+
+
+def matches_json(found: str) -> str | None:
+    """Return `matches` for SQL, or None if that is not a page's `found`."""
+    try:
+        return _encode(matches(found))
+    except (ArithmeticError, LookupError, RecursionError, StopIteration, TypeError, ValueError):
+        return None
+
+
+def position(cursor: object) -> tuple[float, int, int]:
+    """Return the score, image id and rank of the result that a cursor came with."""
+    try:
+        ((score, image_id, rank),) = np.frombuffer(bytes.fromhex(str(cursor)), _CURSOR).tolist()
+        if 0 <= score <= 1 and 0 < rank < 2**62:
+            return score, image_id, rank
+    except ValueError:
+        pass
+    raise UsageError(f"after can't be {quoted(cursor)}", hint="Pass the cursor of a result.")
+
+
+def _encode(value: object) -> str:
+    return orjson.dumps(value).decode()  # it prints floats ten times as fast as json does
+
+
+def _values(name: str, line: str) -> list[Any]:
+    # orjson is the quicker, but would round a user's integer of more than 64 bits.
+    values: list[Any] = (json.loads if name == "meta" else orjson.loads)(f"[{line}]")
+    return values
+
+
+def _cursors(columns: dict[str, list[Any]]) -> list[str]:
+    records = np.empty(len(columns["rank"]), _CURSOR)
+    for name in _CURSOR.names or ():
+        records[name] = columns[name]
+    return records.tobytes().hex(" ", _CURSOR.itemsize).split()

@@ -1,0 +1,66 @@
+"""What the SQL functions do. A procedure takes a session and JSON arguments, and gives JSON rows.
+
+They run in the server, or in the client where the server has no PL/Python.
+"""
+
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from blobsql.errors import UsageError
+from blobsql.store.session import Session
+from blobsql.text import quoted
+
+_MODULES = {
+    "query": "queries",
+    "query_groups": "queries",
+    "profile": "queries",
+    "compile": "queries",
+    "explain": "queries",
+    "distance": "blob_similarity",
+    "similarity": "blob_similarity",
+    "similar_blobs": "blob_similarity",
+    "similar_pairs": "blob_similarity",
+    "classify": "classification",
+    "audit": "classification",
+    "matched_blobs": "matched_blobs",
+    "save_example": "teaching",
+    "teach": "teaching",
+    "blob_at": "inspection",
+    "show": "inspection",
+    "mask": "inspection",
+}
+WRITING = {"save_example", "teach"}
+PAGED = {"query", "query_groups", "similar_blobs"}  # these give `model.result_pages` for rows
+
+# A list of ids travels as PostgreSQL's array_send() gives it, which is far cheaper than JSON.
+_HEADER = 20
+_ELEMENT = np.dtype([("length", ">i4"), ("id", ">i8")])
+
+
+def run(
+    session: Session, name: str, arguments: Mapping[str, Any], among: bytes | None
+) -> Iterable[Any]:
+    """Run a procedure. All its errors are raised before it returns."""
+    if name not in _MODULES:
+        raise UsageError(f"unknown procedure {quoted(name)}")
+    if among is not None:
+        arguments = {
+            **arguments,
+            "among": np.frombuffer(among[_HEADER:], _ELEMENT)["id"].astype(int),
+        }
+    procedure = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    rows: Iterable[Any] = procedure(session, **arguments)
+    return rows
+
+
+def send_ids(ids: Iterable[int]) -> bytes:
+    """Return `among` for `run`."""
+    given = ids if isinstance(ids, np.ndarray) else np.array(list(ids))
+    if len(given) and (given.ndim != 1 or given.dtype.kind not in "iu"):
+        raise UsageError("among takes image ids")
+    elements = np.zeros(len(given), _ELEMENT)
+    elements["id"] = given
+    return bytes(_HEADER) + elements.tobytes()

@@ -1,0 +1,114 @@
+"""Procedures about blobs rather than images."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from blobsql.engine.search import Selection
+from blobsql.errors import UsageError, suggestion
+from blobsql.language import tree
+from blobsql.language.plan import Match
+from blobsql.language.planner import HEAVIEST
+from blobsql.model import result_pages
+from blobsql.model.arrays import Ints
+from blobsql.procedures import arguments
+from blobsql.store import blobs, catalog, index
+from blobsql.store.examples import Request, prepare
+from blobsql.store.session import Row, Session
+from blobsql.text import quoted
+from blobsql.vision import features
+
+
+def distance(session: Session, **options: Any) -> list[float]:
+    return [_compare(session, **options)[1]]
+
+
+def similarity(session: Session, **options: Any) -> list[float]:
+    match, distance = _compare(session, **options)
+    return [float(match.curve.scores(np.array([distance]))[0])]
+
+
+def _compare(
+    session: Session, a: int, b: int, weights: object, **options: Any
+) -> tuple[Match, float]:
+    request = Request(arguments.like(arguments.whole("a", a), weights), **options)
+    match, collection = prepare(session, request)
+    assert isinstance(match, Match)
+    other = blobs.one(
+        session, arguments.whole("b", b), collection.name if request.confined else None
+    )
+    if other["collection"] != collection.name:
+        signature = catalog.find(session, other["collection"]).recipe.signature
+        if signature != collection.recipe.signature:
+            raise UsageError(f"blobs b{a} and b{b} are of different recipes")
+    parts = (
+        part.weight * part.space.lengths(part.space.point(other[part.feature]) - part.point)
+        for part in match.parts
+    )
+    return match, float(sum(parts))
+
+
+def similar_blobs(
+    session: Session,
+    blob: object,
+    k: int | None = arguments.UNSET,
+    min_score: float | None = None,
+    weights: object = None,
+    **options: Any,
+) -> Iterator[result_pages.Page]:
+    """Rank the blobs for an expression, or the other blobs for one blob."""
+    k, min_score = arguments.extent(k, min_score)
+    if isinstance(blob, str) and blob.isdecimal():  # as a driver sends an id that has no type
+        blob = getattr(tree.reference(blob, tree.BlobId), "id", None)
+    query: str | tree.Query
+    if isinstance(blob, str):
+        if weights:
+            raise UsageError("an expression takes no weights", hint="Write like(b12, color=1).")
+        query = blob
+    elif isinstance(blob, Mapping):
+        query, options["bindings"] = arguments.like(":blob", weights), {"blob": blob}
+    else:
+        query = arguments.like(arguments.whole("blob", blob), weights)
+    step, collection = prepare(session, arguments.request(query, **options), by_blob=True)
+    others = Selection(exclude=np.array([blob]) if isinstance(blob, int) else None)
+    found = index.of(session, collection).rank(step, k, min_score, others, by_blob=True)
+    return result_pages.write(
+        rank=np.arange(1, len(found.paths) + 1),
+        blob_id=found.scored.ids,
+        image_id=found.image_ids,
+        path=found.paths,
+        score=found.scored.scores,
+    )
+
+
+def similar_pairs(
+    session: Session,
+    min_score: float,
+    collection: str | None,
+    weights: Mapping[str, float] | None,
+    min_area: float | None,
+    among: "Ints | None" = None,
+) -> Iterator[Row]:
+    from blobsql.engine import similar_pairs
+
+    min_score = arguments.fraction("min_score", min_score)
+    min_area = arguments.fraction("min_area", min_area or 0)
+    found = catalog.find(session, collection or catalog.DEFAULT)
+    chosen = dict(found.recipe.weights)
+    for setting in arguments.like(0, weights).settings:
+        if setting.name not in chosen:
+            raise UsageError(
+                f"unknown feature {quoted(setting.name)}{suggestion(setting.name, chosen)}"
+            )
+        if not 0 <= float(setting.value) <= HEAVIEST:
+            raise UsageError(f"{quoted(setting)} is out of range; use 0 to {HEAVIEST}")
+        chosen[setting.name] = float(setting.value)
+    parts = [similar_pairs.Factor(x, w, features.find(x).space) for x, w in chosen.items() if w]
+    held, selection = index.of(session, found).whole(Selection(among))
+    ids, scores = similar_pairs.find(parts, held, min_score, min_area, selection, session.pulse)
+    names = ("blob_id", "image_id", "other_blob_id", "other_image_id")
+    return (
+        dict(zip(names, row.tolist(), strict=True), score=float(score))
+        for row, score in zip(ids, scores, strict=True)
+    )

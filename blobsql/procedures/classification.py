@@ -1,0 +1,99 @@
+"""Procedures about blobs' labels."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from blobsql.engine import label_audit
+from blobsql.errors import UsageError
+from blobsql.language import tree
+from blobsql.model.spelling import fold
+from blobsql.procedures import arguments
+from blobsql.store import blobs, catalog, descriptor_arrays, index
+from blobsql.store.examples import Request, prepare
+from blobsql.store.session import Row, Session
+from blobsql.vision import features
+
+_AT_ONCE = 64  # examples in one search, which keeps a score for each of them and each blob
+
+
+def classify(
+    session: Session, labels: object, min_score: float | None, weights: object, **options: Any
+) -> Iterator[Row]:
+    examples = [
+        (label, example)
+        for label, given in (labels.items() if isinstance(labels, Mapping) else ())
+        for example in (given if isinstance(given, list) else [given])
+    ]
+    if not examples or not all(type(example) in (int, str) for _, example in examples):
+        raise UsageError(
+            "labels must give blob ids or saved examples for each label",
+            hint='For example: {"tiger": [12, 40], "grass": [":grass"]}',
+        )
+    best: dict[int, Row] = {}
+    home = None
+    for start in range(0, len(examples), _AT_ONCE):
+        some = examples[start : start + _AT_ONCE]
+        query = tree.Junction.of("OR", *(arguments.like(example, weights) for _, example in some))
+        step, collection = prepare(session, Request(query, **options), by_blob=True)
+        if home not in (None, collection.name):
+            raise UsageError(
+                "the examples are in several collections", hint="Name the one to label."
+            )
+        home, cutoff = collection.name, collection.recipe.cutoff
+        floor = arguments.fraction("min_score", cutoff if min_score is None else min_score)
+        found = index.of(session, collection).rank(step, None, floor, by_blob=True)
+        scored = found.scored
+        columns = scored.ids, found.image_ids, scored.term_scores.argmax(axis=1), scored.scores
+        for blob, image, place, score in zip(
+            *(np.asarray(x).tolist() for x in columns), strict=True
+        ):
+            if blob not in best or score > best[blob]["score"]:
+                label = some[place][0]
+                best[blob] = {"blob_id": blob, "image_id": image, "label": label, "score": score}
+    return iter(sorted(best.values(), key=lambda row: (-row["score"], row["blob_id"])))
+
+
+def audit(session: Session, collection: str | None, k: int | None) -> list[Row]:
+    k, found = arguments.limit(k), catalog.find(session, collection or catalog.DEFAULT)
+    weights = {name: weight for name, weight in found.recipe.weights.items() if weight}
+    spaces = {name: features.find(name).space.of(found.recipe.model) for name in weights}
+    rows = descriptor_arrays.labelled(session, found.name, weights)
+    for name, space in spaces.items():
+        rows = list(compress(rows, space.sound(*descriptor_arrays.joined(rows, name))))
+
+    # A label goes by its commonest spelling.
+    spellings = Counter(row["label"] for row in rows)
+    names = {fold(label): label for label, _ in reversed(spellings.most_common())}
+    if len(names) < 2:
+        return []
+    numbers = {name: number for number, name in enumerate(names)}
+    labels = np.array([numbers[fold(row["label"])] for row in rows])
+    parts = [
+        label_audit.Measured(
+            weights[name], space, space.stack(*descriptor_arrays.joined(rows, name))
+        )
+        for name, space in spaces.items()
+    ]
+    rivals, nearest, scores = label_audit.judge(parts, labels, session.pulse)
+    worst = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)][:k]
+    suggestions = list(names.values())
+    origins = blobs.origins(session, [rows[place]["id"] for place in worst])
+    return [
+        {
+            "rank": rank,
+            "blob_id": rows[place]["id"],
+            "image_id": rows[place]["image_id"],
+            "label": rows[place]["label"],
+            "suggested": suggestions[rivals[place]],
+            "score": float(scores[place]),
+            "nearest_blob_id": rows[nearest[place]]["id"],
+            "key": origin["key"],
+            "path": origin["path"],
+        }
+        for rank, place in enumerate(worst.tolist(), 1)
+        if (origin := origins.get(rows[place]["id"]))  # a client may see it removed meanwhile
+    ]

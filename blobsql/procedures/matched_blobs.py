@@ -1,0 +1,41 @@
+"""The procedure that finds every blob that a query matched, for an export."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from blobsql.engine import explanation
+from blobsql.engine.search import Selection
+from blobsql.language import planner
+from blobsql.model.arrays import Ints
+from blobsql.procedures import arguments
+from blobsql.store import index
+from blobsql.store.examples import prepare
+from blobsql.store.index import contents
+from blobsql.store.session import Row, Session
+
+_AT_ONCE = 512  # images
+
+
+def matched_blobs(
+    session: Session,
+    text: str,
+    k: int | None,
+    min_score: float | None,
+    among: "Ints | None" = None,
+    **options: Any,
+) -> list[Row]:
+    """Return the best images that score above 0, each with the `blobs` that match its terms."""
+    floor = None if min_score is None else arguments.fraction("min_score", min_score)
+    step, collection = prepare(session, arguments.request(text, **options))
+    found = index.of(session, collection)
+    scored = found.rank(step, arguments.limit(k), floor or 0, Selection(among)).scored
+    ids = scored.ids[scored.scores > 0]
+    blobs, joins = defaultdict(list), planner.joins(collection.recipe)
+    for start in range(0, len(ids), _AT_ONCE):
+        for pack in contents.transient(session, collection.recipe, np.sort(ids[start:][:_AT_ONCE])):
+            matching = explanation.matching_blobs(step, pack, floor, joins, session.pulse)
+            for image, blob, term, score in matching:
+                blobs[image].append({"blob_id": blob, "term": term, "score": score})
+    return [{"image_id": image, "blobs": blobs[image]} for image in ids.tolist()]

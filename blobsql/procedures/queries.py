@@ -1,0 +1,123 @@
+"""Procedures that take query text."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from blobsql.engine import explanation
+from blobsql.engine.search import Selection, Stages
+from blobsql.errors import UsageError
+from blobsql.language.plan import Step
+from blobsql.model import result_pages
+from blobsql.model.arrays import Array, Ints, listed
+from blobsql.model.result_pages import Page
+from blobsql.procedures import arguments
+from blobsql.store import blobs, index
+from blobsql.store.examples import prepare
+from blobsql.store.index import contents
+from blobsql.store.index.local import Ranking
+from blobsql.store.session import Row, Session
+
+
+def query(
+    session: Session,
+    text: str,
+    k: int | None = arguments.UNSET,
+    skip: int | None = 0,
+    min_score: float | None = None,
+    exclude: Sequence[int] | None = None,
+    among: "Ints | None" = None,
+    after: str | None = None,
+    stages: Stages | None = None,
+    **options: Any,
+) -> Iterator[Page]:
+    (k, min_score), skip = arguments.extent(k, min_score), arguments.whole("skip", skip or 0)
+    selection = Selection(among, arguments.ids("exclude", exclude) if exclude else None)
+    passed = 0
+    if after is not None:
+        score, image_id, passed = result_pages.position(after)
+        selection = selection._replace(after=(score, image_id))
+    step, collection = prepare(session, arguments.request(text, **options))
+    if stages:
+        stages.end("plan", 0)
+    wanted = None if k is None else skip + k
+    found = index.of(session, collection).rank(step, wanted, min_score, selection, stages)
+    ranks = np.arange(passed + 1, passed + len(found.paths) + 1)[skip:]
+    return _pages(step, found.take(slice(skip, None)), ranks)
+
+
+def profile(session: Session, **options: Any) -> list[Row]:
+    """Run a query, and return how many images each stage kept and its time."""
+    stages = Stages()
+    query(session, stages=stages, **options)
+    order = ("plan", "index", "selected", "guessed", "cells", "bounds", "scored", "visible")
+    totals = ((stage, *stages.totals[stage]) for stage in order if stage in stages.totals)
+    return [
+        {"stage": stage, "images": None if stage in order[:2] else count, "ms": seconds * 1000}
+        for stage, count, seconds in totals
+    ]
+
+
+def query_groups(
+    session: Session,
+    text: str,
+    image_ids: Sequence[int | None] | None,
+    groups: Sequence[str | None] | None,
+    k: int | None = 1,
+    min_score: float | None = 0,
+    **options: Any,
+) -> Iterator[Page]:
+    k, min_score = arguments.limit(k), arguments.fraction("min_score", min_score or 0)
+    image_ids, groups = image_ids or [], groups or []
+    if len(image_ids) != len(groups):
+        raise UsageError(f"got {len(image_ids)} image ids and {len(groups)} groups")
+    if not all(isinstance(name, str | None) for name in groups):
+        raise UsageError("groups must be text")
+    step, collection = prepare(session, arguments.request(text, **options))
+    names = sorted(set(groups), key=lambda name: (name is None, name))
+    numbers = {name: number for number, name in enumerate(names)}
+    ids = arguments.ids("image_ids", image_ids)
+    found = index.of(session, collection).rank(step, None, min_score, Selection(ids))
+    scored = found.scored
+
+    # Each member is a group and a place in the overall ranking, so sorting them ranks each group.
+    ranked = listed(ids, scored.ids)
+    by_id = scored.ids.argsort()
+    places = by_id[scored.ids.searchsorted(ids[ranked], sorter=by_id)]
+    group = np.array([numbers[name] for name in groups], np.int64)[ranked]
+    group, places = np.divmod(np.unique(group << 32 | places), 1 << 32)
+    ranks = np.arange(len(group)) - group.searchsorted(group) + 1
+    kept = ranks <= (len(ranks) if k is None else k)
+
+    categories = np.array(names, object)[group[kept]]
+    return _pages(step, found.take(places[kept]), ranks[kept], category=categories)
+
+
+def compile(session: Session, text: str, **options: Any) -> list[str]:
+    from blobsql.language.compiler import compile_plan
+
+    step, collection = prepare(session, arguments.request(text, **options))
+    return [compile_plan(step, collection.name, session.pulse)]
+
+
+def explain(session: Session, text: str, image_id: int, **options: Any) -> Iterator[Row]:
+    step, collection = prepare(session, arguments.request(text, **options))
+    if not blobs.of_images(session, [arguments.whole("image_id", image_id)], collection.name):
+        raise UsageError(f'unknown image i{image_id} in collection "{collection.name}"')
+    found = contents.transient(session, collection.recipe, np.array([image_id]))
+    return chain(*(explanation.explain(step, pack, session.pulse) for pack in found))
+
+
+def _pages(step: Step, found: Ranking, ranks: Ints, **more: Array) -> Iterator[Page]:
+    return result_pages.write(
+        lambda some: explanation.findings(step, found.scored.take(some)),
+        rank=ranks,
+        image_id=found.image_ids,
+        path=found.paths,
+        score=found.scored.scores,
+        key=found.keys,
+        meta=found.metas,
+        **more,
+    )

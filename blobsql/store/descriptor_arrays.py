@@ -1,0 +1,82 @@
+"""Read many blobs' descriptors at once, as arrays."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from blobsql.errors import UsageError
+from blobsql.model.arrays import Bytes, Floats, Ints
+from blobsql.model.distances import Embedding
+from blobsql.store import blobs, catalog
+from blobsql.store.session import Row, Session
+from blobsql.vision import features
+
+_PAGE = 8192
+
+
+class Embeddings(NamedTuple):
+    """Blobs' learned descriptors: `vectors` has a float32 row of unit length for each of `ids`."""
+
+    ids: Ints
+    vectors: Floats
+
+
+def embeddings(session: Session, collection: str | None, ids: Iterable[int] | None) -> Embeddings:
+    """Return those of some blobs in the order given, or of all a collection's by rising id."""
+    wanted = None if ids is None else [int(x) for x in ids]
+    if wanted and not collection:
+        collection = blobs.one(session, wanted[0], None)["collection"]
+    found = catalog.find(session, collection or catalog.DEFAULT)
+    spaces = {
+        name: features.find(name).space.of(found.recipe.model) for name in found.recipe.weights
+    }
+    name, space = next(((x, s) for x, s in spaces.items() if isinstance(s, Embedding)), ("", None))
+    if space is None:
+        raise UsageError(
+            f"recipe {found.recipe.name} has no learned descriptor",
+            hint="The recipes objects, semantic and own have one.",
+        )
+    pages = _pages(session, found.name, f'id, "{name}"', "true", wanted)
+    read = [(np.array([row["id"] for row in page]), joined(page, name)[0]) for page in pages]
+    have = np.concatenate([np.empty(0, np.int64), *(x for x, _ in read)])
+    codes = np.concatenate([np.empty(0, np.uint8), *(x for _, x in read)])
+    codes = codes.view(np.int8).reshape(len(have), space.dimensions or 0)
+    if wanted is not None:
+        if unknown := set(wanted).difference(have.tolist()):
+            raise UsageError(f"unknown blob b{min(unknown)}")
+        places = have.searchsorted(wanted)
+        have, codes = have[places], codes[places]
+    vectors = codes.astype(np.float32)
+    vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+    return Embeddings(have, vectors)
+
+
+def labelled(session: Session, collection: str, names: Iterable[str]) -> list[Row]:
+    """Return the id, image, label and some descriptors of each blob that has a label."""
+    columns = ", ".join(["id, image_id, label", *(f'"{name}"' for name in names)])
+    return [x for page in _pages(session, collection, columns, "label IS NOT NULL") for x in page]
+
+
+def joined(rows: Sequence[Row], name: str) -> tuple[Bytes, Ints]:
+    """Return one feature's descriptors end to end, and their sizes."""
+    descriptors = [row[name] or b"" for row in rows]
+    return np.frombuffer(b"".join(descriptors), np.uint8), np.fromiter(map(len, descriptors), int)
+
+
+def _pages(
+    session: Session, collection: str, columns: str, condition: str, ids: list[int] | None = None
+) -> Iterator[Sequence[Row]]:
+    select = (
+        f"SELECT {columns} FROM blobsql.descriptors WHERE collection = $1::text AND {condition}"
+    )
+    if ids is not None:
+        ids = sorted(set(blobs.possible(ids)))
+        for start in range(0, len(ids), _PAGE):
+            sql = f"{select} AND id = ANY($2::bigint[]) ORDER BY id"
+            yield session.execute(sql, collection, ids[start : start + _PAGE])
+        return
+    sql, after = f"{select} AND NOT retired AND id > $2::bigint ORDER BY id LIMIT {_PAGE}", 0
+    while page := session.execute(sql, collection, after):
+        yield page
+        after = page[-1]["id"]

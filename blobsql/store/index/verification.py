@@ -1,0 +1,115 @@
+"""Compare a collection's packs with its rows, for `blobsql doctor`. This reads all of both."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from blobsql.engine.pack import Pack
+from blobsql.errors import Error
+from blobsql.model.arrays import Array, Ints
+from blobsql.model.recipe import SCOPES, Recipe
+from blobsql.store.catalog import Snapshot
+from blobsql.store.index import compaction, contents, packs
+from blobsql.store.index.contents import integers
+from blobsql.store.index.tables import Tables
+from blobsql.store.session import Session
+from blobsql.vision import features
+
+_CHUNK = 256  # images compared at once
+_SPARE_PACKS = 8  # in a shard, beyond as many as its size needs
+
+
+class Condition(NamedTuple):
+    absent: list[int]  # images that are neither in a pack nor pending
+    damaged: bool  # whether a pack's bytes don't match their hash
+    different: list[int]  # images whose rows were changed without the index's knowledge
+    malformed: list[int]  # pending images that no pack can hold
+    backlog: bool  # whether compacting would help
+
+
+def examine(session: Session, collection: Snapshot) -> Condition:
+    tables, name = Tables(session), collection.name
+    sql = """
+        SELECT id FROM {image} WHERE collection = $1::text AND NOT retired
+        EXCEPT SELECT image_id FROM {pending} WHERE collection = $1::text
+        EXCEPT (
+            SELECT unnest(image_ids) FROM {pack} WHERE collection = $1::text
+            EXCEPT ALL SELECT unnest(stale) FROM {pack} WHERE collection = $1::text
+        )
+    """
+    absent = sorted(row["id"] for row in tables.execute(sql, name))
+
+    sql = "SELECT id, shard, digest, size FROM {pack} WHERE collection = $1::text"
+    stored, damaged, different = tables.execute(sql, name), False, []
+    for row in stored:
+        try:
+            pack = Pack(b"".join(packs.parts(tables, row["digest"])))
+        except Error:  # unless it has just been merged into another
+            damaged |= len(_current(tables, row["id"])) > 0
+        else:
+            suspects = [*_different(session, collection.recipe, pack, _current(tables, row["id"]))]
+            different += np.intersect1d(suspects, _current(tables, row["id"])).astype(int).tolist()
+
+    sql = """
+        SELECT string_agg(int8send(id), '') AS ids FROM {image} image
+        JOIN {pending} pending USING (shard, collection)
+        WHERE id = image_id AND collection = $1::text
+    """
+    pending = np.unique(integers(tables.execute(sql, name)[0]["ids"]))
+    malformed = set(pending.tolist())
+    for pack in _from_rows(session, collection.recipe, pending):
+        malformed.difference_update(pack.ids.tolist())
+
+    shards = len({row["shard"] for row in stored}) or 1
+    needed = 2 * sum(row["size"] for row in stored) // contents.LARGEST
+    backlog = (
+        len(stored) > needed + _SPARE_PACKS * shards
+        or len(pending) - len(malformed) > 2 * compaction.FEW * shards
+    )
+    return Condition(absent, damaged, sorted(different), sorted(malformed), backlog)
+
+
+def _current(tables: Tables, pack: int) -> Ints:
+    """Return the images that searches take from a pack."""
+    sql = """
+        SELECT string_agg(int8send(id), '') AS ids FROM (
+            SELECT unnest(image_ids) AS id, collection FROM {pack} WHERE id = $1::bigint
+            EXCEPT SELECT unnest(stale), collection FROM {pack} WHERE id = $1::bigint
+            EXCEPT SELECT image_id, collection FROM {pending}
+        ) held JOIN {image} image USING (id, collection)
+    """
+    return np.sort(integers(tables.execute(sql, pack)[0]["ids"]))
+
+
+def _from_rows(session: Session, recipe: Recipe, ids: Ints) -> Iterator[Pack]:
+    for some in np.array_split(ids, len(ids) // _CHUNK + 1):
+        yield from contents.transient(session, recipe, some)
+
+
+def _different(session: Session, recipe: Recipe, stored: Pack, ids: Ints) -> Iterator[int]:
+    unread = set(ids.tolist())
+    for fresh in _from_rows(session, recipe, ids):
+        unread.difference_update(fresh.ids.tolist())
+        if not _same(recipe, stored, fresh, fresh.ids):
+            yield from (x for x in fresh.ids if not _same(recipe, stored, fresh, np.array([x])))
+    yield from unread
+
+
+def _same(recipe: Recipe, first: Pack, second: Pack, ids: Ints) -> bool:
+    pairs = zip(_held(recipe, first, ids), _held(recipe, second, ids), strict=True)
+    return all(np.array_equal(a, b) for a, b in pairs)
+
+
+def _held(recipe: Recipe, pack: Pack, ids: Ints) -> Iterator[Array]:
+    """Yield what a pack holds of some images."""
+    images = pack.ids.searchsorted(ids)
+    yield from (pack.widths[images], pack.heights[images])
+    for scope in SCOPES:
+        table = pack.tables[scope]
+        rows, starts = table.rows(images)
+        yield starts
+        if scope == "blob":
+            yield from (fact[rows] for fact in pack.blobs)
+        for name, column in table.columns.items():
+            yield features.find(name, scope).space.of(recipe.model).points(column, rows)

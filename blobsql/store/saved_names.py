@@ -1,0 +1,176 @@
+"""Names with a stored meaning: saved examples, and what has been taught."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from blobsql.errors import UsageError
+from blobsql.language.tree import folded
+from blobsql.model.blob import Blob, descriptors_from_text, descriptors_to_text
+from blobsql.model.example import Example
+from blobsql.model.recipe import Scope
+from blobsql.model.score_curve import Curve
+from blobsql.store import catalog, locks
+from blobsql.store.session import Row, Session
+from blobsql.text import quoted
+
+_LONGEST_NAME = 100
+_IT = "collection = $1::text AND name = $2::text"
+
+
+class Saved(NamedTuple):
+    """What a name means. One that is shared from elsewhere has no `collection`."""
+
+    name: str
+    collection: str | None
+    signature: str
+    example: Example
+
+
+class Mark(NamedTuple):
+    """A blob, or a whole image, that is or is not what a name means."""
+
+    good: bool
+    example: Example
+    image_id: int | None
+
+
+def saved(session: Session, names: Sequence[str], collection: str | None) -> list[Saved]:
+    """Return the meanings of some names in all collections, or in one and then in shared ones."""
+    sql = """
+        SELECT name, collection, blob::text, learned::text FROM blobsql.examples
+        WHERE name = ANY($1::text[]) AND collection = coalesce($2::text, collection)
+    """
+    found = [*map(_saved, session.execute(sql, list(names), collection) if names else ())]
+    if collection and (missing := set(names).difference(x.name for x in found)):
+        sql = """
+            SELECT name, NULL::text AS collection, blob::text, learned::text
+            FROM blobsql.shared_examples WHERE name = ANY($1::text[]) AND recipe = $2::text
+        """
+        signature = catalog.find(session, collection).recipe.signature
+        found += map(_saved, session.execute(sql, list(missing), signature))
+    return found
+
+
+def _saved(row: Row) -> Saved:
+    blob, learned = Blob.from_json(row["blob"]), json.loads(row["learned"] or "{}")
+    curve = Curve(*learned["curve"]) if learned.get("curve") else None
+    scope: Scope = "blob" if blob.number else "image"
+    example = Example(scope, blob.descriptors, None, learned.get("weights"), curve)
+    return Saved(row["name"], row["collection"], blob.recipe, example)
+
+
+def checked(name: str) -> str:
+    """Return a name as it is stored."""
+    name = folded(name)
+    if not name.isidentifier() or len(name) > _LONGEST_NAME:
+        raise UsageError(f"{quoted(name)} can't name an example", hint="Use letters, digits and _.")
+    return name
+
+
+def hold(session: Session, collection: str, name: str) -> tuple[list[Mark], str | None]:
+    """Keep other writers from a name until the transaction ends, and return its marks and words.
+
+    An example that was saved, not taught, is one good mark.
+    """
+    locks.enter(session, collection)
+    locks.take(session, collection, [f"example {name}"])
+    catalog.find(session, collection)  # again, since it may have been dropped meanwhile
+    sql = f"""
+        SELECT name, collection, image_id, blob::text, learned::text, marks::text, words
+        FROM blobsql.examples WHERE {_IT}
+    """
+    for row in session.execute(sql, collection, name):
+        meant = _saved(row).example
+        if row["marks"] is None:
+            return [Mark(True, meant, row["image_id"])], None
+        return [
+            Mark(
+                x["good"],
+                Example(meant.scope, descriptors_from_text(x["descriptors"])),
+                x["image_id"],
+            )
+            for x in json.loads(row["marks"])
+        ], row["words"]
+    return [], None
+
+
+def save(session: Session, collection: str, name: str, blob: Blob, image_id: int | None) -> None:
+    """Store a blob under a name, which the caller has locked with `hold`."""
+    _write(session, collection, name, {"blob": blob.to_dict() | {"id": None}, "image_id": image_id})
+
+
+def teach(
+    session: Session,
+    collection: catalog.Snapshot,
+    name: str,
+    learned: Example,
+    marks: Sequence[Mark],
+    words: str | None,
+) -> None:
+    """Store what was learned, with its marks and words, under a name that `hold` has locked."""
+    blob = Blob(collection.recipe.signature, learned.descriptors, int(learned.scope == "blob"))
+    columns = {
+        "blob": blob.to_dict(),
+        "image_id": next((x.image_id for x in marks if x.image_id), None),
+        "learned": {"weights": learned.weights, "curve": learned.curve},
+        "marks": [
+            {
+                "good": good,
+                "image_id": image,
+                "descriptors": descriptors_to_text(example.descriptors),
+            }
+            for good, example, image in marks
+        ],
+        "words": words,
+        "marked_images": list({x.image_id for x in marks if x.image_id}),
+    }
+    _write(session, collection.name, name, columns)
+
+
+def _write(session: Session, collection: str, name: str, columns: Mapping[str, Any]) -> None:
+    new = """
+        json_to_record($3::text::json)
+        AS new (
+            image_id bigint, blob jsonb, learned jsonb, marks jsonb, words text,
+            marked_images bigint[]
+        )
+    """
+    update = f"""
+        UPDATE blobsql.examples SET (image_id, blob, learned, marks, words, marked_images)
+            = (new.image_id, new.blob, new.learned, new.marks, new.words, new.marked_images)
+        FROM {new} WHERE {_IT} RETURNING name
+    """
+    insert = f"""
+        INSERT INTO blobsql.examples
+            (collection, name, image_id, blob, learned, marks, words, marked_images)
+        SELECT $1::text, $2::text, new.* FROM {new} ON CONFLICT DO NOTHING RETURNING name
+    """
+    parameters = (collection, name, json.dumps(columns, ensure_ascii=False))
+    if not (session.execute(update, *parameters) or session.execute(insert, *parameters)):
+        raise UsageError(f"the name :{name} is taken", hint="Choose another.")
+
+
+def share(session: Session, collection: str | None, name: str, shared: bool) -> None:
+    """Say whether every collection of the same recipe may use a name."""
+    found = _only(session, collection, name)
+    sql = "SELECT true FROM blobsql.shared_examples WHERE name = $1::text AND recipe = $2::text"
+    update = f"UPDATE blobsql.examples SET shared = $3::boolean WHERE {_IT}"
+    session.execute(update, found.collection, found.name, False)
+    if shared and session.execute(sql, found.name, found.signature):
+        raise UsageError(f"another collection already shares :{found.name}")
+    session.execute(update, found.collection, found.name, shared)
+
+
+def forget(session: Session, collection: str | None, name: str) -> None:
+    """Delete a name's meaning."""
+    found = _only(session, collection, name)
+    session.execute(f"DELETE FROM blobsql.examples WHERE {_IT}", found.collection, found.name)
+
+
+def _only(session: Session, collection: str | None, name: str) -> Saved:
+    name = folded(name)
+    if len(found := [x for x in saved(session, [name], collection) if x.collection]) != 1:
+        problem = "several collections have an example" if found else "no example is"
+        raise UsageError(f"{problem} saved as {name!r}")
+    return found[0]

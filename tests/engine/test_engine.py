@@ -1,0 +1,406 @@
+"""The engine on packs of made-up embeddings: bounds hold, and it finds what brute force does."""
+
+import threading
+import time
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import blobsql
+from blobsql.engine import (
+    candidates,
+    coarse_index,
+    fast_scan,
+    pack_builder,
+    search,
+    similar_pairs,
+    threads,
+)
+from blobsql.engine.candidates import EmbeddingFinder
+from blobsql.engine.pack import BlobFacts, OutdatedPack, Pack, serialize
+from blobsql.engine.pack_builder import Contents, Packed
+from blobsql.engine.search import Selection, Stages
+from blobsql.language import tree
+from blobsql.language.parser import parse
+from blobsql.language.planner import Planner
+from blobsql.model import dot_products, faiss_loader
+from blobsql.model.distances import Embedding, Euclidean, Histogram, Shares
+from blobsql.model.example import Example
+from blobsql.model.score_curve import Curve
+from blobsql.vision import features, recipes
+
+needs_faiss = pytest.mark.skipif(not faiss_loader.available(), reason="needs FAISS")
+SPACE = features.find("own").space
+LENGTHS = (1, 3, 17, 256, 300, 1100, 4096)
+QUERIES = (
+    "b1",
+    "like(b1, own=3, position=2)",
+    "like(b1, min_area=0.2, max_area=0.7)",
+    "like(b1, center=true)",
+    "like(i1)",
+    "like(i1, own=0) AND b1",
+    "b1 AND (b2 OR b3)",
+    "b1 OR b2 OR like(i1) OR like(b3, own=0, position=1)",
+    "b1 AND NOT b2",
+    "NOT b1",
+    "NOT (b1 AND b2)",
+    "b1 WEIGHT 0.4 AND b2",
+    "left_of(b1, b2)",
+    "same(b1 AND b2)",
+    "same(b1 AND like(b2, position=1) AND b3 WEIGHT 0.5)",
+    "same(b1 AND like(b2, own=0, position=1) AND NOT b3)",
+    "count(b1) >= 3",
+    "count(b1) = 1",
+)
+
+
+def idle():
+    pass
+
+
+def embeddings(random, count, length):
+    """Return signed bytes in clusters, among them copies, near copies, extremes and outliers."""
+    spread = 1 / np.sqrt(1 + np.arange(length) / 8, dtype=np.float32)
+    centres = random.standard_normal((40, length), np.float32)
+    vectors = random.standard_normal((count, length), np.float32)
+    vectors *= random.choice(np.float32([0, 0.01, 0.5, 1, 1, 1]), (count, 1))
+    vectors = (vectors + centres[random.integers(40, size=count)] + 0.3) * spread
+    vectors[1::499] = np.eye(1, length, length - 1)
+    codes = np.rint(vectors * 127 / abs(vectors).max(axis=1, keepdims=True)).astype(np.int8)
+    codes[2::499] = -128
+    return codes
+
+
+def cosines(codes, example):
+    codes, example = codes.astype(np.float64), example.astype(np.float64)
+    return codes @ example / np.linalg.norm(codes, axis=1) / np.linalg.norm(example)
+
+
+def packed(values):
+    data = np.ascontiguousarray(values).view(np.uint8)
+    return Packed(data.ravel(), np.full(len(data), data.shape[1]))
+
+
+def recipe_of(length):
+    weights = {"weights": {"own": 1, "position": 0}, "image_weights": {"own": 1}}
+    return replace(recipes.find("own"), model={"dimensions": length}, **weights)
+
+
+def contents_of(ids, counts, codes):
+    size, random = len(codes), np.random.default_rng(ids[0])
+    area, x, y = random.random((3, size), np.float32)
+    box = np.column_stack([x - area / 4, y - area / 4, x + area / 4, y + area / 4]).clip(0, 1)
+    numbers = np.concatenate([np.arange(1, count + 1) for count in counts])
+    blobs = BlobFacts(ids.repeat(counts) * 100 + numbers, area, x, y, numbers == 1, box, area < 0)
+    descriptors = {
+        ("blob", "own"): packed(codes),
+        ("blob", "position"): packed(np.column_stack([x, y])),
+        ("image", "own"): packed(codes[: len(ids)]),
+    }
+    sides, borders = np.full(len(ids), 100), Packed(np.empty(0, np.uint8), np.zeros(size, int))
+    return Contents(ids, sides, sides, counts, blobs, numbers, borders, descriptors)
+
+
+class Stock:
+    """Three packs of 250 images, with and without an index."""
+
+    def __init__(self, length):
+        random, self.recipe = np.random.default_rng(length), recipe_of(length)
+        self.counts = random.integers(0, 13 if length <= 300 else 5, 750)
+        self.ids, self.codes = np.arange(1, 751), embeddings(random, self.counts.sum(), length)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(coarse_index, "FEWEST", 200)
+            self.packs, self.plain = ([self._pack(n, x) for n in range(3)] for x in (True, False))
+
+    def _pack(self, number, indexed):
+        mine = self.ids % 3 == number
+        codes = self.codes[mine.repeat(self.counts)]
+        contents = contents_of(self.ids[mine], self.counts[mine], codes)
+        return Pack(b"".join(serialize(pack_builder.build(contents, self.recipe, indexed))))
+
+    def plan(self, text, vectors, curve=None, by_blob=False):
+        place = np.float32([0.3, 0.6]).tobytes()
+        given = [{"own": x.tobytes(), "position": place} for x in vectors]
+        examples = {tree.BlobId(n): Example("blob", x, curve=curve) for n, x in enumerate(given, 1)}
+        planner = Planner(self.recipe, examples | {tree.ImageId(1): Example("image", given[0])}, {})
+        return (planner.blobs if by_blob else planner.images)(parse(text))
+
+    def examples(self, seed):
+        """Return three rows or, as phrases are, three vectors far from all rows."""
+        random = np.random.default_rng(seed)
+        if seed % 2:
+            return self.codes[random.integers(len(self.codes), size=3)]
+        return random.integers(-60, 60, (3, self.codes.shape[1]), np.int8) | 1
+
+
+stock_of = cache(Stock)
+
+
+def top(step, packs, k, min_score=0, stages=None, **selection):
+    stages = stages or Stages()
+    found = search.search(step, packs, k, min_score, Selection(**selection), idle, stages)
+    return list(zip(found.scores.tolist(), found.ids.tolist(), strict=True))
+
+
+@needs_faiss
+@settings(max_examples=25)
+@given(st.sampled_from([2, 12, 162, 2592]), st.integers(1, 700), st.integers(1, 24), st.data())
+def test_the_kernel_sums_what_a_plain_loop_does(count, size, queries, data):
+    random = np.random.default_rng(size)
+    nibbles = random.integers(16, size=(count, size), dtype=np.uint8)
+    tables = random.integers(min(256, 60000 // count), size=(queries, count, 16))
+    tables[..., 3], tables[:, -1, 5] = 0, 255
+    for each in tables:  # as much as there is room for
+        spare = fast_scan.room(count) - each.max(axis=1).sum()
+        each[:-1, 7] = (
+            each[:-1].max(axis=1) + spare // count + (np.arange(count - 1) < spare % count)
+        ).clip(0, 255)
+    sums = tables[:, np.arange(count)[:, None], nibbles].sum(axis=1)
+    least = sums[np.arange(queries), random.integers(size, size=queries)].clip(1)
+    start = data.draw(st.integers(0, size - 1))
+    rows = range(start, data.draw(st.integers(start + 1, size)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fast_scan, "_BYTES_AT_ONCE", count * data.draw(st.sampled_from([48, 1000])))
+        found = fast_scan.reaching(fast_scan.stored(nibbles), size, rows, tables, least, idle)
+    for each, total, limit in zip(found, sums, least, strict=True):
+        assert each[each >= start].tolist() == [row for row in rows if total[row] >= limit]
+
+
+@pytest.mark.parametrize("many", [pytest.param(0, marks=needs_faiss), np.inf])
+@pytest.mark.parametrize("length", [*LENGTHS, 1023, 1024])
+def test_products_of_bytes_are_exact(length, many, monkeypatch):
+    monkeypatch.setattr(dot_products, "_MANY", many)
+    table = np.random.default_rng(length).integers(-128, 128, (40, length), np.int8)
+    table[:3] = [[-128], [127], [-127]]
+    for rows in (np.arange(37, -1, -1), np.arange(0)):
+        factors = dot_products.Factors(table, rows)
+        for vector in table[:5]:
+            expected = table[rows].astype(int) @ vector
+            assert factors.times(np.float32(vector)).tolist() == expected.tolist()
+
+
+@needs_faiss
+@pytest.mark.parametrize("length", LENGTHS)
+def test_no_cosine_is_above_its_ceiling(length):
+    stock = stock_of(length)
+    table, kept = stock.packs[0].tables["blob"], []
+    index, codes = table.coarse["own"], table.columns["own"].codes
+    assert index.codes.nbytes < (0.4 * length + 24) * (table.size + 31)
+    for example in np.vstack([stock.examples(seed) for seed in range(4)]):
+        true = cosines(codes, example)
+        ceiling = coarse_index.Ceiling(example / np.linalg.norm(example.astype(float)), index)
+        entries = ceiling.addends.entries
+        assert entries.max(axis=1).sum() <= fast_scan.room(len(entries))
+        floors = [*np.quantile(true, [1, 0.99, 0.9, 0.5, 0], method="lower"), -np.inf, np.inf]
+        asked = [(ceiling, floor) for floor in floors]
+        found = coarse_index.reaching(index, table.size, range(table.size), asked, idle)
+        for floor, rows in zip(floors, found, strict=True):
+            assert set(np.flatnonzero(true >= floor)) <= set(rows)
+        if true.max() > 0.99:
+            kept.append(len(found[0]) / table.size)
+    assert length < 256 or np.median(kept) < 0.05
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+def test_one_example_ranks_images_by_their_best_cosine(length):
+    stock = stock_of(length)
+    for seed in range(4):
+        examples = stock.examples(seed)
+        best = np.full(len(stock.ids) + 1, -np.inf)
+        np.maximum.at(best, stock.ids.repeat(stock.counts), cosines(stock.codes, examples[0]))
+        expected = np.exp(-SPACE.scale * (1 - best))
+        scores, ids = zip(*top(stock.plan("b1", examples), stock.packs, 5), strict=True)
+        assert scores == pytest.approx(np.sort(expected)[:-6:-1], abs=1e-10)
+        assert scores == pytest.approx(expected[list(ids)], abs=1e-10)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(LENGTHS),
+    st.sampled_from(QUERIES),
+    st.integers(0, 99),
+    st.sampled_from([None, Curve(1.2, 0.15), Curve(2.2, 0.02)]),
+    st.sampled_from([1, 3, 20, None]),
+    st.data(),
+)
+def test_the_index_finds_what_scoring_every_image_does(length, text, seed, curve, k, data):
+    stock = stock_of(length)
+    step = stock.plan(text, stock.examples(seed), curve)
+    among = data.draw(st.sampled_from([None, stock.ids[::2], stock.ids[333:]]))
+    everything = top(step, stock.plain, None, among=among)
+    min_score = data.draw(st.sampled_from([0, everything[30][0]]))
+    skip = data.draw(st.sampled_from([0, 0, 7]))
+    after = everything[skip - 1] if skip else None
+    expected = [x for x in everything[skip:] if x[0] >= min_score][:k]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "_FEW", 1)
+        patch.setattr(candidates, "_FEWEST", 0)
+        patch.setattr(candidates, "_READ", data.draw(st.sampled_from([1000, -1])))  # scan, or don't
+        patch.setattr(search, "_SCORED", 0)
+        patch.setattr(search, "_SETTLED", 0)
+        patch.setattr(search, "_LONG", data.draw(st.sampled_from([0, 10**9])))
+        patch.setattr(threads, "one_is_free", lambda: True)
+        assert top(step, stock.packs, k, min_score, among=among, after=after) == expected
+
+
+def test_a_pack_whose_best_images_all_come_last_is_not_scored_in_full(monkeypatch):
+    monkeypatch.setattr(search, "_SCORED", 0)  # since this pack is so small
+    random, ids = np.random.default_rng(0), np.arange(1, 3001)
+    codes = random.integers(-40, 40, (len(ids), 64), np.int8)
+    codes[1000:] += 60
+    contents = contents_of(ids, np.ones(len(ids), int), codes.copy())
+    stock, stages = Stock(64), Stages()
+    pack = Pack(b"".join(serialize(pack_builder.build(contents, stock.recipe))))
+    found = top(stock.plan("b1", np.ones((1, 64), np.int8)), [pack], 3, stages=stages)
+    assert [image for _, image in found] == ids[
+        cosines(codes, np.ones(64)).argsort()[:-4:-1]
+    ].tolist()
+    assert stages.totals["scored"][0] < 500
+
+
+def test_an_and_tries_first_the_term_that_rules_out_most(monkeypatch):
+    random, ids, read = np.random.default_rng(0), np.arange(1, 20001), []
+    codes = random.integers(-40, 40, (len(ids), 64), np.int8)
+    codes[:, :2] = 127
+    stock, examples = Stock(64), np.eye(3, 64, dtype=np.int8)
+    with monkeypatch.context() as patch:
+        patch.setattr(coarse_index, "FEWEST", np.inf)  # so that every term costs the same
+        contents = contents_of(ids, np.ones(len(ids), int), codes)
+        pack = Pack(b"".join(serialize(pack_builder.build(contents, stock.recipe))))
+    within = EmbeddingFinder._within
+    monkeypatch.setattr(EmbeddingFinder, "_within", lambda *x: read.append(len(x[2])) or within(*x))
+    monkeypatch.setattr(search, "_SCORED", 0)
+    assert top(stock.plan("b1 AND b2 AND b3", examples), [pack], 30)
+    assert len(ids) * 0.9 < sum(read) < len(ids) * 1.2
+
+
+def test_blobs_are_ranked_as_images_are_and_hidden_ones_never():
+    stock = stock_of(256)
+    step, hidden = stock.plan("b1", stock.examples(1), by_blob=True), stock.ids[::2]
+    everything = top(step, [x.by_blob() for x in stock.plain], None)
+    expected = [(score, blob) for score, blob in everything if blob // 100 not in hidden][:9]
+    assert top(step, [x.without(hidden).by_blob() for x in stock.packs], 9) == expected
+
+
+@needs_faiss
+def test_a_search_compares_few_embeddings_and_needs_no_faiss_to_be_right(monkeypatch):
+    stock, read = stock_of(256), []
+    step = stock.plan("b1 OR b2", stock.examples(1))
+    within = EmbeddingFinder._within
+    monkeypatch.setattr(EmbeddingFinder, "_within", lambda *x: read.append(len(x[2])) or within(*x))
+    monkeypatch.setattr(candidates, "_FEWEST", 0)
+    found = top(step, stock.packs, None, 0.9)
+    assert found
+    assert sum(read) < len(stock.codes) / 4
+    read.clear()
+    monkeypatch.setattr(faiss_loader, "available", lambda: False)
+    assert top(step, stock.packs, None, 0.9) == found
+    assert sum(read) >= len(stock.codes)
+
+
+@pytest.mark.parametrize("length", [17, 1100])
+def test_similar_pairs_of_embeddings_are_all_found(length):
+    stock = stock_of(length)
+    units = stock.codes / np.linalg.norm(stock.codes.astype(float), axis=1, keepdims=True)
+    images = stock.ids.repeat(stock.counts)
+    scores = np.exp(-SPACE.scale * (1 - units @ units.T))[images[:, None] < images]
+    parts = [similar_pairs.Factor("own", 1, SPACE)]
+    _, found = similar_pairs.find(parts, stock.packs, 0.9, 0, Selection(), idle)
+    assert len(found) > 1000
+    np.testing.assert_allclose(found, np.sort(scores[scores >= 0.9])[::-1], atol=1e-10)
+
+
+def test_the_second_thread_stands_still_for_a_pulse_and_stops_with_it(monkeypatch):
+    monkeypatch.setattr(threads, "one_is_free", lambda: True)
+
+    class Cancelled(Exception):
+        pass
+
+    steps, pulses = [], []
+
+    def work():
+        while True:
+            both.pulse()
+            steps.append(threading.get_ident())
+            time.sleep(0.001)
+
+    def pulse():
+        before = len(steps)
+        time.sleep(0.01)
+        pulses.append((threading.get_ident(), len(steps) - before))
+        if len(set(steps)) == 2 and len(pulses) > 3:
+            raise Cancelled
+
+    running, both = threading.active_count(), threads.Cores(pulse)
+    with pytest.raises(Cancelled):
+        both.run([work] * 5, lambda: True)
+    assert set(pulses) == {(threading.get_ident(), 0)}
+    assert threading.active_count() == running
+
+
+def test_a_fault_in_the_second_thread_is_raised(monkeypatch):
+    monkeypatch.setattr(threads, "one_is_free", lambda: True)
+    failed = threading.Event()
+
+    def work():
+        if threading.current_thread() is threading.main_thread():
+            assert failed.wait(30)
+        else:
+            failed.set()
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        threads.Cores(idle).run([work] * 2, lambda: True)
+
+
+@pytest.mark.parametrize(
+    ("space", "good", "bad"),
+    [
+        (Euclidean(1), [bytes(4)], [b"", bytes(5), *map(bytes, np.float32([[np.nan], [1e9]]))]),
+        (Shares(2), [b"\0\xfa"], [b"", bytes(3)]),
+        (Embedding(2, 1), [b"\0\x80"], [b"", b"\1", b"\0\0"]),
+        (
+            Histogram(lambda: np.eye(4)),
+            [b"", b"\3\1\0", b"\0\1\0\2\1\0"],
+            [b"\1", b"\4\1\0", b"\1\1\0\1\1\0", b"\2\1\0\1\1\0"],
+        ),
+    ],
+)
+def test_malformed_descriptors_are_told_from_sound_ones(space, good, bad):
+    values = [*good, *bad, *good]
+    data, sizes = np.frombuffer(b"".join(values), np.uint8), np.array([len(x) for x in values])
+    assert space.sound(data, sizes).tolist() == [x in good for x in values]
+
+
+def test_a_pack_of_another_version_is_refused():
+    contents = contents_of(np.array([1]), np.array([1]), np.ones((1, 3), np.int8))
+    buffer = b"".join(serialize(pack_builder.build(contents, recipe_of(3))))
+    assert len(Pack(buffer)) == 1
+    with pytest.raises(OutdatedPack, match="blobsql init"):
+        Pack(buffer.replace(b"pack ", b"pack 1", 1))
+
+
+@needs_faiss
+def test_a_server_searches_coarse_copies(db, sql):
+    count = coarse_index.FEWEST // 128
+    codes = embeddings(np.random.default_rng(0), coarse_index.FEWEST, 64).reshape(count, 128, 64)
+    sources = (
+        blobsql.Source(
+            np.full((8, 8, 3), number, np.uint8),
+            f"{number}.png",
+            regions=[blobsql.Region(box=(0, 0, 1, 1), embedding=x) for x in image],
+        )
+        for number, image in enumerate(codes)
+    )
+    db.ingest(sources, recipe="own", options={"dimensions": 64})
+    db.compact()
+    ((blob,),) = sql("SELECT min(id) FROM blobsql.blobs")
+    in_sql = sql(f"SELECT * FROM ({db.compile(f'b{blob}')}) x ORDER BY 2 DESC LIMIT 2")
+    found = sql("SELECT score FROM blobsql.query(%s, k => 2)", f"b{blob}")
+    assert [score for (score,) in found] == pytest.approx([score for _, score in in_sql], abs=1e-6)
+    scanned = "import sys; assert sys.modules['blobsql.model.faiss_loader']._idle"
+    sql(f"DO $${scanned}$$ LANGUAGE plpython3u")

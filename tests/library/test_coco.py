@@ -1,0 +1,330 @@
+"""COCO files in, as labelling tools write them, and COCO files and crops out."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+from pycocotools import mask as tools
+from pycocotools.coco import COCO
+
+import blobsql
+import paintings
+from blobsql import Region, Source, UsageError
+from blobsql.library.coco import UNLISTED, json_stream
+from project import ROOT, blocks, run
+
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
+SIZE = WIDTH, HEIGHT = 600, 400
+Y, X = np.indices((HEIGHT, WIDTH))
+RING = abs(np.hypot(X - 300, Y - 200) - 30) < 3
+STRIPE = (X >= 590) | (Y < 2)
+TRIANGLES = [[10.5, 20.25, 90, 30, 40, 99.5], [500, 300, 610, 300, 550, 405]]
+CATEGORIES = [{"id": 7, "name": "cow"}, {"id": 9, "name": "brebis égarée"}]
+
+
+def compressed(mask):
+    encoded = tools.encode(np.asfortranarray(mask, np.uint8))
+    return encoded | {"counts": encoded["counts"].decode()}
+
+
+def counted(mask):
+    edges = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
+    return {"size": mask.shape, "counts": np.diff(edges, prepend=0, append=mask.size).tolist()}
+
+
+def annotation(key, **fields):
+    return {"id": key, "image_id": 1, "category_id": 7, "bbox": [10, 20, 30.5, 40]} | fields
+
+
+def image(key, name, **fields):
+    return {"id": key, "file_name": name, "width": WIDTH, "height": HEIGHT} | fields
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    return folder
+
+
+@pytest.fixture
+def load(db, folder, tmp_path):
+    """Ingest a COCO file, after painting any of `files` that is absent."""
+
+    def call(images, annotations, files=("a.png",), encoding="utf-8", **options):
+        for seed, name in enumerate(files):
+            if not (folder / name).exists():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(paintings.png(seed, SIZE))
+        content = {"annotations": annotations, "images": images, "categories": CATEGORIES}
+        (tmp_path / "in.json").write_text(json.dumps(content, ensure_ascii=False), encoding)
+        with ThreadPoolExecutor(1) as executor:
+            sources = blobsql.from_coco(folder, tmp_path / "in.json")
+            return db.ingest(sources, executor=executor, jobs=1, **options)
+
+    return call
+
+
+@pytest.fixture
+def exported(db, tmp_path):
+    def call(*query, **options):
+        db.export(*query, coco=tmp_path / "out.json", **options)
+        return COCO(tmp_path / "out.json")
+
+    return call
+
+
+def test_every_kind_of_annotation_comes_back(load, exported, cli, folder, tmp_path, sql):
+    annotations = [
+        annotation(11, segmentation=[], attributes={"occluded": True}),
+        annotation(12, segmentation=TRIANGLES, bbox=[10.5, 20.25, 589.5, 379.75], category_id=9),
+        annotation(13, segmentation=compressed(RING), bbox=[268, 168, 65, 65]),
+        annotation(14, segmentation=counted(STRIPE), bbox=[0, 0, 600, 400], iscrowd=1),
+    ]
+    assert load([image(1, "a.png", license=3)], annotations).added == 1
+    given, found = COCO(tmp_path / "in.json"), exported()
+    assert found.imgs[1].items() >= image(1, "a.png", license=3).items()
+    assert found.anns.keys() == given.anns.keys()
+    for key, old in given.anns.items():
+        new = found.anns[key]
+        assert found.cats[new["category_id"]]["name"] == given.cats[old["category_id"]]["name"]
+        assert new["bbox"] == old["bbox"]
+        assert (new["iscrowd"], new.get("attributes")) == (key == 14, old.get("attributes"))
+        if old["segmentation"]:
+            assert new["segmentation"] == compressed(given.annToMask(old))
+            assert new["area"] == pytest.approx(given.annToMask(old).sum(), abs=0.01)
+
+    again = cli("ingest", folder, "--coco", tmp_path / "out.json", "-c", "again", "--jobs", 1)
+    assert again.exit_code == 0
+    rows = sql("SELECT count(*) FROM blobsql.blob GROUP BY label, key, mask, x_min, y_max")
+    assert rows == [(2,)] * 4
+
+
+def test_a_corrected_annotation_keeps_its_blob(load, sql):
+    load([image(1, "a.png")], [annotation(1), annotation(2), annotation(3)])
+    before = dict(sql("SELECT key, id FROM blobsql.blobs"))
+    assert load([image(1, "a.png")], [annotation(1), annotation(2), annotation(3)]).unchanged == 1
+    changed = [annotation(2, bbox=[0, 0, 300, 400], category_id=9), annotation(3), annotation(4)]
+    assert load([image(1, "a.png")], changed).unchanged == 0
+    rows = sql("SELECT key, id, label, x_max FROM blobsql.blobs ORDER BY key")
+    assert [row[0] for row in rows] == ["2", "3", "4"]
+    assert rows[0] == ("2", before["2"], "brebis égarée", 0.5)
+    assert rows[1][1] == before["3"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_paths_ids_and_fields_as_tools_write_them(load, db, encoding):
+    names = {
+        "images\\train\\Cafe\u0301.PNG": "train/café.png",
+        "/label-studio/data/upload/3/0a1b2c3d-b.png": "b.png",
+        "/data/local-files/?d=shoot/c%20d.png": "c d.png",
+        "https://example.org/set/e.png?signature=1": "deep/er/e.png",
+        "../../f.png": "f.png",
+        "D:\\set\\val\\1.png": "val/1.png",
+        "D:\\set\\test\\1.png": "test/1.png",
+    }
+    images = [image(str(n), name) for n, name in enumerate(names)]
+    images[1] |= {"width": None, "height": None}
+    images[2] |= {"width": "1200", "height": 800.0}
+    annotations = [
+        {"image_id": 0, "category_id": "9", "bbox": ["60", "40", "240", "160"]},
+        {"image_id": 1.0, "category_id": 7, "bbox": [300, 200, -240, -160], "segmentation": None},
+        {"image_id": "2", "category_id": 8, "bbox": [120, 80, 480, 320], "area": float("nan")},
+        {"image_id": 3, "bbox": [], "segmentation": [60, 40, 300, 40, 300, 200, 60, 200]},
+        {"image_id": 4, "category_id": 7, "segmentation": [[60, 40, 300, 200]]},
+    ]
+    report = load(images, annotations, [*names.values(), "unlisted.png"], encoding)
+    assert (report.failed, report.skipped) == ([], {UNLISTED: 1})
+    stored = [db.image(x) for x in report.ids if x]
+    assert all(x.path.endswith(name) for x, name in zip(stored, names.values(), strict=True))
+    blobs = [blob for x in stored for blob in x.blobs]
+    assert [blob.label for blob in blobs] == ["brebis égarée", "cow", "8", None, "cow"]
+    assert np.array([blob.box for blob in blobs]) == pytest.approx(
+        np.array([(0.1, 0.1, 0.5, 0.5)] * 5)
+    )
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+@pytest.mark.parametrize("as_stored", [True, False])
+def test_a_turned_photo_may_be_annotated_as_stored_or_as_shown(
+    load, exported, db, folder, tmp_path, orientation, as_stored
+):
+    red = (X >= 60) & (X < 200) & (Y >= 40) & (Y < 100)
+    stored = Image.fromarray(np.where(red[..., None], (255, 0, 0), (0, 0, 255)).astype(np.uint8))
+    stored.getexif()[0x112] = orientation
+    stored.save(folder / "a.png", exif=stored.getexif())
+    shown = np.asarray(ImageOps.exif_transpose(Image.open(folder / "a.png")))[..., 0] > 0
+    mask = compressed(red if as_stored else shown)
+    size = dict(zip(("height", "width"), mask["size"], strict=True))
+    annotations = [annotation(1, bbox=tools.toBbox(mask).tolist(), segmentation=mask)]
+    assert not load([image(1, "a.png", **size)], annotations).failed
+    (found,) = exported(crops=tmp_path / "crops").anns.values()
+    assert found["segmentation"] == compressed(shown)
+    assert found["bbox"] == tools.toBbox(compressed(shown)).tolist()
+    crop = np.asarray(Image.open(tmp_path / f"crops/cow/b{found['blobsql']['blob_id']}.jpg"))
+    assert crop.shape == (140, 60, 3) and crop[..., 0].min() > 250
+
+
+def test_nothing_is_dropped_in_silence(load, tmp_path):
+    (tmp_path / "outside.png").write_bytes(paintings.png(99, SIZE))
+    short = compressed(RING) | {"counts": compressed(RING[:, :400])["counts"]}
+    wrong = {
+        "neither a box": {"bbox": []},
+        "outside the picture": {"bbox": [700, 0, 10, 10]},
+        "malformed": {"bbox": [1, 2, 3]},
+        "polygon is far outside": {"segmentation": [[0, 0, 1e12, 0, 5, 5]]},
+        "add up to 600×400": {"segmentation": short},
+        "counts don't add up": {"segmentation": {"size": [400, 600], "counts": [5, 5]}},
+        "mask of 400×600 doesn't fit": {"segmentation": compressed(RING.T)},
+    }
+    images = [image(n, f"{n}.png") for n in range(len(wrong))]
+    annotations = [annotation(n, image_id=n, **x) for n, x in enumerate(wrong.values())]
+    images += [image(20, "absent.png"), image(21, "../outside.png"), image(22, "twin.png")]
+    images += [image(23, "a.png", width=400, height=600), image(24, "b.png"), image(25, "B.png")]
+    annotations += [annotation(30, image_id=404), annotation(31, image_id=24, bbox=[5, 5, 0, 0])]
+    files = [f"{n}.png" for n in range(len(wrong))] + ["a.png", "b.png", "x/twin.png", "y/twin.png"]
+    report = load(images, annotations, files)
+    expected = [
+        *wrong,
+        "no such file",
+        "no such file",
+        "2 files could be",
+        "400×600, which doesn't",
+    ]
+    expected += ["lists this picture twice", "no image has the id 404"]
+    for failure, message in zip(report.failed, expected, strict=True):
+        assert message in failure.reason
+    assert report.added == 1 and report.failed[len(wrong)].path.endswith("absent.png")
+
+
+def test_a_dask_cluster_reads_annotations_as_a_worker_here_does(load, db, folder, tmp_path, sql):
+    distributed = pytest.importorskip("distributed")
+    load([image(1, "a.png")], [annotation(1, segmentation=TRIANGLES), annotation(2)])
+    sources = [*blobsql.from_coco(folder, tmp_path / "in.json")]
+    sources.append(Source(paintings.png(1), regions=[Region(mask=RING, key="ring")]))
+    local = {"processes": False, "n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(protocol="tcp", **local) as client:
+        assert db.ingest(sources, collection="far", executor=client).added == 2
+    rows = sql("SELECT key, count(*) FROM blobsql.blob GROUP BY key, mask, color ORDER BY key")
+    assert rows == [("1", 2), ("2", 2), ("ring", 1)]
+
+
+def test_embeddings_come_in_annotations(load, db):
+    annotations = [
+        annotation(1, embedding=[3, -4]),
+        annotation(2, image_id=2, embedding=[1, float("nan")]),
+    ]
+    own = {"recipe": "own", "options": {"dimensions": 2}}
+    report = load([image(1, "a.png"), image(2, "b.png")], annotations, ["a.png", "b.png"], **own)
+    assert [failure.reason for failure in report.failed] == [
+        'region "2": its embedding holds NaN or infinity'
+    ]
+    assert db.embeddings().vectors[0] == pytest.approx([0.6, -0.8], abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "expecting {"),
+        ('[{"image_id": 1}]', "expecting {"),
+        ('{"annotations": []}', 'lists no "images"'),
+        ('{"images": [\n{"id": 1},\n{"id": 2', "in line 3"),
+        ('{"images": [1]}', 'has "1" among its images'),
+        ('{"images": [{}]} {}', "expecting the end"),
+        ('{"images": [' + "[" * 100_000, "recursion"),
+    ],
+    ids=range(7),
+)
+def test_another_kind_of_file_is_refused(folder, tmp_path, text, message):
+    (tmp_path / "in.json").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        list(blobsql.from_coco(folder, tmp_path / "in.json"))
+
+
+@pytest.mark.parametrize("chunk", range(1, 12))
+def test_a_file_reads_the_same_in_pieces_of_any_size(tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr(json_stream, "_CHUNK", chunk)
+    content = {"v": 1.5e-10, "a": [12345, 1e300, {"b": ["]", 2.5]}, "é\\"], "none": [], "c": [[]]}
+    (tmp_path / "in.json").write_text(json.dumps(content, indent=chunk % 3 or None))
+    found = [
+        (name, json.loads(text)) for name, _, text in json_stream.entries(tmp_path / "in.json")
+    ]
+    assert found == [("a", x) for x in content["a"]] + [("c", [])]
+
+
+def test_an_export_holds_every_blob_that_matched(load, exported):
+    annotations = [annotation(n, image_id=n // 10) for n in (10, 11, 20)]
+    annotations += [annotation(n, image_id=n // 10, category_id=9) for n in (21, 30)]
+    files = ["1.png", "2.png", "3.png"]
+    load([image(n, f"{n}.png") for n in (1, 2, 3)], annotations, files)
+    assert set(exported("label('cow')").anns) == {10, 11, 20}
+    assert set(exported("label('cow')").imgs) == {1, 2}
+    assert set(exported("label('cow')", all_blobs=True).anns) == {10, 11, 20, 21}
+    alone = "label('cow') AND NOT label('brebis égarée')"
+    assert set(exported(alone, min_score=0.5).anns) == {10, 11}
+    assert set(exported("label('cow')", 1).imgs) == {1}
+
+
+def test_a_segmenters_blobs_are_exported_in_the_originals_pixels(db, exported, folder):
+    halves = np.where((X < 200)[..., None], (200, 30, 30), (30, 30, 200)).astype(np.uint8)
+    Image.fromarray(halves).save(folder / "a.png")
+    db.ingest(folder)
+    found = exported("sketch(color='red')")
+    (red,) = found.anns.values()
+    assert found.cats[red["category_id"]]["name"] == "sketch(color='red')"
+    assert (found.annToMask(red) == (X < 200)).mean() > 0.99
+
+
+def test_crops_come_only_from_the_file_that_was_ingested(db, cli, folder, tmp_path):
+    regions = [Region((0.25, 0.5, 0.75, 1), label="../../up", key="left")]
+    for seed in range(3):
+        (folder / f"{seed}.png").write_bytes(paintings.png(seed, SIZE))
+    db.ingest([Source(x, regions=regions) for x in [*sorted(folder.iterdir()), paintings.png(3)]])
+    (folder / "1.png").write_bytes(paintings.png(4, SIZE))
+    (folder / "2.png").unlink()
+    result = cli("export", "--crops", folder / "crops", "--coco", tmp_path / "out.json")
+    assert (result.exit_code, result.stdout) == (1, "4 images, 4 blobs, 1 crops\n")
+    assert all(x in result.stderr for x in ("has changed", "no such file", "no file to crop"))
+    (crop,) = folder.glob("crops/*/*")
+    original = paintings.paint(0, SIZE)[200:, 150:450]
+    assert abs(np.asarray(Image.open(crop), float) - original).mean() < 4
+    annotations = COCO(tmp_path / "out.json").anns.values()
+    assert [x["blobsql"]["key"] for x in annotations] == ["left"] * 4
+    assert db.ingest(folder / "crops").added == 0
+
+
+def test_the_example_cleans_a_labelled_set(url, folder, tmp_path):
+    colors, annotations = {7: (150, 90, 40), 9: (240, 240, 230)}, []
+    for n in range(8):
+        pixels = np.random.default_rng(n).integers(90, 110, (HEIGHT, WIDTH, 3), np.uint8)
+        for place, kind in enumerate((7, 7 if n < 3 else 9, 9)):
+            pixels[100:200, 200 * place : 200 * place + 150] = colors[kind]
+            box = [200 * place, 100, 150, 100]
+            annotations.append(annotation(3 * n + place, image_id=n, category_id=kind, bbox=box))
+        Image.fromarray(pixels).save(folder / f"{n}.png")
+    truth = {x["id"]: "cow" if x["category_id"] == 7 else "brebis égarée" for x in annotations}
+    annotations[6]["category_id"], annotations[5]["category_id"] = 9, None
+    content = {"annotations": annotations, "categories": CATEGORIES}
+    content["images"] = [image(n, f"{n}.png") for n in range(8)]
+    (tmp_path / "in.json").write_text(json.dumps(content))
+
+    example = ROOT / "examples/labelled_set.py"
+    output = run(url, example, folder, tmp_path / "in.json", tmp_path / "out", "blobworld", 6)
+    assert output.splitlines() == [
+        "annotation 6: brebis égarée looks like cow",
+        "5 photos have more than one brebis égarée",
+        "3 photos have more than one cow",
+        "wrote 24 annotations and 24 crops",
+    ]
+    found = COCO(tmp_path / "out/cleaned.json")
+    assert {key: found.cats[x["category_id"]]["name"] for key, x in found.anns.items()} == truth
+
+
+def test_the_manuals_examples_run(url, sql, folder, monkeypatch):
+    monkeypatch.chdir(paintings.write(folder, range(2)).parent)
+    output = run(url, "-", script="".join(blocks("docs/regions.md", "python")))
+    assert output.count("score=1.0") >= 1 and output.count("0.png") >= 2
+    for statement in blocks("docs/regions.md", "sql"):
+        sql(statement)

@@ -1,0 +1,268 @@
+"""Phrases in a database: the same everywhere, stored once, and out of other tenants' reach."""
+
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+import pytest
+
+import accounts
+import blobsql
+import clusters
+import paintings
+import towers
+from blobsql import disk_cache
+from blobsql.errors import Error, UsageError
+from blobsql.server import embedded
+from blobsql.store import catalog, phrases
+from blobsql.vision import features
+from blobsql.vision.words.conversion import converted
+from blobsql.vision.words.text_encoder import Tower
+from waiting import until
+
+QUERY = "'red ball' AND NOT '犬'"
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    return towers.write(tmp_path_factory.mktemp("towers"))
+
+
+@pytest.fixture(autouse=True)
+def _small_parts(monkeypatch):
+    monkeypatch.setattr(phrases, "_PART", 2**15)
+
+
+def create(db, name, options):
+    return db.create_collection(name, "objects", options)
+
+
+def fill(db, options):
+    things = create(db, "things", options)
+    with ThreadPoolExecutor(1) as executor:
+        assert not things.ingest(map(paintings.png, range(3)), executor=executor, jobs=1).failed
+    return things
+
+
+def described(db, *texts, collection="things"):
+    """Return descriptors as a client computes them."""
+    found = phrases.descriptors(db.session, catalog.find(db.session, collection), texts)
+    return [descriptors["objects"] for descriptors in found]
+
+
+def searched(url, query=QUERY):
+    """Return what plain SQL finds, on a new connection."""
+    with psycopg.connect(url) as connection:
+        sql = "SELECT image_id, score FROM blobsql.query(%s, collection => 'things')"
+        return connection.execute(sql, [query]).fetchall()
+
+
+def stored_bytes(db):
+    sql = "SELECT coalesce(sum(length(data)), 0) FROM blobsql.words_part"
+    return db.connection.execute(sql).fetchone()[0]
+
+
+def test_a_descriptor_is_the_recipes_function_of_the_towers_that_have_room(db, options):
+    create(db, "things", options)
+    recipe, feature = catalog.stored_recipe(db.session, "things"), features.find("objects")
+
+    def expected(phrase, roles):
+        outputs = {}
+        for role in roles:
+            tower = Tower(dict(converted(Path(options[role]))))
+            tokens = tower.tokens(feature.words.prompts[role].format(phrase))
+            outputs[role] = tower.output(tokens)[None]
+        return feature.space.encode(feature.words.describe(recipe, outputs)[0])
+
+    long = "red " * 20 + "ball"
+    assert described(db, long, " Red  BALL", "{0}", long) == [
+        expected(long, ["model"]),
+        expected("red ball", options),
+        expected("{0}", options),
+        expected(long, ["model"]),
+    ]
+
+
+def test_a_phrase_is_read_to_its_end_or_refused(db, options):
+    create(db, "things", options)
+    dog, cat = described(db, "red " * 57 + "dog", "red " * 57 + "cat")
+    assert dog != cat
+    with pytest.raises(UsageError, match=r"column 9; the phrase is too long \(59 words.*is 58\)"):
+        db.collection("things").query("dog and " + "red " * 58 + "dog")
+
+
+def test_a_recipe_without_words_names_one_with_them(db):
+    db.create_collection("things", "blobworld")
+    assert described(db) == [] and stored_bytes(db) == 0
+    with pytest.raises(UsageError, match=r"blobworld can't search by words\n.*objects"):
+        described(db, "dog")
+
+
+def test_sql_the_client_and_a_restored_dump_agree(db, url, options, new_database):
+    things = fill(db, options)
+    expected = searched(url)
+    assert len({score for _, score in expected}) == 3
+    compiled = db.connection.execute(things.compile(QUERY)).fetchall()
+    assert dict(compiled) == pytest.approx(dict(expected), rel=1e-4)
+
+    db.session.has_extension = False
+    found = [(row.image_id, row.score) for row in things.query(QUERY)]
+    assert found == [pytest.approx(row) for row in expected]
+
+    script = subprocess.check_output([embedded.program("pg_dump"), "-d", url])
+    with new_database() as copy:
+        command = [embedded.program("psql"), "-Xq", "--set=ON_ERROR_STOP=1", "-d", copy]
+        subprocess.run(command, input=script, check=True, stdout=subprocess.DEVNULL)
+        with accounts.login(copy, "IN ROLE blobsql_reader") as reader:
+            assert searched(reader) == expected
+
+
+def test_a_replica_reads_new_phrases_without_torch(options):
+    with clusters.embedded() as primary:
+        with blobsql.connect(primary.url) as db:
+            db.init()
+            fill(db, options)
+            db.connection.execute(
+                "CREATE FUNCTION modules() RETURNS text[] LANGUAGE plpython3u "
+                "AS 'import sys; return list(sys.modules)'"
+            )
+        with clusters.embedded(replica_of=primary) as replica:
+            assert searched(replica.url) == searched(primary.url)
+            with psycopg.connect(replica.url) as connection:
+                connection.execute("SELECT blobsql.query('sky', collection => 'things')")
+                (loaded,) = connection.execute("SELECT modules()").fetchone()
+    assert "blobsql.vision.words.text_encoder" in loaded
+    assert not {"torch", "transformers", "tokenizers", "safetensors", "PIL"} & set(loaded)
+
+
+def test_a_phrase_is_computed_once_for_all_connections_and_collections(db, url, options):
+    create(db, "things", options)
+    create(db, "others", options)
+    expected = described(db, "dog")
+    shutil.rmtree(model := db.session.cache_folder() / "words")
+    with blobsql.connect(url) as other:
+        assert described(other, "DOG ", collection="others") == expected and not model.exists()
+        assert described(other, "cat") != expected and model.exists()
+
+
+def test_a_damaged_cache_is_made_again(db, options):
+    create(db, "things", options)
+    expected = described(db, "dog", "cat")
+    for path in db.session.cache_folder().glob("*/*"):
+        path.write_bytes(path.read_bytes()[:-9])
+    assert described(db, "dog", "cat") == expected
+
+
+def test_a_cancel_stops_a_pass_and_keeps_the_finished_ones(db, options, monkeypatch):
+    create(db, "things", options)
+    texts = [f"dog {n}" for n in range(40)]
+    pulses = iter(range(len(texts) + 100))
+    monkeypatch.setattr(db.session, "pulse", lambda: next(pulses))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        described(db, *texts)
+    assert len(set(described(db, *texts[:16]))) > 1  # with no pulse left to compute them
+
+
+def test_a_model_is_stored_once_and_goes_with_its_last_collection(db, options, tmp_path):
+    first = create(db, "first", options)
+    once = stored_bytes(db)
+    second = create(db, "second", options)
+    assert stored_bytes(db) == once > 4 * phrases._PART
+    described(db, "dog", collection="first")
+    (file,) = db.session.cache_folder().glob("words/" + "?" * 64)
+
+    create(db, "things", towers.write(tmp_path, seed=1))
+    both = stored_bytes(db)
+    first.drop()
+    assert stored_bytes(db) == both > 1.5 * once
+    second.drop()
+    assert once <= stored_bytes(db) * 1.01 < 1.1 * once
+    assert described(db, "dog") and not file.exists()
+    db.connection.execute("TRUNCATE blobsql.collection CASCADE")
+    assert stored_bytes(db) == 0
+
+
+@pytest.mark.parametrize("order", ["create drop", "drop create", "drop drop"])
+def test_racing_creates_and_drops_neither_lose_a_model_nor_leave_one(db, url, options, order):
+    create(db, "first", options)
+    expected = described(db, "dog", collection="first")
+    if "create" not in order:
+        create(db, "second", options)
+    dropped = iter(["first", "second"])
+
+    def act(verb, db):
+        create(db, "things", options) if verb == "create" else db.collection(next(dropped)).drop()
+
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND pid = %s"
+    with blobsql.connect(url) as a, blobsql.connect(url) as b, ThreadPoolExecutor(1) as thread:
+        pid = b.connection.info.backend_pid
+        with a.connection.transaction():
+            act(order.split()[0], a)
+            late = thread.submit(act, order.split()[1], b)
+            until(lambda: late.done() or db.connection.execute(waiting, [pid]).rowcount, 60)
+        late.result()
+    shutil.rmtree(db.session.cache_folder())
+    assert described(db, "dog") == expected if "create" in order else stored_bytes(db) == 0
+
+
+def test_a_tenant_cannot_change_what_anothers_phrases_mean(db, url, options, tmp_path):
+    with accounts.login(url, "IN ROLE blobsql_writer") as login, blobsql.connect(login) as tenant:
+        fill(db, options)
+        # A collection that claims the same recipe, but has other weights, asks first.
+        create(tenant, "other", towers.write(tmp_path, seed=1))
+        tenant.connection.execute(
+            """
+            INSERT INTO blobsql.collection (name, recipe, frozen, words)
+            SELECT 'forged', theirs.recipe, theirs.frozen, mine.words
+            FROM blobsql.collection theirs, blobsql.collection mine
+            WHERE (theirs.name, mine.name) = ('things', 'other')
+            """
+        )
+        forged = tenant.collection("forged").compile("'dog'").replace("forged", "things")
+        (honest,) = described(db, "dog")
+        assert honest.hex() in db.collection("things").compile("'dog'")
+        assert honest.hex() not in forged
+
+        for statement, error in [
+            ("INSERT INTO blobsql.words_part VALUES (sha256('a'), NULL, 'b')", "check constraint"),
+            ("UPDATE blobsql.collection SET words = NULL", "permission denied"),
+            ("DELETE FROM blobsql.words_part", "permission denied"),
+            ("SELECT digest FROM blobsql.words_part", "permission denied"),
+        ]:
+            with pytest.raises(psycopg.Error, match=error):
+                tenant.connection.execute(statement)
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("UPDATE blobsql.collection SET words = NULL", "created without its text model"),
+        (
+            "UPDATE blobsql.collection SET words = "
+            "(SELECT digest FROM blobsql.words_part WHERE previous IS NULL)",
+            "missing or damaged",
+        ),
+        (
+            "SET session_replication_role = replica;"
+            "DELETE FROM blobsql.words_part WHERE previous IS NULL",
+            "missing or damaged",
+        ),
+    ],
+)
+def test_a_broken_model_is_named(db, options, statement, message):
+    create(db, "things", options)
+    db.connection.execute(statement)
+    with pytest.raises(Error, match=message):
+        described(db, "dog")
+
+
+def test_the_memo_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk_cache, "_FILES", 2)
+    values = {b"%d" % n: n.to_bytes(256) for n in range(500)}
+    for key, value in values.items():
+        disk_cache.keep(tmp_path, key, value)
+        assert disk_cache.recall(tmp_path, key) == value
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 2 * (disk_cache._FULL + 600)
+    assert all(disk_cache.recall(tmp_path, key) in (None, value) for key, value in values.items())
