@@ -9,7 +9,7 @@ from blobsql.store import citus
 from blobsql.store.session import Session
 from blobsql.text import quoted
 
-FORMAT = 2
+FORMAT = 3
 DEFAULT = "default"
 _LONGEST_NAME = 100
 
