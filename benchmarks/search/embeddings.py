@@ -22,8 +22,8 @@ from benchmarks.search.queries import HNSW, K, ours, shortlists, timed
 from blobsql.engine import coarse_index, threads
 from blobsql.engine.search import Selection, Stages, search
 from blobsql.language.plan import matches
+from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store import catalog
-from blobsql.store.examples import Request, prepare
 
 FORMS = {
     "one": "{0}",

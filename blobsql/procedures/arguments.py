@@ -9,8 +9,8 @@ import numpy as np
 from blobsql.errors import UsageError
 from blobsql.language import builder, tree
 from blobsql.model.arrays import Ints
+from blobsql.procedures.query_preparation import Request
 from blobsql.store.blobs import LARGEST_ID
-from blobsql.store.examples import Request
 from blobsql.text import quoted
 
 UNSET = -(2**63)  # the default of `k` in SQL, where null already stands for all

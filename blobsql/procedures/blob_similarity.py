@@ -13,8 +13,8 @@ from blobsql.language.planner import HEAVIEST
 from blobsql.model import result_pages
 from blobsql.model.arrays import Ints
 from blobsql.procedures import arguments
+from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store import blobs, catalog, index
-from blobsql.store.examples import Request, prepare
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 from blobsql.vision import features

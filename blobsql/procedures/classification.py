@@ -12,8 +12,8 @@ from blobsql.errors import UsageError
 from blobsql.language import tree
 from blobsql.model.spelling import fold
 from blobsql.procedures import arguments
+from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store import blobs, catalog, descriptor_arrays, index
-from blobsql.store.examples import Request, prepare
 from blobsql.store.session import Row, Session
 from blobsql.vision import features
 

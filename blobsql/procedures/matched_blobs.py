@@ -10,8 +10,8 @@ from blobsql.engine.search import Selection
 from blobsql.language import planner
 from blobsql.model.arrays import Ints
 from blobsql.procedures import arguments
+from blobsql.procedures.query_preparation import prepare
 from blobsql.store import index
-from blobsql.store.examples import prepare
 from blobsql.store.index import contents
 from blobsql.store.session import Row, Session
 

@@ -14,8 +14,8 @@ from blobsql.model import result_pages
 from blobsql.model.arrays import Array, Ints, listed
 from blobsql.model.result_pages import Page
 from blobsql.procedures import arguments
+from blobsql.procedures.query_preparation import prepare
 from blobsql.store import blobs, index
-from blobsql.store.examples import prepare
 from blobsql.store.index import contents
 from blobsql.store.index.local import Ranking
 from blobsql.store.session import Row, Session

@@ -7,7 +7,8 @@ from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
 from blobsql.procedures import arguments
-from blobsql.store import blobs, catalog, examples, phrases, saved_names
+from blobsql.procedures.query_preparation import resolve_marks
+from blobsql.store import blobs, catalog, phrases, saved_names
 from blobsql.store.saved_names import Mark
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -57,7 +58,7 @@ def teach(
     name, good, bad = saved_names.checked(name or ""), good or [], bad or []
     if not isinstance(words, str | None):
         raise UsageError("words must be text")
-    given, target = examples.marks(session, [*good, *bad], collection, confined)
+    given, target = resolve_marks(session, [*good, *bad], collection, confined)
     earlier, said = saved_names.hold(session, target.name, name)
     recipe, words = target.recipe, said if words is None else words
 

@@ -80,3 +80,21 @@ def _pages(
     while page := session.execute(sql, collection, after):
         yield page
         after = page[-1]["id"]
+
+
+def ids_with_label(session: Session, collection: str, label: str) -> tuple[Ints, Ints]:
+    """Return the sorted ids of the blobs that have a label, and those of their images.
+
+    Labels can change, so they are read from the table and not from the index.
+    """
+    (row,) = session.execute(
+        """
+        SELECT string_agg(int8send(id) || int8send(image_id), '') AS ids FROM blobsql.descriptors
+        WHERE blobsql.fold(label) = blobsql.fold($1::text) AND label IS NOT NULL
+            AND collection = $2::text
+        """,
+        label,
+        collection,
+    )
+    ids = np.frombuffer(row["ids"] or b"", ">i8").astype(np.int64)
+    return np.sort(ids[::2]), np.unique(ids[1::2])

@@ -11,7 +11,7 @@ from blobsql import Region, Source
 from blobsql.engine import scoring
 from blobsql.engine.batch import Batch
 from blobsql.model.distances import Embedding
-from blobsql.store.examples import Request, prepare
+from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store.index import contents
 
 KINDS = ["cow", "dog", "ball", "fence"]

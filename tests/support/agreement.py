@@ -7,7 +7,7 @@ import pytest
 import blobsql
 import queries
 from blobsql.language import plan_json
-from blobsql.store.examples import Request, prepare
+from blobsql.procedures.query_preparation import Request, prepare
 from reference import assert_top
 
 

@@ -1,10 +1,11 @@
-"""Find what a query's examples and labels stand for, and with them the collection to search."""
+"""Prepare a query to run: parse it, resolve its examples and labels, learn from marks, and plan it.
+
+Resolving the examples also decides which collection is searched, unless the caller names one.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
-
-import numpy as np
 
 from blobsql.errors import PhraseError, UsageError
 from blobsql.language import bindings, sketches, tree
@@ -13,11 +14,10 @@ from blobsql.language.parser import mistyped, parse
 from blobsql.language.plan import Step
 from blobsql.language.planner import Planner
 from blobsql.language.query_errors import Fault, located
-from blobsql.model.arrays import Ints
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.store import blobs, catalog, phrases, saved_names
+from blobsql.store import blobs, catalog, descriptor_arrays, phrases, saved_names
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -25,7 +25,7 @@ from blobsql.vision import learning
 
 
 class Request(NamedTuple):
-    """A query as a caller gives it. If `confined`, examples come from `collection` alone."""
+    """A query as a caller gives it. If `confined`, its examples must be in `collection`."""
 
     query: str | tree.Query
     bindings: Mapping[str, Any] | None = None
@@ -33,8 +33,8 @@ class Request(NamedTuple):
     confined: bool = False
 
 
-class _Found(NamedTuple):
-    """An example, with the collection that holds it or else the signature of its recipe."""
+class _Resolved(NamedTuple):
+    """An example, and its collection. One that is in no collection has its recipe's signature."""
 
     example: Example
     collection: str | None
@@ -45,7 +45,10 @@ _READERS = {tree.BlobId: blobs.by_id, tree.ImageId: blobs.of_images, tree.Center
 
 
 def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[Step, Snapshot]:
-    """Plan a query that scores images, or blobs, or raise an error that points into its text."""
+    """Return a query's plan, and the collection to run it on.
+
+    The plan scores images, or blobs if `by_blob`. An error points at its place in the query's text.
+    """
     query = parse(request.query) if isinstance(request.query, str) else request.query
     with located(request.query):
         targets = bindings.targets(query, request.bindings)
@@ -55,15 +58,18 @@ def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[
             for node in {x.example for x in query.walk() if isinstance(x, tree.Like)}
         }
         names = {x.name for x in query.walk() if isinstance(x, tree.Label)}
-        labels = {name: _labelled(session, collection, name) for name in names}
+        labels = {x: descriptor_arrays.ids_with_label(session, collection.name, x) for x in names}
         planner = Planner(collection.recipe, examples, labels)
         return planner.blobs(query) if by_blob else planner.images(query), collection
 
 
-def marks(
+def resolve_marks(
     session: Session, values: Sequence[Any], collection: str | None, confined: bool
 ) -> tuple[list[Example], Snapshot]:
-    """Return what some marks stand for, each being what a binding can be, and their collection."""
+    """Return the example that each value refers to, and their collection.
+
+    A value is anything that can be bound to a `:name`, such as a blob's id or a `Blob`.
+    """
     targets: Targets = {}
     with located(None):
         nodes = bindings.listed(tree.Bound("marks"), list(values), targets)
@@ -74,7 +80,11 @@ def marks(
 def _resolve(
     session: Session, targets: Targets, named: str | None, confined: bool
 ) -> tuple[Snapshot, dict[tree.Example, Example]]:
-    """Find first the examples that decide the collection, and then those that need it."""
+    """Return the collection to search, and the example for each node of the query.
+
+    Stored and saved examples are looked up first, since they can decide the collection. Phrases,
+    sketches and marks come second, since they need its recipe.
+    """
     if named is not None:
         catalog.check_name(named)
     within = (named or catalog.DEFAULT) if confined else None
@@ -96,7 +106,10 @@ def _resolve(
     return collection, examples
 
 
-def _stored(session: Session, targets: Targets, within: str | None) -> dict[tree.Example, _Found]:
+def _stored(
+    session: Session, targets: Targets, within: str | None
+) -> dict[tree.Example, _Resolved]:
+    """Read the blobs and images that the query gives by id, only from `within` if it is given."""
     found = {}
     for kind, read in _READERS.items():
         named = {node: x for node, x in targets.items() if isinstance(x, kind)}
@@ -109,13 +122,14 @@ def _stored(session: Session, targets: Targets, within: str | None) -> dict[tree
                 unknown = f"blob b{number}" if kind is tree.BlobId else f"image i{number}"
                 raise Fault(node.span, f"unknown {unknown}")
             scope: Scope = "image" if kind is tree.ImageId else "blob"
-            found[node] = _Found(Example(scope, row, row.get("id", number)), row["collection"])
+            found[node] = _Resolved(Example(scope, row, row.get("id", number)), row["collection"])
     return {node: found[node] for node in targets if node in found}
 
 
 def _saved(
     session: Session, targets: Targets, collection: str | None
-) -> dict[tree.Example, _Found]:
+) -> dict[tree.Example, _Resolved]:
+    """Read the saved or taught meaning of each `:name` that has no binding."""
     names = {node: x.name for node, x in targets.items() if isinstance(x, tree.Bound)}
     saved = saved_names.saved(session, list(names.values()), collection)
     if not collection and (missing := set(names.values()).difference(x.name for x in saved)):
@@ -127,13 +141,13 @@ def _saved(
             raise bindings.unbound(node, name)
         if len(meanings) > 1:
             raise Fault(node.span, f"several collections have a saved :{name}", "; name one")
-        found[node] = _Found(meanings[0].example, meanings[0].collection, meanings[0].signature)
+        found[node] = _Resolved(meanings[0].example, meanings[0].collection, meanings[0].signature)
     return found
 
 
-def _unstored(blob: Blob) -> _Found:
+def _unstored(blob: Blob) -> _Resolved:
     example = Example("blob" if blob.number else "image", blob.descriptors)
-    return _Found(example, None, str(blob.recipe))
+    return _Resolved(example, None, str(blob.recipe))
 
 
 def _phrases(
@@ -155,7 +169,10 @@ def _learned(
     examples: dict[tree.Example, Example],
     recipe: Recipe,
 ) -> Example:
-    """Learn from marks. A blob is known by its descriptors, and one marked both ways is bad."""
+    """Learn an example from good and bad marks.
+
+    Marks with the same descriptors count once. One that is marked both ways counts as bad.
+    """
     good, bad = (
         {
             (*x.descriptors.values(),): x
@@ -171,22 +188,8 @@ def _learned(
         raise Fault(node.span, f"{node}: {error.message}", hint=error.hint) from None
 
 
-def _labelled(session: Session, collection: Snapshot, label: str) -> tuple[Ints, Ints]:
-    """Return the blobs that have a label, and their images. Packs lack labels, which can change."""
-    (row,) = session.execute(
-        """
-        SELECT string_agg(int8send(id) || int8send(image_id), '') AS ids FROM blobsql.descriptors
-        WHERE blobsql.fold(label) = blobsql.fold($1::text) AND label IS NOT NULL
-            AND collection = $2::text
-        """,
-        label,
-        collection.name,
-    )
-    ids = np.frombuffer(row["ids"] or b"", ">i8").astype(np.int64)
-    return np.sort(ids[::2]), np.unique(ids[1::2])
-
-
-def _common_collection(found: dict[tree.Example, _Found]) -> str | None:
+def _common_collection(found: dict[tree.Example, _Resolved]) -> str | None:
+    """Return the one collection that the examples are in, or None if none is in any."""
     homes = [(node, x.collection) for node, x in found.items() if x.collection]
     for node, home in homes:
         if home != homes[0][1]:
@@ -196,8 +199,9 @@ def _common_collection(found: dict[tree.Example, _Found]) -> str | None:
 
 
 def _check_recipes(
-    session: Session, found: dict[tree.Example, _Found], collection: Snapshot
+    session: Session, found: dict[tree.Example, _Resolved], collection: Snapshot
 ) -> None:
+    """Raise if an example was described by another recipe than the collection's."""
     wanted = collection.recipe.signature
     for node, (_, home, signature) in found.items():
         if home and home != collection.name:
