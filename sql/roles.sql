@@ -23,7 +23,7 @@ GRANT EXECUTE ON FUNCTION blobsql.shared_collection, blobsql.read_words
     TO blobsql_reader, blobsql_writer;
 
 GRANT USAGE ON ALL SEQUENCES IN SCHEMA blobsql TO blobsql_writer;
-GRANT EXECUTE ON FUNCTION blobsql.take_turns, blobsql.hold_words TO blobsql_writer;
+GRANT EXECUTE ON FUNCTION blobsql.lock_slots, blobsql.hold_words TO blobsql_writer;
 GRANT INSERT, UPDATE (key, path, meta, regions, shared, retired, former, modified), DELETE
     ON blobsql.image TO blobsql_writer;
 GRANT INSERT, UPDATE, DELETE ON blobsql.source, blobsql.blob, blobsql.examples TO blobsql_writer;

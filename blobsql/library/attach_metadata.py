@@ -8,11 +8,11 @@ from blobsql.errors import UsageError
 from blobsql.library import name_lookup
 from blobsql.store import image_reads, image_writes, index, inventory, locks, sources
 from blobsql.store.session import Writer
-from blobsql.store.sources import Held
+from blobsql.store.sources import SourceRow
 from blobsql.text import first_few, quoted, to_json
 
 # The images that each id or name means, and the sources that each name does.
-_Meant: TypeAlias = tuple[dict[Any, set[int]], dict[str, list[Held]]]
+_Meant: TypeAlias = tuple[dict[Any, set[int]], dict[str, list[SourceRow]]]
 
 
 class Attached(NamedTuple):
@@ -28,7 +28,7 @@ def attach(
     given: Mapping[Any, Mapping[str, Any]],
     skip_unknown: bool,
 ) -> Attached:
-    return locks.atomically(session, partial(_attach, session, collection, given, skip_unknown))
+    return locks.in_transaction(session, partial(_attach, session, collection, given, skip_unknown))
 
 
 def _attach(
@@ -49,7 +49,7 @@ def _attach(
         found |= {x.id: {x.id} for x in inventory.known(session, collection, list(ids.values()))}
         return (found, named), set().union(*found.values())
 
-    (found, named), mine = locks.settled(session, read)
+    (found, named), mine = locks.read_locked(session, read)
     if ambiguous := [x for x in meta if len(found.get(x, ())) > 1]:
         raise UsageError(
             f"nothing was attached, since several images are called {_some(ambiguous)}",
@@ -70,7 +70,7 @@ def _attach(
     keyed = [some[0] for x, some in named.items() if len(some) == 1 and meta[x]]
     keyed = [source for source in keyed if not source.is_file]
     images = image_reads.rows(session, {source.image_id for source in keyed})
-    if parted := image_writes.part(session, [x for x in keyed if images[x.image_id].shared]):
+    if parted := image_writes.split(session, [x for x in keyed if images[x.image_id].shared]):
         for name in {source.collection for source in keyed}:
             index.update(session, name, parted, settle=True)
         (found, named), _ = read()

@@ -21,7 +21,7 @@ def create(session: Writer, name: str, recipe: str | None, options: Mapping[str,
     wanted = chosen(name, stored, recipe, options)
     if stored is None:
         wanted = prepared(wanted)
-        locks.atomically(session, lambda: enter(session, name, wanted))
+        locks.in_transaction(session, lambda: enter(session, name, wanted))
 
 
 def chosen(
@@ -56,7 +56,7 @@ def prepared(recipe: Recipe) -> Recipe:
 
 def hold(session: Writer, name: str) -> Recipe | None:
     """Keep a collection from being dropped in this transaction, and return its recipe if any."""
-    locks.enter(session, name)
+    locks.lock_collection(session, name)
     return catalog.stored_recipe(session, name, frozen=False)
 
 
@@ -78,8 +78,8 @@ def drop(session: Writer, name: str) -> None:
     """Remove a collection with all that it holds. Under a policy, only its visible images go."""
 
     def work() -> None:
-        locks.enter(session, catalog.check_name(name), alone=True)
+        locks.lock_collection(session, catalog.check_name(name), exclusive=True)
         catalog.require(session, name)
         inventory.drop(session, name)
 
-    locks.atomically(session, work)
+    locks.in_transaction(session, work)

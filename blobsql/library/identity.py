@@ -14,13 +14,13 @@ from psycopg.errors import ForeignKeyViolation
 from blobsql import paths
 from blobsql.library import moves
 from blobsql.model import meta_json
-from blobsql.model.meta_json import joined, users
+from blobsql.model.meta_json import merged, user_fields
 from blobsql.model.recipe import Recipe
 from blobsql.store import image_reads, image_writes, locks, sources
 from blobsql.store.image_reads import ImageRow
 from blobsql.store.image_writes import Arrival, Described, NewImage
 from blobsql.store.session import Writer
-from blobsql.store.sources import Held
+from blobsql.store.sources import SourceRow
 
 _SPARE_CANDIDATES = 64  # old paths to look at, beyond one for each file that may have moved
 
@@ -75,15 +75,15 @@ class _Filing:
 
     def run(self) -> dict[str, Verdict]:
         digests = {x.content.digest for x in self._arrivals.values()}
-        locks.take(self._session, self._collection, [*self._arrivals, *digests])
-        self._apart = image_reads.keeps_apart(self._session)
+        locks.lock_names(self._session, self._collection, [*self._arrivals, *digests])
+        self._apart = image_reads.has_per_image_policy(self._session)
         self._look()
         new = [x for x in self._arrivals.values() if not self._stays(x)]
         if pairs := moves.find(new, self._arrivals, self._files, self._images, self._apart):
             moves.follow(self._session, pairs, self._held, self._images)
             self._moved = {key for _, key in pairs}
             self._look()
-        if parted := image_writes.part(
+        if parted := image_writes.split(
             self._session, [x for x in self._held.values() if self._parts(x)]
         ):
             self.to_index += parted
@@ -94,7 +94,7 @@ class _Filing:
 
     def _look(self) -> None:
         """Lock and read what is stored of the batch's keys and contents."""
-        (held, files, images), mine = locks.settled(self._session, self._read)
+        (held, files, images), mine = locks.read_locked(self._session, self._read)
         self._images = {number: image for number, image in images.items() if number in mine}
         self._files = [x for x in files if x.image_id in mine]
         self._held = {x.key: x for x in held if x.image_id in mine}
@@ -109,7 +109,9 @@ class _Filing:
                     else "a row-level policy keeps you from changing the image with this key"
                 )
 
-    def _read(self) -> tuple[tuple[list[Held], list[Held], dict[int, ImageRow]], Iterable[int]]:
+    def _read(
+        self,
+    ) -> tuple[tuple[list[SourceRow], list[SourceRow], dict[int, ImageRow]], Iterable[int]]:
         session, collection = self._session, self._collection
         held = sources.with_keys(session, collection, self._arrivals)
         images = image_reads.rows(session, {x.image_id for x in held})
@@ -119,12 +121,15 @@ class _Filing:
             if key not in before or before[key].hash != arrival.content.digest:
                 others.append(arrival)
                 inherited = before[key].meta if key in before else "{}"
-                metas |= {users(arrival.source.meta), users(joined(inherited, arrival.source.meta))}
+                metas |= {
+                    user_fields(arrival.source.meta),
+                    user_fields(merged(inherited, arrival.source.meta)),
+                }
         hashes, times = {x.content.digest for x in others}, {x.source.modified for x in others}
         alike = hashes and image_reads.alike(
             session, collection, hashes, () if self._apart else metas, (x.id for x in held), times
         )
-        files: list[Held] = []
+        files: list[SourceRow] = []
         if counts := Counter(x.content.digest for x in others if x.source.is_file):
             dated = {x.source.key: x.source.modified for x in others if x.source.is_file}
             most = max(counts.values()) + _SPARE_CANDIDATES
@@ -141,15 +146,15 @@ class _Filing:
         before = self._before(arrival)
         return before is not None and before.hash == arrival.content.digest
 
-    def _parts(self, held: Held) -> bool:
+    def _parts(self, held: SourceRow) -> bool:
         """Return whether a source needs an image of its own, before what is to happen to it."""
         image, arrival = self._images[held.image_id], self._arrivals[held.key]
         if not image.shared:
             return False
         if not self._stays(arrival):  # it must neither take nor leave another key's metadata
-            return not held.is_file and users(image.meta) != users(held.meta)
-        given = users(arrival.source.meta)
-        differs = given not in ("{}", users(held.meta))
+            return not held.is_file and user_fields(image.meta) != user_fields(held.meta)
+        given = user_fields(arrival.source.meta)
+        differs = given not in ("{}", user_fields(held.meta))
         return differs or arrival.regions not in (0, image.regions)
 
     def _keep(self) -> set[int]:
@@ -204,27 +209,27 @@ class _Filing:
             if image.retired:
                 retired.setdefault(image.hash, []).append(image)
             elif image.id not in altered:
-                twins.setdefault((image.hash, image.regions, users(image.meta)), image.id)
+                twins.setdefault((image.hash, image.regions, user_fields(image.meta)), image.id)
         for held in self._files:
             if (image := self._images[held.image_id]).id not in altered:
-                copies.setdefault((image.hash, image.regions, users(held.meta)), image.id)
+                copies.setdefault((image.hash, image.regions, user_fields(held.meta)), image.id)
 
         for key, arrival in self._arrivals.items():
             if key in self._verdicts:
                 continue
             source, content, regions = arrival
-            meta = joined(self._inherited(arrival), source.meta)
-            likeness = content.digest, regions, users(meta)
+            meta = merged(self._inherited(arrival), source.meta)
+            likeness = content.digest, regions, user_fields(meta)
             twin = twins.get(likeness) or (copies.get(likeness) if source.is_file else None)
             if twin and not self._apart:
                 self._verdicts[key] = self._join(arrival, twin)
-                if twin == twins.get(likeness) and users(meta) != "{}":
-                    self._common[twin] = users(meta)
+                if twin == twins.get(likeness) and user_fields(meta) != "{}":
+                    self._common[twin] = user_fields(meta)
             elif verdict := self._revive(arrival, meta, retired.get(content.digest, [])):
                 self._verdicts[key] = verdict
             elif described := content.described:
-                own = meta_json.files(described.meta)
-                facts = key, source.path, joined(own, meta), described.width, described.height
+                own = meta_json.file_fields(described.meta)
+                facts = key, source.path, merged(own, meta), described.width, described.height
                 new = NewImage(self._collection, content.size, content.digest, regions, *facts)
                 self._new.append((new, described))
                 twins[likeness] = -len(self._new)
@@ -237,7 +242,7 @@ class _Filing:
         if (before := self._before(arrival)) is None:
             return "{}"
         if (described := arrival.content.described) and arrival.source.is_file:
-            taken = json.loads(joined(described.meta, arrival.source.meta)).get("taken")
+            taken = json.loads(merged(described.meta, arrival.source.meta)).get("taken")
             # Another photo has taken the file's name, unless only the date was corrected.
             if moves.taken_apart(before.taken, taken) and not image_reads.shows(
                 self._session, before.id, described.thumbnail
@@ -247,7 +252,7 @@ class _Filing:
 
     def _join(self, arrival: Arrival, number: int) -> Filed:
         source, image = arrival.source, self._images.get(number)
-        if (tags := meta_json.files(source.meta)) != "{}":
+        if (tags := meta_json.file_fields(source.meta)) != "{}":
             self._additions.append((number, tags))
         if image is None:
             new, described = self._new[-number - 1]
@@ -308,10 +313,12 @@ class _Filing:
         image_writes.add_meta(session, [(ids.get(image, image), x) for image, x in self._additions])
         sources.share(session, {ids.get(image, image): x for image, x in self._common.items()})
         now = {x.id: x.image_id for x in written}
-        image_writes.refresh(session, [x for x in replaced if now[x.id] != x.image_id], self._shown)
+        image_writes.sync_with_sources(
+            session, [x for x in replaced if now[x.id] != x.image_id], self._shown
+        )
 
 
-def _succeeding(held: Held, source: Held) -> Held:
+def _succeeding(held: SourceRow, source: SourceRow) -> SourceRow:
     """Return a source as it replaces the stored one of its key."""
     given, before = json.loads(source.meta), json.loads(held.meta)
     if given == before:

@@ -32,14 +32,14 @@ def record(session: Writer, collection: str | None, judged: Round, round_id: UUI
     checked = judged._replace(query=str(parse(query)))
 
     def work() -> None:
-        found, _ = locks.settled(
+        found, _ = locks.read_locked(
             session, lambda: (inventory.listed(session, collection, images), images)
         )
         if len({image.collection for image in found}) > 1:
             raise UsageError("the images of a round must be in one collection")
         judgements.put(session, round_id or uuid4(), checked)
 
-    locks.atomically(session, work)
+    locks.in_transaction(session, work)
 
 
 def read(session: Writer, collection: str | None) -> list[Round]:

@@ -9,7 +9,7 @@ from blobsql import paths
 from blobsql.library import folder_walk
 from blobsql.library.file_types import COPIES, HIDDEN
 from blobsql.library.folder_walk import Found, Skipped
-from blobsql.store.sources import Held
+from blobsql.store.sources import SourceRow
 
 
 def anchor(folder: str, root: str | None) -> str:
@@ -24,7 +24,7 @@ def anchor(folder: str, root: str | None) -> str:
     return folder
 
 
-def has_left(source: Held, size: int | None) -> bool:
+def has_left(source: SourceRow, size: int | None) -> bool:
     """Return whether a local file's path is vacant, or holds a file of another time or size."""
     if source.modified is None:
         return False
@@ -35,11 +35,11 @@ def has_left(source: Held, size: int | None) -> bool:
     return (status.st_mtime_ns % 2**63, status.st_size) != (source.modified, size)
 
 
-def left_its_folder(source: Held) -> bool:
+def left_its_folder(source: SourceRow) -> bool:
     return paths.is_absent(source.key) and not paths.is_absent(os.path.dirname(source.key))
 
 
-def absent(sources: Iterable[Held], force: bool) -> tuple[list[Held], Counter[str]]:
+def absent(sources: Iterable[SourceRow], force: bool) -> tuple[list[SourceRow], Counter[str]]:
     """Return the sources whose files were deleted, and count the other absent ones by anchor.
 
     An anchor with no file left under it looks like a disk that is unplugged, unless by `force`.

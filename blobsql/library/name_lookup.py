@@ -11,7 +11,7 @@ from blobsql.errors import UsageError
 from blobsql.model.spelling import fold
 from blobsql.store import sources
 from blobsql.store.session import Session
-from blobsql.store.sources import Held
+from blobsql.store.sources import SourceRow
 from blobsql.text import quoted, storable
 
 _ROOTED = re.compile(r"(file:|[a-z]:|~)?/")
@@ -19,7 +19,7 @@ _ROOTED = re.compile(r"(file:|[a-z]:|~)?/")
 
 def find_sources(
     session: Session, collection: str | None, names: Set[str], wary: bool = False
-) -> dict[str, list[Held]]:
+) -> dict[str, list[SourceRow]]:
     """Return the sources that each name may mean, leaving out names that mean none.
 
     A whole key beats the end of a path, and an exact name beats another spelling. To be `wary`
@@ -42,7 +42,7 @@ def images(session: Session, collection: str | None, names: Set[str]) -> dict[st
     return {name: {x.image_id for x in meant} for name, meant in found.items()}
 
 
-def only(name: str, meant: list[Held]) -> list[Held]:
+def only(name: str, meant: list[SourceRow]) -> list[SourceRow]:
     """Return the sources that a name means, if they are those of one image."""
     if not meant:
         hint = "Give a key, or the end of a path, from blobsql.sources."
@@ -59,7 +59,7 @@ def only(name: str, meant: list[Held]) -> list[Held]:
 
 def _loosely(
     session: Session, collection: str | None, names: Set[str], wary: bool
-) -> dict[str, list[Held]]:
+) -> dict[str, list[SourceRow]]:
     """Find names however they are spelled.
 
     Whole paths from another machine are taken from the folder that they share. Where that leaves
@@ -84,8 +84,10 @@ def _loosely(
     return found
 
 
-def _by(rows: list[Held], names_of: Callable[[Held], Iterable[str]]) -> dict[str, list[Held]]:
-    found: dict[str, list[Held]] = {}
+def _by(
+    rows: list[SourceRow], names_of: Callable[[SourceRow], Iterable[str]]
+) -> dict[str, list[SourceRow]]:
+    found: dict[str, list[SourceRow]] = {}
     for source in rows:
         for name in names_of(source):
             found.setdefault(name, []).append(source)

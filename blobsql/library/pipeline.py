@@ -23,7 +23,7 @@ from blobsql.library.workers import Workers, cores
 from blobsql.store import catalog, image_reads, index, locks, sources
 from blobsql.store.image_writes import Arrival, Content
 from blobsql.store.session import Writer
-from blobsql.store.sources import Held
+from blobsql.store.sources import SourceRow
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -166,7 +166,7 @@ class _Ingest:
                 yield Outcome(place, item.path, "failed", None, item)
         if adopted:
             adopt = partial(sources.adopt, self._session, self._collection, adopted)
-            locks.atomically(self._session, adopt)
+            locks.in_transaction(self._session, adopt)
         self._unsettled |= bool(waiting)
         for some in _portions(self._postpone(waiting)):
             yield from self._work_on(self._unknown(some))
@@ -282,7 +282,7 @@ class _Ingest:
         item = placed.item
         where = item.key, item.path, item.stamp, item.modified, item.origin, self._anchor_of(item)
         arrival = Arrival(
-            Held(0, 0, self._collection, *where, item.meta, "{}"), content, _regions(item)
+            SourceRow(0, 0, self._collection, *where, item.meta, "{}"), content, _regions(item)
         )
         if content.described:
             placed = placed._replace(item=item._replace(data=None, regions=None))
@@ -308,7 +308,7 @@ class _Ingest:
             self._prepare()
         batch.sort(key=lambda pair: pair[0].place)  # so that new ids follow the input
         store = partial(self._store, [arrival for _, arrival in batch], settle)
-        verdicts, written = locks.atomically(self._session, store)
+        verdicts, written = locks.in_transaction(self._session, store)
         self._committed, self._written = time.monotonic(), self._written + written
         for (placed, arrival), verdict in zip(batch, verdicts, strict=True):
             if isinstance(verdict, Filed):

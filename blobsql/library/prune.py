@@ -11,7 +11,7 @@ from blobsql.library.folder_walk import Skipped
 from blobsql.library.inputs import NO_PICTURE, Entry, Failure, Item, Origin, Unread
 from blobsql.store import sources
 from blobsql.store.session import Writer
-from blobsql.store.sources import Held
+from blobsql.store.sources import SourceRow
 from blobsql.text import quoted
 
 
@@ -45,7 +45,7 @@ class Pruning:
                 self._spared.add(entry.path)
             yield entry
 
-    def finish(self) -> Iterator[Held]:
+    def finish(self) -> Iterator[SourceRow]:
         """Remove and yield the lapsed sources. Then raise UsageError if any were left in doubt."""
         if not self._origins and self._giving:
             raise UsageError(
@@ -75,7 +75,7 @@ class Pruning:
                 "If they are gone for good, add --force (force=True).",
             )
 
-    def _is_spared(self, source: Held) -> bool:
+    def _is_spared(self, source: SourceRow) -> bool:
         """Return whether a source came again, or it or a folder above it could not be read."""
         path = source.path or ""
         while path and path not in self._spared and path != os.path.dirname(path):
@@ -87,7 +87,7 @@ def _inside(origin: Origin) -> str | None:
     return os.path.join(origin.name, "") if origin.is_folder else None
 
 
-def _belongs(source: Held, origin: Origin) -> bool:
+def _belongs(source: SourceRow, origin: Origin) -> bool:
     """Return whether an origin brought a source, or held its file until that was deleted."""
     if source.origin == origin.name:
         return True

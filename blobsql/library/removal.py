@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 from blobsql.errors import UsageError
 from blobsql.language.tree import ImageId
 from blobsql.library import missing_files, name_lookup
-from blobsql.model.meta_json import users
+from blobsql.model.meta_json import user_fields
 from blobsql.store import image_writes, index, inventory, locks, sources
 from blobsql.store.inventory import Listed
 from blobsql.store.session import Writer
-from blobsql.store.sources import Held
+from blobsql.store.sources import SourceRow
 
 Naming: TypeAlias = int | str | ImageId
 
@@ -34,8 +34,8 @@ class Removals(list[Removed]):
 
 class _Plan(NamedTuple):
     images: list[Listed]
-    sources: list[Held]  # of images that stay
-    mingled: list[Held]  # those of them whose metadata must be taken from their images
+    sources: list[SourceRow]  # of images that stay
+    mingled: list[SourceRow]  # those of them whose metadata must be taken from their images
     demanded: set[int]  # images that were asked for one by one, so that none may be passed over
 
 
@@ -61,7 +61,7 @@ def remove(
     return gone
 
 
-def withdraw(session: Writer, collection: str, sources: Sequence[Held]) -> list[Held]:
+def withdraw(session: Writer, collection: str, sources: Sequence[SourceRow]) -> list[SourceRow]:
     """Remove those of some sources that nothing has changed since, and return them."""
     removal = _Removal(session, collection, [], sources, keep_keys=False)
     removal.run(dry_run=False)
@@ -79,16 +79,18 @@ class _Removal:
         session: Writer,
         collection: str | None,
         given: Sequence[Naming],
-        lapsed: Sequence[Held],
+        lapsed: Sequence[SourceRow],
         retired: bool = False,
         keep_keys: bool = True,
     ) -> None:
         self._session, self._collection, self._given = session, collection, given
         self._lapsed, self._retired, self._keep_keys = lapsed, retired, keep_keys
-        self.withdrawn: list[Held] = []
+        self.withdrawn: list[SourceRow] = []
 
     def run(self, dry_run: bool) -> list[Removed]:
-        plan = locks.atomically(self._session, lambda: self._plan()[0] if dry_run else self._do())
+        plan = locks.in_transaction(
+            self._session, lambda: self._plan()[0] if dry_run else self._do()
+        )
         return [Removed(x.id, x.collection, x.path, False, x.key) for x in plan.images] + [
             Removed(x.image_id, x.collection, x.key, True, x.key)
             for x in plan.sources
@@ -109,13 +111,13 @@ class _Removal:
 
         lapsed = {(x.id, x.stamp, x.origin) for x in self._lapsed}
         stored = sources.with_stamps(session, collection, (x.stamp for x in self._lapsed))
-        going: list[Held] = []
+        going: list[SourceRow] = []
         staying: dict[int, set[str]] = {}  # by image, the metadata of each of its other sources
         for x in sources.of_images(session, demanded | {x.image_id for x in stored}):
             if x.image_id in ids or x.id in named or (x.id, x.stamp, x.origin) in lapsed:
                 going.append(x)
             else:
-                staying.setdefault(x.image_id, set()).add(users(x.meta))
+                staying.setdefault(x.image_id, set()).add(user_fields(x.meta))
         if self._keep_keys:
             going = [x for x in going if x.is_file or x.id in named or x.image_id not in staying]
 
@@ -123,14 +125,14 @@ class _Removal:
         ids.update(inventory.versions(session, [x.id for x in going]))
         ids.update(inventory.retired(session, collection) if self._retired else ())
         detached = [x for x in going if x.image_id in staying]
-        mingled = [x for x in detached if staying[x.image_id] != {users(x.meta)}]
+        mingled = [x for x in detached if staying[x.image_id] != {user_fields(x.meta)}]
         self.withdrawn = going
         plan = _Plan(inventory.known(session, collection, list(ids)), detached, mingled, demanded)
         return plan, ids | {x.image_id for x in going}
 
     def _do(self) -> _Plan:
         session = self._session
-        plan, mine = locks.settled(session, self._plan)
+        plan, mine = locks.read_locked(session, self._plan)
         gone = inventory.delete(session, [x.id for x in plan.images])
         detached = [x for x in plan.sources if x.image_id in mine]
         if refused := plan.demanded - gone - {x.image_id for x in detached}:
@@ -138,10 +140,10 @@ class _Removal:
                 f"nothing was removed, since a row-level policy protects image i{min(refused)}"
             )
         # An image from format 1 holds all its sources' metadata, and parting takes theirs out.
-        parted = image_writes.part(session, [x for x in plan.mingled if x.image_id in mine])
+        parted = image_writes.split(session, [x for x in plan.mingled if x.image_id in mine])
         inventory.delete(session, parted)
         sources.delete(session, detached)
-        image_writes.refresh(session, detached)
+        image_writes.sync_with_sources(session, detached)
         images = [x for x in plan.images if x.id in gone]
         for name, count in Counter(x.collection for x in images).items():
             index.update(session, name, [], settle=True, count=count)

@@ -1,27 +1,28 @@
-"""An image's metadata, as the text of a JSON object, which keeps every digit of its numbers."""
+"""An image's metadata, handled as the text of a JSON object so that numbers keep every digit."""
 
 import json
 from functools import lru_cache
 
-FILE_NAMES = ("taken", "camera", "gps")  # what a file or its sidecar says; the rest is the user's
+# The fields that are read from a file or its sidecar. All other fields are the user's.
+FILE_FIELDS = ("taken", "camera", "gps")
 
 
-def joined(*objects: str) -> str:
-    """Merge objects. A name may come twice, and PostgreSQL keeps its last value."""
+def merged(*objects: str) -> str:
+    """Concatenate JSON objects. A field may then occur twice; PostgreSQL keeps its last value."""
     return "{" + ", ".join(text[1:-1] for text in objects if text != "{}") + "}"
 
 
-def users(meta: str) -> str:
-    """Return the user's part of an object, in a form that is the same for equal ones."""
+def user_fields(meta: str) -> str:
+    """Return the user's fields of an object, in a canonical form that can be compared as text."""
     return _selected(meta, from_file=False)
 
 
-def files(meta: str) -> str:
-    """Return the file's part, in the same form."""
+def file_fields(meta: str) -> str:
+    """Return the fields that come from the file, in the same canonical form."""
     return _selected(meta, from_file=True)
 
 
 @lru_cache(maxsize=16)
 def _selected(meta: str, from_file: bool) -> str:
-    kept = {name: x for name, x in json.loads(meta).items() if (name in FILE_NAMES) == from_file}
+    kept = {name: x for name, x in json.loads(meta).items() if (name in FILE_FIELDS) == from_file}
     return json.dumps(kept, ensure_ascii=False, sort_keys=True)

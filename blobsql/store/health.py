@@ -42,7 +42,7 @@ def can_index(session: Session) -> bool:
 
 def shares_images(session: Session) -> bool:
     """Return whether an image has several sources, though a policy could tell them apart."""
-    sql = "SELECT true FROM blobsql.image WHERE shared AND blobsql.keeps_apart() LIMIT 1"
+    sql = "SELECT true FROM blobsql.image WHERE shared AND blobsql.has_per_image_policy() LIMIT 1"
     return bool(session.execute(sql))
 
 

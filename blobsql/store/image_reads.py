@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from blobsql.model.meta_json import FILE_NAMES
+from blobsql.model.meta_json import FILE_FIELDS
 from blobsql.store.session import Session
 
 
@@ -23,9 +23,9 @@ class ImageRow(NamedTuple):
     modified: int | None
 
 
-def keeps_apart(session: Session) -> bool:
+def has_per_image_policy(session: Session) -> bool:
     """Return whether a row-level policy can tell two images of one collection apart."""
-    return bool(session.execute("SELECT true WHERE blobsql.keeps_apart()"))
+    return bool(session.execute("SELECT true WHERE blobsql.has_per_image_policy()"))
 
 
 def sizes(session: Session, collection: str, candidates: Iterable[int]) -> set[int]:
@@ -66,7 +66,7 @@ def alike(
             ELSE meta - $3::text[] = ANY($4::jsonb[]) END
         GROUP BY shard, hash, regions, meta - $3::text[], CASE WHEN retired THEN id END
     """
-    lists = map(list, (hashes, FILE_NAMES, metas, sources, times))
+    lists = map(list, (hashes, FILE_FIELDS, metas, sources, times))
     return [row["id"] for row in session.execute(sql, collection, *lists)]
 
 
@@ -76,7 +76,7 @@ def rows(session: Session, ids: Iterable[int]) -> dict[int, ImageRow]:
             meta ->> 'taken' AS taken, shared, retired, former, modified
         FROM blobsql.image WHERE id = ANY($1::bigint[]) ORDER BY id
     """
-    found = session.execute(sql, wanted, list(FILE_NAMES)) if (wanted := list(ids)) else ()
+    found = session.execute(sql, wanted, list(FILE_FIELDS)) if (wanted := list(ids)) else ()
     return {row["id"]: ImageRow(**row) for row in found}
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zlib import crc32
 
-from blobsql.model.meta_json import FILE_NAMES, joined
+from blobsql.model.meta_json import FILE_FIELDS, merged
 from blobsql.model.recipe import Recipe
 from blobsql.store import blobs, bulk
 from blobsql.store.session import Session, Writer
-from blobsql.store.sources import Held
+from blobsql.store.sources import SourceRow
 
 if TYPE_CHECKING:
     from blobsql.model.blob import Blob
@@ -45,7 +45,7 @@ class Arrival(NamedTuple):
     `regions` is the hash of those that it supplies, or 0.
     """
 
-    source: Held
+    source: SourceRow
     content: Content
     regions: int
 
@@ -148,15 +148,15 @@ def redraw(session: Writer, recipe: Recipe, images: Mapping[int, tuple[int, Desc
     bulk.update(session, "image", {"id": "int8", "regions": "int8"}, hashes)
 
 
-def part(session: Session, sources: Sequence[Held]) -> list[int]:
+def split(session: Session, sources: Sequence[SourceRow]) -> list[int]:
     """Give sources images of their own, and return the ids of the images that this adds."""
-    sql = "SELECT blobsql.part_sources($1::bigint[], $2::bigint[]) AS ids"
+    sql = "SELECT blobsql.split_sources($1::bigint[], $2::bigint[]) AS ids"
     images, ids = list({x.image_id for x in sources}), [x.id for x in sources]
     return list(session.execute(sql, images, ids)[0]["ids"]) if sources else []
 
 
-def refresh(
-    session: Session, left: Iterable[Held], joined_by: Mapping[int, str | None] | None = None
+def sync_with_sources(
+    session: Session, left: Iterable[SourceRow], joined_by: Mapping[int, str | None] | None = None
 ) -> None:
     """Bring images up to date with their sources, after some have `left` and others have come.
 
@@ -211,15 +211,15 @@ def add_meta(session: Session, additions: Sequence[tuple[int, str]], anew: bool 
 
     Of two values for one name, the later stays.
     """
-    merged: dict[int, list[str]] = {}
+    by_image: dict[int, list[str]] = {}
     for image, meta in additions:
-        merged.setdefault(image, []).append(meta)
+        by_image.setdefault(image, []).append(meta)
     kept = " || ".join(  # Citus refuses jsonb_build_object() here
         f"jsonb_set('{{}}', '{{{name}}}', coalesce(image.meta -> '{name}', 'null'))"
-        for name in FILE_NAMES
+        for name in FILE_FIELDS
     )
     base = f"jsonb_strip_nulls({kept})" if anew else "image.meta"
-    pairs = [(image, joined(*metas)) for image, metas in merged.items()]
+    pairs = [(image, merged(*metas)) for image, metas in by_image.items()]
     for start in range(0, len(pairs), _ROWS):
         columns, some = {"id": "int8", "meta": "jsonb"}, pairs[start : start + _ROWS]
         bulk.update(session, "image", columns, some, {"meta": f"{base} || new.meta"})

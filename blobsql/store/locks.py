@@ -1,9 +1,9 @@
-"""How writers take turns, so that concurrent calls end as some order of them would.
+"""The locks that make concurrent writers give the same result as if they ran one after another.
 
-Every lock lasts until its transaction ends. They are taken in this order:
+Every lock lasts until its transaction ends. To avoid deadlocks, they are taken in this order:
 
-1. the collection, which all writers share and a drop has alone;
-2. each key and content that the writer may add, since those have no row to lock yet;
+1. the collection: shared by all writers, and exclusive for a drop;
+2. each key and content hash that the writer may add, since those have no row to lock yet;
 3. each image whose row, sources or blobs it may change.
 """
 
@@ -19,23 +19,27 @@ _ATTEMPTS = 5
 _COLLECTIONS = 0x626C6F62  # "blob", the first half of an advisory lock's key
 
 
-def enter(session: Session, collection: str, alone: bool = False) -> None:
-    """Lock a collection against being dropped or, if `alone`, against all other writers."""
-    function = "pg_advisory_xact_lock" if alone else "pg_advisory_xact_lock_shared"
+def lock_collection(session: Session, collection: str, exclusive: bool = False) -> None:
+    """Lock a collection against being dropped or, if `exclusive`, against all other writers."""
+    function = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"
     session.execute(f"SELECT {function}($1::integer, hashtext($2::text))", _COLLECTIONS, collection)
 
 
-def take(session: Session, collection: str, names: Iterable[str | bytes]) -> None:
+def lock_names(session: Session, collection: str, names: Iterable[str | bytes]) -> None:
     """Lock some names in a collection, such as keys and hashes, against other writers."""
     start = crc32(collection.encode())
     slots = {crc32(x.encode() if isinstance(x, str) else x, start) & 0x7FFFFFFF for x in names}
-    session.execute("SELECT blobsql.take_turns($1::integer[])", list(slots))
+    session.execute("SELECT blobsql.lock_slots($1::integer[])", list(slots))
 
 
-def settled(session: Session, read: Callable[[], tuple[T, Iterable[int]]]) -> tuple[T, set[int]]:
-    """Call `read`, which also names the images that it relies on, until all of them are locked.
+def read_locked(
+    session: Session, read: Callable[[], tuple[T, Iterable[int]]]
+) -> tuple[T, set[int]]:
+    """Read some rows, with a lock on every image that they belong to.
 
-    Return its result, and those of the images that the policies let this role change.
+    `read` returns its result and the ids of the images that the result depends on. Those are then
+    locked and `read` is called again, until it names no new image. Return its last result, and the
+    images that were locked: row-level policies leave out those that this role may not change.
     """
     tried: set[int] = set()
     locked: set[int] = set()
@@ -50,8 +54,8 @@ def settled(session: Session, read: Callable[[], tuple[T, Iterable[int]]]) -> tu
         tried |= new
 
 
-def atomically(session: Writer, work: Callable[[], T]) -> T:
-    """Do some work in a transaction, and again if it had to give way to another writer."""
+def in_transaction(session: Writer, work: Callable[[], T]) -> T:
+    """Call `work` in a transaction, and retry it after a deadlock or a serialization failure."""
     from psycopg.errors import DeadlockDetected, SerializationFailure  # the server has no psycopg
 
     for _ in range(_ATTEMPTS - 1):

@@ -73,8 +73,8 @@ def hold(session: Session, collection: str, name: str) -> tuple[list[Mark], str 
 
     An example that was saved, not taught, is one good mark.
     """
-    locks.enter(session, collection)
-    locks.take(session, collection, [f"example {name}"])
+    locks.lock_collection(session, collection)
+    locks.lock_names(session, collection, [f"example {name}"])
     catalog.find(session, collection)  # again, since it may have been dropped meanwhile
     sql = f"""
         SELECT name, collection, image_id, blob::text, learned::text, marks::text, words

@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from blobsql.model.distances import Embedding
+from blobsql.model.meta_json import FILE_FIELDS
 from blobsql.model.recipe import SCOPES
 from blobsql.store import catalog, citus
 from blobsql.store.session import Session
@@ -75,6 +76,7 @@ def upgrade_scripts(session: Session) -> list[str]:
     constants = {
         "bins": ", ".join(str((n, *x)) for n, x in enumerate(bins.CENTERS.tolist(), 1)),
         "names": ", ".join(map(_literal, color_names.NAMES)),
+        "file_fields": ", ".join(map(_literal, FILE_FIELDS)),
         "learned": ", ".join(
             f'blob."{x}"' for x in features.every() if isinstance(features.find(x).space, Embedding)
         ),

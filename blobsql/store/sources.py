@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import sep
 from typing import NamedTuple
 
-from blobsql.model.meta_json import joined
+from blobsql.model.meta_json import merged
 from blobsql.store.bulk import literal
 from blobsql.store.session import Session
 
@@ -18,7 +18,7 @@ _WITHIN = "(source.collection = coalesce($1::text, source.collection)) IS TRUE"
 _PAIRS = "string_agg(int8send(stamp) || int8send(image_id), '') AS pairs"
 
 
-class Held(NamedTuple):
+class SourceRow(NamedTuple):
     """A stored source. The migrations describe its columns; `meta` and `attached` are JSON."""
 
     id: int
@@ -39,7 +39,9 @@ class Held(NamedTuple):
         return self.key == self.path
 
 
-_COLUMNS = ", ".join(f"source.{x}" + "::text" * (x in ("meta", "attached")) for x in Held._fields)
+_COLUMNS = ", ".join(
+    f"source.{x}" + "::text" * (x in ("meta", "attached")) for x in SourceRow._fields
+)
 
 
 def by_stamp(
@@ -67,29 +69,31 @@ def by_origin(
     return dict(struct.iter_unpack(">qq", row["pairs"] or b""))
 
 
-def with_keys(session: Session, collection: str | None, keys: Iterable[str]) -> list[Held]:
+def with_keys(session: Session, collection: str | None, keys: Iterable[str]) -> list[SourceRow]:
     return _read(session, "key = ANY($2::text[])", collection, list(keys))
 
 
-def with_stamps(session: Session, collection: str | None, stamps: Iterable[int]) -> list[Held]:
+def with_stamps(session: Session, collection: str | None, stamps: Iterable[int]) -> list[SourceRow]:
     return _read(session, "stamp = ANY($2::bigint[])", collection, list(stamps))
 
 
-def with_paths(session: Session, collection: str | None) -> list[Held]:
+def with_paths(session: Session, collection: str | None) -> list[SourceRow]:
     return _read(session, "collection = coalesce($1, collection) AND path IS NOT NULL", collection)
 
 
-def of_images(session: Session, images: Iterable[int]) -> list[Held]:
+def of_images(session: Session, images: Iterable[int]) -> list[SourceRow]:
     return _read(session, "image_id = ANY($2::bigint[])", None, list(images))
 
 
-def named(session: Session, collection: str | None, names: Iterable[str]) -> list[Held]:
+def named(session: Session, collection: str | None, names: Iterable[str]) -> list[SourceRow]:
     """Return the sources whose key, or the last part of whose path, is one of some names."""
     condition = "(key = ANY($2::text[]) OR name = ANY($2::text[]))"
     return _read(session, condition, collection, list(names))
 
 
-def named_loosely(session: Session, collection: str | None, names: Iterable[str]) -> list[Held]:
+def named_loosely(
+    session: Session, collection: str | None, names: Iterable[str]
+) -> list[SourceRow]:
     """Return those whose last parts fold as some names' do. It takes a pass over the collection."""
     last = "regexp_replace(blobsql.fold({}), '.*/', '')".format
     typed = f"SELECT {last('typed')} FROM unnest($2::text[]) typed"
@@ -104,7 +108,7 @@ def likely_files(
     hashes: Iterable[bytes],
     paths: Mapping[str, int | None],
     most: int,
-) -> list[Held]:
+) -> list[SourceRow]:
     """Return at `most` so many files of each content: first those named or dated as `paths` are."""
     sql = f"""
         SELECT {_COLUMNS} FROM (
@@ -119,7 +123,7 @@ def likely_files(
     """
     names, times = list(set(map(name_of, paths))), list(set(paths.values()))
     rows = session.execute(sql, collection, list(hashes), names, times, most)
-    return [Held(**row) for row in rows]
+    return [SourceRow(**row) for row in rows]
 
 
 def name_of(path: str) -> str:
@@ -127,7 +131,7 @@ def name_of(path: str) -> str:
     return path.replace(sep, "/").rpartition("/")[2]
 
 
-def put(session: Session, sources: Sequence[Held]) -> None:
+def put(session: Session, sources: Sequence[SourceRow]) -> None:
     """Insert sources. One whose `id` is 0 is given a new one."""
     if sources:
         session.execute(
@@ -151,7 +155,7 @@ def put(session: Session, sources: Sequence[Held]) -> None:
         )
 
 
-def delete(session: Session, sources: Sequence[Held]) -> set[int]:
+def delete(session: Session, sources: Sequence[SourceRow]) -> set[int]:
     """Delete sources, and return the ids of those that the policies let go."""
     sql = """
         DELETE FROM blobsql.source WHERE image_id = ANY($1::bigint[])
@@ -174,11 +178,11 @@ def adopt(
     session.execute(sql, collection, literal(list(places)), _json(places))
 
 
-def note(session: Session, additions: Sequence[tuple[Held, str]]) -> None:
+def note(session: Session, additions: Sequence[tuple[SourceRow, str]]) -> None:
     """Record the JSON objects that were attached to images by the names of these sources."""
     noted: dict[int, str] = {}
     for source, meta in additions:
-        noted[source.id] = joined(noted.get(source.id, "{}"), meta)
+        noted[source.id] = merged(noted.get(source.id, "{}"), meta)
     sql = """
         UPDATE blobsql.source SET attached = attached || ($2::text::jsonb -> id::text)
         WHERE image_id = ANY($1::bigint[]) AND $2::text::jsonb ? id::text
@@ -202,10 +206,12 @@ def _by_id(objects: Mapping[int, str]) -> str:
     return "{" + ", ".join(f'"{number}": {text}' for number, text in objects.items()) + "}"
 
 
-def _read(session: Session, condition: str, collection: str | None, *sought: object) -> list[Held]:
+def _read(
+    session: Session, condition: str, collection: str | None, *sought: object
+) -> list[SourceRow]:
     sql = f"SELECT {_COLUMNS} FROM blobsql.source WHERE {_WITHIN} AND {condition}"
     rows = session.execute(sql, collection, *sought) if all(sought) else ()
-    return sorted(Held(**row) for row in rows)
+    return sorted(SourceRow(**row) for row in rows)
 
 
 def _json(value: object) -> str:

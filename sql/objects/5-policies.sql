@@ -1,7 +1,7 @@
 -- Users put their own policies on `image` alone. These make every other table follow it.
 -- Policies rather than security-barrier views, which joins can't use indexes through.
 
-CREATE OR REPLACE FUNCTION blobsql.keeps_apart() RETURNS boolean
+CREATE OR REPLACE FUNCTION blobsql.has_per_image_policy() RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
@@ -21,7 +21,7 @@ BEGIN
     );
 END
 $$;
-COMMENT ON FUNCTION blobsql.keeps_apart IS
+COMMENT ON FUNCTION blobsql.has_per_image_policy IS
     'Internal: whether a policy can tell two images of one collection apart';
 
 -- Locking a row applies the UPDATE policies as well as those for SELECT.
@@ -71,7 +71,7 @@ AS $$
 BEGIN
     IF NOT row_security_active('blobsql.image'::regclass) THEN
         RETURN true;
-    ELSIF blobsql.keeps_apart() THEN
+    ELSIF blobsql.has_per_image_policy() THEN
         RETURN EXISTS (SELECT FROM blobsql.image WHERE collection = name FOR KEY SHARE);
     END IF;
     RETURN blobsql.admits(name, 'w');
@@ -91,7 +91,7 @@ BEGIN
         WHERE polrelid = 'blobsql.image'::regclass AND refobjid = 'blobsql.collection'::regclass
     ) OR EXISTS (SELECT FROM blobsql.image WHERE collection = name) THEN
         RETURN true;
-    ELSIF blobsql.keeps_apart() THEN
+    ELSIF blobsql.has_per_image_policy() THEN
         RETURN false;
     END IF;
     RETURN blobsql.admits(name, 'r');
@@ -105,7 +105,7 @@ RETURNS TABLE (recipe json, frozen bytea, words bytea)
 LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
     SELECT c.recipe, c.frozen, c.words FROM blobsql.collection c
-    WHERE c.name = shared_collection.name AND blobsql.keeps_apart()
+    WHERE c.name = shared_collection.name AND blobsql.has_per_image_policy()
 $$;
 COMMENT ON FUNCTION blobsql.shared_collection IS 'Internal: see named_collection';
 REVOKE EXECUTE ON FUNCTION blobsql.shared_collection FROM PUBLIC;
@@ -157,8 +157,8 @@ BEGIN
             VALUES
                 ('tally', 'SELECT', 'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') AND ' || free),
                 ('collection', 'SELECT', free || ' OR blobsql.shows_collection(name)'),
-                ('collection', 'INSERT', free || ' OR blobsql.keeps_apart() OR blobsql.admits(name, ''a'')'),
-                ('collection', 'DELETE', free || ' OR NOT blobsql.keeps_apart() AND blobsql.admits(name, ''d'')')
+                ('collection', 'INSERT', free || ' OR blobsql.has_per_image_policy() OR blobsql.admits(name, ''a'')'),
+                ('collection', 'DELETE', free || ' OR NOT blobsql.has_per_image_policy() AND blobsql.admits(name, ''d'')')
         ) AS policies (relation, command, condition)
         WHERE NOT EXISTS (
             SELECT FROM pg_policies
@@ -178,7 +178,7 @@ BEGIN
         SELECT FROM pg_policy WHERE (polrelid, polname) = ('blobsql.image'::regclass, 'follow_shared')
     ) THEN
         CREATE POLICY follow_shared ON blobsql.image AS RESTRICTIVE
-        USING (NOT shared OR NOT (SELECT blobsql.keeps_apart()));
+        USING (NOT shared OR NOT (SELECT blobsql.has_per_image_policy()));
     END IF;
 END
 $$;

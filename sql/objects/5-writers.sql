@@ -1,16 +1,16 @@
--- What writers need of the server: turns, the count of images, and a way to part shared images.
+-- What writers need of the server: locks, the count of images, and a way to split shared images.
 
-COMMENT ON TABLE blobsql.turn IS 'Internal: the locks by which writers take turns';
+COMMENT ON TABLE blobsql.turn IS 'Internal: the rows that lock_slots locks';
 COMMENT ON TABLE blobsql.tally IS 'Internal: see the view collections';
 
-CREATE OR REPLACE FUNCTION blobsql.take_turns(slots integer[]) RETURNS void
+CREATE OR REPLACE FUNCTION blobsql.lock_slots(slots integer[]) RETURNS void
 LANGUAGE sql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
     -- In order, so that two batches can't deadlock. The mask bounds the table.
     INSERT INTO blobsql.turn SELECT DISTINCT slot & 16777215 FROM unnest(slots) slot ORDER BY 1
     ON CONFLICT (slot) DO UPDATE SET slot = excluded.slot
 $$;
-COMMENT ON FUNCTION blobsql.take_turns IS 'Internal: wait for other writers of the same things';
+COMMENT ON FUNCTION blobsql.lock_slots IS 'Internal: wait for other writers of the same things';
 
 CREATE OR REPLACE FUNCTION blobsql.count_images() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -50,7 +50,7 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION blobsql.count_images IS 'Internal: keep the table tally';
-REVOKE EXECUTE ON FUNCTION blobsql.take_turns, blobsql.count_images FROM PUBLIC;
+REVOKE EXECUTE ON FUNCTION blobsql.lock_slots, blobsql.count_images FROM PUBLIC;
 
 DO $$
 DECLARE
@@ -90,11 +90,11 @@ $$;
 -- Each of `leaving` (all but one, if NULL) gets a copy of its image, unless it is the last source.
 -- A value of the metadata that came through a source goes with that source alone. Any other stays,
 -- and is copied too unless a policy may be keeping the sources' owners apart.
-CREATE OR REPLACE FUNCTION blobsql.part_sources(images bigint[], leaving bigint[]) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION blobsql.split_sources(images bigint[], leaving bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    apart boolean := blobsql.keeps_apart();
+    apart boolean := blobsql.has_per_image_policy();
     original record;
     one record;
     parted jsonb[] := '{}';  -- for each image that changes or is made: its id, key, path and meta
@@ -144,7 +144,7 @@ BEGIN
                         ), '{}')
                         FROM jsonb_each(original.meta)
                         WHERE one.own ? key OR key <> ALL(claimed)
-                            AND NOT (apart AND one.leaves AND key NOT IN ('taken', 'camera', 'gps'))
+                            AND NOT (apart AND one.leaves AND key NOT IN ({file_fields}))
                     )
                 );
                 IF one.leaves THEN
@@ -188,7 +188,7 @@ BEGIN
     RETURN news;
 END
 $$;
-COMMENT ON FUNCTION blobsql.part_sources IS 'Internal: give sources images of their own';
+COMMENT ON FUNCTION blobsql.split_sources IS 'Internal: give sources images of their own';
 
 CREATE OR REPLACE FUNCTION blobsql.part_copies() RETURNS bigint[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -196,12 +196,12 @@ AS $$
 DECLARE
     images bigint[];
 BEGIN
-    IF NOT blobsql.keeps_apart() THEN
+    IF NOT blobsql.has_per_image_policy() THEN
         RETURN '{}';
     END IF;
     WITH locked AS (UPDATE blobsql.image SET retired = retired WHERE shared RETURNING id)
     SELECT array_agg(id) INTO images FROM locked;
-    RETURN CASE WHEN images IS NULL THEN '{}' ELSE blobsql.part_sources(images, NULL) END;
+    RETURN CASE WHEN images IS NULL THEN '{}' ELSE blobsql.split_sources(images, NULL) END;
 END
 $$;
 COMMENT ON FUNCTION blobsql.part_copies IS

@@ -67,15 +67,15 @@ FUNCTIONS = {
     "write_as_owner": [""],
     "read_words": ["'x', 1"],
     "hold_words": ["'x'"],
-    "keeps_apart": [""],
+    "has_per_image_policy": [""],
     "admits": ["'{collection}', 'r'"],
     "may_change": ["{n}"],
     "may_change_collection": ["'{collection}'"],
     "shows_collection": ["'{collection}'"],
     "named_collection": ["'{collection}'"],
     "shared_collection": ["'{collection}'"],
-    "take_turns": ["'{{{n}}}'"],
-    "part_sources": ["'{{{n}}}', NULL"],
+    "lock_slots": ["'{{{n}}}'"],
+    "split_sources": ["'{{{n}}}', NULL"],
     "part_copies": [""],
 }
 

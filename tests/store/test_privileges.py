@@ -276,7 +276,7 @@ def test_what_a_writer_may_only_read_it_cannot_change(site):
         "UPDATE blobsql.examples SET name = 'other'",
         "INSERT INTO blobsql.source (id, image_id, stamp, collection, key, name)"
         f" VALUES (99, {ids[1]}, 0, 'stock', 'mine', 'mine')",
-        f"SELECT blobsql.part_sources('{{{ids[1]}}}', NULL)",
+        f"SELECT blobsql.split_sources('{{{ids[1]}}}', NULL)",
     ):
         outcome(writer, statement)
     assert contents() == before

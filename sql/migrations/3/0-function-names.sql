@@ -1,0 +1,13 @@
+-- Internal functions that have plainer names now. The scripts in sql/objects/ make the new ones.
+
+DROP FUNCTION IF EXISTS blobsql.take_turns;
+DROP FUNCTION IF EXISTS blobsql.part_sources;
+
+-- Policies depend on this one, so it is renamed rather than dropped.
+DO $$
+BEGIN
+    IF to_regproc('blobsql.keeps_apart') IS NOT NULL THEN
+        ALTER FUNCTION blobsql.keeps_apart RENAME TO has_per_image_policy;
+    END IF;
+END
+$$;
