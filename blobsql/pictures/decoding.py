@@ -6,9 +6,10 @@ import numpy as np
 from PIL import Image
 
 from blobsql.pictures import color_profiles, metadata, sidecars
-from blobsql.pictures.opening import Readable, check_size, opened
+from blobsql.pictures.opening import Readable, opened
 from blobsql.pictures.picture import Picture
 from blobsql.pictures.readers import Pixels, Size, turn, turned_size
+from blobsql.pictures.size_limit import check_size
 
 __all__ = ["Readable", "read"]
 

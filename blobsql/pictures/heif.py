@@ -2,9 +2,11 @@
 
 import io
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import numpy as np
 import pillow_heif
+from PIL import Image
 from PIL.ExifTags import IFD, Base
 
 from blobsql.pictures.readers import PillowFile, Pixels, Size
@@ -19,8 +21,26 @@ class Avif(PillowFile):
         super().__init__(stream)
         # Pillow doesn't give the colour tags. libheif does, with no need to decode anything.
         with suppress(Exception):
-            tags = pillow_heif.open_heif(io.BytesIO(self._content())).info["nclx_profile"]
-            self._image.info["nclx_profile"] = tags
+            self._image.info["nclx_profile"] = self._header()["nclx_profile"]
+
+    def pixels(self, least: Size) -> Pixels:
+        width, height = self.size()
+        if Image.MAX_IMAGE_PIXELS is None or width * height <= Image.MAX_IMAGE_PIXELS // 2:
+            return super().pixels(least)
+        # Pillow's decoder stops at half of that setting: 45 megapixels, by default.
+        import imagecodecs
+
+        samples = imagecodecs.avif_decode(self._content(), index=0)
+        if samples.dtype != np.uint8:
+            samples = (samples >> (self._header()["bit_depth"] - 8)).astype(np.uint8)
+        image = Image.fromarray(samples)
+        image.info = self._image.info
+        return Pixels(image)
+
+    def _header(self) -> dict[str, Any]:
+        return dict(
+            pillow_heif.open_heif(io.BytesIO(self._content()), convert_hdr_to_8bit=False).info
+        )
 
 
 class Heic(PillowFile):

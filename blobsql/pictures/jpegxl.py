@@ -11,8 +11,8 @@ import numpy as np
 import pillow_jxl
 from PIL import Image
 
-from blobsql.pictures.opening import check_size
 from blobsql.pictures.readers import Jpeg, Pixels, Reader, Size, turn, turned_size
+from blobsql.pictures.size_limit import check_size
 
 _MOST_METADATA = 2**24  # bytes in a compressed box
 _EXIF_START = re.compile(rb"II\*\0|MM\0\*")  # after an offset, which some writers leave out

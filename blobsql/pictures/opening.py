@@ -15,13 +15,10 @@ from PIL import Image
 
 from blobsql.errors import PictureError
 from blobsql.model.arrays import Array
-from blobsql.pictures import formats
+from blobsql.pictures import formats, size_limit
 from blobsql.pictures.readers import Reader
 
 Readable: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | Array"
-
-MOST_PIXELS = 250_000_000
-LONGEST_SIDE = 1_000_000
 
 
 @contextmanager
@@ -30,7 +27,7 @@ def opened(source: Readable) -> Iterator[Reader]:
 
     Whatever goes wrong in decoding them inside the block becomes a PictureError.
     """
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), size_limit.instead_of_pillows():
         warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif\.")
         if isinstance(source, np.ndarray):
             yield Reader(_from_array(source))
@@ -86,21 +83,9 @@ def _explained(kind: str) -> Iterator[None]:
         raise PictureError(f"this {kind} needs the package {error.name}") from error
     except MemoryError as error:
         raise PictureError(f"not enough memory to decode this {kind}") from error
-    except Image.DecompressionBombError as error:
-        raise PictureError(f"this {kind} is over the limit PIL.Image.MAX_IMAGE_PIXELS") from error
     except Exception as error:  # Decoders raise a dozen unrelated types on bad data.
         said = "".join(filter(str.isprintable, str(error)[:200]))
         raise PictureError(f"truncated or damaged {kind}: {said}") from error
-
-
-def check_size(width: int, height: int) -> None:
-    if not width or not height:
-        raise PictureError(f"the picture is empty: {width}×{height} pixels")
-    if width * height > MOST_PIXELS or max(width, height) > LONGEST_SIDE:
-        raise PictureError(
-            f"too large: {width}×{height} pixels is over the limit of "
-            f"{MOST_PIXELS // 10**6} megapixels, or {LONGEST_SIDE:,} on a side"
-        )
 
 
 def _from_array(array: Array) -> Image.Image:
@@ -111,7 +96,7 @@ def _from_array(array: Array) -> Image.Image:
             f"not a picture: an array of shape {array.shape}",
             hint="Pass (rows, columns) for grey, or (rows, columns, 3 or 4) for RGB or RGBA.",
         )
-    check_size(array.shape[1], array.shape[0])
+    size_limit.check_size(array.shape[1], array.shape[0])
     if array.dtype.kind == "f":
         if not 0 <= array.min() <= array.max() <= 1:
             raise PictureError(

@@ -1,6 +1,6 @@
 """What every format's reader gives, and the readers that need only Pillow.
 
-They use Pillow's classes directly, since `Image.open` applies a lower size limit than ours.
+They use Pillow's classes directly, so that no file reaches a decoder for another format.
 """
 
 import io

@@ -14,10 +14,18 @@ LONGEST_SIDE = 384
 
 def thumbnail(picture: Picture) -> bytes:
     """Return the picture at working size, up to LONGEST_SIDE, as a JPEG file with no metadata."""
-    file, image = io.BytesIO(), Image.fromarray(picture.rgb)
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    image.save(file, "JPEG", quality=QUALITY)
+    file = io.BytesIO()
+    downscaled(picture, LONGEST_SIDE).save(file, "JPEG", quality=QUALITY)
     return file.getvalue()
+
+
+def downscaled(picture: Picture, side: int) -> Image.Image:
+    """Return a picture with its longer side at most `side` pixels, and its shorter at least one."""
+    image = Image.fromarray(picture.rgb)
+    if max(image.size) > side * min(image.size):  # `Image.thumbnail` may round this to no pixels
+        return image.resize((side, 1) if image.width > image.height else (1, side), reducing_gap=2)
+    image.thumbnail((side, side))
+    return image
 
 
 def marked(image: Image.Image) -> Image.Image:

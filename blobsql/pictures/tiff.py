@@ -78,8 +78,6 @@ class Tiff(PillowFile):
         return turned_size(self._stored, self._orientation)
 
     def pixels(self, least: Size) -> Pixels:
-        # Pillow applies its own size limit only if it must allocate the pixels itself.
-        self._image.im = Image.new(self._image.mode, self._stored, None).im
         return super().pixels(least)._replace(turned=self._orientation)
 
     def orientation(self) -> int:

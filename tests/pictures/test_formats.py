@@ -16,7 +16,7 @@ from PIL.ExifTags import IFD, Base
 from skimage import color
 
 from blobsql.errors import PictureError
-from blobsql.pictures import opening, readers
+from blobsql.pictures import readers, size_limit
 from blobsql.pictures.decoding import read
 from cameras import dng, linear, saved, scene, tiff, xmp
 from test_pictures import PHOTO, rotated_profile
@@ -76,10 +76,17 @@ def test_a_damaged_raw_file_is_refused_as_one(head):
         read(head + bytes(4000), SIDE)
 
 
+def linear_jpeg_xl(samples):
+    """Return a file of 16-bit linear light. Older releases of imagecodecs write no other kind."""
+    curves = getattr(imagecodecs.JPEGXL, "TRANSFER_FUNCTION", None)
+    options = {"transfer": curves.LINEAR} if curves else {}
+    return imagecodecs.jpegxl_encode((linear(samples) * 0xFFFF).astype("u2"), **options)
+
+
 JPEG_XL = {
     "lossless": lambda: saved(RGB, "JXL", lossless=True),
     "lossy": lambda: saved(RGB, "JXL", quality=95, use_container=True),
-    "16 linear bits": lambda: imagecodecs.jpegxl_encode((linear(RGB) * 0xFFFF).astype("u2")),
+    "16 linear bits": lambda: linear_jpeg_xl(RGB),
     "linear floats": lambda: imagecodecs.jpegxl_encode(linear(RGB).astype("f4")),
     "repacked": lambda: imagecodecs.jpegxl_encode_jpeg(saved(RGB, "JPEG", quality=98)),
 }
@@ -97,9 +104,7 @@ def test_jpeg_xl(form):
 def test_grey_jpeg_xl_with_alpha(deep):
     alpha = np.where(np.arange(240) < 120, 255, 0) * np.ones((160, 1), int)
     samples = np.dstack([GREY, alpha]).astype("u1")
-    content = imagecodecs.jpegxl_encode(
-        (linear(samples) * 0xFFFF).astype("u2") if deep else samples
-    )
+    content = linear_jpeg_xl(samples) if deep else imagecodecs.jpegxl_encode(samples)
     assert difference(content, samples) < 2.5
 
 
@@ -118,7 +123,7 @@ def test_a_repacked_jpeg_keeps_its_rotation_and_profile():
 
 def test_a_jpeg_xl_file_over_the_limit_is_refused_before_it_is_decoded(monkeypatch):
     content = JPEG_XL["lossless"]()
-    monkeypatch.setattr(opening, "MOST_PIXELS", 1000)
+    monkeypatch.setattr(size_limit, "MAX_PIXELS", 1000)
     monkeypatch.setattr(pillow_jxl, "Decoder", None)
     with pytest.raises(PictureError, match="too large: 240×160"):
         read(content, SIDE)
@@ -252,6 +257,25 @@ def test_colour_tags_are_honoured(kind, matrix, curve, codes):
     for point in (10, 10), (150, 10), (80, 80):
         assert errors[point] < 2
     assert picture[10, 230].min() >= 240
+
+
+LARGE_AVIF = {
+    "turned": lambda: saved(RGB, "AVIF", exif=exif_of(6), speed=10),
+    "profile": lambda: saved(RGB, "AVIF", icc_profile=rotated_profile(), speed=10),
+    "grey": lambda: saved(GREY, "AVIF", speed=10),
+    "alpha": lambda: saved(np.dstack([RGB, GREY]), "AVIF", speed=10),
+    "10 bits": lambda: imagecodecs.avif_encode(DEEP >> 6, 90, bitspersample=10, speed=10),
+}
+
+
+@pytest.mark.parametrize("form", LARGE_AVIF)
+def test_an_avif_over_pillows_limit_gives_the_same_picture(form, monkeypatch):
+    content = LARGE_AVIF[form]()
+    expected = read(content, SIDE)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    picture = read(content, SIDE)
+    assert np.abs(picture.rgb - expected.rgb.astype(float)).mean() < 1
+    assert picture.meta == expected.meta
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

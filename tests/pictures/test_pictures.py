@@ -5,6 +5,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pillow_heif
@@ -15,7 +16,7 @@ from PIL.TiffImagePlugin import IFDRational
 from skimage import color, data
 
 from blobsql.errors import PictureError
-from blobsql.pictures import labelmaps
+from blobsql.pictures import labelmaps, opening
 from blobsql.pictures.decoding import read
 from blobsql.pictures.formats import HEAD_SIZE, SUFFIXES, identify
 from blobsql.pictures.thumbnails import thumbnail
@@ -247,12 +248,33 @@ def test_a_named_pipe_is_refused_without_waiting(tmp_path):
         read(tmp_path / "pipe.jpg", SIDE)
 
 
-@pytest.mark.parametrize("name", ["plain.jpg", "plain.png", "lzw.tif", "pages.tiff", "plain.heic"])
+@pytest.mark.parametrize("name", FORMS)
 def test_pillows_own_limit_neither_applies_nor_changes(name, monkeypatch):
     content = FORMS[name]()
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert error_of(read(content, SIDE)) < 2.5
     assert Image.MAX_IMAGE_PIXELS == 100
+
+
+def test_the_application_keeps_pillows_limit_while_a_picture_is_being_read(monkeypatch):
+    content = FORMS["plain.jpg"]()
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with ThreadPoolExecutor(1) as application:
+        application.submit(int)  # starts its thread
+        with opening.opened(content):
+            refusal = application.submit(Image.open, io.BytesIO(content)).exception()
+    assert isinstance(refusal, Image.DecompressionBombError)
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(io.BytesIO(content))
+
+
+def test_a_jpeg_of_200_megapixels_is_read_and_one_of_400_is_refused():
+    content = saved(Image.new("L", (16_320, 12_240), 90), "JPEG")
+    picture = read(content, SIDE)
+    assert (picture.width, picture.height, picture.rgb.mean()) == (16_320, 12_240, 90)
+    larger = content.replace(struct.pack(">HH", 12_240, 16_320), struct.pack(">HH", 24_480, 16_320))
+    with pytest.raises(PictureError, match="too large: 16320×24480"):
+        read(larger, SIDE)
 
 
 def tagged(kind="JPEG", taken="2019:07:04 18:30:05", model="NIKON D90", latitude=(33, 51, 36)):
@@ -296,6 +318,11 @@ def test_a_thumbnail_shows_the_working_picture():
         assert image.format == "JPEG"
         assert np.abs(np.asarray(image) - EXPECTED).mean() < 8
     assert Image.open(io.BytesIO(thumbnail(read(PHOTO.resize((900, 600)), 896)))).size == (384, 256)
+
+
+@pytest.mark.parametrize(("size", "reduced"), [((896, 1), (384, 1)), ((1, 896), (1, 384))])
+def test_a_very_thin_picture_has_a_thumbnail(size, reduced):
+    assert Image.open(io.BytesIO(thumbnail(read(Image.new("RGB", size), 896)))).size == reduced
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (37, 53)])

@@ -11,12 +11,12 @@ from pycocotools import mask as tools  # type: ignore[import-untyped, unused-ign
 from blobsql.errors import PictureError
 from blobsql.model.arrays import Floats
 from blobsql.model.run_lengths import Rectangles, Runs, scan
-from blobsql.pictures.opening import MOST_PIXELS
+from blobsql.pictures.size_limit import MAX_PIXELS
 
 
 def alike(size: tuple[int, int], other: tuple[int, int]) -> bool:
     """Return whether one size could be the other's, scaled and rounded."""
-    if min(size) < 1 or size[0] * size[1] > MOST_PIXELS:
+    if min(size) < 1 or size[0] * size[1] > MAX_PIXELS:
         return False
     return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
 

@@ -9,6 +9,7 @@ from blobsql.model.arrays import Floats, Mask
 from blobsql.model.recipe import Recipe
 from blobsql.model.region import Region
 from blobsql.pictures.picture import Picture
+from blobsql.pictures.thumbnails import downscaled
 from blobsql.vision.features import objects
 from blobsql.vision.models.frame import unit
 from blobsql.vision.models.objects.boxes import areas
@@ -67,8 +68,7 @@ def _within(plane: Mask, box: Floats) -> Mask:
 
 
 def _reduced(picture: Picture) -> Picture:
-    image = Image.fromarray(picture.rgb)
-    image.thumbnail((SIDE, SIDE))
+    image = downscaled(picture, SIDE)
     opaque = picture.opaque
     if opaque is not None:
         opaque = np.asarray(Image.fromarray(opaque).resize(image.size))
