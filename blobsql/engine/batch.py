@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from blobsql.engine.pack import BlobFacts, Pack
-from blobsql.language.plan import Match, Step, matches, roles, terms
+from blobsql.language.plan import Match, Plan, blob_roles, matches, terms
 from blobsql.model.arrays import Floats, Ints, Mask, reduce_runs
 from blobsql.model.recipe import Scope
 
@@ -19,10 +19,10 @@ _NUMBERS = 2**21  # in the descriptors of one feature
 _ROLES = 64  # places in an image's result that weigh as much as one blob
 
 
-def split(pack: Pack, images: Ints, step: Step) -> Iterator["Batch"]:
+def split(pack: Pack, images: Ints, step: Plan) -> Iterator["Batch"]:
     """Divide some images into batches that are small enough to score by a plan."""
     starts = pack.tables["blob"].starts
-    least = 1 + sum(len(roles(term)) for term in terms(step)) // _ROLES
+    least = 1 + sum(len(blob_roles(term)) for term in terms(step)) // _ROLES
     sizes = np.maximum(starts[1:].take(images) - starts.take(images), least)
     return (Batch(pack, images[some]) for some in chunks(sizes, _most_rows(step)))
 
@@ -39,7 +39,7 @@ def split_rows(pack: Pack, match: Match, rows: Ints) -> Iterator["Batch"]:
         yield Batch(pack, owners.take(runs[:-1]), {match.scope: chosen})
 
 
-def _most_rows(step: Step) -> int:
+def _most_rows(step: Plan) -> int:
     longest = max((len(x.point) for match in matches(step) for x in match.parts), default=1)
     return min(_BLOBS, _NUMBERS // longest)
 

@@ -19,17 +19,17 @@ from blobsql.engine.scoring import labelled
 from blobsql.language.operators import AND, complement
 from blobsql.language.plan import (
     Combination,
+    CountTerm,
     Expression,
     Formula,
-    Labelled,
+    LabelTerm,
     Match,
     Negation,
-    OneBlob,
-    Pair,
-    Step,
-    Tally,
+    Plan,
+    RelationTerm,
+    SameTerm,
     Term,
-    fold,
+    combine_scores,
     matches,
     terms,
 )
@@ -52,11 +52,11 @@ Clause: TypeAlias = list[Test]  # an image must pass at least one
 class Bounds:
     """A plan against one pack's index."""
 
-    def __init__(self, step: Step, pack: Pack, pulse: Pulse) -> None:
+    def __init__(self, step: Plan, pack: Pack, pulse: Pulse) -> None:
         self._step, self._pack, self._pulse = step, pack, pulse
         self._scanner = Scanner(pack, [x for x in matches(step) if not x.constant], pulse)
         self._by_blob = pack is not pack.source  # then a relation's partner is in another "image"
-        self._holders: dict[Labelled, Mask] = {}
+        self._holders: dict[LabelTerm, Mask] = {}
         self.wanted = list(dict.fromkeys(self._wanted(step, True)))
 
     def promising(self, count: int, allowed: Mask) -> Mask:
@@ -85,7 +85,9 @@ class Bounds:
 
     def ceilings(self, batch: Batch, floor: float) -> Floats:
         """Return a score that each image can't pass. Those under `floor` may be loose."""
-        return fold(self._step, partial(self._bound_term, batch, max(floor, 0) * (1 - 1e-6)))
+        return combine_scores(
+            self._step, partial(self._bound_term, batch, max(floor, 0) * (1 - 1e-6))
+        )
 
     def _bound_term(self, batch: Batch, least: float, term: Term, upper: bool) -> Floats:
         """Bound each image's score. An upper bound under `least` may be raised to it."""
@@ -94,18 +96,20 @@ class Bounds:
                 rows, runs = batch.rows(term.scope)
                 distances = self._distances(term, rows, upper)
                 return term.curve.scores(reduce_runs(np.minimum, distances, runs, np.inf))
-            case Pair() if upper and not self._by_blob:
+            case RelationTerm() if upper and not self._by_blob:
                 scores = np.maximum(self._sides(batch, least, term).by_image(least)[0], least)
-            case Labelled() | OneBlob() | Pair():
+            case LabelTerm() | SameTerm() | RelationTerm():
                 scores = self._bound_blobs(batch, least, term, upper)
-            case Tally():
+            case CountTerm():
                 bound = partial(self._bound_nth, batch, least, term)
-                return fold(term.formula, bound, upper)
+                return combine_scores(term.formula, bound, upper)
         return reduce_runs(np.maximum, scores, batch.rows()[1], 0)
 
-    def _bound_nth(self, batch: Batch, least: float, tally: Tally, n: int, upper: bool) -> Floats:
+    def _bound_nth(
+        self, batch: Batch, least: float, tally: CountTerm, n: int, upper: bool
+    ) -> Floats:
         # Joining only takes blobs away, so it keeps an upper bound, and a lower one of the best.
-        if tally.joins and n > 1 and not upper:
+        if tally.suppress_duplicates and n > 1 and not upper:
             return np.zeros(len(batch.images))
         scores = self._bound_blobs(batch, least, tally.operand, upper)
         least *= upper
@@ -116,29 +120,36 @@ class Bounds:
         match of:
             case Match():
                 return of.curve.scores(self._distances(of, batch.rows()[0], upper))
-            case Labelled():
+            case LabelTerm():
                 return labelled(of, batch)
-            case OneBlob():
-                return fold(of.formula, partial(self._bound_blobs, batch, least), upper)
-            case Pair() if not upper:
+            case SameTerm():
+                return combine_scores(of.formula, partial(self._bound_blobs, batch, least), upper)
+            case RelationTerm() if not upper:
                 return np.zeros(len(batch.owners))
-            case Pair() if self._by_blob:
+            case RelationTerm() if self._by_blob:
                 return self._bound_blobs(batch, least, of.first, True)
-            case Pair():
+            case RelationTerm():
                 return np.maximum(self._sides(batch, least, of).by_blob(least)[0], least)
 
     def _distances(self, match: Match, rows: Ints, lower: bool) -> Floats:
         return np.zeros(len(rows)) if match.constant else self._scanner.bounds(match, rows, lower)
 
-    def _sides(self, batch: Batch, least: float, pair: Pair) -> Sides:
+    def _sides(self, batch: Batch, least: float, pair: RelationTerm) -> Sides:
         # Bounds can't tell which of two joined blobs scores higher. But a mutual relation never
         # takes both, and nor does the rule that each be the better, given one array for both sides.
         first = self._bound_blobs(batch, least, pair.first, True)
-        second = first if pair.mutual else self._bound_blobs(batch, least, pair.second, True)
-        return Sides(batch, pair.relation, first, second, pair.joins and pair.mutual, self._pulse)
+        second = first if pair.same_kind else self._bound_blobs(batch, least, pair.second, True)
+        return Sides(
+            batch,
+            pair.relation,
+            first,
+            second,
+            pair.suppress_duplicates and pair.same_kind,
+            self._pulse,
+        )
 
     def _of_term(self, term: Term, score: float, at_least: bool) -> list[Clause]:
-        if not isinstance(term, Tally):
+        if not isinstance(term, CountTerm):
             return self._having(term, score) if at_least else self._lacking(term, score)
 
         def of_nth(n: int, score: float, at_least: bool) -> list[Clause]:
@@ -161,12 +172,12 @@ class Bounds:
         match of:
             case Match():
                 return [] if of in known or not _limits(of, score) else self._having(of, score)
-            case Labelled():
+            case LabelTerm():
                 return [[Test(self._holding(of).__and__, 0)]]
-            case OneBlob():
+            case SameTerm():
                 return _clauses(of.formula, score, True, partial(self._besides, known))
-            case Pair(first=first, second=second):
-                partners = [] if self._by_blob else self._having(second, score, 1 + of.mutual)
+            case RelationTerm(first=first, second=second):
+                partners = [] if self._by_blob else self._having(second, score, 1 + of.same_kind)
                 return self._besides(known, first, score, True) + partners
 
     def _lacking(self, of: Expression, score: float) -> list[Clause]:
@@ -175,35 +186,35 @@ class Bounds:
             case Match() if limits := _limits(of, score):
                 surely = partial(self._scanner.surely_within, of, limits[of])
                 return [[Test(lambda x: x ^ surely(x), self._pack.tables[of.scope].size)]]
-            case Labelled():
+            case LabelTerm():
                 return [[Test((~self._holding(of)).__and__, 0)]]
-            case Match() | OneBlob() | Pair():
+            case Match() | SameTerm() | RelationTerm():
                 return []
 
-    def _holding(self, label: Labelled) -> Mask:
+    def _holding(self, label: LabelTerm) -> Mask:
         """Return which images have a blob with a label."""
         if label not in self._holders:
             ids = label.blobs if self._by_blob else label.images
             self._holders[label] = listed(self._pack.ids, ids)
         return self._holders[label]
 
-    def _wanted(self, formula: Formula[Term | int], rising: bool) -> list[Match | Labelled]:
+    def _wanted(self, formula: Formula[Term | int], rising: bool) -> list[Match | LabelTerm]:
         """Return the matches and labels that raise a plan's score."""
         match formula:
             case int() | Match(constant=True):
                 return []
-            case Match() | Labelled():
+            case Match() | LabelTerm():
                 return [formula] if rising else []
             case Negation(operand):
                 return self._wanted(operand, not rising)
             case Combination(_, operands):
                 return [x for operand, _ in operands for x in self._wanted(operand, rising)]
-            case OneBlob():
+            case SameTerm():
                 return self._wanted(formula.formula, rising)
-            case Pair(first=first, second=second):
+            case RelationTerm(first=first, second=second):
                 partners = [] if self._by_blob else self._wanted(second, rising)
                 return self._wanted(first, rising) + partners
-            case Tally():
+            case CountTerm():
                 fewer = isinstance(formula.formula, Negation) or not terms(formula.formula)[0]
                 return self._wanted(formula.operand, rising != fewer)
 
@@ -245,12 +256,12 @@ def _limits(formula: Formula[Expression], score: float) -> dict[Match, float]:
         case Match():
             limit = formula.curve.distance_at(score)
             return {formula: limit} if limit < np.inf and not formula.constant else {}
-        case OneBlob():
+        case SameTerm():
             return _limits(formula.formula, score)
-        case Pair():
+        case RelationTerm():
             return _limits(formula.first, score)
         case Combination(operator, operands) if operator is AND:
             each = (_limits(x, AND.unweigh(score, weight)) for x, weight in operands if weight)
             return {match: limit for limits in each for match, limit in limits.items()}
-        case Labelled() | Negation() | Combination():
+        case LabelTerm() | Negation() | Combination():
             return {}

@@ -14,17 +14,17 @@ from blobsql.engine.relations_and_counts import Things
 from blobsql.language.operators import complement
 from blobsql.language.plan import (
     Combination,
+    CountTerm,
     Expression,
-    Labelled,
+    LabelTerm,
     Match,
     Negation,
-    OneBlob,
-    Pair,
-    Step,
-    Tally,
+    Plan,
+    RelationTerm,
+    SameTerm,
     Term,
-    fold,
-    roles,
+    blob_roles,
+    combine_scores,
     terms,
 )
 from blobsql.language.tree import literal
@@ -36,25 +36,27 @@ Trail: TypeAlias = list[tuple[str, Floats]]  # a term's scores, then each step w
 _NO_FEATURE: dict[str, Any] = {"feature": None, "distance": None, "weight": None}
 
 
-def findings(step: Step, scored: scoring.Scored) -> Findings:
+def findings(step: Plan, scored: scoring.Scored) -> Findings:
     """Return all that results say of each term."""
     headings, columns = [], []
     for term, trail in zip(terms(step), _trails(step, iter(scored.term_scores.T)), strict=True):
-        count, (names, scores) = len(roles(term)), zip(*trail, strict=True)
-        listed = count > 1 or isinstance(term, Tally)
-        headings.append(Heading(term.text, count, isinstance(term, Pair), listed, [*names[1:]]))
+        count, (names, scores) = len(blob_roles(term)), zip(*trail, strict=True)
+        listed = count > 1 or isinstance(term, CountTerm)
+        headings.append(
+            Heading(term.text, count, isinstance(term, RelationTerm), listed, [*names[1:]])
+        )
         columns += [scores[0], *map(scoring.settled, scores[1:])]
     return Findings(headings, np.array(columns).T, scored.blobs)
 
 
-def explain(step: Step, pack: Pack, pulse: Pulse) -> Iterator[dict[str, Any]]:
+def explain(step: Plan, pack: Pack, pulse: Pulse) -> Iterator[dict[str, Any]]:
     """Score a pack of one image, and give a row for each feature of each blob that a term used."""
     batch = Batch(pack, np.array([0]))
     return _rows(step, scoring.score(step, batch, pulse), pack, scoring.Scorer(batch, lambda: None))
 
 
 def matching_blobs(
-    step: Step, pack: Pack, floor: float | None, joins: bool, pulse: Pulse
+    step: Plan, pack: Pack, floor: float | None, joins: bool, pulse: Pulse
 ) -> Iterator[tuple[int, int, str, float]]:
     """Yield image id, blob id, term and score for all the things that the terms ask for.
 
@@ -81,7 +83,7 @@ def matching_blobs(
 
 
 def _rows(
-    step: Step, scored: scoring.Scored, pack: Pack, scorer: scoring.Scorer
+    step: Plan, scored: scoring.Scored, pack: Pack, scorer: scoring.Scorer
 ) -> Iterator[dict[str, Any]]:
     scores, blobs = scored.term_scores[0].tolist(), iter(scored.blobs[0].tolist())
     _, decider = _decider(step, iter(enumerate(scores)))
@@ -95,14 +97,14 @@ def _rows(
             "steps": steps,
             "contribution": steps[-1]["score"] if steps else scores[place],
         }
-        used = list(zip(roles(term), islice(blobs, len(roles(term))), strict=True))
+        used = list(zip(blob_roles(term), islice(blobs, len(blob_roles(term))), strict=True))
         for role, blob in [(role, blob) for role, blob in used if blob] or used[:1]:
             for example in _examples(role):
                 for row in _features(example, blob, pack, scorer):
                     yield {"term": term.text, "blob_id": blob or None} | row | overall
 
 
-def _trails(step: Step, scores: Iterator[Floats]) -> list[Trail]:
+def _trails(step: Plan, scores: Iterator[Floats]) -> list[Trail]:
     """Take each term's scores through the NOTs and weights round it.
 
     An image's score is that of one of its terms after the last step.
@@ -120,35 +122,37 @@ def _trails(step: Step, scores: Iterator[Floats]) -> list[Trail]:
             return [[("", next(scores))]]
 
 
-def _asked_for(step: Step) -> list[tuple[Term, Expression, int]]:
+def _asked_for(step: Plan) -> list[tuple[Term, Expression, int]]:
     """Return each term whose blobs raise a plan's score, its expression, and how many it wants."""
     asked: dict[Term, tuple[Term, Expression, int]] = {}
 
     def note(term: Term, n: int, rising: bool) -> Floats:
         if rising and n and not (isinstance(term, Match) and term.scope == "image"):
-            asked[term] = (term, term.operand if isinstance(term, Tally) else term, n)
+            asked[term] = (term, term.operand if isinstance(term, CountTerm) else term, n)
         return np.zeros(1)
 
     def visit(term: Term, rising: bool) -> Floats:
-        return fold(term.formula if isinstance(term, Tally) else 1, partial(note, term), rising)
+        return combine_scores(
+            term.formula if isinstance(term, CountTerm) else 1, partial(note, term), rising
+        )
 
-    fold(step, visit)
+    combine_scores(step, visit)
     return list(asked.values())
 
 
-def _examples(expression: Expression) -> list[Match | Labelled]:
+def _examples(expression: Expression) -> list[Match | LabelTerm]:
     """Return what an expression compares its own blob with."""
     match expression:
-        case Match() | Labelled():
+        case Match() | LabelTerm():
             return [expression]
-        case OneBlob():
+        case SameTerm():
             return [x for inner in terms(expression.formula) for x in _examples(inner)]
-        case Pair():
+        case RelationTerm():
             return _examples(expression.first)
 
 
 def _features(
-    example: Match | Labelled, blob: int, pack: Pack, scorer: scoring.Scorer
+    example: Match | LabelTerm, blob: int, pack: Pack, scorer: scoring.Scorer
 ) -> list[dict[str, Any]]:
     scope = example.scope if isinstance(example, Match) else "blob"
     row = np.flatnonzero(pack.blobs.ids == blob) if scope == "blob" else np.array([0])
@@ -166,7 +170,7 @@ def _features(
     return [part | about for part in parts or [_NO_FEATURE]]
 
 
-def _decider(step: Step, scores: Iterator[tuple[int, float]]) -> tuple[Floats, int]:
+def _decider(step: Plan, scores: Iterator[tuple[int, float]]) -> tuple[Floats, int]:
     """Return a plan's score and the place of the term that it took it from."""
     match step:
         case Negation(operand, cutoff):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blobsql.engine.batch import Batch, Pulse, chunks, greatest, pick
-from blobsql.language.relations import GRADES, Relation, joined
+from blobsql.language.relations import SCORE_STEPS, Relation, may_be_duplicates
 from blobsql.model.arrays import Floats, Ints, Mask, reduce_runs, spread
 
 _PAIRS = 32768  # at once, which bounds memory and the time between pulses
@@ -65,7 +65,9 @@ class Things:
             self._pulse()
             earlier, runs = spread(chosen[some] - counts[some], counts[some])
             j, k = self._places.take(chosen[some]).repeat(counts[some]), self._places.take(earlier)
-            stands[some] = reduce_runs(np.maximum, joined(self._batch.pairs(j, k)), runs, 0) == 0
+            stands[some] = (
+                reduce_runs(np.maximum, may_be_duplicates(self._batch.pairs(j, k)), runs, 0) == 0
+            )
         return stands
 
 
@@ -131,12 +133,14 @@ class Sides(NamedTuple):
             rivals = _grades(self.first.take(k)) >= _grades(p)
             rivals |= _grades(self.second.take(j)) >= _grades(q)
             (doubtful,) = (rivals & (scores > 0)).nonzero()
-            scores[doubtful] *= ~joined(self.batch.pairs(j.take(doubtful), k.take(doubtful)))
+            scores[doubtful] *= ~may_be_duplicates(
+                self.batch.pairs(j.take(doubtful), k.take(doubtful))
+            )
         return scores
 
 
 def _grades(scores: Floats) -> Floats:
-    return np.rint(scores * GRADES)
+    return np.rint(scores * SCORE_STEPS)
 
 
 def _numbered(owners: Ints) -> Ints:

@@ -10,17 +10,17 @@ from blobsql.engine.relations_and_counts import Sides, Things
 from blobsql.language.operators import AND
 from blobsql.language.plan import (
     Combination,
+    CountTerm,
     Expression,
-    Labelled,
+    LabelTerm,
     Match,
     Negation,
-    OneBlob,
-    Pair,
-    Step,
-    Tally,
+    Plan,
+    RelationTerm,
+    SameTerm,
     Term,
-    fold,
-    roles,
+    blob_roles,
+    combine_scores,
     terms,
 )
 from blobsql.model.arrays import Floats, Ints, Mask
@@ -37,8 +37,8 @@ class Scored(NamedTuple):
     blobs: Ints  # (images, roles): those of each term in turn
 
     @classmethod
-    def empty(cls, step: Step) -> "Scored":
-        widths = [len(roles(term)) for term in terms(step)]
+    def empty(cls, step: Plan) -> "Scored":
+        widths = [len(blob_roles(term)) for term in terms(step)]
         blobs = np.empty((0, sum(widths)), np.int64)
         return cls(np.empty(0, np.int64), np.empty(0), np.empty((0, len(widths))), blobs)
 
@@ -47,7 +47,7 @@ class Scored(NamedTuple):
         return Scored(ids[chosen], scores[chosen], term_scores[chosen], blobs[chosen])
 
 
-def score(step: Step, batch: Batch, pulse: Pulse, floor: float = 0) -> Scored:
+def score(step: Plan, batch: Batch, pulse: Pulse, floor: float = 0) -> Scored:
     """Score a batch of images. Those that don't pass `floor` may be given less than they score."""
     scorer, floors = Scorer(batch, pulse), dict(_floors(step, floor))
     columns: list[Floats] = []
@@ -59,13 +59,13 @@ def score(step: Step, batch: Batch, pulse: Pulse, floor: float = 0) -> Scored:
         places.append(used)
         return scores
 
-    total = fold(step, score_term)
+    total = combine_scores(step, score_term)
     scores = settled(np.array([total, *columns])).T
     blobs = pick(batch.pack.blobs.ids.take(batch.rows()[0]), np.concatenate(places).T, absent=0)
     return Scored(batch.pack.ids.take(batch.images), scores[:, 0], scores[:, 1:], blobs)
 
 
-def _floors(step: Step, floor: float) -> Iterator[tuple[Term, float]]:
+def _floors(step: Plan, floor: float) -> Iterator[tuple[Term, float]]:
     """Yield the terms that must pass some score for a plan to pass `floor`, with that score."""
     match step:
         case Combination(operator, operands):
@@ -84,7 +84,7 @@ def settled(scores: Floats) -> Floats:
     return rounded
 
 
-def labelled(label: Labelled, batch: Batch) -> Floats:
+def labelled(label: LabelTerm, batch: Batch) -> Floats:
     """Return 1 for each blob of a batch that has a label, and 0 for the others."""
     ids = batch.pack.blobs.ids.take(batch.rows()[0])
     return (label.blobs.searchsorted(ids, "right") - label.blobs.searchsorted(ids)).astype(float)
@@ -97,7 +97,7 @@ class Scorer:
         self._batch, self._pulse = batch, pulse
         self._readings: dict[str, Reading] = {}
         self._scores: dict[Expression, Floats] = {}
-        self._partners: dict[Pair, Ints] = {}
+        self._partners: dict[RelationTerm, Ints] = {}
 
     def term(self, term: Term, least: float) -> tuple[Floats, Ints]:
         """Return each image's score, and (roles, images) places of the blobs used, −1 for none.
@@ -111,14 +111,14 @@ class Scorer:
                 nearness, places = greatest(-self._distances(term), runs, -np.inf)
                 used = places if term.scope == "blob" else np.full_like(places, -1)
                 return term.curve.scores(-nearness), used[None]
-            case Pair() if term not in self._scores and batch.pack is batch.pack.source:
+            case RelationTerm() if term not in self._scores and batch.pack is batch.pack.source:
                 scores, partners = self._sides(term).by_image(least)
                 scores, places = greatest(scores, batch.rows()[1])
                 return scores, np.array([places, *self._paired(term, places, partners)])
-            case Labelled() | OneBlob() | Pair():
+            case LabelTerm() | SameTerm() | RelationTerm():
                 scores, places = greatest(self.blobs(term), batch.rows()[1])
                 return scores, np.array([places, *self.partners(term, places)])
-            case Tally():
+            case CountTerm():
                 return self._tally(term, least)
 
     def blobs(self, expression: Expression) -> Floats:
@@ -131,13 +131,13 @@ class Scorer:
         match expression:
             case Match():
                 return expression.curve.scores(self._distances(expression))
-            case Labelled():
+            case LabelTerm():
                 return labelled(expression, self._batch)
-            case OneBlob():
-                return fold(expression.formula, lambda inner, _: self.blobs(inner))
-            case Pair() if self._batch.pack is not self._batch.pack.source:
+            case SameTerm():
+                return combine_scores(expression.formula, lambda inner, _: self.blobs(inner))
+            case RelationTerm() if self._batch.pack is not self._batch.pack.source:
                 return self._among_neighbours(expression)
-            case Pair():
+            case RelationTerm():
                 scores, self._partners[expression] = self._sides(expression).by_blob()
                 return scores
 
@@ -147,14 +147,18 @@ class Scorer:
             self._readings[scope] = Reading(self._batch.pack, self._batch.rows(scope)[0])
         return self._readings[scope].distances(match)
 
-    def _sides(self, pair: Pair) -> Sides:
+    def _sides(self, pair: RelationTerm) -> Sides:
         first, second = self.blobs(pair.first), self.blobs(pair.second)
         things = (
-            Things(self._batch, first, True, self._pulse) if pair.joins and pair.mutual else None
+            Things(self._batch, first, True, self._pulse)
+            if pair.suppress_duplicates and pair.same_kind
+            else None
         )
-        return Sides(self._batch, pair.relation, first, second, pair.joins, self._pulse, things)
+        return Sides(
+            self._batch, pair.relation, first, second, pair.suppress_duplicates, self._pulse, things
+        )
 
-    def _among_neighbours(self, pair: Pair) -> Floats:
+    def _among_neighbours(self, pair: RelationTerm) -> Floats:
         """Score a relation where blobs stand for images, by scoring their real images."""
         source, (rows, _) = self._batch.pack.source, self._batch.rows()
         scores = np.zeros(len(rows))
@@ -163,30 +167,30 @@ class Scorer:
             scores[here] = Scorer(batch, self._pulse).blobs(pair).take(there)
         return scores
 
-    def _tally(self, tally: Tally, least: float) -> tuple[Floats, Ints]:
+    def _tally(self, tally: CountTerm, least: float) -> tuple[Floats, Ints]:
         scores = self.blobs(tally.operand)
         if isinstance(tally.formula, int):  # a count that only asks for enough
             scores = scores * (scores > least)
-        things = Things(self._batch, scores, tally.joins, self._pulse)
+        things = Things(self._batch, scores, tally.suppress_duplicates, self._pulse)
         places = things.best(tally.most)
         each = np.array([places.T, *self.partners(tally.operand, places.T)])
-        used = np.full((len(roles(tally)), len(places)), -1)
+        used = np.full((len(blob_roles(tally)), len(places)), -1)
         used[: each.shape[0] * each.shape[1]] = each.swapaxes(0, 1).reshape(-1, len(places))
-        return fold(tally.formula, lambda n, _: things.nth(places, n)), used
+        return combine_scores(tally.formula, lambda n, _: things.nth(places, n)), used
 
     def partners(self, expression: Expression, places: Ints) -> list[Ints]:
-        """Return the places of the other blobs that an expression used, as `roles` lists them."""
+        """Return the places of the other blobs that it used, as `blob_roles` lists them."""
         match expression:
-            case Match() | Labelled():
+            case Match() | LabelTerm():
                 return []
-            case OneBlob():
+            case SameTerm():
                 inner = terms(expression.formula)
                 return [x for term in inner for x in self.partners(term, places)]
-            case Pair():
+            case RelationTerm():
                 partners = self._partners.get(expression, np.empty(0, np.intp))
                 return self._paired(expression, places, partners)
 
-    def _paired(self, pair: Pair, places: Ints, partners: Ints) -> list[Ints]:
+    def _paired(self, pair: RelationTerm, places: Ints, partners: Ints) -> list[Ints]:
         others = pick(partners, places)
         beyond = self.partners(pair.second, others)
         return [others, *beyond, *self.partners(pair.first, places)]

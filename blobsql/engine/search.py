@@ -22,7 +22,7 @@ from blobsql.engine.scoring import Scored, score
 from blobsql.engine.single_term import deciding_rows
 from blobsql.engine.threads import Cores, Job
 from blobsql.engine.top_k import Leaders
-from blobsql.language.plan import Match, Step, matches
+from blobsql.language.plan import Match, Plan, matches
 from blobsql.model.arrays import Ints, Mask, listed
 
 _FEW = 72  # so few images are scored sooner than they are bounded
@@ -76,7 +76,7 @@ class Stages:
 
 
 def search(
-    step: Step,
+    step: Plan,
     packs: Sequence[Pack],
     k: int | None,
     min_score: float,
@@ -104,7 +104,7 @@ class _PackSearch:
 
     def __init__(
         self,
-        step: Step,
+        step: Plan,
         pack: Pack,
         selection: Selection,
         leaders: Leaders,

@@ -5,14 +5,14 @@ from threading import Lock
 import numpy as np
 
 from blobsql.engine.scoring import Scored
-from blobsql.language.plan import Step
+from blobsql.language.plan import Plan
 
 
 class Leaders:
     """The best k images so far. `floor` is the score that another needs to join them."""
 
     def __init__(
-        self, k: int | None, floor: float, step: Step, after: tuple[float, int] | None = None
+        self, k: int | None, floor: float, step: Plan, after: tuple[float, int] | None = None
     ) -> None:
         self.k, self.floor, self.after = k, floor, after
         self._parts, self._ranked, self._waiting = [Scored.empty(step)], 0, 0

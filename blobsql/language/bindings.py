@@ -1,32 +1,33 @@
-"""Read what a caller bound to a query's names."""
+"""Parse `bindings`: the blobs, images or marks that a caller gives for a query's :names."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from blobsql.errors import UsageError
 from blobsql.language import tree
-from blobsql.language.query_errors import Fault
+from blobsql.language.query_errors import SpanError
 from blobsql.model.blob import Blob
 from blobsql.text import quoted
 from blobsql.vision.learning import MOST_MARKS
 
 
 class Marks(NamedTuple):
-    """A binding to learn from. Each mark, and the phrase, is an example with its own target."""
+    """A binding to learn from: good and bad examples, and a phrase to start from."""
 
     good: list[tree.Example]
     bad: list[tree.Example]
     words: tree.Phrase | None
 
 
-Target: TypeAlias = tree.Example | Blob | Marks  # a name that is left is a saved example's
+# What an example refers to once its binding is read. An unbound :name refers to a saved example.
+Target: TypeAlias = tree.Example | Blob | Marks
 Targets: TypeAlias = dict[tree.Example, Target]
 
 _KINDS = '; bind a blob id, an image such as "i42", a blob as JSON, or {"good": […], "bad": […]}'
 
 
 def targets(query: tree.Query, bindings: object) -> Targets:
-    """Return each of a query's different examples, with its binding read if it has one."""
+    """Map each example in a query to what it refers to: its binding, or else itself."""
     if not isinstance(bindings, Mapping | None):
         raise UsageError("bindings must be an object", hint='For example: {"tiger": 12}')
     named = {tree.folded(name): value for name, value in (bindings or {}).items()}
@@ -47,11 +48,11 @@ def targets(query: tree.Query, bindings: object) -> Targets:
 
 
 def listed(name: tree.Bound, values: object, found: Targets) -> list[tree.Example]:
-    """Return an example for each of some marks, and add its target to `found`."""
+    """Return an example node for each mark in `values`, and add each node's target to `found`."""
     if not isinstance(values, list):
-        raise Fault(name.span, f"{name} must be a list of marks")
+        raise SpanError(name.span, f"{name} must be a list of marks")
     if len(values) + sum(isinstance(x, _Mark) for x in found) > MOST_MARKS:
-        raise Fault(name.span, f"{name} passes the limit of {MOST_MARKS:,} marks")
+        raise SpanError(name.span, f"{name} passes the limit of {MOST_MARKS:,} marks")
     nodes: list[tree.Example] = []
     for place, value in enumerate(values):
         nodes.append(node := _Mark(f"{name.name}[{place}]", span=name.span))
@@ -60,8 +61,8 @@ def listed(name: tree.Bound, values: object, found: Targets) -> list[tree.Exampl
     return nodes
 
 
-def unbound(node: tree.Example, name: str) -> Fault:
-    return Fault(node.span, f"unbound name :{name}", "; bind it, or save an example under it")
+def unbound(node: tree.Example, name: str) -> SpanError:
+    return SpanError(node.span, f"unbound name :{name}", "; bind it, or save an example under it")
 
 
 class _Mark(tree.Bound):
@@ -74,13 +75,15 @@ def _is_marks(value: object) -> bool:
 
 def _marks(node: tree.Bound, given: dict[str, Any], found: Targets) -> Marks:
     if others := given.keys() - Marks._fields:
-        raise Fault(node.span, f"{node} has {quoted(min(others))}", "; give good, bad and words")
+        raise SpanError(
+            node.span, f"{node} has {quoted(min(others))}", "; give good, bad and words"
+        )
     good, bad = (
         listed(tree.Bound(f"{node.name}.{kind}", span=node.span), given.get(kind) or [], found)
         for kind in ("good", "bad")
     )
     if not isinstance(words := given.get("words") or "", str):
-        raise Fault(node.span, f"the words of {node} must be text")
+        raise SpanError(node.span, f"the words of {node} must be text")
     if not words.split():
         return Marks(good, bad, None)
     phrase = tree.Phrase(" ".join(words.split()), span=node.span)
@@ -96,10 +99,10 @@ def _target(node: tree.Example, value: Any) -> Target:
         return tree.Center(stored) if center else stored
     if isinstance(value, dict) and "whole" in value:
         if (value := value.get("center" if center else "whole")) is None:
-            raise Fault(node.span, f"{node} has no blob")
+            raise SpanError(node.span, f"{node} has no blob")
     elif center:
-        raise Fault(node.span, f"{node} needs an image", '; bind one such as "i42"')
+        raise SpanError(node.span, f"{node} needs an image", '; bind one such as "i42"')
     try:
         return Blob.from_json(value) if stored is None else stored
     except UsageError:
-        raise Fault(node.span, f"malformed binding for {node}", _KINDS) from None
+        raise SpanError(node.span, f"malformed binding for {node}", _KINDS) from None

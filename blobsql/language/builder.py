@@ -46,7 +46,7 @@ def count(things: Expression) -> "Counted":
 
 @dataclass(frozen=True, eq=False)
 class Counted:
-    """A count that waits for its comparison."""
+    """The result of `count(...)`, which becomes a query when it is compared with a number."""
 
     operand: tree.Query
 

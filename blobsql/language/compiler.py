@@ -16,18 +16,18 @@ from sqlglot import exp, parse_one
 from blobsql.language.operators import COMPLEMENT_SQL
 from blobsql.language.plan import (
     Combination,
+    CountTerm,
     Expression,
     Formula,
-    Labelled,
+    LabelTerm,
     Match,
     Negation,
-    OneBlob,
-    Pair,
-    Step,
-    Tally,
+    Plan,
+    RelationTerm,
+    SameTerm,
     Term,
 )
-from blobsql.language.relations import GRADES, JOINED_SQL
+from blobsql.language.relations import MAY_BE_DUPLICATES_SQL, SCORE_STEPS
 from blobsql.language.tree import literal
 from blobsql.model.recipe import Scope
 from blobsql.vision.features import distance_function
@@ -35,9 +35,9 @@ from blobsql.vision.features import distance_function
 _VIEWS = {"blob": "blobsql.descriptors", "image": "blobsql.image_descriptors"}
 
 
-def compile_plan(step: Step, collection: str, pulse: Callable[[], None]) -> str:
+def compile_plan(step: Plan, collection: str, check_cancel: Callable[[], None]) -> str:
     """Return one SELECT giving `image_id, score` for every image of a collection."""
-    statement = _Statement(pulse)
+    statement = _Statement(check_cancel)
     score = statement.formula(step, statement.select, statement.term)
     select = statement.select.select("image.id AS image_id", score.as_("score"), copy=False)
     select.where(exp.column("collection", "image").eq(collection), "NOT image.retired", copy=False)
@@ -47,8 +47,8 @@ def compile_plan(step: Step, collection: str, pulse: Callable[[], None]) -> str:
 class _Statement:
     """The SELECT under construction. Its methods add what a node needs, and return its score."""
 
-    def __init__(self, pulse: Callable[[], None]) -> None:
-        self._pulse = pulse
+    def __init__(self, check_cancel: Callable[[], None]) -> None:
+        self._check_cancel = check_cancel
         self.select = exp.Select().from_("blobsql.image AS image")
         self._counts: Counter[str] = Counter()
         self._examples: dict[Match, str] = {}
@@ -57,7 +57,7 @@ class _Statement:
     def formula(
         self, formula: Formula[Any], select: exp.Select, term: Callable[[Any], exp.Condition]
     ) -> exp.Condition:
-        """Score each row of `select`."""
+        """Return the SQL for a formula's score, adding its subqueries to `select`."""
         match formula:
             case Negation(operand, cutoff):
                 return _call(COMPLEMENT_SQL, self.formula(operand, select, term), _number(cutoff))
@@ -72,8 +72,8 @@ class _Statement:
                 return term(other)
 
     def term(self, term: Term) -> exp.Condition:
-        """Score the row `image`."""
-        if isinstance(term, Tally):
+        """Return the SQL for a term's score on the row `image`."""
+        if isinstance(term, CountTerm):
             things = self._ranked(term)
             return self.formula(
                 term.formula,
@@ -86,31 +86,35 @@ class _Statement:
         return exp.column("score", self._join(self.select, "term", candidates, term.text))
 
     def _blob(self, expression: Expression, candidates: exp.Select) -> exp.Condition:
-        """Score the row `candidate`."""
+        """Return the SQL for an expression's score on the blob `candidate`."""
         match expression:
             case Match():
                 return self._similarity(expression)
-            case Labelled(label=label):
+            case LabelTerm(label=label):
                 equal = "blobsql.fold(candidate.label) = blobsql.fold(:label)"
                 return _sql(
                     f"CASE WHEN {equal} THEN 1::float8 ELSE 0 END", label=exp.convert(label)
                 )
-            case OneBlob(formula=formula):  # Citus allows no subquery in VALUES, but an array
+            case SameTerm(formula=formula):  # Citus allows no subquery in VALUES, but an array
                 return self.formula(formula, candidates, self._element)
-            case Pair():
+            case RelationTerm():
                 return self._element(expression)
 
     def _element(self, expression: Expression) -> exp.Condition:
         return _sql(f"{self._array(expression)}[candidate.number]")
 
-    def _array(self, expression: Expression, standing: bool = False) -> str:
-        """Return the name of an array of each blob's score, or with `standing` each thing's."""
-        if (key := (expression, standing)) not in self._arrays:
-            if standing:
-                grades = _grades(scores := self._array(expression))
-                beaten = f"({grades['k']}, j.number) > ({grades['j']}, k.number) AND {JOINED_SQL}"
+    def _array(self, expression: Expression, suppressed: bool = False) -> str:
+        """Return the name of an array of each blob's score.
+
+        If `suppressed`, a blob scores 0 where a possible duplicate of it scores higher.
+        """
+        if (key := (expression, suppressed)) not in self._arrays:
+            if suppressed:
+                rounded = _rounded(scores := self._array(expression))
+                better = f"({rounded['k']}, j.number) > ({rounded['j']}, k.number)"
+                beaten = f"{better} AND {MAY_BE_DUPLICATES_SQL}"
                 select = _over_pairs(f"min(CASE WHEN {beaten} THEN 0 ELSE {scores}[j.number] END)")
-            elif isinstance(expression, Pair):
+            elif isinstance(expression, RelationTerm):
                 select = _over_pairs(self._best_pair(expression))
             else:
                 select = _rows("candidate")
@@ -118,26 +122,29 @@ class _Statement:
                 array = _sql("array_agg(:score ORDER BY candidate.number)", score=score)
                 select.select(array.as_("scores"), copy=False)
             name = self._join(
-                self.select, "things" if standing else "blobs", select, expression.text
+                self.select, "things" if suppressed else "blobs", select, expression.text
             )
             self._arrays[key] = f"{name}.scores"
         return self._arrays[key]
 
-    def _best_pair(self, pair: Pair) -> str:
-        p, q = (self._array(x, pair.joins and pair.mutual) for x in (pair.first, pair.second))
+    def _best_pair(self, pair: RelationTerm) -> str:
+        p, q = (
+            self._array(x, pair.suppress_duplicates and pair.same_kind)
+            for x in (pair.first, pair.second)
+        )
         other = "k.id <> j.id"
-        if pair.joins and not pair.mutual:
-            rival = "{k} >= {j}".format(**_grades(p)) + " OR {j} >= {k}".format(**_grades(q))
-            other += f" AND NOT (({rival}) AND {JOINED_SQL})"
+        if pair.suppress_duplicates and not pair.same_kind:
+            rival = "{k} >= {j}".format(**_rounded(p)) + " OR {j} >= {k}".format(**_rounded(q))
+            other += f" AND NOT (({rival}) AND {MAY_BE_DUPLICATES_SQL})"
         score = f"least({p}[j.number], {q}[k.number], greatest({pair.relation.sql}, 0))"
         return f"max(CASE WHEN {other} THEN {score} ELSE 0 END)"
 
-    def _ranked(self, tally: Tally) -> str:
+    def _ranked(self, count: CountTerm) -> str:
         """Return the name of an array of the different things' scores, highest first."""
-        score = f"{self._array(tally.operand, tally.joins)}[candidate.number]"
+        score = f"{self._array(count.operand, count.suppress_duplicates)}[candidate.number]"
         array = _sql(f"array_agg({score} ORDER BY {score} DESC)")
         select = _rows("candidate").select(array.as_("scores"), copy=False)
-        return f"{self._join(self.select, 'ranked', select, tally.text)}.scores"
+        return f"{self._join(self.select, 'ranked', select, count.text)}.scores"
 
     def _similarity(self, match: Match) -> exp.Condition:
         distances = []
@@ -173,7 +180,7 @@ class _Statement:
         return self._examples[match]
 
     def _join(self, to: exp.Select, kind: str, select: exp.Select, comment: str = "") -> str:
-        self._pulse()
+        self._check_cancel()
         name = self._name(kind)
         select.add_comments([comment] if comment else None)
         alias = exp.TableAlias(this=exp.to_identifier(name))
@@ -201,8 +208,8 @@ def _over_pairs(aggregate: str) -> exp.Select:
     return select.from_(pairs.subquery("best", copy=False), copy=False)
 
 
-def _grades(scores: str) -> dict[str, str]:
-    return {blob: f"round({scores}[{blob}.number] * {GRADES})" for blob in "jk"}
+def _rounded(scores: str) -> dict[str, str]:
+    return {blob: f"round({scores}[{blob}.number] * {SCORE_STEPS})" for blob in "jk"}
 
 
 def _in_image(alias: str) -> str:

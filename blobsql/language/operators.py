@@ -1,4 +1,4 @@
-"""Fuzzy logic on scores. Each operator names its SQL twin, in sql/objects/1-fuzzy.sql."""
+"""Fuzzy AND, OR and NOT on arrays of scores. Each names the SQL function that does the same."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ COMPLEMENT_SQL = "fuzzy_not"
 
 
 def complement(scores: Floats, cutoff: float) -> Floats:
-    """Return Sugeno's complement, which leaves `cutoff` where it is."""
+    """Return the fuzzy NOT of scores: Sugeno's complement, whose fixed point is `cutoff`."""
     kept = cutoff**2 * (1 - scores)
     complements: Floats = kept / (kept + (1 - cutoff) ** 2 * scores)
     return complements

@@ -11,13 +11,13 @@ from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
 from blobsql.errors import suggestion
 from blobsql.language import tree
-from blobsql.language.query_errors import Fault, located
+from blobsql.language.query_errors import SpanError, located
 from blobsql.language.relations import RELATIONS
 from blobsql.text import quoted
 
-MOST_CHARACTERS = 20_000
-MOST_TERMS = 100
-MOST_NESTING = 32
+MAX_CHARACTERS = 20_000
+MAX_TERMS = 100
+MAX_NESTING = 32
 
 _FUNCTIONS = ("like", "label", "same", "count", "sketch", "center", *RELATIONS)
 _KEYWORDS = {"and": "AND", "or": "OR", "not": "NOT", "weight": "WEIGHT"}
@@ -38,7 +38,7 @@ _EXPECTED = {
     "CLOSE": '")"',
     "$END": "the end",
 }
-# Where one of these is expected so are many others, and the first that applies speaks for all.
+# Each of these is expected along with many other tokens, so a message names only the first one.
 _EXPECTED_ALONE = {
     "LIKE": "a term, such as words, b12 or like(...)",
     "BLOB": "an example, such as words, b12, a :name or sketch(...)",
@@ -51,24 +51,24 @@ _EXPECTED_ALONE = {
 def parse(text: str) -> tree.Query:
     """Return the tree of a query, or raise a QueryError that points at the fault."""
     with located(text):
-        if len(text) > MOST_CHARACTERS:
-            span = (MOST_CHARACTERS, len(text))
-            raise Fault(span, f"query passes the limit of {MOST_CHARACTERS:,} characters")
+        if len(text) > MAX_CHARACTERS:
+            span = (MAX_CHARACTERS, len(text))
+            raise SpanError(span, f"query passes the limit of {MAX_CHARACTERS:,} characters")
         parser = _lark().parse_interactive(text)
         try:
-            _watch(parser.iter_parse())
+            _check_tokens(parser.iter_parse())
             query: tree.Query = parser.feed_eof()
         except UnexpectedInput as error:
             raise _unexpected(text, error, parser.accepts()) from None
         examples = [x for x in query.walk() if isinstance(x, tree.Like | tree.Label)]
-        if len(examples) > MOST_TERMS:
-            span = getattr(examples[MOST_TERMS], "example", examples[MOST_TERMS]).span
-            raise Fault(span, f"query passes the limit of {MOST_TERMS} examples")
+        if len(examples) > MAX_TERMS:
+            span = getattr(examples[MAX_TERMS], "example", examples[MAX_TERMS]).span
+            raise SpanError(span, f"query passes the limit of {MAX_TERMS} examples")
         return _unweighted(query)
 
 
 def mistyped(words: Iterable[str]) -> str:
-    """Return the end of a message that names the keyword which one of some words may be."""
+    """Return advice for an error message if one of `words` looks like a misspelt keyword."""
     from difflib import SequenceMatcher
 
     for word, (lower, keyword) in product(words, _KEYWORDS.items()):
@@ -86,8 +86,8 @@ def _lark() -> Lark:
     return Lark(grammar, start="query", parser="lalr", transformer=_Builder(), cache=tables)
 
 
-def _watch(tokens: Iterable[Token]) -> None:
-    """Check the nesting, and the names of relations, as the tokens go by."""
+def _check_tokens(tokens: Iterable[Token]) -> None:
+    """Check the nesting, and the names of relations, while the tokens are parsed."""
     depths, negations = [0], 0
     for token in tokens:
         if token.type == "_OPEN":
@@ -96,15 +96,19 @@ def _watch(tokens: Iterable[Token]) -> None:
             depths.pop()
         elif token.type == "RELATION" and token.lower() not in RELATIONS:
             if token.lower() in _KEYWORDS:
-                raise Fault(_span(token), f"unexpected {quoted(token)}", "; expected a term first")
+                raise SpanError(
+                    _span(token), f"unexpected {quoted(token)}", "; expected a term first"
+                )
             advice = suggestion(token.lower(), _FUNCTIONS)
-            raise Fault(_span(token), f"unknown term {quoted(token)}", advice)
+            raise SpanError(_span(token), f"unknown term {quoted(token)}", advice)
         negations = negations + 1 if token.type == "NOT" else 0
-        if depths[-1] + negations > MOST_NESTING:
-            raise Fault(_span(token), f"query passes the limit of {MOST_NESTING} levels of nesting")
+        if depths[-1] + negations > MAX_NESTING:
+            raise SpanError(
+                _span(token), f"query passes the limit of {MAX_NESTING} levels of nesting"
+            )
 
 
-def _unexpected(text: str, error: UnexpectedInput, accepted: set[str]) -> Fault:
+def _unexpected(text: str, error: UnexpectedInput, accepted: set[str]) -> SpanError:
     alone = [words for name, words in _EXPECTED_ALONE.items() if name in accepted][:1]
     if accepted <= {"$END"}:  # the parser has finished a whole query, which could also go on
         accepted = {"_AND", "_OR", "$END"}
@@ -113,7 +117,7 @@ def _unexpected(text: str, error: UnexpectedInput, accepted: set[str]) -> Fault:
     token = getattr(error, "token", None)
     if token is not None and token.type == "$END":
         end = len(text.rstrip())
-        return Fault((end, end), "query ends early", advice)
+        return SpanError((end, end), "query ends early", advice)
     start = error.pos_in_stream or 0
     found = token or text[start]
     if found in _SYMBOLS:
@@ -125,7 +129,7 @@ def _unexpected(text: str, error: UnexpectedInput, accepted: set[str]) -> Fault:
     elif "_AND" in accepted:  # a mistyped keyword is read as a word, here or just before
         nearby = [found, *text[:start].split()[-2:]]
         advice = mistyped(x for x in nearby if x.isalpha() and x.lower() not in _KEYWORDS) or advice
-    return Fault((start, start + len(found)), f"unexpected {quoted(found)}", advice)
+    return SpanError((start, start + len(found)), f"unexpected {quoted(found)}", advice)
 
 
 def _span(first: Token, last: Token | None = None) -> tuple[int, int]:
@@ -134,13 +138,13 @@ def _span(first: Token, last: Token | None = None) -> tuple[int, int]:
 
 def _id(token: Token) -> int:
     if (stored := tree.reference(token)) is None:
-        raise Fault(_span(token), f"id {quoted(token)} is too long")
+        raise SpanError(_span(token), f"id {quoted(token)} is too long")
     return stored.id
 
 
 def _unquoted(token: Token) -> str:
     if any(x == "\0" or "\ud800" <= x <= "\udfff" for x in token):
-        raise Fault(_span(token), f"{quoted(token)} holds a character that is not text")
+        raise SpanError(_span(token), f"{quoted(token)} holds a character that is not text")
     return token[1:-1].replace("''", "'") if token[0] == "'" else token[1:-1]
 
 
@@ -151,15 +155,17 @@ def _value(token: Token) -> tree.Value:
     if word in ("true", "false"):
         return word == "true"
     if token.type == "UNQUOTED" and word not in ("nan", "inf", "infinity"):
-        raise Fault(_span(token), f"unexpected {quoted(token)}", "; put text in 'single quotes'")
+        raise SpanError(
+            _span(token), f"unexpected {quoted(token)}", "; put text in 'single quotes'"
+        )
     if not math.isfinite(number := float(token)):
-        raise Fault(_span(token), f"number {quoted(token)} is not finite")
+        raise SpanError(_span(token), f"number {quoted(token)} is not finite")
     return number
 
 
 def _unweighted(query: tree.Query) -> tree.Query:
     if isinstance(query, tree.Weighted):
-        raise Fault(query.span, "misplaced WEIGHT", "; only an operand of AND or OR takes one")
+        raise SpanError(query.span, "misplaced WEIGHT", "; only an operand of AND or OR takes one")
     return query
 
 
@@ -167,7 +173,7 @@ def _distinct(settings: list[tree.Setting]) -> tuple[tree.Setting, ...]:
     seen = set()
     for setting in settings:
         if setting.name in seen:
-            raise Fault(setting.span, f"{quoted(setting.name)} is set twice")
+            raise SpanError(setting.span, f"{quoted(setting.name)} is set twice")
         seen.add(setting.name)
     return tuple(settings)
 
@@ -185,7 +191,7 @@ class _Builder(Transformer[Token, tree.Query]):
     def weighted(self, operand: tree.Query, keyword: Token, value: Token) -> tree.Query:
         weight = _value(value)
         if not isinstance(weight, float) or not 0 <= weight <= 1:
-            raise Fault(_span(value), f"weight {quoted(value)} is out of range", "; use 0 to 1")
+            raise SpanError(_span(value), f"weight {quoted(value)} is out of range", "; use 0 to 1")
         return tree.Weighted(_unweighted(operand), weight, span=_span(keyword, value))
 
     def negation(self, keyword: Token, operand: tree.Query) -> tree.Query:
@@ -218,7 +224,9 @@ class _Builder(Transformer[Token, tree.Query]):
         self, keyword: Token, operand: tree.Query, _close: Token, sign: Token, number: Token
     ) -> tree.Count:
         if not number.isdecimal() or len(number) > 9:
-            raise Fault(_span(number), f"can't count to {quoted(number)}", "; use a whole number")
+            raise SpanError(
+                _span(number), f"can't count to {quoted(number)}", "; use a whole number"
+            )
         comparison, span = _COMPARISONS.get(sign, str(sign)), _span(keyword, number)
         return tree.Count(_unweighted(operand), comparison, int(number), span=span)
 
@@ -226,10 +234,10 @@ class _Builder(Transformer[Token, tree.Query]):
         span = _span(words[0], words[-1])
         for word in words:
             if word.lower() == "without":  # the models ignore it, and would find the opposite
-                raise Fault(_span(word), f"unexpected {quoted(word)}", _NEGATE)
+                raise SpanError(_span(word), f"unexpected {quoted(word)}", _NEGATE)
         text = _unquoted(words[0]) if words[0].type == "STRING" else " ".join(words)
         if not text.split():
-            raise Fault(span, "the quotes hold no words")
+            raise SpanError(span, "the quotes hold no words")
         return tree.Phrase(" ".join(text.split()), span=span)
 
     def center(self, keyword: Token, image: tree.ImageId | tree.Bound, close: Token) -> tree.Center:

@@ -1,8 +1,8 @@
 """A plan: a query with its examples' descriptors and every weight filled in.
 
-A blob expression gives each blob a score. A term gives each image one: a blob expression by its
-best blob, and a count by its n-th best thing. A formula joins either kind with AND, OR and NOT.
-Nodes compare by identity, and what a query says twice is one node.
+An `Expression` gives each blob a score. A `Term` gives each image a score: an expression does so by
+the image's best blob, and a count by its n-th best thing. A `Formula` combines either kind with
+AND, OR and NOT. Nodes compare by identity, and a term that a query repeats is a single node.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,12 +22,16 @@ T = TypeVar("T", covariant=True)
 
 @dataclass(frozen=True, eq=False)
 class Negation(Generic[T]):
+    """NOT. It turns scores above `cutoff` into scores below it, and the reverse."""
+
     operand: "Formula[T]"
     cutoff: float
 
 
 @dataclass(frozen=True, eq=False)
 class Combination(Generic[T]):
+    """Weighted operands, combined by one operator."""
+
     operator: Operator
     operands: "tuple[tuple[Formula[T], float], ...]"  # each with its weight
 
@@ -54,10 +58,11 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """Likeness to an example, of each blob or of the whole image. `parts` come heaviest first.
+    """`like`: the similarity of each blob, or of the whole image, to an example.
 
-    `stored` is the example's blob id or image id, if it has one. The limits on area are rounded to
-    float32, as areas are.
+    `parts` are the features of the distance, by falling weight. `curve` turns it into a score.
+    `stored` is the example's blob id or image id, if it has one. The limits on area are rounded
+    to float32, as areas are.
     """
 
     text: str
@@ -76,13 +81,13 @@ class Match:
 
     @property
     def constant(self) -> bool:
-        """Whether everything is at distance 0, as when all its weights are."""
+        """Whether every blob gets the same score, because all the weights are 0."""
         return not self.parts and not self.filtered
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
-    """The `blobs` that have a label, and their `images`, both by rising id."""
+class LabelTerm:
+    """`label`: the ids of the `blobs` that have a label and of their `images`, both sorted."""
 
     text: str
     label: str
@@ -91,47 +96,54 @@ class Labelled:
 
 
 @dataclass(frozen=True, eq=False)
-class OneBlob:
-    """A formula on the scores of one blob: `same`."""
+class SameTerm:
+    """`same`: a formula whose terms must all be met by one blob."""
 
     text: str
     formula: "Formula[Expression]"
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
-    """A `first` thing in a relation to a `second`. If it `joins`, two blobs may be one."""
+class RelationTerm:
+    """A spatial relation, such as `left_of`, of a `first` thing to a `second`.
+
+    With `suppress_duplicates`, two blobs that are parts or copies of one thing don't form a pair.
+    """
 
     text: str
     relation: Relation
     first: "Expression"
     second: "Expression"
-    joins: bool
+    suppress_duplicates: bool
 
     @property
-    def mutual(self) -> bool:
-        """Whether it relates things of one kind to each other."""
+    def same_kind(self) -> bool:
+        """Whether both sides are the same expression, as in `near(dog, dog)`."""
         return self.first is self.second
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
-    """A count. In `formula`, n stands for the score of the n-th best thing, and 0 for 1."""
+class CountTerm:
+    """`count`: a formula on the scores of an image's best things.
+
+    In `formula`, the number n stands for the score of the n-th best thing, and 0 for the score 1.
+    With `suppress_duplicates`, blobs that are parts or copies of a better one are not counted.
+    """
 
     text: str
     operand: "Expression"
     formula: Formula[int]
-    joins: bool
+    suppress_duplicates: bool
 
     @property
     def most(self) -> int:
-        """How many things it looks at."""
+        """The largest n for which the formula needs the n-th best thing."""
         return max(terms(self.formula))
 
 
-Expression: TypeAlias = Match | Labelled | OneBlob | Pair
-Term: TypeAlias = Expression | Tally
-Step: TypeAlias = Formula[Term]
+Expression: TypeAlias = Match | LabelTerm | SameTerm | RelationTerm
+Term: TypeAlias = Expression | CountTerm
+Plan: TypeAlias = Formula[Term]
 
 
 @overload
@@ -139,9 +151,9 @@ def terms(formula: Formula[int]) -> list[int]: ...
 @overload
 def terms(formula: Formula[Expression]) -> list[Expression]: ...
 @overload
-def terms(formula: Step) -> list[Term]: ...
+def terms(formula: Plan) -> list[Term]: ...
 def terms(formula: Formula[Any]) -> list[Any]:
-    """Return what a formula joins, in the order of the text."""
+    """Return the terms that a formula combines, in the order of the text."""
     match formula:
         case Negation(operand):
             return terms(operand)
@@ -151,53 +163,57 @@ def terms(formula: Formula[Any]) -> list[Any]:
             return [term]
 
 
-def fold(
+def combine_scores(
     formula: Formula[Any], score: Callable[[Any, bool], Floats], rising: bool = True
 ) -> Floats:
-    """Combine a formula's terms' scores. `score` is told whether a term raises the total."""
+    """Evaluate a formula, getting each term's scores from `score(term, rising)`.
+
+    `rising` is False under an odd number of NOTs, where a higher score lowers the total.
+    """
     match formula:
         case Negation(operand, cutoff):
-            return complement(fold(operand, score, not rising), cutoff)
+            return complement(combine_scores(operand, score, not rising), cutoff)
         case Combination(operator, operands):
-            weighed = (operator.weigh(fold(x, score, rising), w) for x, w in operands)
+            weighed = (operator.weigh(combine_scores(x, score, rising), w) for x, w in operands)
             return reduce(operator.combine, weighed)
         case term:
             return score(term, rising)
 
 
-def within(step: Step) -> Iterator[Term]:
+def walk(plan: Plan) -> Iterator[Term]:
     """Yield a plan's terms, each followed by all the expressions inside it."""
-    for term in terms(step):
+    for term in terms(plan):
         yield term
         match term:
-            case Match() | Labelled():
+            case Match() | LabelTerm():
                 pass
-            case OneBlob():
-                yield from within(term.formula)
-            case Pair():
-                yield from (*within(term.first), *within(term.second))
-            case Tally():
-                yield from within(term.operand)
+            case SameTerm():
+                yield from walk(term.formula)
+            case RelationTerm():
+                yield from (*walk(term.first), *walk(term.second))
+            case CountTerm():
+                yield from walk(term.operand)
             case _:
                 assert_never(term)
 
 
-def matches(step: Step) -> list[Match]:
-    """Return the different matches in a plan."""
-    return list(dict.fromkeys(x for x in within(step) if isinstance(x, Match)))
+def matches(plan: Plan) -> list[Match]:
+    """Return each distinct `like` in a plan, at any depth."""
+    return list(dict.fromkeys(x for x in walk(plan) if isinstance(x, Match)))
 
 
-def roles(term: Term) -> list[Expression]:
-    """Return what each blob that a term uses stands for: its own blob first, then its partners.
+def blob_roles(term: Term) -> list[Expression]:
+    """Return, for each blob that a term's result lists, the expression that the blob matched.
 
-    A count uses as many for each of its things. Results list the blobs in this order.
+    The term's own blob comes first, then its partners in relations. A count repeats its operand's
+    list once for each thing that it counts.
     """
     match term:
-        case Match() | Labelled():
+        case Match() | LabelTerm():
             return [term]
-        case OneBlob():
-            return [term, *(x for inner in terms(term.formula) for x in roles(inner)[1:])]
-        case Pair():
-            return [term, *roles(term.second), *roles(term.first)[1:]]
-        case Tally():
-            return roles(term.operand) * max(term.most, 1)
+        case SameTerm():
+            return [term, *(x for inner in terms(term.formula) for x in blob_roles(inner)[1:])]
+        case RelationTerm():
+            return [term, *blob_roles(term.second), *blob_roles(term.first)[1:]]
+        case CountTerm():
+            return blob_roles(term.operand) * max(term.most, 1)

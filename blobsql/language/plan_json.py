@@ -8,15 +8,15 @@ import numpy as np
 from blobsql.language.operators import OPERATORS
 from blobsql.language.plan import (
     Combination,
+    CountTerm,
     Formula,
-    Labelled,
+    LabelTerm,
     Match,
     Negation,
-    OneBlob,
-    Pair,
     Part,
-    Step,
-    Tally,
+    Plan,
+    RelationTerm,
+    SameTerm,
     Term,
 )
 from blobsql.language.relations import RELATIONS
@@ -26,16 +26,16 @@ from blobsql.vision import features
 _Node = Formula[Term | int]
 
 
-def encode(step: Step) -> list[Any]:
-    """List a plan's nodes, each once and after those that it refers to by their places."""
+def encode(plan: Plan) -> list[Any]:
+    """Return a plan as a list of nodes, which refer to earlier nodes by index. The root is last."""
     nodes: list[Any] = []
-    places: dict[_Node, int] = {}
+    indices: dict[_Node, int] = {}
 
-    def place(node: _Node) -> int:
-        if node not in places:
+    def index(node: _Node) -> int:
+        if node not in indices:
             nodes.append(fields(node))
-            places[node] = len(nodes) - 1
-        return places[node]
+            indices[node] = len(nodes) - 1
+        return indices[node]
 
     def fields(node: _Node) -> list[Any]:
         match node:
@@ -44,32 +44,33 @@ def encode(step: Step) -> list[Any]:
             case Match(text, scope, parts, stored, min_area, max_area, center, curve):
                 given = [(x.feature, x.weight, _text(x.descriptor)) for x in parts]
                 return ["like", text, scope, given, stored, min_area, max_area, center, [*curve]]
-            case Labelled(text, label, blobs, images):
+            case LabelTerm(text, label, blobs, images):
                 ids = (_text(x.astype("<i8").tobytes()) for x in (blobs, images))
                 return ["label", text, label, *ids]
-            case OneBlob(text, formula):
-                return ["same", text, place(formula)]
-            case Pair(text, relation, first, second, joins):
+            case SameTerm(text, formula):
+                return ["same", text, index(formula)]
+            case RelationTerm(text, relation, first, second, suppress_duplicates):
                 (name,) = (name for name, x in RELATIONS.items() if x is relation)
-                return ["pair", text, name, place(first), place(second), joins]
-            case Tally(text, operand, numbers, joins):
-                return ["count", text, place(operand), place(numbers), joins]
+                return ["pair", text, name, index(first), index(second), suppress_duplicates]
+            case CountTerm(text, operand, numbers, suppress_duplicates):
+                return ["count", text, index(operand), index(numbers), suppress_duplicates]
             case Negation(negated, cutoff):
-                return ["NOT", place(negated), cutoff]
+                return ["NOT", index(negated), cutoff]
             case Combination(operator, operands):
                 (name,) = (name for name, x in OPERATORS.items() if x is operator)
-                return [name, [(place(x), weight) for x, weight in operands]]
+                return [name, [(index(x), weight) for x, weight in operands]]
 
-    place(step)
+    index(plan)
     return nodes
 
 
-def decode(encoded: list[Any]) -> Step:
+def decode(encoded: list[Any]) -> Plan:
+    """Return the plan that `encode` was given."""
     nodes: list[Any] = []
     for fields in encoded:
         nodes.append(_node(fields, nodes))
-    step: Step = nodes[-1]
-    return step
+    plan: Plan = nodes[-1]
+    return plan
 
 
 def _node(fields: list[Any], earlier: list[Any]) -> _Node:
@@ -84,13 +85,15 @@ def _node(fields: list[Any], earlier: list[Any]) -> _Node:
             falloff = Curve(*curve) if curve else DECAY
             return Match(text, scope, parts, stored, min_area, max_area, center, falloff)
         case ["label", text, label, *ids]:
-            return Labelled(text, label, *(np.frombuffer(b64decode(x), "<i8") for x in ids))
+            return LabelTerm(text, label, *(np.frombuffer(b64decode(x), "<i8") for x in ids))
         case ["same", text, formula]:
-            return OneBlob(text, earlier[formula])
-        case ["pair", text, name, first, second, joins]:
-            return Pair(text, RELATIONS[name], earlier[first], earlier[second], joins)
-        case ["count", text, operand, numbers, joins]:
-            return Tally(text, earlier[operand], earlier[numbers], joins)
+            return SameTerm(text, earlier[formula])
+        case ["pair", text, name, first, second, suppress_duplicates]:
+            return RelationTerm(
+                text, RELATIONS[name], earlier[first], earlier[second], suppress_duplicates
+            )
+        case ["count", text, operand, numbers, suppress_duplicates]:
+            return CountTerm(text, earlier[operand], earlier[numbers], suppress_duplicates)
         case ["NOT", negated, cutoff]:
             return Negation(earlier[negated], cutoff)
     name, operands = fields

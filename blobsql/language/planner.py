@@ -9,20 +9,20 @@ from blobsql.language import sketches, tree
 from blobsql.language.operators import AND, OPERATORS
 from blobsql.language.plan import (
     Combination,
+    CountTerm,
     Expression,
     Formula,
-    Labelled,
+    LabelTerm,
     Match,
     Negation,
-    OneBlob,
-    Pair,
     Part,
-    Step,
-    Tally,
+    Plan,
+    RelationTerm,
+    SameTerm,
     Term,
-    roles,
+    blob_roles,
 )
-from blobsql.language.query_errors import Fault, number, unknown
+from blobsql.language.query_errors import SpanError, number, unknown
 from blobsql.language.relations import RELATIONS
 from blobsql.model.arrays import Ints
 from blobsql.model.distances import Embedding
@@ -34,19 +34,22 @@ from blobsql.vision import features
 
 T = TypeVar("T")
 
-HEAVIEST = 1000
-MOST_COUNTED = 2000  # blobs that a query's counts use in one image, all of which its results list
-_LIGHTEST = 1e-12  # a lighter weight changes no score, and could underflow in PostgreSQL
+MAX_WEIGHT = 1000
+MAX_COUNTED_BLOBS = 2000  # in one image, by all of a query's counts; results list every one
+_MIN_WEIGHT = 1e-12  # a smaller weight changes no score, and could underflow in PostgreSQL
 
 
-def joins(recipe: Recipe) -> bool:
-    """Return whether a recipe is learned, so that its blobs may be parts or copies of a thing."""
+def suppresses_duplicates(recipe: Recipe) -> bool:
+    """Return whether a recipe may give one thing several blobs, as those with a model do."""
     spaces = (features.find(name).space for name, weight in recipe.weights.items() if weight)
     return any(isinstance(space, Embedding) for space in spaces)
 
 
 class Planner:
-    """It is given all that a query names: its examples, and each label's blobs and images."""
+    """Builds a query's plan, once its examples and labels have been looked up.
+
+    `labels` gives, for each label, the ids of the blobs that have it and of their images.
+    """
 
     def __init__(
         self,
@@ -57,10 +60,10 @@ class Planner:
         self._recipe, self._examples, self._labels = recipe, examples, labels
         self._planned: dict[str, Expression] = {}
         self._counted = 0
-        self._leading = [name for name, weight in recipe.weights.items() if weight]
-        self._joins = joins(recipe)
+        self._default_features = [name for name, weight in recipe.weights.items() if weight]
+        self._suppress_duplicates = suppresses_duplicates(recipe)
 
-    def images(self, query: tree.Query) -> Step:
+    def images(self, query: tree.Query) -> Plan:
         """Return the plan that scores images."""
         return self._formula(query, self._term)
 
@@ -77,13 +80,13 @@ class Planner:
             (x.operand, x.factor) if isinstance(x, tree.Weighted) else (x, 1)
             for x in query.operands
         )
-        operands = [(self._formula(x, term), w if w > _LIGHTEST else 0) for x, w in weighted]
+        operands = [(self._formula(x, term), w if w > _MIN_WEIGHT else 0) for x, w in weighted]
         return Combination(OPERATORS[query.operator], tuple(operands))
 
     def _term(self, query: tree.Query) -> Term:
-        return self._tally(query) if isinstance(query, tree.Count) else self._expression(query)
+        return self._count(query) if isinstance(query, tree.Count) else self._expression(query)
 
-    def _tally(self, count: tree.Count) -> Tally:
+    def _count(self, count: tree.Count) -> CountTerm:
         n = count.number
         beyond = Negation(n + 1, self._recipe.cutoff)
         formulas: dict[str, Formula[int]] = {
@@ -94,17 +97,19 @@ class Planner:
             "=": Combination(AND, ((n, 1), (beyond, 1))),
         }
         operand = self._of_blob(count.operand)
-        self._counted += n * len(roles(operand))
-        if self._counted > MOST_COUNTED:
-            raise Fault(count.span, f"query passes the limit of {MOST_COUNTED:,} counted blobs")
-        return Tally(str(count), operand, formulas[count.comparison], self._joins)
+        self._counted += n * len(blob_roles(operand))
+        if self._counted > MAX_COUNTED_BLOBS:
+            raise SpanError(
+                count.span, f"query passes the limit of {MAX_COUNTED_BLOBS:,} counted blobs"
+            )
+        return CountTerm(str(count), operand, formulas[count.comparison], self._suppress_duplicates)
 
     def _of_blob(self, query: tree.Query) -> Expression:
-        """Plan what stands where only a blob can."""
+        """Plan an operand that must score blobs, and refuse one that scores whole images."""
         found = self._expression(query)
         if isinstance(query, tree.Like) and isinstance(found, Match) and found.scope == "image":
             advice = f"; only a blob can stand here, such as center({query.example})"
-            raise Fault(query.example.span, "a whole image has no position", advice)
+            raise SpanError(query.example.span, "a whole image has no position", advice)
         return found
 
     def _expression(self, query: tree.Query) -> Expression:
@@ -117,17 +122,19 @@ class Planner:
             case tree.Like():
                 return self._match(query, text)
             case tree.Label(name):
-                return Labelled(text, name, *self._labels[name])
+                return LabelTerm(text, name, *self._labels[name])
             case tree.Related(name, first, second):
                 p, q = self._of_blob(first), self._of_blob(first if second == first else second)
-                return Pair(text, RELATIONS[name], p, q, self._joins)
+                return RelationTerm(text, RELATIONS[name], p, q, self._suppress_duplicates)
             case tree.Same(operand):
-                return OneBlob(text, self.blobs(operand))
+                return SameTerm(text, self.blobs(operand))
             case tree.Not() | tree.Junction():
-                return OneBlob(text, self.blobs(query))
+                return SameTerm(text, self.blobs(query))
             case tree.Count():
-                raise Fault(query.span, "a count is about an image, not a blob", "; move it out")
-        raise Fault(query.span, "misplaced WEIGHT", "; only an operand of AND or OR takes one")
+                raise SpanError(
+                    query.span, "a count is about an image, not a blob", "; move it out"
+                )
+        raise SpanError(query.span, "misplaced WEIGHT", "; only an operand of AND or OR takes one")
 
     def _match(self, like: tree.Like, text: str) -> Match:
         example = self._examples[like.example]
@@ -136,27 +143,27 @@ class Planner:
             weights = {name: example.weights.get(name, 0) for name in weights}
         aliases = {}
         if isinstance(like.example, tree.Sketch) and like.settings:
-            aliases = sketches.takers(like.example, self._recipe)
+            aliases = sketches.features_by_attribute(like.example, self._recipe)
 
         areas, center = {"min_area": 0.0, "max_area": 1.0}, False
         filters = (*areas, "center") if example.scope == "blob" else ()
         for setting in like.settings:
             if (name := aliases.get(setting.name, setting.name)) in weights:
-                weights[name] = number(setting, 0, HEAVIEST)
+                weights[name] = number(setting, 0, MAX_WEIGHT)
                 if setting.value and name not in example.descriptors:
-                    raise Fault(setting.span, f'the example has no "{name}" to weigh')
+                    raise SpanError(setting.span, f'the example has no "{name}" to weigh')
             elif name not in filters:
                 raise unknown("feature", setting, [*weights, *filters])
             elif name in areas:
                 areas[name] = float(np.float32(number(setting, 0, 1)))
                 if areas["min_area"] > areas["max_area"]:
-                    raise Fault(setting.span, "min_area is above max_area")
+                    raise SpanError(setting.span, "min_area is above max_area")
             elif isinstance(setting.value, bool):
                 center = setting.value
             else:
-                raise Fault(setting.span, f"{quoted(setting)} is wrong", "; use true or false")
+                raise SpanError(setting.span, f"{quoted(setting)} is wrong", "; use true or false")
 
-        names = sorted((x for x in weights if weights[x] > _LIGHTEST), key=lambda x: -weights[x])
+        names = sorted((x for x in weights if weights[x] > _MIN_WEIGHT), key=lambda x: -weights[x])
         parts = tuple(self._part(name, weights[name], example, like.example) for name in names)
         curve = self._curve(example, weights)
         return Match(
@@ -164,11 +171,11 @@ class Planner:
         )
 
     def _curve(self, example: Example, weights: Mapping[str, float]) -> Falloff:
-        """Stretch a curve that was fitted to the leading feature, so that it suits its weight."""
+        """Return the example's score curve, scaled by the weight of the feature that it fits."""
         if example.curve is None or example.weights is not None:
             return example.curve or DECAY
-        weight = max((weights.get(name, 0) for name in self._leading), default=0)
-        return Curve(*(weight * x for x in example.curve)) if weight > _LIGHTEST else DECAY
+        weight = max((weights.get(name, 0) for name in self._default_features), default=0)
+        return Curve(*(weight * x for x in example.curve)) if weight > _MIN_WEIGHT else DECAY
 
     def _part(self, name: str, weight: float, example: Example, node: tree.Example) -> Part:
         space = features.find(name, example.scope).space.of(self._recipe.model)
@@ -176,4 +183,4 @@ class Planner:
             return Part.of(name, space, weight, example.descriptors[name])
         except (KeyError, ValueError):
             advice = f'; its "{name}" is missing or damaged'
-            raise Fault(node.span, f"malformed example {node}", advice) from None
+            raise SpanError(node.span, f"malformed example {node}", advice) from None

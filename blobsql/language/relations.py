@@ -1,4 +1,4 @@
-"""What stored geometry says of two blobs, j and k, in SQL and on arrays.
+"""Spatial relations between two blobs, j and k. Each is written once in SQL and once in numpy.
 
 The blobs of a partition know their common borders. Regions that may overlap have only their boxes.
 """
@@ -21,7 +21,7 @@ class BlobPairs(Protocol):
         """Return dx and dy from j's centroid to k's, in the full picture's pixels."""
 
     def partitioned(self) -> Mask:
-        """Return which pairs have borders."""
+        """Return which pairs belong to a partition, and so know their common borders."""
 
     def borders(self) -> tuple[Floats, Floats]:
         """Return the share of j's outline that runs along k, and of k's along j."""
@@ -34,9 +34,9 @@ class BlobPairs(Protocol):
 
 
 class Relation(NamedTuple):
-    """Two forms of one formula for r, before it is clamped to 0..1.
+    """How well two blobs meet a relation, before clamping to 0..1, in SQL and on arrays.
 
-    `sql` reads `j`, `k` and `image`.
+    `sql` is an expression on the rows `j`, `k` and `image`.
     """
 
     sql: str
@@ -144,22 +144,25 @@ RELATIONS = {
     ),
 }
 
-# Joined blobs' scores are compared in this many steps, so that no rounding error decides a tie.
-GRADES = 10**10
-_JOINING_BORDER = 0.1  # of either outline
-_JOINING_OVERLAP = 0.7  # of the smaller box
+# Possible duplicates' scores are rounded to this many steps, so rounding errors break no tie.
+SCORE_STEPS = 10**10
+_DUPLICATE_BORDER = 0.1  # of either outline
+_DUPLICATE_OVERLAP = 0.7  # of the smaller box
 
-JOINED_SQL = f"""
+MAY_BE_DUPLICATES_SQL = f"""
     NOT (j.supplied OR k.supplied) AND CASE WHEN {_PARTITIONED}
-        THEN greatest({_J_ALONG_K}, {_K_ALONG_J}) > {_JOINING_BORDER}
-        ELSE {_SHARED} > {_JOINING_OVERLAP} * least({_J_AREA}, {_K_AREA})
+        THEN greatest({_J_ALONG_K}, {_K_ALONG_J}) > {_DUPLICATE_BORDER}
+        ELSE {_SHARED} > {_DUPLICATE_OVERLAP} * least({_J_AREA}, {_K_AREA})
     END
 """
 
 
-def joined(pairs: BlobPairs) -> Mask:
-    """Return the pairs that lie so that they may be one thing. Their scores decide if they are."""
+def may_be_duplicates(pairs: BlobPairs) -> Mask:
+    """Return which pairs touch or overlap enough to be one thing.
+
+    Non-maximum suppression then keeps the blob with the higher score.
+    """
     shared, j, k = _areas(pairs)
-    by_borders = np.maximum(*pairs.borders()) > _JOINING_BORDER
-    by_boxes = shared > _JOINING_OVERLAP * np.minimum(j, k)
+    by_borders = np.maximum(*pairs.borders()) > _DUPLICATE_BORDER
+    by_boxes = shared > _DUPLICATE_OVERLAP * np.minimum(j, k)
     return ~pairs.supplied() & np.where(pairs.partitioned(), by_borders, by_boxes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.language import tree
-from blobsql.language.query_errors import Fault, number, unknown
+from blobsql.language.query_errors import SpanError, number, unknown
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe
 from blobsql.text import quoted
@@ -14,20 +14,23 @@ from blobsql.vision import features
 
 
 def example(sketch: tree.Sketch, recipe: Recipe) -> Example:
-    """Return what a sketch amounts to. Only the features that it gives have a weight."""
+    """Return a sketch as an example. Only the features that it describes have a weight."""
     descriptors = {name: descriptor for name, descriptor, _ in _described(sketch, recipe)}
     return Example("blob", descriptors, weights=dict.fromkeys(descriptors, 1.0))
 
 
-def takers(sketch: tree.Sketch, recipe: Recipe) -> dict[str, str]:
-    """Return the feature that takes each of a sketch's attributes."""
+def features_by_attribute(sketch: tree.Sketch, recipe: Recipe) -> dict[str, str]:
+    """Return the name of the feature that describes each of a sketch's attributes."""
     return {x.name: name for name, _, taken in _described(sketch, recipe) for x in taken}
 
 
 def _described(
     sketch: tree.Sketch, recipe: Recipe
 ) -> Iterator[tuple[str, bytes, list[tree.Setting]]]:
-    """Offer the attributes to the features in turn. Yield each taker, its descriptor and those."""
+    """Yield each feature that a sketch describes, its descriptor, and the attributes that it used.
+
+    An attribute that several features accept, such as a colour, goes to the recipe's first.
+    """
     left = list(sketch.settings)
     for name in recipe.weights:
         feature = features.find(name)
@@ -39,13 +42,15 @@ def _described(
             vector = feature.sketch(**values)
         except UsageError as error:
             problem, mark, advice = error.message.partition(";")
-            raise Fault(offered[0].span, problem, mark + advice) from None
+            raise SpanError(offered[0].span, problem, mark + advice) from None
         if vector is not None:
             left = [x for x in left if x not in offered]
             yield name, feature.space.encode(np.asarray(vector)), offered
     for setting in left:
         if setting.name in (known := features.owners(recipe.weights)):
-            raise Fault(setting.span, f"the recipe {recipe.name} can't sketch {quoted(setting)}")
+            raise SpanError(
+                setting.span, f"the recipe {recipe.name} can't sketch {quoted(setting)}"
+            )
         raise unknown("attribute", setting, sorted(known))
 
 
@@ -53,5 +58,5 @@ def _value(setting: tree.Setting, kind: type[str] | tuple[float, float]) -> floa
     if isinstance(kind, tuple):
         return number(setting, *kind)
     if not isinstance(setting.value, str):
-        raise Fault(setting.span, f"{quoted(setting)} is wrong", "; it takes 'text'")
+        raise SpanError(setting.span, f"{quoted(setting)} is wrong", "; it takes 'text'")
     return setting.value

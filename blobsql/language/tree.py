@@ -126,7 +126,7 @@ class Query(Operand):
 
 @dataclass(frozen=True)
 class Like(Query):
-    """`bare` says that it is written as its example alone."""
+    """`like(example, settings)`. If `bare`, it is written as its example alone."""
 
     example: Example
     settings: tuple[Setting, ...] = ()
@@ -150,7 +150,7 @@ class Label(Query):
 
 @dataclass(frozen=True)
 class Same(Query):
-    """A formula on one blob. An operand of a relation or a count is that without saying so."""
+    """`same(...)`: a formula that one blob must meet, as operands of relations and counts must."""
 
     operand: Query
 
@@ -221,7 +221,7 @@ class Junction(Query):
 
     @classmethod
     def of(cls, operator: str, *operands: Query) -> "Junction":
-        """Join operands, taking over those of any that already is such a junction."""
+        """Join operands, flattening any that is a junction with the same operator."""
         flat: list[Query] = []
         for operand in operands:
             if isinstance(operand, Junction) and operand.operator == operator:
@@ -238,7 +238,7 @@ class Junction(Query):
 
 
 def reference(text: str, bare: type[BlobId | ImageId] | None = None) -> BlobId | ImageId | None:
-    """Read "b12" or "i42" and, as the kind `bare` if that is given, "12". Else return None."""
+    """Parse an id such as "b12" or "i42", or return None. "12" is an id of the type `bare`."""
     found = re.fullmatch("([bi]?)([0-9]{1,30})", text, re.ASCII | re.IGNORECASE)
     kind = found and {"b": BlobId, "i": ImageId, "": bare}[found[1].lower()]
     return kind(int(found[2])) if found and kind else None

@@ -9,7 +9,7 @@ from blobsql.engine.search import Selection
 from blobsql.errors import UsageError, suggestion
 from blobsql.language import tree
 from blobsql.language.plan import Match
-from blobsql.language.planner import HEAVIEST
+from blobsql.language.planner import MAX_WEIGHT
 from blobsql.model import result_pages
 from blobsql.model.arrays import Ints
 from blobsql.procedures import arguments
@@ -101,8 +101,8 @@ def similar_pairs(
             raise UsageError(
                 f"unknown feature {quoted(setting.name)}{suggestion(setting.name, chosen)}"
             )
-        if not 0 <= float(setting.value) <= HEAVIEST:
-            raise UsageError(f"{quoted(setting)} is out of range; use 0 to {HEAVIEST}")
+        if not 0 <= float(setting.value) <= MAX_WEIGHT:
+            raise UsageError(f"{quoted(setting)} is out of range; use 0 to {MAX_WEIGHT}")
         chosen[setting.name] = float(setting.value)
     parts = [similar_pairs.Factor(x, w, features.find(x).space) for x, w in chosen.items() if w]
     held, selection = index.of(session, found).whole(Selection(among))

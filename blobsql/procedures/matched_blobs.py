@@ -32,7 +32,7 @@ def matched_blobs(
     found = index.of(session, collection)
     scored = found.rank(step, arguments.limit(k), floor or 0, Selection(among)).scored
     ids = scored.ids[scored.scores > 0]
-    blobs, joins = defaultdict(list), planner.joins(collection.recipe)
+    blobs, joins = defaultdict(list), planner.suppresses_duplicates(collection.recipe)
     for start in range(0, len(ids), _AT_ONCE):
         for pack in contents.transient(session, collection.recipe, np.sort(ids[start:][:_AT_ONCE])):
             matching = explanation.matching_blobs(step, pack, floor, joins, session.pulse)

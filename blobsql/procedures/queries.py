@@ -9,7 +9,7 @@ import numpy as np
 from blobsql.engine import explanation
 from blobsql.engine.search import Selection, Stages
 from blobsql.errors import UsageError
-from blobsql.language.plan import Step
+from blobsql.language.plan import Plan
 from blobsql.model import result_pages
 from blobsql.model.arrays import Array, Ints, listed
 from blobsql.model.result_pages import Page
@@ -110,7 +110,7 @@ def explain(session: Session, text: str, image_id: int, **options: Any) -> Itera
     return chain(*(explanation.explain(step, pack, session.pulse) for pack in found))
 
 
-def _pages(step: Step, found: Ranking, ranks: Ints, **more: Array) -> Iterator[Page]:
+def _pages(step: Plan, found: Ranking, ranks: Ints, **more: Array) -> Iterator[Page]:
     return result_pages.write(
         lambda some: explanation.findings(step, found.scored.take(some)),
         rank=ranks,

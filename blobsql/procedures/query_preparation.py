@@ -11,9 +11,9 @@ from blobsql.errors import PhraseError, UsageError
 from blobsql.language import bindings, sketches, tree
 from blobsql.language.bindings import Marks, Targets
 from blobsql.language.parser import mistyped, parse
-from blobsql.language.plan import Step
+from blobsql.language.plan import Plan
 from blobsql.language.planner import Planner
-from blobsql.language.query_errors import Fault, located
+from blobsql.language.query_errors import SpanError, located
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
@@ -44,7 +44,7 @@ class _Resolved(NamedTuple):
 _READERS = {tree.BlobId: blobs.by_id, tree.ImageId: blobs.of_images, tree.Center: blobs.centers}
 
 
-def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[Step, Snapshot]:
+def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[Plan, Snapshot]:
     """Return a query's plan, and the collection to run it on.
 
     The plan scores images, or blobs if `by_blob`. An error points at its place in the query's text.
@@ -118,9 +118,9 @@ def _stored(
         for node, number in ids.items():
             if (row := rows.get(number)) is None:
                 if kind is tree.Center and blobs.of_images(session, [number], within):
-                    raise Fault(node.span, f"image i{number} has no blob in its middle ninth")
+                    raise SpanError(node.span, f"image i{number} has no blob in its middle ninth")
                 unknown = f"blob b{number}" if kind is tree.BlobId else f"image i{number}"
-                raise Fault(node.span, f"unknown {unknown}")
+                raise SpanError(node.span, f"unknown {unknown}")
             scope: Scope = "image" if kind is tree.ImageId else "blob"
             found[node] = _Resolved(Example(scope, row, row.get("id", number)), row["collection"])
     return {node: found[node] for node in targets if node in found}
@@ -140,7 +140,7 @@ def _saved(
         if not (meanings := [x for x in saved if x.name == name]):
             raise bindings.unbound(node, name)
         if len(meanings) > 1:
-            raise Fault(node.span, f"several collections have a saved :{name}", "; name one")
+            raise SpanError(node.span, f"several collections have a saved :{name}", "; name one")
         found[node] = _Resolved(meanings[0].example, meanings[0].collection, meanings[0].signature)
     return found
 
@@ -158,7 +158,7 @@ def _phrases(
     except PhraseError as error:
         node = next(x for x in nodes if x.text == error.phrase)
         advice = f"; {error.message}{mistyped(node.text.split())}"
-        raise Fault(node.span, f"{quoted(node.text)} is a phrase", advice, error.hint) from None
+        raise SpanError(node.span, f"{quoted(node.text)} is a phrase", advice, error.hint) from None
     return {node: Example("blob", x) for node, x in zip(nodes, described, strict=True)}
 
 
@@ -185,7 +185,7 @@ def _learned(
         words = None if marks.words is None else examples[marks.words]
         return learning.learn(recipe, kept, [*bad.values()], words, session.pulse)
     except UsageError as error:
-        raise Fault(node.span, f"{node}: {error.message}", hint=error.hint) from None
+        raise SpanError(node.span, f"{node}: {error.message}", hint=error.hint) from None
 
 
 def _common_collection(found: dict[tree.Example, _Resolved]) -> str | None:
@@ -194,7 +194,7 @@ def _common_collection(found: dict[tree.Example, _Resolved]) -> str | None:
     for node, home in homes:
         if home != homes[0][1]:
             problem = f"{node} is in collection {quoted(home)}, not {quoted(homes[0][1])},"
-            raise Fault(node.span, problem, "; name the collection to search")
+            raise SpanError(node.span, problem, "; name the collection to search")
     return homes[0][1] if homes else None
 
 
@@ -208,4 +208,4 @@ def _check_recipes(
             signature = catalog.find(session, home).recipe.signature
         if signature is not None and signature != wanted:
             advice = f"; collection {quoted(collection.name)} uses {quoted(wanted)}"
-            raise Fault(node.span, f"{node} is of recipe {quoted(signature)}", advice)
+            raise SpanError(node.span, f"{node} is of recipe {quoted(signature)}", advice)

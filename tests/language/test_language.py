@@ -190,9 +190,9 @@ def test_carets_stand_under_the_fault():
 def test_queries_at_the_limits_run_and_compile(db, sql):
     paintings.ingest(db, range(2))
     deep = like(1)
-    for level in range(parser.MOST_NESTING - 1):
+    for level in range(parser.MAX_NESTING - 1):
         deep = like(2) & deep.weight(0.9) if level % 2 else like(2, color=1000) | deep.weight(1e-9)
-    for query in (deep, " OR ".join(["above(b1, b2)"] * (parser.MOST_TERMS // 2))):
+    for query in (deep, " OR ".join(["above(b1, b2)"] * (parser.MAX_TERMS // 2))):
         found = {row.image_id: row.score for row in db.query(query)}
         assert dict(sql(db.compile(query))) == pytest.approx(found)
 

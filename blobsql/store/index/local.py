@@ -8,7 +8,7 @@ import numpy as np
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored
 from blobsql.engine.search import Selection, Stages, search
-from blobsql.language.plan import Step
+from blobsql.language.plan import Plan
 from blobsql.model.arrays import Array, Ints, listed
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents, packs
@@ -52,7 +52,7 @@ class LocalIndex(NamedTuple):
 
     def rank(
         self,
-        step: Step,
+        step: Plan,
         k: int | None,
         min_score: float = 0,
         selection: Selection = Selection(),  # noqa: B008 (immutable)

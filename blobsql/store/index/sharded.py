@@ -15,7 +15,7 @@ from blobsql.engine.scoring import Scored
 from blobsql.engine.search import Selection, Stages
 from blobsql.errors import Error, SetupError
 from blobsql.language import plan_json
-from blobsql.language.plan import Step
+from blobsql.language.plan import Plan
 from blobsql.store.catalog import Snapshot, parsed_recipe
 from blobsql.store.index.compaction import Keeper
 from blobsql.store.index.local import LocalIndex, Ranking
@@ -37,7 +37,7 @@ class ShardedIndex(NamedTuple):
 
     def rank(
         self,
-        step: Step,
+        step: Plan,
         k: int | None,
         min_score: float = 0,
         selection: Selection = Selection(),  # noqa: B008 (immutable)
