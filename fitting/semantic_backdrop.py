@@ -17,7 +17,7 @@ from PIL import Image
 import blobsql
 from benchmarks.segmenting.bsds import intersection_over_union, overlaps, resized
 from blobsql.vision.features.semantic import SPACE, thing_part
-from blobsql.vision.models.frame import calibration_file
+from blobsql.vision.models.projection import calibration_file
 
 BACKDROPS = ("building", "grass", "tree", "sky", "mountain", "water", "road")
 PRESENT = 0.02

@@ -31,7 +31,7 @@ from benchmarks import scratch
 from benchmarks.quality import labelled
 from benchmarks.quality.labelled import average_precision
 from blobsql.vision import recipes
-from blobsql.vision.models.objects.boxes import overlaps
+from blobsql.vision.models.objects.boxes import iou
 
 MODELS = recipes.find("objects").model
 BATCH = 4
@@ -168,9 +168,7 @@ def boxes(collection, ids, data):
     for number, photo in zip(ids, data.photos, strict=True):
         stored = np.array([blob.box for blob in collection.image(number).blobs])
         counts.append(len(stored))
-        fits.extend(
-            overlaps(np.reshape([x[1] for x in photo.objects], (-1, 4)), stored).max(axis=1)
-        )
+        fits.extend(iou(np.reshape([x[1] for x in photo.objects], (-1, 4)), stored).max(axis=1))
     print(f"{np.mean(counts):.1f} blobs a photo;", end=" ")
     print(f"{np.mean(np.array(fits) >= 0.5):.1%} of {len(fits)} objects have one at IoU 0.5")
 

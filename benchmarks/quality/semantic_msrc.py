@@ -33,8 +33,8 @@ from benchmarks.segmenting.bsds import intersection_over_union, overlaps, resize
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.features.semantic import FOCUS, in_scene
-from blobsql.vision.models.frame import Frame
 from blobsql.vision.models.pooling import pool
+from blobsql.vision.models.projection import Projection
 from blobsql.vision.models.tokens import tokens
 
 VOID = 0
@@ -71,11 +71,11 @@ class Photo:
 
 def uncompressed(path, labels, recipe):
     """Return the blobs' embeddings as floats, in all the model's dimensions."""
-    frame = Frame.from_bytes(recipe.frozen)
-    seen = tokens(read(path, recipe.side), recipe)
-    sums = pool(seen.patches - frame.patches.mean, labels, int(labels.max()), FOCUS)
-    wide = replace(frame, bank=frame.bank @ frame.patches.basis.T)
-    return in_scene(wide.settle(sums), seen.whole[None] - frame.whole.mean)
+    projection = Projection.from_bytes(recipe.frozen)
+    outputs = tokens(read(path, recipe.side), recipe)
+    sums = pool(outputs.patches - projection.patches.mean, labels, int(labels.max()), FOCUS)
+    wide = replace(projection, bank=projection.bank @ projection.patches.basis.T)
+    return in_scene(wide.smooth(sums), outputs.whole[None] - projection.whole.mean)
 
 
 def load(path, stored, whole, recipe):

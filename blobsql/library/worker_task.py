@@ -37,7 +37,7 @@ def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
             results[place] = reason(error)
 
     if decoded:
-        segmenters.preview([picture for _, picture in decoded.values()], recipe)
+        segmenters.precompute([picture for _, picture in decoded.values()], recipe)
     for place, (content, picture) in decoded.items():
         try:
             described = _describe(picture, recipe, items[place].regions)

@@ -67,7 +67,7 @@ def descriptors(
     digest = _digest(session, collection)
     # A key holds all that a descriptor depends on.
     meaning = json.dumps([digest.hex(), feature, recipe.version, recipe.model, words.prompts])
-    keys = [(meaning + normalization.plain(phrase)).encode() for phrase in phrases]
+    keys = [(meaning + normalization.normalize(phrase)).encode() for phrase in phrases]
     folder = session.cache_folder() / "phrases"
     known = {key: value for key in keys if (value := disk_cache.recall(folder, key))}
     if new := {key: x for key, x in zip(keys, phrases, strict=True) if key not in known}:

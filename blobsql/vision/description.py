@@ -1,4 +1,4 @@
-"""From regions to blobs: descriptors, geometry and colour names."""
+"""Turn a picture's regions into blobs, with descriptors, geometry and colour names."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from blobsql.vision.regions import Regions, geometry
 
 
 def blobs(regions: Regions, supplied: bool = False) -> tuple[Blob, ...]:
-    """Describe each region."""
+    """Return a blob for each region, with the descriptors of all the recipe's features."""
     if not (count := regions.count):
         return ()
     signature, center = regions.recipe.signature, geometry.center(regions.labels)
@@ -43,7 +43,7 @@ def blobs(regions: Regions, supplied: bool = False) -> tuple[Blob, ...]:
 
 
 def image(regions: Regions) -> Blob:
-    """Describe all the opaque pixels of the regions' picture, by the recipe's image features."""
+    """Return one blob for the whole picture, described by the recipe's image features."""
     one = regions.as_image()
     return Blob(one.recipe.signature, _descriptors(one, "image")[0], colors=_colors(one)[0])
 

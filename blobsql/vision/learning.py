@@ -1,4 +1,4 @@
-"""What an example means: its calibration, and what is learned from good and bad marks."""
+"""Calibrate an example's scores, and learn an example from blobs marked good and bad."""
 
 from collections.abc import Callable, Sequence
 from math import log, sqrt
@@ -15,20 +15,20 @@ from blobsql.vision import features
 
 MOST_MARKS = 1000
 
-# For embeddings: how far marks may move the log odds, along any direction and for all blobs alike.
-_TURN, _SHIFT = 4.0, 1.0
+# For embeddings: the standard deviations of the Gaussian prior on the slope and on the bias.
+_SLOPE_SIGMA, _BIAS_SIGMA = 4.0, 1.0
 _WIDTH = 0.07  # in cosines, of the curve that is assumed where a feature has none
-_STEPS, _SETTLED = 50, 1e-6  # of Newton's method
+_STEPS, _TOLERANCE = 50, 1e-6  # of Newton's method
 
 # For colour and texture.
-_PUSH = 0.6  # the example moves away from many bad marks by this share of its gap from them
+_PUSH = 0.6  # with many bad marks, the example moves away by this share of its distance to them
 _HALF_PUSH = 3  # the number of bad marks that move it half as far
-_KINDRED = 0.3  # the distance expected between like blobs, as a share of a feature's spread
+_SAME_CLASS = 0.3  # the distance expected between similar blobs, as a share of a feature's spread
 
 
 def calibrated(example: Example, recipe: Recipe, phrase: bool = False) -> Example:
-    """Give an example the curve on which 0.5 divides "is" from "is not", if its recipe has one."""
-    name = _leading(recipe, example.scope)
+    """Return the example with its feature's score curve, if the recipe has one."""
+    name = _main_feature(recipe, example.scope)
     fit = features.find(name, example.scope).curve
     if fit is None or example.weights is not None or name not in example.descriptors:
         return example
@@ -43,7 +43,7 @@ def learn(
     good: Sequence[Example],
     bad: Sequence[Example],
     words: Example | None,
-    pulse: Callable[[], None],
+    check_cancel: Callable[[], None],
 ) -> Example:
     """Return one example that scores the `good` high and the `bad` low, starting from `words`."""
     if not good and not words:
@@ -54,9 +54,9 @@ def learn(
     if others:
         raise UsageError("marks must be all blobs, or all whole images", hint="Words mean blobs.")
     try:
-        if _is_embedding(_leading(recipe, scope), scope):
-            return _direction(recipe, scope, good, bad, words, pulse)
-        return _weighted(recipe, scope, good, bad)
+        if _is_embedding(_main_feature(recipe, scope), scope):
+            return _learn_embedding(recipe, scope, good, bad, words, check_cancel)
+        return _learn_weights(recipe, scope, good, bad)
     except (KeyError, ValueError) as error:
         raise UsageError(
             "malformed blob among the marks", hint="Pass what Blob.to_json() gave, unchanged."
@@ -65,7 +65,7 @@ def learn(
 
 def relevant(example: Example, recipe: Recipe) -> Example:
     """Return an example with only the descriptors that `learn` reads."""
-    scope, leading = example.scope, _leading(recipe, example.scope)
+    scope, leading = example.scope, _main_feature(recipe, example.scope)
     names = [leading] if _is_embedding(leading, scope) else recipe.weights_of(scope)
     return Example(scope, {x: example.descriptors[x] for x in names if x in example.descriptors})
 
@@ -74,25 +74,26 @@ def _is_embedding(feature: str, scope: Scope) -> bool:
     return isinstance(features.find(feature, scope).space, Embedding)
 
 
-def _leading(recipe: Recipe, scope: Scope) -> str:
+def _main_feature(recipe: Recipe, scope: Scope) -> str:
+    """Return the name of the feature with the largest default weight."""
     weights = recipe.weights_of(scope)
     return max(weights, key=weights.__getitem__)
 
 
-def _direction(
+def _learn_embedding(
     recipe: Recipe,
     scope: Scope,
     good: Sequence[Example],
     bad: Sequence[Example],
     words: Example | None,
-    pulse: Callable[[], None],
+    check_cancel: Callable[[], None],
 ) -> Example:
     """Learn by logistic regression, whose prior is the words or else the good marks' mean.
 
     The log odds of a calibrated example are linear in a blob's unit embedding. So what is learned
     is again a direction and a curve, and the index searches it as it does any example.
     """
-    name = _leading(recipe, scope)
+    name = _main_feature(recipe, scope)
     space = features.find(name, scope).space
     assert isinstance(space, Embedding)
     if words and not good and not bad:
@@ -102,40 +103,44 @@ def _direction(
     span = 2 * space.scale  # the distance at a cosine of 0
     plain = Curve(-2 * log(recipe.cutoff), _WIDTH * span)
     middle, width = calibrated(start, recipe, phrase=bool(words)).curve or plain
-    slope, level = space.decode(start.descriptors[name]) * span / width, (middle - span) / width
+    slope, bias = space.decode(start.descriptors[name]) * span / width, (middle - span) / width
 
-    kernel = _TURN**2 * marks @ marks.T + _SHIFT**2
-    pulls = _pulls(kernel, marks @ slope + level, np.arange(len(marks)) < len(good), pulse)
-    slope, level = slope + _TURN**2 * pulls @ marks, level + _SHIFT**2 * pulls.sum()
+    kernel = _SLOPE_SIGMA**2 * marks @ marks.T + _BIAS_SIGMA**2
+    alphas = kernel_logistic_regression(
+        kernel, marks @ slope + bias, np.arange(len(marks)) < len(good), check_cancel
+    )
+    slope, bias = slope + _SLOPE_SIGMA**2 * alphas @ marks, bias + _BIAS_SIGMA**2 * alphas.sum()
     steepness = float(np.linalg.norm(slope))
-    curve = Curve(span * (1 + float(level) / steepness), span / steepness)
+    curve = Curve(span * (1 + float(bias) / steepness), span / steepness)
     return Example(scope, {name: space.encode(slope)}, weights={name: 1}, curve=curve)
 
 
-def _pulls(
-    kernel: Floats, prior: Floats, is_good: Mask, pulse: Callable[[], None] = lambda: None
+def kernel_logistic_regression(
+    kernel: Floats, prior: Floats, is_good: Mask, check_cancel: Callable[[], None] = lambda: None
 ) -> Floats:
-    """Return the `a` for which the marks' log odds `prior + kernel @ a` are likeliest."""
+    """Return the most probable `alphas`, where the logits are `prior + kernel @ alphas`."""
 
-    def loss(pulls: Floats) -> float:
-        odds = prior + kernel @ pulls
-        return float((np.logaddexp(0, odds) - is_good * odds).sum() + pulls @ kernel @ pulls / 2)
+    def loss(alphas: Floats) -> float:
+        logits = prior + kernel @ alphas
+        return float(
+            (np.logaddexp(0, logits) - is_good * logits).sum() + alphas @ kernel @ alphas / 2
+        )
 
-    pulls: Floats = np.zeros(len(prior))
+    alphas: Floats = np.zeros(len(prior))
     for _ in range(_STEPS):
-        pulse()
-        chances = np.exp(-np.logaddexp(0, -prior - kernel @ pulls))
-        curvature = np.eye(len(prior)) + (chances * (1 - chances))[:, None] * kernel
-        step, before = np.linalg.solve(curvature, is_good - chances - pulls), loss(pulls)
-        while loss(pulls + step) > before and abs(step).max() > _SETTLED:
+        check_cancel()
+        predicted = np.exp(-np.logaddexp(0, -prior - kernel @ alphas))
+        hessian = np.eye(len(prior)) + (predicted * (1 - predicted))[:, None] * kernel
+        step, before = np.linalg.solve(hessian, is_good - predicted - alphas), loss(alphas)
+        while loss(alphas + step) > before and abs(step).max() > _TOLERANCE:
             step /= 2
-        pulls = pulls + step
-        if abs(step).max() <= _SETTLED:
+        alphas = alphas + step
+        if abs(step).max() <= _TOLERANCE:
             break
-    return pulls
+    return alphas
 
 
-def _weighted(
+def _learn_weights(
     recipe: Recipe, scope: Scope, good: Sequence[Example], bad: Sequence[Example]
 ) -> Example:
     """Learn a descriptor and a weight for each feature.
@@ -156,7 +161,7 @@ def _weighted(
         descriptors[name] = space.encode((middle + away).clip(vectors.min(0), vectors.max(0)))
 
         distances = space.lengths(points - points[:count].mean(axis=0))
-        expected = _KINDRED * feature.spread  # which counts as one more mark of each kind
+        expected = _SAME_CLASS * feature.spread  # which counts as one more mark of each kind
         within = distances[:count].sum() / max(count - 1, 1) + expected / count
         between = (distances[count:].sum() + expected) / (len(bad) + 1)
         merits.append(sqrt(between / feature.spread) / within)

@@ -98,7 +98,7 @@ def test_the_regression_finds_its_optimum():
         odds = prior + marks @ turn
         return (np.logaddexp(0, odds) - good * odds).sum() + turn @ turn / 72
 
-    pulls = learning._pulls(36 * marks @ marks.T, prior, good)
+    pulls = learning.kernel_logistic_regression(36 * marks @ marks.T, prior, good)
     assert 36 * pulls @ marks == pytest.approx(minimize(loss, np.zeros(4)).x, abs=1e-3)
 
 

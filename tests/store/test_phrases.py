@@ -19,7 +19,7 @@ from blobsql.server import embedded
 from blobsql.store import catalog, phrases
 from blobsql.vision import features
 from blobsql.vision.words.conversion import converted
-from blobsql.vision.words.text_encoder import Tower
+from blobsql.vision.words.text_encoder import TextEncoder
 from waiting import until
 
 QUERY = "'red ball' AND NOT '犬'"
@@ -71,7 +71,7 @@ def test_a_descriptor_is_the_recipes_function_of_the_towers_that_have_room(db, o
     def expected(phrase, roles):
         outputs = {}
         for role in roles:
-            tower = Tower(dict(converted(Path(options[role]))))
+            tower = TextEncoder(dict(converted(Path(options[role]))))
             tokens = tower.tokens(feature.words.prompts[role].format(phrase))
             outputs[role] = tower.output(tokens)[None]
         return feature.space.encode(feature.words.describe(recipe, outputs)[0])

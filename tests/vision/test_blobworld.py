@@ -128,7 +128,7 @@ def test_boundary_passes_and_vote_agree_with_the_paper(seed):
 def test_the_survey_for_joining_agrees_with_sums_over_masks():
     labels = patchwork(0)
     lab = np.random.default_rng(0).normal(0, 20, (3, *labels.shape)).astype(np.float32)
-    regions, ends, steps = joining._survey(labels, lab, 4)
+    regions, ends, steps = joining.measure(labels, lab, 4)
     pairs = np.hstack(
         [[labels[:, :-1].ravel(), labels[:, 1:].ravel()], [labels[:-1].ravel(), labels[1:].ravel()]]
     )

@@ -20,7 +20,7 @@ transformers = pytest.importorskip("transformers", reason=towers.REASON)
 
 
 def network(folder, kind, **settings):
-    from blobsql.vision.models.network import Network
+    from blobsql.vision.models.vit import VisionTransformer
 
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, patch_size=16, **towers.SIZES, **settings)
@@ -28,7 +28,7 @@ def network(folder, kind, **settings):
     processor = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     found = Checkpoint.find({"model": str(folder), "revision": ""})
-    return Network(found, torch.device("cpu"), torch.float32)
+    return VisionTransformer(found, torch.device("cpu"), torch.float32)
 
 
 @pytest.mark.parametrize("kind", ["vit", "deit", "dinov2_with_registers", "yolos"])
@@ -78,12 +78,14 @@ def test_a_file_is_hashed_again_only_once_it_has_changed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-3), ("bfloat16", 0.1)])
 def test_the_default_model_gives_what_transformers_does(dtype, error):
-    from blobsql.vision.models.network import Network
+    from blobsql.vision.models.vit import VisionTransformer
 
     default = Checkpoint.find(recipes.find("semantic").model)
     pictures = np.stack([data.astronaut()[:42, 200:270], data.chelsea()[90:132, 140:210]])
     place = torch.device("cpu"), getattr(torch, dtype)
-    ours, theirs = (Network(x, *place)(pictures) for x in (default, replace(default, checksum="")))
+    ours, theirs = (
+        VisionTransformer(x, *place)(pictures) for x in (default, replace(default, checksum=""))
+    )
     for found, expected in zip(ours, theirs, strict=True):
         assert np.linalg.norm(found - expected) < error * np.linalg.norm(expected)
 

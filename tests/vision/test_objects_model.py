@@ -10,15 +10,15 @@ import towers
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.frame import unit
-from blobsql.vision.models.objects.boxes import overlaps
-from blobsql.vision.models.objects.joint_space import JointFrame, vocabulary
+from blobsql.vision.models.objects.boxes import iou
+from blobsql.vision.models.objects.joint_space import JointProjection, vocabulary
+from blobsql.vision.models.projection import unit
 
 pytest.importorskip("torch", reason=towers.REASON)
 
 from blobsql.vision.models.objects import owlvit, siglip
 from blobsql.vision.models.objects.encoder import Encoder
-from blobsql.vision.models.objects.model_outputs import sight
+from blobsql.vision.models.objects.model_outputs import run_models
 
 
 def lawn(cats):
@@ -36,25 +36,30 @@ def recipe():
     return segmenters.prepare(recipes.find("objects"))
 
 
-def test_the_default_models_have_the_shipped_frame_and_its_vocabulary(recipe):
-    frame = JointFrame.from_bytes(recipe.frozen)
+def test_the_default_models_have_the_shipped_projection_and_its_vocabulary(recipe):
+    projection = JointProjection.from_bytes(recipe.frozen)
     assert len(recipe.model["revision"]) == len(recipe.model["detector_revision"]) == 40
-    assert len(frame.meanings) == len(set(vocabulary()))
-    assert len(frame.things) == len(vocabulary("things"))
-    assert len(frame.surfaces) == len(vocabulary("surfaces"))
+    assert len(projection.meanings) == len(set(vocabulary()))
+    assert len(projection.things) == len(vocabulary("things"))
+    assert len(projection.surfaces) == len(vocabulary("surfaces"))
 
 
 def test_bytes_and_thinning_change_little(recipe):
-    picture, frame = read(data.coffee(), recipe.side), JointFrame.from_bytes(recipe.frozen)
-    seen = sight(picture, recipe)
+    picture, projection = (
+        read(data.coffee(), recipe.side),
+        JointProjection.from_bytes(recipe.frozen),
+    )
+    outputs = run_models(picture, recipe)
     model = Encoder(Checkpoint.pinned(recipe.model), "siglip", None)
-    images = np.array([seen.look.image, siglip.look(model, picture).image])
-    assert unit(images - frame.image_mean).prod(axis=0).sum() > 0.97
-    finder = Encoder(Checkpoint.pinned(recipe.model, "detector"), "owlvit", None)
-    exact, _ = owlvit.propose(finder, picture, (frame.things, frame.surfaces))
-    boxes = exact.boxes[exact.likeliest(4)]
-    assert overlaps(boxes, seen.proposals.boxes).max(axis=1).min() > 0.8
-    assert (exact.at(boxes)[0] * seen.proposals.at(boxes)[0]).sum(axis=1).min() > 0.95
+    images = np.array([outputs.features.image, siglip.encode(model, picture).image])
+    assert unit(images - projection.image_mean).prod(axis=0).sum() > 0.97
+    owlvit_encoder = Encoder(Checkpoint.pinned(recipe.model, "detector"), "owlvit", None)
+    exact, _ = owlvit.propose(owlvit_encoder, picture, (projection.things, projection.surfaces))
+    boxes = exact.boxes[exact.non_maximum_suppression(4)]
+    assert iou(boxes, outputs.proposals.boxes).max(axis=1).min() > 0.8
+    assert (exact.embed_boxes(boxes)[0] * outputs.proposals.embed_boxes(boxes)[0]).sum(
+        axis=1
+    ).min() > 0.95
 
 
 def test_words_and_examples_find_things_and_surfaces(db):

@@ -13,8 +13,8 @@ from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.frame import unit
 from blobsql.vision.models.objects.boxes import Proposals
+from blobsql.vision.models.projection import unit
 from blobsql.vision.segmenters.objects import surfaces
 
 torch = pytest.importorskip("torch", reason=towers.REASON)
@@ -74,7 +74,7 @@ def test_the_detector_agrees_with_transformers(exact, options, size):
 
 def test_the_describer_agrees_with_transformers(exact, options):
     picture, pixels = photo(224, 224)
-    image, values, _ = siglip.look(model := exact("model"), picture)
+    image, values, _ = siglip.encode(model := exact("model"), picture)
     plain = transformers.SiglipModel.from_pretrained(options["model"]).vision_model
     with torch.inference_mode():
         output = plain(pixels)
@@ -90,7 +90,7 @@ def test_the_describer_agrees_with_transformers(exact, options):
 def test_a_machine_with_only_16_bit_numbers_gets_the_same_boxes(exact, monkeypatch):
     picture, _ = photo(256, 256)
     probes = np.tile(np.float32([np.zeros(32), np.ones(32), np.zeros(32)]), (2, 1, 1))
-    arguments = picture, [things()] * 2, owlvit.Thinning({1: 0.8}, probes)
+    arguments = picture, [things()] * 2, owlvit.TokenMerging({1: 0.8}, probes)
     wide, _ = owlvit.propose(exact("detector"), *arguments)
     monkeypatch.setattr(encoder, "placement", lambda: (torch.device("cpu"), torch.bfloat16))
     narrow, _ = owlvit.propose(exact("detector"), *arguments)
@@ -99,10 +99,12 @@ def test_a_machine_with_only_16_bit_numbers_gets_the_same_boxes(exact, monkeypat
 
 def test_thinning_keeps_the_tokens_that_the_probe_likes_and_their_boxes(exact):
     picture, _ = photo(352, 192)
-    finder = exact("detector")
-    everything, grids = owlvit.propose(finder, picture, [things()] * 2)
+    owlvit_encoder = exact("detector")
+    everything, grids = owlvit.propose(owlvit_encoder, picture, [things()] * 2)
     probes = np.tile(np.float32([np.zeros(32), np.ones(32), np.eye(32)[3]]), (2, 1, 1))
-    thinned, _ = owlvit.propose(finder, picture, [things()] * 2, owlvit.Thinning({1: 0.8}, probes))
+    thinned, _ = owlvit.propose(
+        owlvit_encoder, picture, [things()] * 2, owlvit.TokenMerging({1: 0.8}, probes)
+    )
     liked = np.argsort(-grids[1][..., 3].ravel())[: round(0.8 * 66)]
     # The 13 others each get a summary of their own, so nothing is lost.
     np.testing.assert_allclose(thinned.boxes, everything.boxes[liked], atol=1e-3)
@@ -132,11 +134,11 @@ def test_boxes_are_chosen_by_logit_each_thing_once():
     bird, nothing, line = [0.8, 0.1, 0.82, 0.12], [0.6, 0.6, 0.9, 0.9], [0.7, 0, 0.7, 1]
     boxes, logits = np.array([again, line, calf, nothing, bird, cow]), [0, 5, -1, -9, -2, 1]
     proposals = Proposals(boxes, np.eye(6), np.array(logits), -np.array(logits))
-    assert proposals.likeliest(9).tolist() == [5, 4, 2]
-    assert proposals.likeliest(1).tolist() == [5]
-    seen, trust = proposals.at(np.array([bird, [0.55, 0.02, 0.6, 0.05]]))
+    assert proposals.non_maximum_suppression(9).tolist() == [5, 4, 2]
+    assert proposals.non_maximum_suppression(1).tolist() == [5]
+    seen, trust = proposals.embed_boxes(np.array([bird, [0.55, 0.02, 0.6, 0.05]]))
     assert seen[0].argmax() == 4 and trust.tolist() == [1, 0]
-    assert proposals.over(np.ones((1, 14, 14))).argmax() == 3
+    assert proposals.embed_surfaces(np.ones((1, 14, 14))).argmax() == 3
 
 
 def test_surfaces_are_what_lies_outside_things():

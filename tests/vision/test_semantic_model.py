@@ -13,7 +13,7 @@ from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
 from blobsql.vision import features, recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.frame import Frame, unit
+from blobsql.vision.models.projection import Projection, unit
 from blobsql.vision.models.tokens import tokens
 from blobsql.vision.segmentation import segment_decoded
 
@@ -110,7 +110,7 @@ def test_tokens_agree_with_plain_float32_transformers(recipe):
 def test_a_result_does_not_depend_on_its_batch(cat_and_wall, recipe):
     photos = [GRASS, np.hstack([BRICK, GRASS]), np.hstack([CAT, BRICK]), CAT[:, :99]]
     batch = [read(photo, recipe.side) for photo in photos]
-    segmenters.preview(batch, recipe)
+    segmenters.precompute(batch, recipe)
     found = segment_decoded(batch[2], recipe)
     assert (found.labels == cat_and_wall.labels).mean() > 0.95
     assert score(found.at(*LEFT), cat_and_wall.at(*LEFT)) > 0.99
@@ -131,15 +131,15 @@ def test_transparent_pixels_belong_to_no_blob():
     assert not found.labels[alpha == 0].any()
 
 
-def test_the_default_model_is_pinned_with_the_shipped_frame(recipe, cat_and_wall):
+def test_the_default_model_is_pinned_with_the_shipped_projection(recipe, cat_and_wall):
     assert len(recipe.model["revision"]) == 40
-    assert len(Frame.from_bytes(recipe.frozen).bank) > 1000
+    assert len(Projection.from_bytes(recipe.frozen).bank) > 1000
     assert cat_and_wall.whole.recipe == recipe.signature
     stored = Recipe.from_json(recipe.to_json(), recipe.frozen)
     assert segmenters.prepare(stored) is stored
 
 
-def test_a_copy_of_the_default_model_gets_the_shipped_frame(recipe, tmp_path):
+def test_a_copy_of_the_default_model_gets_the_shipped_projection(recipe, tmp_path):
     copy = shutil.copytree(Checkpoint.pinned(recipe.model).folder, tmp_path / "copy")
     assert prepared(model=str(copy)).frozen == recipe.frozen
 

@@ -22,6 +22,7 @@ import paintings
 from blobsql.model.score_curve import Curve
 from blobsql.server import embedded
 from blobsql.vision import recipes
+from blobsql.vision.features import objects
 from blobsql.web import app, pool, search_routes, snippets, suggestions
 
 QUERY = "like(b1, texture=2) AND NOT (like(b5) OR left_of(b3, b4)) WEIGHT 0.5"
@@ -195,21 +196,19 @@ def test_only_a_file_that_is_still_the_stored_source_is_served(web, db, sql, tmp
 
 
 def test_suggested_words_are_those_that_the_blobs_match_commonest_first(monkeypatch):
-    known, meanings = suggestions.vocabulary(), np.eye(804, 256, dtype=np.float32)
+    known, meanings = objects.vocabulary(), np.eye(804, 256, dtype=np.float32)
     seen = [(1, meanings[5]), (1, meanings[5]), (1, meanings[7]), (2, meanings[7])]
     seen.append((3, meanings[:100].sum(axis=0)))  # a little like many words, and none of them
-    rows = [
-        {"image_id": x, "area": 0.1, "descriptor": suggestions.SPACE.encode(y)} for x, y in seen
-    ]
-    frame = SimpleNamespace(meanings=np.resize(meanings, (len(known), 256)))
-    monkeypatch.setattr(suggestions.JointFrame, "from_bytes", lambda _: frame)
-    monkeypatch.setattr(suggestions.finding, "sample", lambda *_: rows)
+    rows = [{"image_id": x, "area": 0.1, "descriptor": objects.SPACE.encode(y)} for x, y in seen]
+    projection = SimpleNamespace(meanings=np.resize(meanings, (len(known), 256)))
+    monkeypatch.setattr(objects.JointProjection, "from_bytes", lambda _: projection)
+    monkeypatch.setattr(suggestions.browsing, "sample", lambda *_: rows)
     assert suggestions.words(None, "any", recipes.find("objects")) == [known[7], known[5]]
 
     # Word 9 is a general one, which matches from further away.
-    general, usual = suggestions.SPACE.encode(meanings[9]), suggestions.curve
+    general, usual = objects.SPACE.encode(meanings[9]), objects.curve
     monkeypatch.setattr(
-        suggestions,
+        objects,
         "curve",
         lambda x, recipe, phrase: Curve(1.9, 0.1) if x == general else usual(x, recipe, phrase),
     )

@@ -5,7 +5,7 @@ is given the picture as a single region. The server imports these modules, so th
 heavier than numpy inside the functions that describe.
 
 A feature that runs models pins them itself, so it works with any segmenter. Its module defines
-`prepare(recipe)`, and may define `preview(pictures, recipe)`, as a segmenter does.
+`prepare(recipe)`, and may define `precompute(pictures, recipe)`, as a segmenter does.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 
 class Words(NamedTuple):
-    """How a feature describes phrases.
+    """How a feature embeds phrases.
 
-    `prompts` maps the role of each model that reads text to the sentence that a phrase is put in.
-    `describe` turns their text towers' outputs, (phrases, width) for each role, into a vector for
-    each phrase. A tower that can't hold the phrase is left out.
+    `prompts` maps the role of each model that has a text encoder to its prompt template. `describe`
+    turns those encoders' outputs, (phrases, width) for each role, into one vector for each phrase.
+    A role is missing if the phrase is too long for its encoder.
     """
 
     prompts: Mapping[str, str]
@@ -80,7 +80,7 @@ def modules(recipe: Recipe) -> list[ModuleType]:
 
 
 def owners(among: Iterable[str]) -> dict[str, str]:
-    """Return, for each attribute of a sketch, the first of some features that takes it."""
+    """Map each attribute of a sketch to the first feature in `among` that accepts it."""
     found: dict[str, str] = {}
     for name in among:
         for attribute in find(name).attributes:

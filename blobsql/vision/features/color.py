@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 
 def similarity() -> Floats:
-    """Return A. The paper's matrix of ones and halves is indefinite; this one agrees on faces."""
+    """Return the bins' similarity matrix, A in the quadratic distance.
+
+    The paper's matrix, 1 on the diagonal and 0.5 for adjacent bins, is not positive definite. This
+    Gaussian one is, and has the same values for bins that share a face.
+    """
     gaps = (bins.CENTERS[:, None] - bins.CENTERS) / bins.WIDTH
     matrix: Floats = np.exp2(-np.einsum("ijk,ijk->ij", gaps, gaps))
     return matrix

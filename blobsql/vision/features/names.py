@@ -1,4 +1,4 @@
-"""The shares of the 11 colour names that every blob stores, so that a sketch's red means red."""
+"""The shares of the 11 basic colour names, in a byte each, for sketches that name a colour."""
 
 from blobsql.model.arrays import Array
 from blobsql.model.distances import Shares
@@ -7,7 +7,7 @@ from blobsql.vision.pixels.color_names import NAMES
 
 
 def sketch(color: str) -> "Array | None":
-    """Return all of one name. A hex value is finer than any name, and is left to `color`."""
+    """Return the shares for a colour name. Return None for a hex value, which `color` handles."""
     return None if color.strip().startswith("#") else categories.sketch(color)
 
 

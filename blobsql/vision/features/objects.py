@@ -1,4 +1,4 @@
-"""What a region shows, as OWL-ViT and SigLIP 2 see it, in a space that phrases share."""
+"""The `objects` feature: OWL-ViT's and SigLIP 2's joint embedding of a region or a phrase."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -6,42 +6,43 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from blobsql.model.arrays import Floats
+from blobsql.model.arrays import Bytes, Floats
 from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature, Words
-from blobsql.vision.models.frame import DIMENSIONS, calibration, frame_file
-from blobsql.vision.models.objects.joint_space import PROMPTS, JointFrame
+from blobsql.vision.models.objects.joint_space import PROMPTS, JointProjection, vocabulary
+from blobsql.vision.models.projection import DIMENSIONS, calibration, projection_file, unit
 
 if TYPE_CHECKING:
     from blobsql.vision.models.checkpoint import Checkpoint
     from blobsql.vision.regions import Regions
 
-# On the tuning half of COCO, the widths are by logistic regression. The middles, cosines of
-# 0.45 and 0.57, give phrases their best F1 and examples a precision of 0.7.
+# Fitted on the tuning half of COCO, the widths by logistic regression. The midpoints, at cosines
+# of 0.45 and 0.57, give phrases their best F1 and examples a precision of 0.7.
 PHRASE_CURVE, EXAMPLE_CURVE = Curve(1.1, 0.123), Curve(0.86, 0.173)
-# Centring takes away what most regions share, and that is much of what "person" or "furniture"
-# means. So a phrase's cosines shrink as its cosine with the mean region rises, to this share.
+# Centring subtracts what most regions have in common, which is much of what a general word such
+# as "person" means. So general phrases reach lower cosines, and their curve is scaled to match:
+# GENERALITY is a range of cosines with the mean region, and SHRINKING the scale at each end.
 GENERALITY, SHRINKING = (0, 0.23), (1, 0.36)
 
 
 def prepare(recipe: Recipe) -> Recipe:
-    """Pin both models and freeze their frame. Of a complete recipe, only check the models."""
+    """Pin both models and freeze their projection. If that is done, only check the models."""
     from blobsql.vision.models.checkpoint import Checkpoint, freeze
 
     find = Checkpoint.pinned if recipe.frozen else Checkpoint.find
     checkpoints = {role: find(recipe.model, role) for role in PROMPTS}
     if recipe.frozen:
         return recipe
-    return freeze(recipe, checkpoints, _frame(**checkpoints, side=recipe.side))
+    return freeze(recipe, checkpoints, _projection(**checkpoints, side=recipe.side))
 
 
 @cache
-def _frame(detector: "Checkpoint", model: "Checkpoint", side: int) -> bytes:
+def _projection(detector: "Checkpoint", model: "Checkpoint", side: int) -> bytes:
     from blobsql.vision.models.pinning import stock_photos
 
-    if (shipped := frame_file(detector.checksum, model.checksum)).is_file():
+    if (shipped := projection_file(detector.checksum, model.checksum)).is_file():
         return shipped.read_bytes()
     from blobsql.vision.models.objects.fitting import fit
 
@@ -49,43 +50,68 @@ def _frame(detector: "Checkpoint", model: "Checkpoint", side: int) -> bytes:
 
 
 def describe(regions: "Regions") -> Floats:
-    """Regions from the recipe's own segmenter come with the detector's embeddings."""
-    from blobsql.vision.models.objects.model_outputs import sight
+    """Return each region's joint embedding.
 
-    seen = sight(regions.picture, regions.recipe)
-    frame = JointFrame.from_bytes(regions.recipe.frozen)
-    coverage = regions.coverage(*seen.look.locality.shape)
-    settings = np.tile(seen.look.image, (regions.count, 1))
+    Regions from the recipe's own segmenter bring the detector's embeddings with them. Any other
+    region gets one from the proposals that overlap its box.
+    """
+    from blobsql.vision.models.objects.model_outputs import run_models
+
+    outputs = run_models(regions.picture, regions.recipe)
+    projection = JointProjection.from_bytes(regions.recipe.frozen)
+    coverage = regions.coverage(*outputs.features.locality.shape)
+    scenes = np.tile(outputs.features.image, (regions.count, 1))
     if regions.embeddings is None or regions.given is None:
-        detected, trust = seen.proposals.at(regions.boxes)
+        detected, trust = outputs.proposals.embed_boxes(regions.boxes)
     else:
         detected, trust = regions.embeddings, np.ones(regions.count)
-        # The grass round a bear must not pass for one, so a surface gets nothing of the whole.
+        # A surface gets no share of the scene, or grass beside a bear would match "bear".
         surfaces = [mask is not None for mask in regions.given.masks]
-        coverage[surfaces] *= seen.look.locality
-        settings[surfaces] = frame.image_mean
-    return frame.regions(detected, trust, seen.pooled(coverage), settings, regions.areas)
+        coverage[surfaces] *= outputs.features.locality
+        scenes[surfaces] = projection.image_mean
+    return projection.regions(detected, trust, outputs.pooled(coverage), scenes, regions.areas)
 
 
 def describe_image(regions: "Regions") -> Floats:
-    from blobsql.vision.models.objects.model_outputs import sight
+    from blobsql.vision.models.objects.model_outputs import run_models
 
-    embedding = sight(regions.picture, regions.recipe).look.image
-    return JointFrame.from_bytes(regions.recipe.frozen).image(embedding[None])
+    embedding = run_models(regions.picture, regions.recipe).features.image
+    return JointProjection.from_bytes(regions.recipe.frozen).image(embedding[None])
 
 
 def describe_phrases(recipe: Recipe, outputs: Mapping[str, Floats]) -> Floats:
-    return JointFrame.from_bytes(recipe.frozen).phrases(outputs["model"], outputs.get("detector"))
+    return JointProjection.from_bytes(recipe.frozen).phrases(
+        outputs["model"], outputs.get("detector")
+    )
 
 
 def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
-    """A shipped frame's calibration is its mean region. Without one, all phrases share a curve."""
+    """Return the curve that turns distances from this descriptor into scores.
+
+    A phrase's curve depends on its cosine with the mean region, which only a shipped projection
+    has. Otherwise all phrases share one curve.
+    """
     if not phrase:
         return EXAMPLE_CURVE
     if (mean := calibration(recipe)) is None:
         return PHRASE_CURVE
     share = float(np.interp(SPACE.decode(descriptor) @ mean, GENERALITY, SHRINKING))
     return Curve(2 - share * (2 - PHRASE_CURVE.middle), share * PHRASE_CURVE.width)
+
+
+def nearest_words(descriptors: Bytes, recipe: Recipe) -> list[str | None]:
+    """Return, for each row of descriptors, the nearest vocabulary word that scores at least 0.5.
+
+    A descriptor that matches no word gets None, and so do all if the collection was frozen with
+    another vocabulary.
+    """
+    words, embeddings = vocabulary(), JointProjection.from_bytes(recipe.frozen).meanings
+    if len(words) != len(embeddings):
+        return [None] * len(descriptors)
+    cosines = unit(descriptors.view(np.int8).astype(np.float32)) @ embeddings.T
+    middles = np.array([curve(SPACE.encode(x), recipe, phrase=True).middle for x in embeddings])
+    cosines *= cosines >= (1 - middles / (2 * SPACE.scale)).astype(np.float32)
+    return [words[row.argmax()] if row.any() else None for row in cosines]
 
 
 SPACE = Embedding(DIMENSIONS, 1)

@@ -1,4 +1,4 @@
-"""The embedding that came with a region. An image's is the mean of its regions', by area."""
+"""The embedding that the user supplied with a region. An image gets its regions' mean, by area."""
 
 from typing import TYPE_CHECKING
 

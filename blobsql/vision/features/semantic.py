@@ -1,4 +1,4 @@
-"""What a region shows, as a vision transformer sees it."""
+"""The `semantic` feature: a region's pooled patch tokens, with a little of its scene."""
 
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature
-from blobsql.vision.models.frame import DIMENSIONS, Frame, calibration, unit
+from blobsql.vision.models.projection import DIMENSIONS, Projection, calibration, unit
 
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions
@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 SCALE = 1.25
 # Patches on a region's edge also show its neighbours, so they count for much less than their share.
 FOCUS = 3
-# All skies are alike, so among equals the blob in a like scene should come first. The scene takes
-# this share of the cosine between two blobs, and this many of the dimensions.
+# All skies look alike, so among equal regions the one in a similar scene should rank first. The
+# scene's embedding makes up this share of the cosine, and this many of the dimensions.
 SCENE_SHARE, SCENE_DIMENSIONS = 0.22, 64
 
-# Two cows are far closer than two lawns, and a cow is as close to a sheep as a lawn to a lawn. So a
-# thing and a backdrop each have their own cosine that scores 0.5, and their own width of curve.
+# Things such as cows need a higher cosine to match than backdrops such as lawns do. These are the
+# cosine that scores 0.5 and the curve's width, each for a thing and for a backdrop.
 MIDDLES, WIDTHS = (0.76, 0.44), (0.05, 0.1)
-SURELY = (0.4, 0.75)  # the values of the fitted line that mean a thing, and a backdrop
+# A linear regression tells the two apart. These of its outputs mean a thing and a backdrop.
+KIND_RANGE = (0.4, 0.75)
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -40,10 +41,10 @@ def describe(regions: "Regions") -> Floats:
     patches = coordinates(regions.picture, regions.recipe)
     rows, columns, width = patches.shape
     weights = regions.coverage(rows, columns, smooth=True).reshape(regions.count, -1)
-    # Scaled first, since the cube of a speck's share would vanish.
+    # Rescale first, or the cube of a tiny region's coverage would underflow.
     weights /= np.maximum(weights.max(axis=1, keepdims=True), 1e-30)
     sums = weights**FOCUS @ patches.reshape(-1, width)
-    things = Frame.from_bytes(regions.recipe.frozen).settle(sums)
+    things = Projection.from_bytes(regions.recipe.frozen).smooth(sums)
     scene = describe_whole(regions)
     return in_scene(things[:, :-SCENE_DIMENSIONS], scene[:, :SCENE_DIMENSIONS])
 
@@ -58,18 +59,19 @@ def describe_whole(regions: "Regions") -> Floats:
     from blobsql.vision.models.tokens import tokens
 
     whole = tokens(regions.picture, regions.recipe).whole
-    return Frame.from_bytes(regions.recipe.frozen).whole.project(whole[None])
+    return Projection.from_bytes(regions.recipe.frozen).whole.project(whole[None])
 
 
 def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
-    """Calibrate an example as a thing, as a backdrop, or between the two if that can't be told."""
+    """Return an example's score curve: a thing's, a backdrop's, or a mix if it may be either."""
     thing, line = thing_part(SPACE.decode(descriptor)), calibration(recipe)
-    backdrop = np.mean(SURELY) if line is None else thing @ line[:-1] + line[-1]
-    cosine, width = (float(np.interp(backdrop, SURELY, ends)) for ends in (MIDDLES, WIDTHS))
+    backdrop = np.mean(KIND_RANGE) if line is None else thing @ line[:-1] + line[-1]
+    cosine, width = (float(np.interp(backdrop, KIND_RANGE, ends)) for ends in (MIDDLES, WIDTHS))
     return Curve(2 * SCALE * (1 - cosine), 2 * SCALE * width)
 
 
 def thing_part(embedding: Floats) -> Floats:
+    """Return the part of an embedding that describes the region itself, without its scene."""
     return unit(embedding[:-SCENE_DIMENSIONS])
 
 

@@ -1,1 +1,1 @@
-"""What a vision transformer sees in a picture: from a model's files to embeddings of regions."""
+"""Neural models: finding their files, running them, and projecting their outputs to embeddings."""

@@ -1,4 +1,4 @@
-"""A model's files: where they are, and whether they are still those that a collection pinned."""
+"""Find or download a model's files, and check them against the checksum that a recipe pins."""
 
 import hashlib
 import json
@@ -54,7 +54,7 @@ class Checkpoint:
 
     @classmethod
     def pinned(cls, model: Mapping[str, Any], role: str = "model") -> "Checkpoint":
-        """Find the model that a prepared recipe names, and refuse any other."""
+        """Find the model that a prepared recipe names. Raise SetupError if its checksum differs."""
         if not (checksum := model.get(_key(role, "checksum"))):
             raise UsageError(
                 f'model "{model[role]}" is not pinned',
@@ -75,15 +75,15 @@ class Checkpoint:
         return _settings(self.name, self.folder / file)
 
 
-def freeze(recipe: Recipe, checkpoints: Mapping[str, Checkpoint], frame: bytes) -> Recipe:
-    """Return the recipe with a model in each role and a frame, all named by their checksums."""
+def freeze(recipe: Recipe, checkpoints: Mapping[str, Checkpoint], projection: bytes) -> Recipe:
+    """Return the recipe pinned to these checkpoints, with `projection` as its frozen arrays."""
     model = {}
     for role, checkpoint in checkpoints.items():
         model[role] = checkpoint.name
         model[_key(role, "revision")] = checkpoint.revision
         model[_key(role, "checksum")] = checkpoint.checksum
-    model["frame"] = hashlib.blake2b(frame, digest_size=16).hexdigest()
-    return replace(recipe, model=model, frozen=frame)
+    model["frame"] = hashlib.blake2b(projection, digest_size=16).hexdigest()
+    return replace(recipe, model=model, frozen=projection)
 
 
 def _key(role: str, fact: str) -> str:
@@ -130,7 +130,10 @@ def _download(name: str, revision: str) -> Path:
 
 
 def _fetch(name: str, revision: str, file: str) -> Path:
-    """Return the folder of a file in the hub's cache. Its client, slow to load, adds what isn't."""
+    """Return the folder of a file in the Hugging Face cache, downloading the file if it is missing.
+
+    The hub's client is slow to import, so the cache is checked without it first.
+    """
     from huggingface_hub.constants import HF_HUB_CACHE
 
     folder = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots", revision)
@@ -140,7 +143,7 @@ def _fetch(name: str, revision: str, file: str) -> Path:
     from huggingface_hub.utils.tqdm import tqdm
 
     class Steps(tqdm):
-        """A bar of few steps, since under the ingest's own bar each becomes a line."""
+        """A progress bar that updates 20 times, since under the ingest's bar each is a line."""
 
         def __init__(self, **options: Any) -> None:
             step = (options.get("total") or 0) // 20
@@ -164,7 +167,7 @@ def _checksum(name: str, folder: Path) -> str:
 
 
 def _state(path: Path) -> bytes:
-    """Return what any write to a file changes."""
+    """Return a key that changes whenever the file is written: its inode, size and times."""
     status = path.stat()
     facts = path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return ascii(facts).encode()
@@ -172,7 +175,7 @@ def _state(path: Path) -> bytes:
 
 @cache
 def _digest(path: Path, state: bytes) -> bytes:
-    """Hash a file, unless an earlier process has in this state: a large model takes seconds."""
+    """Return a file's SHA-256, cached on disk by `state` because a large model takes seconds."""
     from blobsql import paths
 
     with suppress(OSError):  # the cache's folder may be one that can't be made

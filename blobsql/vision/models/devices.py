@@ -1,4 +1,4 @@
-"""Where models run, and in which numbers."""
+"""Choose the device and the floating-point type that torch runs a model with."""
 
 import torch
 

@@ -1,7 +1,7 @@
 """The forward pass of DINOv2-small (Oquab and others, 2023), the default model of `semantic`.
 
-Importing `transformers` takes ten times as long as this takes for a picture, which a command that
-segments one would pay each time. The two give the same numbers.
+It gives the same numbers as `transformers`, whose import takes ten times as long as running one
+picture. A command that segments a single picture would pay that each time.
 """
 
 import torch
@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from blobsql.vision.models.checkpoint import Checkpoint
 
-CHECKSUM = "25d6758d37475b3b3cc4e63992b15153"  # of its files, so nothing here needs checking
+CHECKSUM = "25d6758d37475b3b3cc4e63992b15153"  # only these exact files are run by this module
 _PATCH, _LAYERS, _HEADS, _EPSILON = 14, 12, 6, 1e-6
 
 
@@ -23,32 +23,32 @@ class Dinov2:
         self._weights = {name: x.to(device, dtype) for name, x in stored.items()}
 
     def __call__(self, planes: Tensor) -> Tensor:
-        state = self._embedded(planes)
+        state = self._embed(planes)
         for layer in (f"encoder.layer.{number}" for number in range(_LAYERS)):
-            attended = self._attended(f"{layer}.attention", self._norm(f"{layer}.norm1", state))
+            attended = self._attention(f"{layer}.attention", self._norm(f"{layer}.norm1", state))
             state += attended * self._weights[f"{layer}.layer_scale1.lambda1"]
             hidden = self._dense(f"{layer}.mlp.fc1", self._norm(f"{layer}.norm2", state))
             hidden = self._dense(f"{layer}.mlp.fc2", functional.gelu(hidden))
             state += hidden * self._weights[f"{layer}.layer_scale2.lambda1"]
         return self._norm("layernorm", state)
 
-    def _embedded(self, planes: Tensor) -> Tensor:
+    def _embed(self, planes: Tensor) -> Tensor:
         filters = self._pair("embeddings.patch_embeddings.projection")
         grid = functional.conv2d(planes, *filters, stride=_PATCH)
-        places = self._weights["embeddings.position_embeddings"]
-        first = self._weights["embeddings.cls_token"] + places[:, :1]
-        side = round((places.shape[1] - 1) ** 0.5)
-        square = torch.unflatten(places[:, 1:].mT, 2, (side, side)).float()
+        positions = self._weights["embeddings.position_embeddings"]
+        first = self._weights["embeddings.cls_token"] + positions[:, :1]
+        side = round((positions.shape[1] - 1) ** 0.5)
+        square = torch.unflatten(positions[:, 1:].mT, 2, (side, side)).float()
         grid += functional.interpolate(square, grid.shape[2:], mode="bicubic").to(grid.dtype)
         return torch.cat([first.expand(len(grid), -1, -1), grid.flatten(2).mT], dim=1)
 
-    def _attended(self, name: str, state: Tensor) -> Tensor:
+    def _attention(self, name: str, state: Tensor) -> Tensor:
         queries, keys, values = (
             torch.unflatten(self._dense(part, state), 2, (_HEADS, -1)).transpose(1, 2)
             for part in (f"{name}.attention.{x}" for x in ("query", "key", "value"))
         )
-        shares = (queries * keys.shape[-1] ** -0.5 @ keys.mT).softmax(dim=-1)
-        return self._dense(f"{name}.output.dense", (shares @ values).transpose(1, 2).flatten(2))
+        attention = (queries * keys.shape[-1] ** -0.5 @ keys.mT).softmax(dim=-1)
+        return self._dense(f"{name}.output.dense", (attention @ values).transpose(1, 2).flatten(2))
 
     def _norm(self, name: str, state: Tensor) -> Tensor:
         return functional.layer_norm(state, state.shape[2:], *self._pair(name), _EPSILON)

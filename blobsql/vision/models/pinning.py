@@ -1,4 +1,4 @@
-"""Tie a recipe to one vision transformer's files, and to the frame that goes with them."""
+"""Pin the `semantic` recipe to one model's files and to the projection that goes with them."""
 
 from functools import cache
 from importlib.resources import files
@@ -7,10 +7,10 @@ from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
-from blobsql.vision.models.frame import Frame, frame_file
+from blobsql.vision.models.projection import Projection, projection_file
 from blobsql.vision.models.tokens import infer, means
 
-# A model without a shipped frame has one fitted to the photos that come with scikit-image.
+# A model without a shipped projection has one fitted to the photos that come with scikit-image.
 PHOTOS = (
     "astronaut.png",
     "brick.png",
@@ -31,12 +31,12 @@ PHOTOS = (
 
 
 def pin(recipe: Recipe) -> Recipe:
-    """Complete a new recipe. Of a complete one, only check that its model is still the same."""
+    """Return a new recipe pinned. For one that is pinned, check that its model is unchanged."""
     if recipe.frozen:
         Checkpoint.pinned(recipe.model)
         return recipe
     checkpoint = Checkpoint.find(recipe.model)
-    return freeze(recipe, {"model": checkpoint}, _frame(checkpoint, recipe.side))
+    return freeze(recipe, {"model": checkpoint}, _projection(checkpoint, recipe.side))
 
 
 def stock_photos(side: int) -> list[Picture]:
@@ -45,7 +45,7 @@ def stock_photos(side: int) -> list[Picture]:
 
 
 @cache
-def _frame(checkpoint: Checkpoint, side: int) -> bytes:
-    if (shipped := frame_file(checkpoint.checksum)).is_file():
+def _projection(checkpoint: Checkpoint, side: int) -> bytes:
+    if (shipped := projection_file(checkpoint.checksum)).is_file():
         return shipped.read_bytes()
-    return Frame.around(*means(infer(stock_photos(side), checkpoint))).to_bytes()
+    return Projection.random(*means(infer(stock_photos(side), checkpoint))).to_bytes()

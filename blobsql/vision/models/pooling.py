@@ -1,4 +1,4 @@
-"""From a grid of patches to regions of pixels."""
+"""Pool a grid of patch tokens over the regions of a label map."""
 
 import numpy as np
 
@@ -7,9 +7,10 @@ from blobsql.vision.pixels.kernels import kernel
 
 
 def pool(patches: Floats, labels: Array, count: int, focus: int = 1) -> Floats:
-    """Sum a grid of vectors, stretched bilinearly over `labels`, for each of the labels 1..count.
+    """Return the weighted sum of the patch tokens under each of the labels 1..count.
 
-    A patch's weight is the number of pixels that the region takes from it, to the power `focus`.
+    The grid is upsampled bilinearly to the size of `labels`. A patch's weight is the number of
+    pixels that it contributes to the region, raised to the power `focus`.
     """
     rows, columns, width = patches.shape
     weights = _weights(labels, count + 1, rows, columns)[1:].reshape(count, rows * columns)
@@ -35,7 +36,7 @@ def _weights(labels: Array, count: int, rows: int, columns: int) -> Floats:
 
 @kernel
 def _between(pixel: int, pixels: int, patches: int) -> tuple[int, int, float]:
-    """Return the patches on each side of a pixel, and its place between them in 0..1."""
+    """Return the two patches around a pixel on one axis, and its position between them in 0..1."""
     place = max((pixel + 0.5) * patches / pixels - 0.5, 0.0)
     before = int(place)
     return before, min(before + 1, patches - 1), place - before

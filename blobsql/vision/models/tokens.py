@@ -1,4 +1,4 @@
-"""A picture's tokens, computed once."""
+"""Run the `semantic` recipe's model on pictures, and cache the tokens with each picture."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from blobsql.model.arrays import Bytes, Floats
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.frame import Frame
+from blobsql.vision.models.projection import Projection
 
 PATCHES = 256
 BATCH = 8
@@ -26,20 +26,20 @@ class Tokens:
 
 
 def tokens(picture: Picture, recipe: Recipe) -> Tokens:
-    """Return what the model of a prepared recipe sees in a picture."""
-    preview([picture], recipe)
+    """Return a picture's tokens from the model of a prepared recipe."""
+    precompute([picture], recipe)
     found: Tokens = picture.layers[_layer(recipe)]
     return found
 
 
 def coordinates(picture: Picture, recipe: Recipe) -> Floats:
-    """Return the grid of patch tokens in the recipe's frozen axes, (rows, columns, DIMENSIONS)."""
+    """Return the patch tokens after the recipe's projection, (rows, columns, DIMENSIONS)."""
     patches = tokens(picture, recipe).patches
-    return Frame.from_bytes(recipe.frozen).patches.project(patches)
+    return Projection.from_bytes(recipe.frozen).patches.project(patches)
 
 
-def preview(pictures: Sequence[Picture], recipe: Recipe) -> None:
-    """Run the model on those pictures that it hasn't seen, and keep the tokens with each."""
+def precompute(pictures: Sequence[Picture], recipe: Recipe) -> None:
+    """Run the model, in batches, on the pictures whose tokens are not cached yet."""
     layer = _layer(recipe)
     if unseen := [picture for picture in pictures if layer not in picture.layers]:
         inferred = infer(unseen, Checkpoint.pinned(recipe.model))
@@ -52,8 +52,8 @@ def _layer(recipe: Recipe) -> tuple[type, str | None]:
 
 
 def infer(pictures: Sequence[Picture], checkpoint: Checkpoint) -> list[Tokens]:
-    """Run the model in batches of one shape, so that no picture is padded to suit another."""
-    from blobsql.vision.models.network import load
+    """Return each picture's tokens. Pictures are batched by shape, so that none is padded."""
+    from blobsql.vision.models.vit import load
 
     network = load(checkpoint)
     alike = defaultdict(list)

@@ -1,1 +1,1 @@
-"""What is known of each pixel: its colour, bin, colour name and texture."""
+"""Per-pixel features: CIELAB colour, colour bin, colour name and texture."""

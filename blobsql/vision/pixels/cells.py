@@ -1,4 +1,4 @@
-"""Cells of 2×2 pixels, the grid on which neighbourhoods are measured, and windows over them."""
+"""Texture is measured on a grid of 2×2-pixel cells. Blur such a grid, or upsample it to pixels."""
 
 from math import ceil
 

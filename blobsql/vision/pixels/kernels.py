@@ -1,4 +1,4 @@
-"""The one way in which loops over pixels are compiled."""
+"""The decorator that compiles loops over pixels with numba."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -22,24 +22,24 @@ _ZERO, _HALF, _ONE, _TWO, _HUNDREDTH, _TINY = np.array([0, 0.5, 1, 2, 0.01, 1e-9
 def cell_sums(lab: Floats, opaque: Mask) -> Floats:
     """Return the sums over each cell, (SUMS, rows, columns), from a picture's CIELAB planes."""
     rows, columns = opaque.shape
-    # A transparent frame makes whole cells, and gives every pixel four neighbours.
-    framed = np.zeros((4, rows + rows % SIDE + 2, columns + columns % SIDE + 2), np.float32)
-    inside = framed[:, 1 : rows + 1, 1 : columns + 1]
+    # A transparent border makes whole cells, and gives every pixel four neighbours.
+    padded = np.zeros((4, rows + rows % SIDE + 2, columns + columns % SIDE + 2), np.float32)
+    inside = padded[:, 1 : rows + 1, 1 : columns + 1]
     inside[WEIGHT] = opaque
     np.multiply(lab, inside[WEIGHT] * _HUNDREDTH, out=inside[L:])
-    return _pool(framed)
+    return _pool(padded)
 
 
 @kernel
-def _pool(framed: Floats) -> Floats:
-    rows, columns = framed.shape[1] - 2, framed.shape[2] - 2
+def _pool(padded: Floats) -> Floats:
+    rows, columns = padded.shape[1] - 2, padded.shape[2] - 2
     sums = np.zeros((SUMS, rows // SIDE, columns // SIDE), np.float32)
     terms = np.empty((SUMS, columns), np.float32)
-    weight, light = framed[WEIGHT], framed[L]
+    weight, light = padded[WEIGHT], padded[L]
     for y in range(rows):
         for plane in range(GX):
             for x in range(columns):
-                terms[plane, x] = framed[plane, y + 1, x + 1]
+                terms[plane, x] = padded[plane, y + 1, x + 1]
         for x in range(columns):
             # Centred differences, in which a transparent neighbour is like the pixel itself.
             own, half = light[y + 1, x + 1], weight[y + 1, x + 1] * _HALF

@@ -1,4 +1,4 @@
-"""Colour and texture at the scale that suits each place (sections 2.2 and 2.3)."""
+"""Colour and texture at each cell's selected scale (Blobworld, sections 2.2 and 2.3)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -61,9 +61,9 @@ def _windows(sums: Floats) -> Iterator[Floats]:
 
 
 def _select(windows: Iterator[Floats], weight: Floats) -> Floats:
-    """Keep each cell's first window at which polarity, having fallen, is steady again.
+    """Select each cell's scale: the first at which polarity has fallen and is steady again.
 
-    Polarity never falls along an edge, which keeps the finest window, as a uniform place does. The
+    Along an edge polarity never falls, so edges keep the finest scale, as uniform areas do. The
     paper stops at the first steady step, which in crisp stripes comes before the fall.
     """
     finest = next(windows)

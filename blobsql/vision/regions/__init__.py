@@ -14,7 +14,7 @@ from blobsql.pictures.picture import Picture
 from blobsql.vision.pixels.kernels import kernel
 from blobsql.vision.regions.geometry import Geometry
 
-SMALLEST_BLOB = 0.01  # of those in a segmenter's label map
+SMALLEST_BLOB = 0.01  # as a share of the picture; smaller regions of a label map are dropped
 LARGEST_PARTITION = 255  # regions in a label map of bytes
 
 
@@ -35,12 +35,12 @@ class Regions:
     geometry: Geometry
     given: RegionSet | None = None
     embeddings: "Floats | None" = None
-    # By the id of the values, which are held so that no others get it.
+    # Histograms by the id() of their values, which are kept alive so that the id isn't reused.
     _counted: dict[int, tuple[Bytes, Ints]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, picture: Picture, recipe: Recipe, cut: "Array | list[Region]") -> "Regions":
-        """Take what a segmenter found. Of a label map, keep the regions that are large enough."""
+        """Build from a segmenter's output. The smallest regions of a label map are dropped."""
         if isinstance(cut, list):
             return cls.of_set(picture, recipe, RegionSet.of(cut))
         cut = (cut if picture.opaque is None else cut * picture.opaque).astype(np.intp)
@@ -55,7 +55,7 @@ class Regions:
 
     @classmethod
     def of_set(cls, picture: Picture, recipe: Recipe, given: RegionSet) -> "Regions":
-        """Take every one of some boxes and masks."""
+        """Build from boxes and masks, keeping all of them."""
         rows, columns, _ = picture.rgb.shape
         shapes = Rectangles.of(given.boxes, given.masks)
         areas = (shapes.sides[:, 2:] - shapes.sides[:, :2]).prod(axis=1)
@@ -88,7 +88,7 @@ class Regions:
 
     @property
     def partition(self) -> bool:
-        """Whether `labels` is a map of bytes that shows the whole of every region."""
+        """Whether the regions don't overlap, and are few enough for a label map of bytes."""
         return self.given is None or (self.given.partition and self.count <= LARGEST_PARTITION)
 
     @property
@@ -102,7 +102,7 @@ class Regions:
         return self.geometry.boxes if self.given is None else self.given.boxes
 
     def layers(self) -> Iterator[tuple[Array, int]]:
-        """Yield label maps, each with its number of regions, that show every region whole."""
+        """Yield (label map, number of regions) pairs in which no region hides another."""
         if self.partition:
             yield self.labels, self.count
         else:
@@ -158,7 +158,7 @@ def _shares(pixels: int, cells: int, smooth: bool) -> Floats:
 @kernel
 def _count(values: Bytes, sides: Ints, offsets: Ints, length: int) -> Ints:
     counts = np.zeros((len(offsets) - 1, length), np.intp)
-    # Neighbours mostly share a counter. With four tables, one addition needn't wait for the last.
+    # Adjacent pixels mostly hit one counter. Four tables let their increments run in parallel.
     tables = np.zeros((4, length), np.intp)
     for region in range(len(counts)):
         for left, top, right, bottom in sides[offsets[region] : offsets[region + 1]]:

@@ -1,4 +1,4 @@
-"""Where the regions of a picture lie, how they spread, and which of them meet."""
+"""The sizes, centroids, boxes and second moments of regions, and the borders between them."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from blobsql.model.run_lengths import Rectangles
 from blobsql.vision.pixels.kernels import kernel
 
 WIDEST_SLIVER = 2
-_LEAST_SPREAD = 1e-9  # what rounding may leave of a speck's
+_LEAST_SPREAD = 1e-9  # a floor, since rounding can make a tiny region's variance negative
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Geometry:
 
     @classmethod
     def of(cls, regions: Rectangles, shape: tuple[int, int]) -> "Geometry":
-        """Measure regions that are given in pixels, whole or not, of a picture of `shape`."""
+        """Measure regions given as rectangles, in fractional pixels of a picture of `shape`."""
         moments, corners = _moments(regions.sides.astype(np.float64), regions.offsets)
         sizes = moments[:, 0]
         means = moments[:, 1:] / np.where(sizes > 0, sizes, 1)[:, None]
@@ -85,7 +85,7 @@ def borders(labels: Bytes, count: int) -> Bytes:
 
 @kernel
 def _sides(labels: Bytes, count: int) -> Ints:
-    """Count the left and right ends of each region's runs by the region that they face, or 0."""
+    """Count, for each pair of regions, the horizontal steps from one into the other (0 is none)."""
     rows, columns = labels.shape
     sides = np.zeros((count + 1, count + 1), np.intp)
     for y in range(rows):

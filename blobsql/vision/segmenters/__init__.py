@@ -7,7 +7,7 @@ It, and the recipe's features, may also define:
 - `prepare(recipe)`, which returns the recipe checked and completed (a model pinned, a
   basis frozen) before a collection stores it. A recipe that is already
   complete comes back as it is.
-- `preview(pictures, recipe)`, which computes layers for several pictures at once.
+- `precompute(pictures, recipe)`, which computes layers for several pictures at once.
 """
 
 from collections.abc import Sequence
@@ -21,17 +21,17 @@ from blobsql.vision import features, plugins
 
 
 def prepare(recipe: Recipe) -> Recipe:
-    """Return `recipe` checked, and with all that must be frozen before its first use."""
+    """Return `recipe` with its options checked, its models pinned and its arrays frozen."""
     for module in _modules(recipe):
         recipe = module.prepare(recipe) if hasattr(module, "prepare") else recipe
     return recipe
 
 
-def preview(pictures: Sequence[Picture], recipe: Recipe) -> None:
-    """Let the segmenter and the features work on a batch, ahead of each picture's turn."""
+def precompute(pictures: Sequence[Picture], recipe: Recipe) -> None:
+    """Let the segmenter and the features run their models on a whole batch of pictures at once."""
     for module in _modules(recipe):
-        if hasattr(module, "preview"):
-            module.preview(pictures, recipe)
+        if hasattr(module, "precompute"):
+            module.precompute(pictures, recipe)
 
 
 def _modules(recipe: Recipe) -> list[ModuleType]:

@@ -66,7 +66,7 @@ def _neighbours(grid: Ints) -> Ints:
 
 @kernel
 def _merge(pairs: Floats, sizes: Floats, edges: Ints, exponent: float, threshold: float) -> Ints:
-    """Return each block's region, named by one of its blocks. The arguments are used up."""
+    """Return, for each block, the index that labels its region. The arrays are changed in place."""
     owners = np.arange(len(sizes))
     importances = np.array([_importance(pairs, sizes, a, b, exponent) for a, b in edges])
     while len(edges) and importances.min() <= threshold:

@@ -1,4 +1,4 @@
-"""A box round each thing that a detector finds, and a mask for each large surface between them."""
+"""Segment a picture into the detector's boxes, and masks for the large surfaces between them."""
 
 import numpy as np
 from PIL import Image
@@ -11,17 +11,18 @@ from blobsql.model.region import Region
 from blobsql.pictures.picture import Picture
 from blobsql.pictures.thumbnails import downscaled
 from blobsql.vision.features import objects
-from blobsql.vision.models.frame import unit
 from blobsql.vision.models.objects.boxes import areas
-from blobsql.vision.segmenters.semantic import parts_of
+from blobsql.vision.models.projection import unit
+from blobsql.vision.segmenters.semantic import split_into_parts
 
 RANGES = {"boxes": (1, 200), "surfaces": (0, 50)}
-SIDE = 128  # of the surfaces' masks
-THRESHOLD = 3.0  # the cost at which merging stops
-SMALLEST_SURFACE = 0.015  # of the picture, without its rim: an edge alone is no surface
-# A surface is only part of a thing if this much of it lies in boxes of at least this logit.
-MOSTLY, SURE = 0.7, -1.5
-BACKDROP = 0.6  # a box over this much of the picture hides no surface
+SIDE = 128  # the longer side of a surface's mask, in pixels
+THRESHOLD = 3.0  # the cost at which superpixels stop merging
+MIN_SURFACE = 0.015  # as a share of the picture, not counting boundary pixels
+# A region is part of a thing, not a surface, if this share of it lies inside confident boxes.
+MAX_INSIDE = 0.7
+# A confident box has a logit above the first of these, and covers less than the second.
+CONFIDENT_LOGIT, MAX_THING_AREA = -1.5, 0.6
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -32,32 +33,35 @@ def prepare(recipe: Recipe) -> Recipe:
 
 def cut(picture: Picture, recipe: Recipe) -> list[Region]:
     """Return the picture's things and surfaces, leaving out any that are wholly transparent."""
-    from blobsql.vision.models.objects.model_outputs import sight
+    from blobsql.vision.models.objects.model_outputs import run_models
 
-    seen = sight(picture, recipe)
-    rows = seen.proposals.likeliest(recipe.parameters["boxes"])
-    boxes, logits = seen.proposals.boxes[rows], seen.proposals.logits[rows]
-    sure = boxes[(logits > SURE) & (areas(boxes) < BACKDROP)]
-    masks = surfaces(_reduced(picture), seen.materials, sure)[: recipe.parameters["surfaces"]]
-    side = len(seen.look.values)
+    outputs = run_models(picture, recipe)
+    rows = outputs.proposals.non_maximum_suppression(recipe.parameters["boxes"])
+    boxes, logits = outputs.proposals.boxes[rows], outputs.proposals.logits[rows]
+    sure = boxes[(logits > CONFIDENT_LOGIT) & (areas(boxes) < MAX_THING_AREA)]
+    masks = surfaces(_reduced(picture), outputs.early_tokens, sure)[: recipe.parameters["surfaces"]]
+    side = len(outputs.features.values)
     shares = [resize_local_mean(mask, (side, side)) for mask in masks]
-    between = seen.proposals.over(np.reshape(shares, (-1, side, side)))
+    between = outputs.proposals.embed_surfaces(np.reshape(shares, (-1, side, side)))
     return [
         Region(box=box, embedding=embedding)
-        for box, embedding in zip(boxes, seen.proposals.at(boxes)[0], strict=True)
+        for box, embedding in zip(boxes, outputs.proposals.embed_boxes(boxes)[0], strict=True)
         if picture.opaque is None or _within(picture.opaque, box).any()
     ] + [Region(mask=mask, embedding=x) for mask, x in zip(masks, between, strict=True)]
 
 
 def surfaces(picture: Picture, tokens: Floats, things: Floats) -> list[Mask]:
-    """Return the large regions that a grid of tokens shows outside some boxes, largest first."""
-    labels, _, _ = parts_of(picture, unit(tokens), THRESHOLD)
+    """Return masks of the large uniform regions outside the boxes `things`, largest first.
+
+    `tokens` is a grid of features over the picture, by which superpixels are merged.
+    """
+    labels, _, _ = split_into_parts(picture, unit(tokens), THRESHOLD)
     taken = np.zeros(labels.shape, bool)
     for box in things:
         _within(taken, box)[:] = True
     sizes, inside = np.bincount(labels.ravel()), np.bincount(labels.ravel(), taken.ravel())
     interiors = np.bincount(labels.ravel(), ~find_boundaries(labels).ravel())
-    kept = (interiors > SMALLEST_SURFACE * labels.size) & (inside < MOSTLY * sizes)
+    kept = (interiors > MIN_SURFACE * labels.size) & (inside < MAX_INSIDE * sizes)
     return [labels == n for n in np.argsort(-sizes, kind="stable") if n and kept[n]]
 
 

@@ -1,4 +1,4 @@
-"""No segmenting: every picture must bring its regions."""
+"""The segmenter of the `own` recipe, which finds nothing: every picture must bring its regions."""
 
 from typing import NoReturn
 

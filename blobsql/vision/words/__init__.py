@@ -1,1 +1,1 @@
-"""From a phrase to a model's embedding of it, in numpy alone, so that a backend can do it."""
+"""Embed phrases with a model's text encoder, in numpy, so that a PostgreSQL backend can do it."""

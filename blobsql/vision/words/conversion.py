@@ -1,7 +1,7 @@
-"""Turn the text side of a Hugging Face checkpoint into the records that a `Tower` reads.
+"""Convert the text encoder of a Hugging Face checkpoint to the arrays that `TextEncoder` reads.
 
-Only exact or elementwise arithmetic is used, so every machine makes the same bytes, and a database
-keeps them once.
+Only exact or elementwise arithmetic is used, so every machine produces the same bytes, and a
+database stores them once.
 """
 
 import json
@@ -23,7 +23,7 @@ from blobsql.vision.words.text_encoder import (
 )
 from blobsql.vision.words.tokeniser import END_OF_WORD, Tokeniser, pair_keys
 
-_ROWS = 4096  # rounded at a time
+_ROWS = 4096  # quantised at a time
 _NORMS = {"norm1": "layer_norm1", "norm2": "layer_norm2"}
 _MATRICES = {
     "query": "self_attn.q_proj",
@@ -37,9 +37,9 @@ _MATRICES = {
 
 @dataclass(frozen=True)
 class Family:
-    """Where a kind of model keeps its text side, and the settings that its config may leave out."""
+    """Where a type of model keeps its text encoder's weights, and its config's default settings."""
 
-    tower: str
+    prefix: str
     head: str
     causal: bool
     start: str | None
@@ -50,7 +50,7 @@ class Family:
 
 _FAMILIES = {
     "siglip": Family(
-        tower="text_model",
+        prefix="text_model",
         head="text_model.head",
         causal=False,
         start=None,
@@ -64,7 +64,7 @@ _FAMILIES = {
         },
     ),
     "owlvit": Family(
-        tower="owlvit.text_model",
+        prefix="owlvit.text_model",
         head="owlvit.text_projection",
         causal=True,
         start="<|startoftext|>",
@@ -81,7 +81,7 @@ _FAMILIES = {
 
 
 def converted(folder: Path) -> Iterator[tuple[str, Record]]:
-    """Yield the records of a checkpoint's text tower, with their names."""
+    """Yield the named records of a checkpoint's text encoder."""
     from safetensors import safe_open
 
     try:
@@ -137,20 +137,20 @@ def _tokeniser(vocabulary: dict[str, int], merges: list[list[str]]) -> Tokeniser
 
 
 def _tokens(file: Any, family: Family, vocabulary: dict[str, int]) -> TokenRows:
-    table = file.get_slice(f"{family.tower}.embeddings.token_embedding.weight")
+    table = file.get_slice(f"{family.prefix}.embeddings.token_embedding.weight")
 
     def rows(ids: Ints) -> Floats:
         first, last = map(int, ids[[0, -1]] if len(ids) else (0, 0))
         return np.asarray(table[first : last + 1][ids - first], np.float32)
 
     ids = np.array(sorted(vocabulary.values()))
-    blocks = [_rounded(rows(run)) for run in np.split(ids, range(_ROWS, len(ids), _ROWS))]
+    blocks = [_quantize(rows(run)) for run in np.split(ids, range(_ROWS, len(ids), _ROWS))]
     codes, scale = map(np.concatenate, zip(*blocks, strict=True))
     start, end, pad = (
         rows(np.array([vocabulary[mark]] if mark else [], int))
         for mark in (family.start, family.end, family.pad)
     )
-    positions = _read(file, f"{family.tower}.embeddings.position_embedding.weight")
+    positions = _read(file, f"{family.prefix}.embeddings.position_embedding.weight")
     return TokenRows(ids, codes, scale, start, end, pad, positions)
 
 
@@ -160,17 +160,17 @@ def _layers(file: Any, family: Family, layers: int, epsilon: float) -> Iterator[
         return LayerNorm(scale, bias, np.array(epsilon, np.float32))
 
     def linear(name: str) -> Linear:
-        codes, scale = _rounded(_read(file, f"{name}.weight"))
+        codes, scale = _quantize(_read(file, f"{name}.weight"))
         biased = f"{name}.bias" in file.keys()  # noqa: SIM118 (it is not a mapping)
         return Linear(codes, scale, _read(file, f"{name}.bias") if biased else np.zeros_like(scale))
 
     for layer in range(layers):
-        source = f"{family.tower}.encoder.layers.{layer}"
+        source = f"{family.prefix}.encoder.layers.{layer}"
         for ours, theirs in _NORMS.items():
             yield f"{layer}/{ours}", norm(f"{source}.{theirs}")
         for ours, theirs in _MATRICES.items():
             yield f"{layer}/{ours}", linear(f"{source}.{theirs}")
-    yield "norm", norm(f"{family.tower}.final_layer_norm")
+    yield "norm", norm(f"{family.prefix}.final_layer_norm")
     yield "head", linear(family.head)
 
 
@@ -178,7 +178,7 @@ def _read(file: Any, name: str) -> Floats:
     return np.asarray(file.get_tensor(name), np.float32)
 
 
-def _rounded(matrix: Floats) -> tuple[Ints, Floats]:
-    """Return a matrix as signed bytes, and a scale for each row."""
+def _quantize(matrix: Floats) -> tuple[Ints, Floats]:
+    """Quantise a matrix to signed bytes. Return them with a scale for each row."""
     scale = abs(matrix).max(axis=1).clip(min=1e-30) / 127
     return np.rint(matrix / scale[:, None]).astype(np.int8), scale

@@ -1,4 +1,4 @@
-"""One spelling for the many ways in which a phrase is typed or pasted."""
+"""Normalise a phrase, so that the many ways of typing or pasting it give the same tokens."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u20
 _VARIANTS = re.compile("[\ufb00-\ufb06\uff01-\uffee]+")
 
 
-def plain(phrase: str) -> str:
+def normalize(phrase: str) -> str:
     """Return a phrase in lower case, with composed accents and single spaces."""
     if len(phrase) > _MOST_CHARACTERS:
         raise too_long(phrase, f"{len(phrase):,} characters", _MOST_CHARACTERS)

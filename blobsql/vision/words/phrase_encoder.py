@@ -1,4 +1,4 @@
-"""All that a recipe needs to read phrases, as one buffer: its towers, and its frozen arrays."""
+"""Embed phrases for a recipe, from one buffer that holds its text encoders and frozen arrays."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -9,17 +9,17 @@ import numpy as np
 from blobsql.model.arrays import Floats, Record, packed, unpacked
 from blobsql.model.recipe import Recipe
 from blobsql.vision import features
-from blobsql.vision.words.normalization import plain, too_long
-from blobsql.vision.words.text_encoder import Tower
+from blobsql.vision.words.normalization import normalize, too_long
+from blobsql.vision.words.text_encoder import TextEncoder
 
 
 def feature_of(recipe: Recipe) -> tuple[str, features.Words] | None:
-    """Return the name of the feature that a recipe's phrases describe, and how; or None."""
+    """Return the name and the `Words` of the recipe's feature that embeds phrases, or None."""
     return next(((x, words) for x in recipe.weights if (words := features.find(x).words)), None)
 
 
 def write(recipe: Recipe, words: features.Words) -> Iterator[memoryview]:
-    """Yield the pieces of a pinned recipe's buffer, from its checkpoints on this machine."""
+    """Yield the buffer that `read` takes, in pieces, from a pinned recipe's checkpoints."""
     from blobsql.vision.models.checkpoint import Checkpoint
     from blobsql.vision.words.conversion import converted
 
@@ -37,35 +37,39 @@ def read(
     recipe: Recipe,
     words: features.Words,
     phrases: Iterable[str],
-    pulse: Callable[[], None],
+    check_cancel: Callable[[], None],
 ) -> Iterator[Floats]:
-    """Yield the vector of each phrase.
+    """Yield the embedding of each phrase.
 
-    A phrase is never cut short. It must fit the tower with the most room, and any other that it
-    doesn't fit is left out.
+    A phrase is never truncated. It must fit the text encoder with the longest context, and any
+    other encoder that it doesn't fit is skipped.
     """
     _, records = unpacked(buffer)
     recipe = replace(recipe, frozen=records["frozen"][0].tobytes())
-    towers = {
-        role: Tower({name.removeprefix(f"{role}:"): record for name, record in records.items()})
+    encoders = {
+        role: TextEncoder(
+            {name.removeprefix(f"{role}:"): record for name, record in records.items()}
+        )
         for role in words.prompts
     }
     tokenised = []
     for phrase in phrases:  # all of them first, so that a refusal comes at once
-        pulse()
-        tokenised.append(_tokens(towers, words, phrase))
+        check_cancel()
+        tokenised.append(_tokens(encoders, words, phrase))
     for tokens in tokenised:
-        outputs = {role: towers[role].output(x, pulse)[None] for role, x in tokens.items()}
+        outputs = {role: encoders[role].output(x, check_cancel)[None] for role, x in tokens.items()}
         yield words.describe(recipe, outputs)[0]
 
 
-def _tokens(towers: dict[str, Tower], words: features.Words, phrase: str) -> dict[str, list[int]]:
-    """Return a phrase's tokens, in its prompt, for each tower that has room for them."""
-    text = plain(phrase)
-    tokens = {role: x.tokens(words.prompts[role].format(text)) for role, x in towers.items()}
-    roomiest = max(towers, key=lambda role: towers[role].most_tokens)
-    tower, prompt = towers[roomiest], words.prompts[roomiest]
-    if (excess := len(tokens[roomiest]) - tower.most_tokens) > 0:
-        limit = tower.most_tokens - len(tower.tokens(prompt.format("a"))) + 1
+def _tokens(
+    encoders: dict[str, TextEncoder], words: features.Words, phrase: str
+) -> dict[str, list[int]]:
+    """Return the tokens of a phrase in its prompt, for each encoder whose context holds them."""
+    text = normalize(phrase)
+    tokens = {role: x.tokens(words.prompts[role].format(text)) for role, x in encoders.items()}
+    longest = max(encoders, key=lambda role: encoders[role].max_tokens)
+    encoder, prompt = encoders[longest], words.prompts[longest]
+    if (excess := len(tokens[longest]) - encoder.max_tokens) > 0:
+        limit = encoder.max_tokens - len(encoder.tokens(prompt.format("a"))) + 1
         raise too_long(phrase, f"{limit + excess} words or parts of words", limit)
-    return {role: x for role, x in tokens.items() if len(x) <= towers[role].most_tokens}
+    return {role: x for role, x in tokens.items() if len(x) <= encoders[role].max_tokens}

@@ -1,7 +1,7 @@
-"""The text side of SigLIP 2 or OWL-ViT: a transformer, run from arrays that may be mapped.
+"""The text encoder of SigLIP 2 or OWL-ViT: a transformer in numpy, over memory-mapped weights.
 
-A matrix is kept at one byte for each weight, and is widened to floats a few rows at a time.
-So they are multiplied from the processor's cache, and a backend's own memory never holds the model.
+Matrices are stored at one byte for each weight, and converted to floats a few rows at a time. Those
+rows stay in the processor's cache, and no backend holds a private copy of the model.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,11 +18,11 @@ ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
     "quick_gelu": lambda x: 0.851 * x,
 }
 _MATRICES = ("query", "key", "value", "out", "up", "down")
-_WIDENED = 128  # rows of a matrix at once
+_BLOCK_ROWS = 128  # rows of a matrix that are converted to floats at once
 
 
 class Architecture(NamedTuple):
-    """Single values. OWL-ViT's tower is CLIP's, and `causal`: a token sees only those before it."""
+    """The encoder's settings, as 0-d arrays. OWL-ViT uses CLIP's `causal` attention mask."""
 
     causal: Array
     layers: Array
@@ -31,10 +31,10 @@ class Architecture(NamedTuple):
 
 
 class TokenRows(NamedTuple):
-    """The rows that a text starts as. Each of `ids` has one, which is its `codes` × its `scale`.
+    """The token embedding table. The row of each of `ids` is its `codes` × its `scale`.
 
-    `start`, `end` and `pad` are a row or none. They are not rounded: SigLIP's have a few huge
-    entries and fill most positions, so rounding them would triple its error.
+    `start`, `end` and `pad` hold a special token's row, or no row. They are not quantised: SigLIP's
+    have a few huge entries and fill most positions, so quantising them would triple its error.
     """
 
     ids: Ints
@@ -56,8 +56,8 @@ class Linear(NamedTuple):
     def __call__(self, state: Floats) -> Floats:
         columns = np.ascontiguousarray(state.T)
         sums = np.empty((len(self.codes), len(state)), np.float32)
-        for start in range(0, len(sums), _WIDENED):
-            rows = slice(start, start + _WIDENED)
+        for start in range(0, len(sums), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
             np.matmul(self.codes[rows].astype(np.float32), columns, out=sums[rows])
         result: Floats = sums.T
         result *= self.scale
@@ -77,49 +77,49 @@ class LayerNorm(NamedTuple):
         return normed
 
 
-class Tower:
-    """A text's embedding is the last state of its last token, which for SigLIP is padding."""
+class TextEncoder:
+    """Embeds a text as the final state of its last token, which for SigLIP is padding."""
 
     def __init__(self, records: Mapping[str, Record]) -> None:
         self._records = records
         self._architecture = Architecture(*records["architecture"])
         self._tokeniser = Tokeniser(*records["tokeniser"])
         self._tokens = rows = TokenRows(*records["tokens"])
-        self.most_tokens = len(rows.positions) - len(rows.start) - len(rows.end)
+        self.max_tokens = len(rows.positions) - len(rows.start) - len(rows.end)
 
     def tokens(self, text: str) -> list[int]:
-        """Return a `plain` text's tokens, of which the tower can read `most_tokens`."""
+        """Return the tokens of a normalised text. The encoder takes up to `max_tokens` of them."""
         encode = self._tokeniser.words if self._architecture.causal else self._tokeniser.sentence
         return encode(text)
 
-    def output(self, tokens: list[int], pulse: Callable[[], None] = lambda: None) -> Floats:
-        """Return the embedding of a text's tokens, calling `pulse` as it goes."""
-        state, last = self._embedded(tokens), int(self._architecture.layers) - 1
+    def output(self, tokens: list[int], check_cancel: Callable[[], None] = lambda: None) -> Floats:
+        """Return the embedding of a text's tokens, calling `check_cancel` before each layer."""
+        state, last = self._embed(tokens), int(self._architecture.layers) - 1
         for layer in range(last + 1):
-            pulse()
-            state = self._next(state, layer, slice(-1 if layer == last else 0, None))
+            check_cancel()
+            state = self._layer(state, layer, slice(-1 if layer == last else 0, None))
         norm, head = LayerNorm(*self._records["norm"]), Linear(*self._records["head"])
         embedding: Floats = head(norm(state))[0]
         return embedding
 
-    def _embedded(self, tokens: list[int]) -> Floats:
+    def _embed(self, tokens: list[int]) -> Floats:
         table = self._tokens
         rows = table.ids.searchsorted(tokens)
         text = table.codes[rows] * table.scale[rows, None]
-        padding = table.pad.repeat(self.most_tokens - len(tokens), axis=0)
+        padding = table.pad.repeat(self.max_tokens - len(tokens), axis=0)
         state: Floats = np.vstack([table.start, text, table.end, padding])
         return state + table.positions[: len(state)]
 
-    def _next(self, state: Floats, layer: int, wanted: slice) -> Floats:
-        """Return the state of the `wanted` tokens after a layer."""
+    def _layer(self, state: Floats, layer: int, wanted: slice) -> Floats:
+        """Run one layer, and return the new state of only the `wanted` tokens."""
         linear = {name: Linear(*self._records[f"{layer}/{name}"]) for name in _MATRICES}
         first, second = (LayerNorm(*self._records[f"{layer}/norm{n}"]) for n in (1, 2))
-        state = state[wanted] + self._attended(first(state), linear, wanted)
+        state = state[wanted] + self._attention(first(state), linear, wanted)
         hidden = linear["up"](second(state))
         hidden *= 0.5 + 0.5 * np.tanh(ACTIVATIONS[str(self._architecture.activation)](hidden))
         return state + linear["down"](hidden)
 
-    def _attended(self, state: Floats, linear: dict[str, Linear], wanted: slice) -> Floats:
+    def _attention(self, state: Floats, linear: dict[str, Linear], wanted: slice) -> Floats:
         queries, keys, values = (
             linear[name](x).reshape(len(x), int(self._architecture.heads), -1).swapaxes(0, 1)
             for name, x in [("query", state[wanted]), ("key", state), ("value", state)]

@@ -1,19 +1,19 @@
-"""From the hundreds of boxes that a detector proposes to those worth keeping."""
+"""Box geometry, and non-maximum suppression of the detector's proposals."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from blobsql.model.arrays import Floats, Ints
-from blobsql.vision.models.frame import unit
+from blobsql.vision.models.projection import unit
 
-# A box loses this much of its logit, times the square of its IoU with a likelier one.
-CROWDING = 3
-SAME_BOX = 0.75  # the IoU at which it is dropped
-UNLIKELY = -4.5  # the logit at which it is dropped
-THINNEST = 0.002  # of the picture's width or height
-# The detector speaks for a region not at all below the first IoU, and fully from the second.
-TRUSTED = (0.2, 0.5)
+# Soft suppression: a box's logit falls by this times the square of its IoU with a better box.
+OVERLAP_PENALTY = 3
+MAX_IOU = 0.75  # a box that overlaps a better one by this much is dropped
+MIN_LOGIT = -4.5
+MIN_SIDE = 0.002  # as a share of the picture's width or height
+# Confidence in the embedding of a box is 0 up to the first of these IoUs, and 1 from the second.
+CONFIDENCE_IOUS = (0.2, 0.5)
 
 
 def areas(boxes: Floats) -> Floats:
@@ -22,8 +22,8 @@ def areas(boxes: Floats) -> Floats:
     return found
 
 
-def overlaps(first: Floats, second: Floats) -> Floats:
-    """Return the intersection over union of each of some boxes with each of others."""
+def iou(first: Floats, second: Floats) -> Floats:
+    """Return the intersection over union of every pair of boxes, (len(first), len(second))."""
     a, b = first[:, None], second[None]
     corners = np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])
     shared = areas(np.concatenate(corners, axis=-1))
@@ -38,35 +38,42 @@ def coverage(boxes: Floats, side: int) -> Floats:
 
 
 class Proposals(NamedTuple):
-    """`boxes`, (n, 4) in 0..1, with unit `embeddings` and the logits of a thing and a surface."""
+    """The boxes that the detector proposes, (n, 4) in 0..1, with their unit `embeddings`.
+
+    `logits` are each box's best score among the vocabulary's things, and `surface_logits` among its
+    surfaces.
+    """
 
     boxes: Floats
     embeddings: Floats
     logits: Floats
     surface_logits: Floats
 
-    def likeliest(self, most: int) -> Ints:
-        """Return the rows of up to `most` boxes, the likeliest first, each thing once."""
-        thick = (self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1) > THINNEST
-        rows = np.flatnonzero(thick & (self.logits > UNLIKELY))
+    def non_maximum_suppression(self, most: int) -> Ints:
+        """Return the indices of up to `most` boxes, best first, by soft non-maximum suppression."""
+        thick = (self.boxes[:, 2:] - self.boxes[:, :2]).min(axis=1) > MIN_SIDE
+        rows = np.flatnonzero(thick & (self.logits > MIN_LOGIT))
         rows = rows[np.argsort(-self.logits[rows], kind="stable")]
-        covered = np.triu(overlaps(self.boxes[rows], self.boxes[rows]), 1).max(axis=0, initial=0)
-        logits = self.logits[rows] - CROWDING * covered**2
+        covered = np.triu(iou(self.boxes[rows], self.boxes[rows]), 1).max(axis=0, initial=0)
+        logits = self.logits[rows] - OVERLAP_PENALTY * covered**2
         order = np.argsort(-logits, kind="stable")
-        kept = (logits > UNLIKELY) & (covered < SAME_BOX)
+        kept = (logits > MIN_LOGIT) & (covered < MAX_IOU)
         chosen: Ints = rows[order[kept[order]][:most]]
         return chosen
 
-    def at(self, boxes: Floats) -> tuple[Floats, Floats]:
-        """Return what the detector sees in any boxes, and how far to trust that, in 0..1.
+    def embed_boxes(self, boxes: Floats) -> tuple[Floats, Floats]:
+        """Return a unit embedding for each of any boxes, and a confidence in it, in 0..1.
 
-        It is the mean of the proposals there, each weighted by its odds and by how well it fits.
+        The embedding is the mean of the overlapping proposals', weighted by their odds and by their
+        IoU with the box. The confidence rises with the best IoU.
         """
-        fits = overlaps(boxes.astype(np.float32), self.boxes)
-        return self._mean(fits**4, self.logits), np.interp(fits.max(axis=1), TRUSTED, (0, 1))
+        fits = iou(boxes.astype(np.float32), self.boxes)
+        return self._mean(fits**4, self.logits), np.interp(
+            fits.max(axis=1), CONFIDENCE_IOUS, (0, 1)
+        )
 
-    def over(self, surfaces: Floats) -> Floats:
-        """Return what the detector sees in some surfaces, given their coverage of a square grid."""
+    def embed_surfaces(self, surfaces: Floats) -> Floats:
+        """Return a unit embedding for each mask, given as its coverage of a square grid."""
         masks, boxes = (
             x.reshape(len(x), surfaces.shape[1] ** 2)
             for x in (surfaces, coverage(self.boxes, surfaces.shape[1]))

@@ -1,4 +1,4 @@
-"""Fit the frame of a pair of models to some photos and to the vocabulary. No label is read."""
+"""Fit the projection of a pair of models to some photos and to the vocabulary. No label is read."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -9,14 +9,19 @@ from torch import Tensor
 from blobsql.model.arrays import Floats
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.frame import unit
 from blobsql.vision.models.objects import siglip
 from blobsql.vision.models.objects.boxes import coverage
 from blobsql.vision.models.objects.encoder import Encoder, Map
-from blobsql.vision.models.objects.joint_space import PROMPTS, JointFrame, joint_axes, vocabulary
+from blobsql.vision.models.objects.joint_space import (
+    PROMPTS,
+    JointProjection,
+    joint_axes,
+    vocabulary,
+)
 from blobsql.vision.models.objects.owlvit import propose
+from blobsql.vision.models.projection import unit
 from blobsql.vision.words.conversion import converted
-from blobsql.vision.words.text_encoder import Tower
+from blobsql.vision.words.text_encoder import TextEncoder
 
 BOXES = 64  # from each photo
 WATCHED = 6  # the photos on which the maps' inputs are measured
@@ -24,30 +29,35 @@ PROBE_RIDGE, GUESS_RIDGE = 1000, 0.5
 THING_PROMPT = "a photo of a {}."  # which ranks boxes better than the bare word does
 
 
-def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> JointFrame:
-    """Return the frame. It takes about two seconds for a photo, and two minutes for the words."""
-    finder, looker = Encoder(detector, "owlvit", None), Encoder(model, "siglip", None)
+def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> JointProjection:
+    """Fit the projection, in about two seconds for each photo and two minutes for the words."""
+    owlvit_encoder, siglip_encoder = (
+        Encoder(detector, "owlvit", None),
+        Encoder(model, "siglip", None),
+    )
     words = vocabulary()
     things = _read(detector, THING_PROMPT, vocabulary("things"))
     texts = _read(detector, PROMPTS["detector"], words), _read(model, PROMPTS["model"], words)
     surfaces = texts[0][-len(vocabulary("surfaces")) :]
 
     few = photos[:: max(len(photos) // WATCHED, 1)]
-    detector_inputs = _inputs(finder, partial(propose, finder, words=(things, surfaces)), few)
-    model_inputs = _inputs(looker, partial(siglip.look, looker), few)
-    finder = Encoder(detector, "owlvit", detector_inputs)
-    looker = Encoder(model, "siglip", model_inputs)
+    detector_inputs = _inputs(
+        owlvit_encoder, partial(propose, owlvit_encoder, words=(things, surfaces)), few
+    )
+    model_inputs = _inputs(siglip_encoder, partial(siglip.encode, siglip_encoder), few)
+    owlvit_encoder = Encoder(detector, "owlvit", detector_inputs)
+    siglip_encoder = Encoder(model, "siglip", model_inputs)
 
     boxes, regions, images, moments = [], [], [], np.zeros(())
     for photo in photos:
-        proposals, grids = propose(finder, photo, (things, surfaces))
-        rows = proposals.likeliest(BOXES)
-        image, values, _ = siglip.look(looker, photo)
+        proposals, grids = propose(owlvit_encoder, photo, (things, surfaces))
+        rows = proposals.non_maximum_suppression(BOXES)
+        image, values, _ = siglip.encode(siglip_encoder, photo)
         images.append(image)
         if len(rows):
             boxes.append(proposals.embeddings[rows])
             shares = coverage(proposals.boxes[rows], len(values))
-            regions.append(siglip.pooled(looker, values, shares))
+            regions.append(siglip.pooled(siglip_encoder, values, shares))
         # A probe learns which tokens will be chosen, and how early.
         wanted = np.zeros(len(proposals.logits), np.float32)
         wanted[rows] = np.linspace(1, 0.3, len(rows))
@@ -59,7 +69,7 @@ def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> J
     centred = [unit(x - mean) for x, mean in zip(samples, means, strict=True)]
     axes = joint_axes(*centred)
     read, known = centred[2] @ axes[0], centred[3] @ axes[1]
-    return JointFrame(
+    return JointProjection(
         box_mean=box_mean,
         region_mean=region_mean,
         image_mean=np.mean(images, axis=0),
@@ -78,8 +88,8 @@ def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> J
 
 
 def _read(checkpoint: Checkpoint, prompt: str, words: Sequence[str]) -> Floats:
-    tower = Tower(dict(converted(checkpoint.folder)))
-    texts = [tower.tokens(prompt.format(word))[: tower.most_tokens] for word in words]
+    tower = TextEncoder(dict(converted(checkpoint.folder)))
+    texts = [tower.tokens(prompt.format(word))[: tower.max_tokens] for word in words]
     return unit(np.array([tower.output(x) for x in texts]))
 
 

@@ -1,4 +1,7 @@
-"""One space for regions and phrases, as both models see them. The server imports this."""
+"""Project both models' embeddings of regions and phrases into one 256-dimensional space.
+
+The database server imports this module, so it needs only numpy.
+"""
 
 import io
 import re
@@ -9,28 +12,33 @@ from pathlib import Path
 import numpy as np
 
 from blobsql.model.arrays import Floats
-from blobsql.vision.models.frame import DIMENSIONS, unit
+from blobsql.vision.models.projection import DIMENSIONS, unit
 
-# The sentence in which each role's text tower reads a phrase.
+# The prompt template for each model's text encoder.
 PROMPTS = {"model": "a photo of a {}.", "detector": "{}"}
-# What a region's vector takes from each source, if it is a speck and if it is vast. SigLIP's
-# patches are too coarse for small things, where the detector and the setting say more.
-DETECTOR, MODEL, SETTING = (1.8, 0.72), (0.7, 1.3), (0.5, 0.2)
+# The weights of the three parts of a region's embedding, each for a tiny and for a huge region.
+# SigLIP's patches are too coarse for small things, so there OWL-ViT and the scene count for more.
+DETECTOR, MODEL, SCENE = (1.8, 0.72), (0.7, 1.3), (0.5, 0.2)
 HALFWAY = 0.01  # the area at which the weights are midway
-# A region is drawn towards the words that fit it, so that two dogs are closer than they look.
+# A region's embedding moves towards a softmax-weighted mean of the vocabulary's embeddings, which
+# brings two dogs closer together. These are that mean's weight and the inverse temperature.
 PULL, SHARPNESS = 0.2, 30
-# OWL-ViT knows only English. Its reading of a phrase gives way to a guess from SigLIP's as the
-# cosine between the two falls from the second of these to the first.
+# OWL-ViT knows only English. Its embedding of a phrase is used where its cosine with the one
+# predicted from SigLIP's is above the second of these, and the prediction below the first.
 AGREEMENT = (0.3, 0.55)
 
 
 @dataclass(frozen=True, eq=False)
-class JointFrame:
-    """The arrays that a collection freezes. None depends on its photos.
+class JointProjection:
+    """The arrays that an `objects` collection freezes. None depends on the collection's photos.
 
-    The `axes`, (width, DIMENSIONS), take each model's centred embeddings of pictures and of text
-    into the joint space. There, `guess` predicts the detector's part of a phrase from the model's,
-    and `meanings` are the vocabulary's phrases. The last five serve only the forward pass.
+    The means centre each kind of embedding, and the `axes`, (width, DIMENSIONS), project each
+    model's centred embeddings into the joint space. `guess` is a linear map there from SigLIP's
+    embedding of a phrase to OWL-ViT's. `meanings` are the joint embeddings of the vocabulary.
+
+    The last five fields serve the forward pass: OWL-ViT's text embeddings of `things` and
+    `surfaces`, the linear `probes` that rank its tokens for merging, and the statistics of both
+    models' layer inputs, for quantisation. The fields' names are part of the stored format.
     """
 
     box_mean: Floats
@@ -51,28 +59,35 @@ class JointFrame:
     def regions(
         self, boxes: Floats, trust: Floats, pooled: Floats, images: Floats, areas: Floats
     ) -> Floats:
-        """Join the detector's and the model's unit embeddings of regions, and of their pictures."""
+        """Return the joint embeddings of regions.
+
+        `boxes` are OWL-ViT's unit embeddings of the regions, and `trust` the confidence in each.
+        `pooled` are SigLIP's, and `images` SigLIP's of the whole picture, one row for each region.
+        """
         small = 1 / (1 + np.sqrt(areas / HALFWAY))[:, None]
-        detector, model, setting = (b + (a - b) * small for a, b in (DETECTOR, MODEL, SETTING))
+        detector, model, scene = (b + (a - b) * small for a, b in (DETECTOR, MODEL, SCENE))
         joined = unit(
             detector * trust[:, None] * (unit(boxes - self.box_mean) @ self.detector_axes)
             + model * (unit(pooled - self.region_mean) @ self.model_axes)
-            + setting * self.image(images)
+            + scene * self.image(images)
         ).astype(np.float32)
         odds = np.exp(SHARPNESS * joined @ self.meanings.T)
         return unit(joined + PULL * (odds / odds.sum(axis=1, keepdims=True)) @ self.meanings)
 
     def image(self, embedding: Floats) -> Floats:
-        """Place the model's unit embedding of a whole picture."""
+        """Project SigLIP's unit embedding of a whole picture into the joint space."""
         return unit(embedding - self.image_mean) @ self.model_axes
 
     def mean_region(self) -> Floats:
-        """Return the direction of what centring takes from every region."""
+        """Return the direction, in the joint space, of the mean that centring subtracts."""
         parts = self.box_mean @ self.detector_axes, self.region_mean @ self.model_axes
         return unit(unit(np.array(parts)).sum(axis=0))
 
     def phrases(self, model: Floats, detector: "Floats | None") -> Floats:
-        """Join the text towers' outputs. The detector's tower has no room for long phrases."""
+        """Return the joint embeddings of phrases, from the outputs of both text encoders.
+
+        `detector` is None for phrases that are too long for OWL-ViT's text encoder.
+        """
         known = unit(unit(model) - self.model_text_mean) @ self.model_axes
         other = known @ self.guess
         if detector is not None:
@@ -89,13 +104,13 @@ class JointFrame:
 
     @staticmethod
     @lru_cache(maxsize=2)
-    def from_bytes(data: bytes) -> "JointFrame":
+    def from_bytes(data: bytes) -> "JointProjection":
         with np.load(io.BytesIO(data)) as file:
-            return JointFrame(**{name: file[name].astype(np.float32) for name in file})
+            return JointProjection(**{name: file[name].astype(np.float32) for name in file})
 
 
 def vocabulary(*lists: str) -> list[str]:
-    """Return the words of "things", "others" or "surfaces", or else those of the `meanings`."""
+    """Return the words of the lists "things", "others" or "surfaces"; by default of all three."""
     names = lists or ("things", "others", "surfaces")
     text = "".join(Path(__file__).with_name(f"{x}.txt").read_text("utf-8") for x in names)
     return re.findall(r"\w[^,\n]*", re.sub("#.*", "", text))

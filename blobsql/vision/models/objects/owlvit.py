@@ -17,7 +17,7 @@ SUMMARIES = 25  # the tokens that stand for all those that were thinned out
 _ROUNDS = 3  # of k-means
 
 
-class Thinning(NamedTuple):
+class TokenMerging(NamedTuple):
     """Most tokens propose nothing, and a linear probe can tell which, long before the last layer.
 
     `shares` says how many of the tokens enter some of the layers. `probes` is (layers, 3, width):
@@ -30,7 +30,7 @@ class Thinning(NamedTuple):
 
 @torch.inference_mode()
 def propose(
-    encoder: Encoder, picture: Picture, words: Sequence[Floats], thinning: Thinning | None = None
+    encoder: Encoder, picture: Picture, words: Sequence[Floats], merging: TokenMerging | None = None
 ) -> tuple[Proposals, list[Floats]]:
     """Return the boxes that the tokens propose, each judged by the word that fits it best.
 
@@ -49,10 +49,10 @@ def propose(
     for layer in range(len(encoder.layers)):
         if counts is None:
             grids.append(encoder.standard(state[1:]).view(rows, columns, -1).cpu().numpy())
-        if thinning and layer in thinning.shares:
-            probe = torch.tensor(thinning.probes[layer], device=state.device)
-            kept = round(thinning.shares[layer] * rows * columns)
-            state, counts, patches = _thinned(encoder, state, counts, patches, probe, kept)
+        if merging and layer in merging.shares:
+            probe = torch.tensor(merging.probes[layer], device=state.device)
+            kept = round(merging.shares[layer] * rows * columns)
+            state, counts, patches = _merge_tokens(encoder, state, counts, patches, probe, kept)
         encoder.advance(state, layer, counts)
 
     state = encoder.norm("post_layernorm", state[: 1 + len(patches)])
@@ -65,7 +65,7 @@ def propose(
     return Proposals(*map(encoder.result, (boxes, embeddings, *logits.T))), grids
 
 
-def _thinned(
+def _merge_tokens(
     encoder: Encoder, state: Tensor, counts: Tensor | None, patches: Tensor, probe: Tensor, n: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Keep the n likeliest patches, and sum up the rest, which others still need as context."""

@@ -11,7 +11,7 @@ from blobsql.pictures.picture import Picture
 from blobsql.vision.models.objects.encoder import Affine, Encoder
 
 
-class Look(NamedTuple):
+class ImageFeatures(NamedTuple):
     """The unit embedding of the `image`, and the head's `values`, (side, side, width).
 
     The head attends most to a few patches of plain background, in which the model has summed up the
@@ -24,7 +24,7 @@ class Look(NamedTuple):
 
 
 @torch.inference_mode()
-def look(encoder: Encoder, picture: Picture) -> Look:
+def encode(encoder: Encoder, picture: Picture) -> ImageFeatures:
     """Run the model on a picture."""
     state = encoder.embed(picture, encoder.side, encoder.side)
     for layer in range(len(encoder.layers)):
@@ -37,7 +37,7 @@ def look(encoder: Encoder, picture: Picture) -> Look:
     query, keys, split = (x.view(len(x), encoder.heads, -1).transpose(0, 1) for x in parts)
     attention = (query @ keys.mT / keys.shape[-1] ** 0.5).softmax(dim=-1)
     locality = 1 / (0.3 + len(state) * attention.mean(dim=0))
-    return Look(
+    return ImageFeatures(
         _finished(encoder, (attention @ split).view(1, -1))[0],
         encoder.result(values.view(encoder.side, encoder.side, -1)),
         encoder.result(locality.view(encoder.side, encoder.side)),

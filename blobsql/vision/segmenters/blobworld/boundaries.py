@@ -11,20 +11,20 @@ PASSES = 4
 
 def refine(labels: Ints, bins: Bytes) -> Ints:
     """Apply the boundary passes and the vote. Label 0 neither gains nor loses a pixel."""
-    framed, framed_bins = _framed(labels), _framed(bins)
-    width, count = framed.shape[1], int(labels.max())
-    flat = framed.ravel()
+    padded, padded_bins = _padded(labels), _padded(bins)
+    width, count = padded.shape[1], int(labels.max())
+    flat = padded.ravel()
     for _ in range(PASSES):
-        flat = _reassign(flat, _boundary(flat, width), framed_bins.ravel(), width, count)
+        flat = _reassign(flat, _boundary(flat, width), padded_bins.ravel(), width, count)
     flat = _vote(flat, _boundary(flat, width), width, count)
-    return flat.reshape(framed.shape)[1:-1, 1:-1].copy()
+    return flat.reshape(padded.shape)[1:-1, 1:-1].copy()
 
 
-def _framed(plane: Array) -> Array:
-    """Add a frame of zeros, so that every pixel has eight neighbours."""
-    framed = np.zeros((plane.shape[0] + 2, plane.shape[1] + 2), plane.dtype)
-    framed[1:-1, 1:-1] = plane
-    return framed
+def _padded(plane: Array) -> Array:
+    """Add a border of zeros, so that every pixel has eight neighbours."""
+    padded = np.zeros((plane.shape[0] + 2, plane.shape[1] + 2), plane.dtype)
+    padded[1:-1, 1:-1] = plane
+    return padded
 
 
 def _boundary(labels: Ints, width: int) -> Ints:

@@ -48,7 +48,7 @@ def features(texture: Texture) -> Floats:
 
 
 def _scattered(cells: Ints) -> Ints:
-    """Choose a cell from each of equal stretches, at offsets that no pattern of stripes shares."""
+    """Sample one cell from each of SAMPLES equal ranges, jittered so that stripes don't alias."""
     if len(cells) <= SAMPLES:
         return cells
     steps = np.arange(SAMPLES)

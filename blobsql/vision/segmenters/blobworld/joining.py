@@ -21,19 +21,19 @@ _SIZE, _A, _B, _PAIRS, _STEPS = range(_SUMS := 5)
 def join(labels: Ints, lab: Floats, limit: float) -> Ints:
     """Join neighbours whose difference is under `limit`, the most alike first."""
     count = int(labels.max()) + 1
-    regions, ends, steps = _survey(labels, lab, count)
+    regions, ends, steps = measure(labels, lab, count)
     lengths: Floats = np.ones_like(steps)
     owners = np.arange(count, dtype=labels.dtype)
     while True:
         ends, lengths, steps = _seams(ends, lengths, steps, count)
         differences = _difference(regions[ends], lengths, steps, labels.size)
-        kept, lost = ends[:, _least(ends, differences, count) & (differences < limit)]
+        kept, lost = ends[:, _mutual_best(ends, differences, count) & (differences < limit)]
         if not len(kept):
             return owners.take(labels)
         regions[kept] += regions[lost]
-        heirs = np.arange(count, dtype=labels.dtype)
-        heirs[lost] = kept
-        owners, ends = heirs[owners], heirs[ends]
+        new_labels = np.arange(count, dtype=labels.dtype)
+        new_labels[lost] = kept
+        owners, ends = new_labels[owners], new_labels[ends]
 
 
 def _difference(pairs: Floats, lengths: Floats, steps: Floats, pixels: int) -> Floats:
@@ -60,8 +60,8 @@ def _seams(ends: Ints, lengths: Floats, steps: Floats, count: int) -> tuple[Ints
     return np.array(np.divmod(pairs, count)), totals[0], totals[1]
 
 
-def _least(ends: Ints, differences: Floats, count: int) -> Mask:
-    """Mark the seams that differ least among those of both their regions. No two share a region."""
+def _mutual_best(ends: Ints, differences: Floats, count: int) -> Mask:
+    """Mark each seam that has the least difference of both its regions' seams: a matching."""
     ranks = differences.argsort(kind="stable").argsort()
     lowest = np.full(count, len(ranks))
     for side in ends:
@@ -71,8 +71,8 @@ def _least(ends: Ints, differences: Floats, count: int) -> Mask:
 
 
 @kernel
-def _survey(labels: Ints, lab: Floats, count: int) -> tuple[Floats, Ints, Floats]:
-    """Sum up each region, and list the adjacent pairs between regions: labels and step."""
+def measure(labels: Ints, lab: Floats, count: int) -> tuple[Floats, Ints, Floats]:
+    """Return each region's sums, and the labels and step of each pixel pair across a seam."""
     rows, columns = labels.shape
     regions = np.zeros((count, _SUMS))
     for y in range(rows):

@@ -1,48 +1,50 @@
-"""Regions from a vision transformer's patch tokens, with their edges where the pixels' are."""
+"""Segment a picture by merging superpixels that have similar patch tokens and colours."""
 
 import numpy as np
 
 from blobsql.model.arrays import Floats, Ints, Mask
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.picture import Picture
-from blobsql.vision.models.frame import Frame, unit
 from blobsql.vision.models.pinning import pin
 from blobsql.vision.models.pooling import pool
-from blobsql.vision.models.tokens import coordinates, preview
+from blobsql.vision.models.projection import Projection, unit
+from blobsql.vision.models.tokens import coordinates, precompute
 from blobsql.vision.pixels.lab import lab
 from blobsql.vision.recipes.semantic import RECIPE
 from blobsql.vision.segmenters.semantic.graph import Graph, merge
 from blobsql.vision.segmenters.semantic.parts import join
 from blobsql.vision.segmenters.semantic.superpixels import edges, superpixels
 
-__all__ = ["cut", "parts_of", "prepare", "preview"]
+__all__ = ["cut", "precompute", "prepare", "split_into_parts"]
 
 RANGES = {"threshold": (0.1, 100), "join": (0, 1)}
 
 
 def prepare(recipe: Recipe) -> Recipe:
-    """Pin the model and freeze its frame."""
+    """Pin the model and freeze its projection."""
     recipe.check_ranges(RANGES)
     pinned = pin(recipe)
     # The default cosine was chosen with a bank. A classifier's patches are all closer than that.
     default = not recipe.frozen and recipe.parameters["join"] == RECIPE.parameters["join"]
-    if default and not Frame.from_bytes(pinned.frozen).bank.size:
+    if default and not Projection.from_bytes(pinned.frozen).bank.size:
         return pinned.with_options({"join": 1.0})
     return pinned
 
 
 def cut(picture: Picture, recipe: Recipe) -> Ints:
     """Return the picture's regions, of any size."""
-    parts, sums, touching = parts_of(
+    parts, sums, touching = split_into_parts(
         picture, unit(coordinates(picture, recipe)), recipe.parameters["threshold"]
     )
     if not parts.any():
         return parts
-    things = join(sums, touching, Frame.from_bytes(recipe.frozen), recipe.parameters["join"])
+    things = join(sums, touching, Projection.from_bytes(recipe.frozen), recipe.parameters["join"])
     return np.append(0, things + 1).take(parts)
 
 
-def parts_of(picture: Picture, tokens: Floats, threshold: float) -> tuple[Ints, Floats, Mask]:
+def split_into_parts(
+    picture: Picture, tokens: Floats, threshold: float
+) -> tuple[Ints, Floats, Mask]:
     """Cut a picture along its edges, and merge the pieces by their colours and a grid of tokens.
 
     Return a map of the parts 1..n, the sum of the tokens over each, and which of them touch.

@@ -1,4 +1,4 @@
-"""Merge neighbouring pieces, cheapest pair first, until every pair costs too much."""
+"""Greedy merging on a region adjacency graph, cheapest pair first, up to a threshold."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ import numpy as np
 from blobsql.model.arrays import Floats, Ints
 from blobsql.vision.pixels.kernels import kernel
 
-# A pair's cost is the product of four factors: unlike tokens, large sizes, unlike colours and a
-# strong edge. The tokens' has the power 1. Floors keep one factor from deciding alone.
+# The cost of merging two regions is the product of their token distance, size, colour distance
+# and edge strength, the last three raised to these powers. The floors stop a factor reaching 0.
 SIZE_POWER = 0.4
 COLOR_POWER, COLOR_FLOOR = 0.5, 5.0
 EDGE_POWER, EDGE_FLOOR = 0.75, 1.0
@@ -58,12 +58,12 @@ def _borders(pieces: Ints, strength: Floats, count: int) -> tuple[Floats, Floats
 
 @kernel
 def merge(graph: Graph, threshold: float) -> Ints:
-    """Return, for each piece, the piece that names its region. The graph is merged in place."""
+    """Merge the graph in place. Return, for each superpixel, the index that labels its region."""
     count = len(graph.areas)
     owners = np.arange(count)
     costs = np.full((count, count), _NEVER)
     for k in range(count):
-        _price(graph, costs, k)
+        _update_costs(graph, costs, k)
     partners = np.array([row.argmin() for row in costs])
     cheapest = np.array([row.min() for row in costs])
     while cheapest.min() < threshold:
@@ -72,7 +72,7 @@ def merge(graph: Graph, threshold: float) -> Ints:
         _absorb(graph, i, j)
         owners[owners == j] = i
         costs[:, j] = cheapest[j] = _NEVER
-        _price(graph, costs, i)
+        _update_costs(graph, costs, i)
         for k in range(count):
             stale = partners[k] == i or partners[k] == j or costs[k, i] < cheapest[k]
             if stale and owners[k] == k:
@@ -96,18 +96,18 @@ def _absorb(graph: Graph, i: int, j: int) -> None:
 
 
 @kernel
-def _price(graph: Graph, costs: Floats, i: int) -> None:
+def _update_costs(graph: Graph, costs: Floats, i: int) -> None:
     """Set the cost of merging region i with each of its neighbours."""
     products, areas = graph.products, graph.areas
     for j in np.flatnonzero(graph.borders[i]):
         lengths = np.sqrt(max(products[i, i] * products[j, j], 1 / _NEVER))
-        unlikeness = 1 - products[i, j] / lengths
+        token_distance = 1 - products[i, j] / lengths
         size = areas[i] * areas[j] / (areas[i] + areas[j])
         light, a, b = graph.colors[i] / areas[i] - graph.colors[j] / areas[j]
         color = np.sqrt(LIGHTNESS * light**2 + a**2 + b**2)
         edge = graph.edges[i, j] / graph.borders[i, j]
         costs[i, j] = costs[j, i] = (
-            unlikeness
+            token_distance
             * size**SIZE_POWER
             * (color + COLOR_FLOOR) ** COLOR_POWER
             * (edge + EDGE_FLOOR) ** EDGE_POWER

@@ -1,20 +1,20 @@
-"""Put a thing's parts back together: a cow's white face and brown flank differ only in pixels."""
+"""Join adjacent parts of one object, such as a cow's white face and its brown flank."""
 
 import numpy as np
 
 from blobsql.model.arrays import Floats, Ints, Mask
-from blobsql.vision.models.frame import Frame
+from blobsql.vision.models.projection import Projection
 
 
-def join(sums: Floats, touching: Mask, frame: Frame, cosine: float) -> Ints:
-    """Join neighbours, likest first, while their embeddings are closer than `cosine`.
+def join(sums: Floats, touching: Mask, projection: Projection, cosine: float) -> Ints:
+    """Join adjacent regions, most similar first, while their embeddings' cosine exceeds `cosine`.
 
-    `sums` holds the sum of tokens over each of n regions, and `touching` is (n, n). Return, for
-    each region, the one that names what it became part of.
+    `sums` holds the sum of tokens over each of n regions, and `touching` is their (n, n) adjacency
+    matrix. Return, for each region, the index that labels the joined region.
     """
     sums, touching = sums.copy(), touching.copy()
     owners = np.arange(len(sums))
-    embeddings = frame.settle(sums)
+    embeddings = projection.smooth(sums)
     while True:
         cosines = np.where(touching, np.minimum(embeddings @ embeddings.T, 1), -1)
         i, j = divmod(int(cosines.argmax()), len(sums))
@@ -22,6 +22,6 @@ def join(sums: Floats, touching: Mask, frame: Frame, cosine: float) -> Ints:
             return owners
         owners[owners == j] = i
         sums[i] += sums[j]
-        embeddings[i] = frame.settle(sums[i, None])
+        embeddings[i] = projection.smooth(sums[i, None])
         touching[i] = touching[:, i] = touching[i] | touching[j]
         touching[j] = touching[:, j] = touching[i, i] = False

@@ -1,4 +1,4 @@
-"""Pieces smaller than a patch that don't cross an edge, from which regions are built."""
+"""Compact watershed superpixels, which are smaller than a patch and follow the picture's edges."""
 
 import numpy as np
 from scipy.ndimage import gaussian_filter  # type: ignore[import-untyped, unused-ignore]

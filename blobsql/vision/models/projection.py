@@ -1,4 +1,8 @@
-"""The arrays that turn a model's tokens into embeddings, frozen with a collection."""
+"""Project a vision transformer's tokens to the 256-dimensional embeddings that are stored.
+
+A collection freezes its projection when it is created. Projections for the default models were
+fitted ahead, and ship in `projections/`.
+"""
 
 import io
 from dataclasses import dataclass
@@ -11,27 +15,31 @@ from blobsql.model.arrays import Array, Floats
 from blobsql.model.recipe import Recipe
 
 DIMENSIONS = 256
-_SHIPPED = Path(__file__).parent / "frames"
+_SHIPPED = Path(__file__).parent / "projections"
 
-# A region is drawn towards the bank's entries that lie within this cosine of it.
+# A region's neighbours are the bank's entries whose cosine with it is above this.
 NEAR = 0.3
-# The pull of a dense neighbourhood, against 1 for the region itself.
+# The largest total weight of the neighbours, where the region itself has weight 1.
 PULL = 2.5
-# The sum of the entries' margins over NEAR at which the pull is half of that.
+# The neighbours get half of that weight when their cosines' margins over NEAR sum to this.
 HALF_PULL = 2.0
 
 
-def frame_file(*checksums: str) -> Path:
-    """Return where the frame of some models is, if one was fitted ahead and comes with blobsql."""
+def projection_file(*checksums: str) -> Path:
+    """Return the path of the shipped projection for the models with these checksums."""
     return _SHIPPED / f"{'-'.join(checksums)}.npz"
 
 
 def calibration_file(recipe: Recipe) -> Path:
-    """Return where a shipped frame has the array for its curves. Servers get only these."""
+    """Return the path of the small array that calibrates scores for a shipped projection.
+
+    It is a separate file because database servers are sent this array but not the projection.
+    """
     return _SHIPPED / Path(f"{recipe.model.get('frame')}.npy").name
 
 
 def calibration(recipe: Recipe) -> "Floats | None":
+    """Return the recipe's calibration array, or None if its projection is not a shipped one."""
     return _load(calibration_file(recipe))
 
 
@@ -49,7 +57,7 @@ def unit(vectors: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Axes:
-    """A `mean`, (width,), and a `basis`, (width, DIMENSIONS)."""
+    """A linear projection: subtract `mean`, (width,), and multiply by `basis`, (width, 256)."""
 
     mean: Floats
     basis: Floats
@@ -61,30 +69,30 @@ class Axes:
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
-    """Axes for patch tokens and for class tokens, and a `bank` of typical regions' directions."""
+class Projection:
+    """Axes for patch tokens and for the class token, and a `bank` of typical region embeddings."""
 
     patches: Axes
     whole: Axes
     bank: Floats
 
     @classmethod
-    def around(cls, patch_mean: Floats, whole_mean: Floats) -> "Frame":
-        """Return a frame that needs only the means: a fixed random basis and an empty bank.
+    def random(cls, patch_mean: Floats, whole_mean: Floats) -> "Projection":
+        """Return a random projection about the given means, with an empty bank.
 
-        A random projection keeps every angle roughly. Axes fitted to a few photos do worse, as
-        they drop whatever those photos don't show.
+        A random projection roughly preserves every angle. Principal axes fitted to a few photos do
+        worse, because they drop whatever those photos don't show.
         """
         width = len(patch_mean)
         noise = np.random.default_rng(0).standard_normal((max(width, DIMENSIONS), DIMENSIONS))
         basis = np.linalg.qr(noise).Q[:width]
         return cls(Axes(patch_mean, basis), Axes(whole_mean, basis), np.empty((0, DIMENSIONS)))
 
-    def settle(self, regions: Floats) -> Floats:
-        """Draw each region towards the typical regions near it, and return its direction.
+    def smooth(self, regions: Floats) -> Floats:
+        """Move each region's embedding towards its neighbours in the bank, and normalise it.
 
-        Two cows in different poses and fields have the same neighbours, so they end up closer. A
-        region like nothing in the bank stays where it is.
+        This is one step of mean shift. Two cows in different poses and fields have the same
+        neighbours, so they end up closer. A region with no neighbours in the bank is unchanged.
         """
         regions = unit(regions)
         margins = np.maximum(regions @ self.bank.T - NEAR, 0)
@@ -104,8 +112,8 @@ class Frame:
 
     @staticmethod
     @lru_cache(maxsize=4)
-    def from_bytes(data: bytes) -> "Frame":
+    def from_bytes(data: bytes) -> "Projection":
         with np.load(io.BytesIO(data)) as file:
             arrays: dict[str, Array] = {name: file[name].astype(np.float32) for name in file}
         patches, whole = map(Axes, arrays["means"], arrays["bases"])
-        return Frame(patches, whole, unit(arrays["bank"]))
+        return Projection(patches, whole, unit(arrays["bank"]))

@@ -1,4 +1,7 @@
-"""The forward pass of a plain vision transformer: any but the default by transformers' own code."""
+"""Run the vision transformer of the `semantic` recipe in torch.
+
+The default model runs through `dinov2.py`, and any other through `transformers`.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -15,11 +18,8 @@ from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.devices import placement
 
 
-class Network:
-    """A vision transformer whose output is a class token first, and somewhere one for each patch.
-
-    `patch` is the side of a patch in pixels.
-    """
+class VisionTransformer:
+    """A model that outputs a class token, and one token for each square of `patch` pixels."""
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         self._name, self._dtype = checkpoint.name, dtype
@@ -40,9 +40,9 @@ class Network:
 
     @torch.inference_mode()
     def __call__(self, batch: Bytes) -> tuple[Floats, Floats]:
-        """Run (n, height, width, 3) sRGB bytes, a whole number of patches each way.
+        """Run a batch of (n, height, width, 3) sRGB bytes, whose sides are multiples of `patch`.
 
-        Return the class tokens, (n, width of the model), and the patch tokens, row by row.
+        Return the class tokens, (n, width), and the patch tokens, (n, patches, width), row by row.
         """
         patches = batch.shape[1] * batch.shape[2] // self.patch**2
         tokens = self._model(self._planes(batch)).float().cpu().numpy()
@@ -56,10 +56,10 @@ class Network:
 
     @torch.inference_mode()
     def _find_patches(self, model: Callable[..., Any]) -> int:
-        """Return the place of the first patch's token: models add others before or after them.
+        """Return the index of the first patch token, since models add tokens such as registers.
 
-        Of some black pictures, each but the first has one white patch, which changes its own token
-        most on the way in.
+        Run a black picture, then one picture for each patch with only that patch white. The input
+        token that differs most from the black picture's is the token of that patch.
         """
         rows, columns = 2, 3
         lit = np.eye(rows * columns + 1, rows * columns, k=-1, dtype=np.uint8) * 255
@@ -86,9 +86,9 @@ class Network:
 
 
 @lru_cache(maxsize=2)
-def load(checkpoint: Checkpoint) -> Network:
-    """Return a checkpoint's network, which this process reads only once."""
-    return Network(checkpoint, *placement())
+def load(checkpoint: Checkpoint) -> VisionTransformer:
+    """Load a checkpoint's model, once for each process."""
+    return VisionTransformer(checkpoint, *placement())
 
 
 def _read(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Callable[..., Any]:

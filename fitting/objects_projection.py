@@ -1,6 +1,6 @@
-"""Fit the frame that ships for the objects recipe's models: means, axes and probes.
+"""Fit the projection that ships for the objects recipe's models: means, axes and probes.
 
-    python -m fitting.objects_frame DATA
+    python -m fitting.objects_projection DATA
 
 No label is read. The photos are COCO's with even ids (Lin and others, 2014), of which no figure is
 reported, and some of BSDS500's training set (Arbeláez and others, 2011) for nature.
@@ -15,9 +15,9 @@ from blobsql.pictures.decoding import read
 from blobsql.vision import recipes
 from blobsql.vision.features.objects import prepare
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.frame import calibration_file, frame_file
 from blobsql.vision.models.objects.fitting import fit
-from blobsql.vision.models.objects.joint_space import JointFrame
+from blobsql.vision.models.objects.joint_space import JointProjection
+from blobsql.vision.models.projection import calibration_file, projection_file
 
 EVERYDAY, NATURE = 100, 40
 
@@ -31,11 +31,11 @@ def main():
     checkpoints = [Checkpoint.find(recipe.model, role) for role in ("detector", "model")]
     paths = sorted(folder.glob("coco/images/*[02468].jpg"))[-EVERYDAY:]
     paths += sorted(folder.glob("bsds500/images/train/*.jpg"))[::5][:NATURE]
-    frame = fit(*checkpoints, [read(path, recipe.side) for path in paths])
-    path = frame_file(*(x.checksum for x in checkpoints))
-    print(f"{len(paths)} photos; {path.write_bytes(frame.to_bytes()):,} bytes in {path}")
+    projection = fit(*checkpoints, [read(path, recipe.side) for path in paths])
+    path = projection_file(*(x.checksum for x in checkpoints))
+    print(f"{len(paths)} photos; {path.write_bytes(projection.to_bytes()):,} bytes in {path}")
     recipe = prepare(recipe)
-    np.save(calibration_file(recipe), JointFrame.from_bytes(recipe.frozen).mean_region())
+    np.save(calibration_file(recipe), JointProjection.from_bytes(recipe.frozen).mean_region())
 
 
 if __name__ == "__main__":

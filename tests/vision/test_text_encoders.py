@@ -1,4 +1,4 @@
-"""The text towers and their tokenisers, against `transformers`."""
+"""The text encoders and their tokenisers, against `transformers`."""
 
 import json
 from pathlib import Path
@@ -13,8 +13,8 @@ from blobsql.errors import SetupError, UsageError
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.words.conversion import converted
-from blobsql.vision.words.normalization import plain
-from blobsql.vision.words.text_encoder import Tower
+from blobsql.vision.words.normalization import normalize
+from blobsql.vision.words.text_encoder import TextEncoder
 
 torch = pytest.importorskip("torch", reason=towers.REASON)
 transformers = pytest.importorskip("transformers", reason=towers.REASON)
@@ -31,7 +31,7 @@ class Pair:
     """A checkpoint's text side, as we run it and as `transformers` does."""
 
     def __init__(self, folder, tolerance):
-        self.tower = Tower(dict(converted(folder)))
+        self.tower = TextEncoder(dict(converted(folder)))
         self.tokeniser = transformers.AutoTokenizer.from_pretrained(folder)
         self.folder, self.tolerance = folder, tolerance
 
@@ -81,7 +81,7 @@ def test_outputs_are_those_of_transformers(pair):
 @given(st.lists(st.sampled_from(PIECES) | st.characters(categories="LMNPS"), max_size=12))
 @example(PIECES)
 def test_tokens_are_those_of_transformers(pair, pieces):
-    text = plain("a " + "".join(pieces).replace("▁", ""))
+    text = normalize("a " + "".join(pieces).replace("▁", ""))
     assert pair.tower.tokens(text) == pair.tokens(text)
 
 
@@ -99,7 +99,7 @@ def test_tokens_are_those_of_transformers(pair, pieces):
     ],
 )
 def test_a_phrase_has_one_spelling(typed, meant):
-    assert plain(typed) == meant
+    assert normalize(typed) == meant
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_phrase_has_one_spelling(typed, meant):
 )
 def test_what_is_no_phrase_is_refused(phrase, message):
     with pytest.raises(UsageError, match=message):
-        plain(phrase)
+        normalize(phrase)
 
 
 def test_a_model_of_another_kind_is_refused(tmp_path):

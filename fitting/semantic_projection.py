@@ -1,6 +1,6 @@
-"""Fit the frame that ships for the semantic recipe's model: means, principal axes and a bank.
+"""Fit the projection that ships for the semantic recipe's model: means, principal axes and a bank.
 
-    python -m fitting.semantic_frame DATA
+    python -m fitting.semantic_projection DATA
 
 No label is read. The photos are BSDS500's training set (Arbeláez and others, 2011) and Corel-5k
 (Duygulu and others, 2002), less any that is also in a set on which figures are reported. The means
@@ -18,8 +18,8 @@ from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.features.semantic import FOCUS
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
-from blobsql.vision.models.frame import DIMENSIONS, Axes, Frame, frame_file, unit
 from blobsql.vision.models.pooling import pool
+from blobsql.vision.models.projection import DIMENSIONS, Axes, Projection, projection_file, unit
 from blobsql.vision.models.tokens import infer, means, tokens
 from blobsql.vision.regions import Regions
 
@@ -48,8 +48,8 @@ def describe(path, recipe, mean):
     """Return a photo's class token, and the directions of its regions from the mean patch."""
     picture = read(path, recipe.side)
     regions = Regions.of(picture, recipe, segmenters.cut(picture, recipe))
-    seen = tokens(picture, recipe)
-    return seen.whole, unit(pool(seen.patches - mean, regions.labels, regions.count, FOCUS))
+    outputs = tokens(picture, recipe)
+    return outputs.whole, unit(pool(outputs.patches - mean, regions.labels, regions.count, FOCUS))
 
 
 def principal_axes(directions):
@@ -72,17 +72,19 @@ def main():
     checkpoint = Checkpoint.find(recipe.model)
     sharp, small = unreported(folder, SHARP), unreported(folder, SMALL)
     patch_mean, whole_mean = means(infer([read(path, recipe.side) for path in sharp], checkpoint))
-    recipe = freeze(recipe, {"model": checkpoint}, Frame.around(patch_mean, whole_mean).to_bytes())
+    recipe = freeze(
+        recipe, {"model": checkpoint}, Projection.random(patch_mean, whole_mean).to_bytes()
+    )
 
     described = [describe(path, recipe, patch_mean) for path in sharp + small]
     wholes = unit(np.stack([whole for whole, _ in described]) - whole_mean)
     regions = np.concatenate([regions for _, regions in described])
     patches = Axes(patch_mean, principal_axes(regions))
     bank = typical(unit(regions @ patches.basis))
-    frame = Frame(patches, Axes(whole_mean, principal_axes(wholes)), bank)
+    projection = Projection(patches, Axes(whole_mean, principal_axes(wholes)), bank)
 
-    path = frame_file(checkpoint.checksum)
-    print(f"{len(regions):,} regions; {path.write_bytes(frame.to_bytes()):,} bytes in {path}")
+    path = projection_file(checkpoint.checksum)
+    print(f"{len(regions):,} regions; {path.write_bytes(projection.to_bytes()):,} bytes in {path}")
 
 
 if __name__ == "__main__":
