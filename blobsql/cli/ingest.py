@@ -21,7 +21,7 @@ from blobsql.cli.program import (
     main,
     note,
 )
-from blobsql.text import printable
+from blobsql.text import first_few, printable
 
 if TYPE_CHECKING:
     from blobsql.client.database import Database
@@ -74,7 +74,7 @@ options_option = click.option(
     help="Take a folder's pictures, and their regions, from this COCO file.",
 )
 @click.option("--prune", is_flag=True, help="Remove what the folder or SELECT no longer gives.")
-@click.option("--force", is_flag=True, help="With --prune: even if it has gone empty.")
+@click.option("--force", is_flag=True, help="With --prune: also what may not be gone.")
 @click.option("--gps", is_flag=True, help="Also store where each photo was taken.")
 @click.option("--jobs", "-j", type=click.IntRange(1), help="Worker processes. Default: all cores.")
 @click.option("--scheduler", metavar="ADDRESS", help="Segment on this Dask cluster's workers.")
@@ -136,6 +136,12 @@ def summary(report: "Report") -> str:
     counts["failed"] = len(report.failed)
     lines = [", ".join(f"{count:,} {status}" for status, count in counts.items())]
     lines += [f"passed over: {reason}: {count:,}" for reason, count in report.skipped.items()]
+    if report.kept:
+        keys = first_few([printable(key) for key in report.kept])
+        lines.append(
+            f"not pruned, since another SELECT or an earlier version gave them: {keys}\n"
+            'If they are no longer wanted, give their keys to "blobsql remove". --json lists all.'
+        )
     return "\n".join(lines)
 
 

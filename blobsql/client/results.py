@@ -107,7 +107,8 @@ class Report:
 
     `added` counts new images, `moved` files found under a new path, and `unchanged` the rest,
     copies included. `changed` counts images whose regions changed, and `removed` pruned sources.
-    `skipped` counts what was passed over, by kind.
+    `skipped` counts what was passed over, by kind. `kept` has the keys that pruning left alone,
+    since only another SELECT, or this one before an edit, gave them.
     """
 
     added: int = 0
@@ -119,12 +120,13 @@ class Report:
     skipped: dict[str, int] = field(default_factory=dict)
     changed: int = 0
     removed: int = 0
+    kept: list[str] = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, outcomes: "Iterable[Outcome]", keep_ids: bool = True) -> "Report":
         counts: Counter[str] = Counter()
         skipped: Counter[str] = Counter()
-        kept = []
+        listed, kept = [], []
         for outcome in outcomes:
             if outcome.skipped:
                 skipped[outcome.skipped] += 1
@@ -132,18 +134,21 @@ class Report:
             if outcome.later_pages:
                 skipped[file_types.PAGES] += outcome.later_pages
             counts[outcome.status] += 1
-            if outcome.failure or (keep_ids and outcome.status != "removed"):
-                kept.append(outcome)
-        kept.sort()
-        report = cls(counts["added"], counts["unchanged"], counts["moved"])
+            if outcome.status == "kept":
+                kept.append(outcome.key)
+            elif outcome.failure or (keep_ids and outcome.status != "removed"):
+                listed.append(outcome)
+        listed.sort()
+        report = cls(counts["added"], counts["unchanged"], counts["moved"], kept=kept)
         report.changed, report.removed = counts["changed"], counts["removed"]
         report.skipped = dict(skipped.most_common())
-        report.failed = [x.failure for x in kept if x.failure]
+        report.failed = [x.failure for x in listed if x.failure]
         if keep_ids:
-            report.keys, report.ids = [x.key for x in kept], [x.image_id for x in kept]
+            report.keys, report.ids = [x.key for x in listed], [x.image_id for x in listed]
         return report
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"added": self.added, "unchanged": self.unchanged, "moved": self.moved}
         counts |= {name: n for name in ("changed", "removed") if (n := getattr(self, name))}
-        return counts | {"failed": [x._asdict() for x in self.failed], "skipped": self.skipped}
+        details = {"failed": [x._asdict() for x in self.failed], "skipped": self.skipped}
+        return counts | details | ({"kept": self.kept} if self.kept else {})

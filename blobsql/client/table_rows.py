@@ -1,7 +1,7 @@
-"""Pictures from the rows of a SELECT."""
+"""`from_sql`: the rows of a user's SELECT, read as pictures to ingest."""
 
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 from uuid import uuid4
@@ -12,11 +12,28 @@ from psycopg.rows import TupleRow, tuple_row
 
 from blobsql.client.connection import atomic
 from blobsql.errors import UsageError
-from blobsql.library.inputs import Feed, Origin, Source, Stamped, Stored, Unread, stamp_of
+from blobsql.library.inputs import Origin, Source, Stamped, Stored, Unread, stamp_of
+from blobsql.library.prune import Select
+from blobsql.library.select_origin import select_origin
 
-_NAMES = ("photo", "picture", "image", "path", "file")
+_PICTURE_COLUMN_NAMES = ("photo", "picture", "image", "path", "file")
 _BYTEA = psycopg.postgres.types["bytea"].oid
-_ROWS_AT_ONCE = {True: 16, False: 5000}  # with pictures in them, and without
+_PICTURE_ROWS_PER_FETCH = 16
+_PATH_ROWS_PER_FETCH = 5000
+
+_SERVER_ID = "SELECT system_identifier FROM pg_catalog.pg_control_system()"
+# The role, its search path, and a SELECT of the whole of column $2 of table $1. That is NULL for a
+# view or under a policy, where a key that can't be seen may still be there.
+_CONTEXT = """
+    SELECT current_user::text, current_schemas(false)::text, (
+        SELECT format('SELECT %I FROM %I.%I', attname, nspname, relname)
+        FROM pg_catalog.pg_class
+        JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
+        JOIN pg_catalog.pg_attribute ON attrelid = pg_class.oid AND attnum = $2::integer
+        WHERE pg_class.oid = $1::text::oid AND relkind IN ('r', 'p') AND relpersistence <> 't'
+            AND NOT row_security_active(pg_class.oid)
+    )
+"""
 
 
 def from_sql(connection: psycopg.Connection[Any], select: str) -> "Rows":
@@ -32,69 +49,108 @@ def from_sql(connection: psycopg.Connection[Any], select: str) -> "Rows":
     return Rows(connection, select)
 
 
-class Rows(Feed, Iterator[Source]):
-    """The sources of a SELECT, to ingest or to iterate once."""
+class Rows(Select, Iterator[Source]):
+    """The rows of a SELECT as sources. They can be ingested, or iterated once."""
 
     def __init__(self, connection: psycopg.Connection[Any], select: str) -> None:
         self._connection, self._select = connection, select.rstrip().rstrip(";")
-        self._origin = Origin.of_select(connection.info.dbname, self._select)
-        self._sources = self._read(self._select)
+        self._rows = self._read(self._select)
         self._started = False
+        self._select_all_keys: str | None = None  # SQL, if keys are a column of a plain table
+        self.keys_read = set()
 
     def __next__(self) -> Source:
         self._started = True
-        return next(self._sources)
+        return next(self._rows)[0]
 
     def close(self) -> None:
-        self._sources.close()
+        """Stop reading, and end the read transaction."""
+        self._rows.close()
 
     def entries(self, stored: Stored) -> Generator[Origin | Source | Unread]:
+        """Yield the origin, then each row: as Unread if its version is stored, else as a Source."""
         if self._started:  # The rest is not all that the SELECT gives, so it can't prune.
-            yield from self._sources
+            with closing(self):
+                yield from self
             return
-        yield self._origin
         with atomic(self._connection):
             with closing(_Cursor(self._connection, self._select)) as cursor:
-                names = {column.name for column in cursor.columns}
-            if not ({"key", "version"} <= names and (images := stored(self._origin.name))):
-                yield from self._read(self._select)
+                names, key_column = {x.name for x in cursor.columns}, cursor.table_column("key")
+            self.has_keys = "key" in names
+            self._identify(*key_column)
+            yield Origin(self.origin.name)
+            if not ({"key", "version"} <= names and (images := stored(self.origin.name))):
+                yield from self._read_stamped(self._select)
             elif changed := (yield from self._unchanged(images)):
                 sql = f"""
                     SELECT * FROM ({self._select}\n) given
                     WHERE key::text = ANY($1::text[]) OR key IS NULL
                 """
-                yield from self._read(sql, changed)
+                yield from self._read_stamped(sql, changed)
+
+    def deleted_keys(self, keys: Collection[str]) -> set[str]:
+        if self._select_all_keys is None:
+            return set()
+        deleted, connection = set(keys), self._connection
+        with atomic(connection), closing(_Cursor(connection, self._select_all_keys)) as cursor:
+            deleted.difference_update(str(key) for (key,) in cursor.rows(_PATH_ROWS_PER_FETCH))
+        return deleted
+
+    def _identify(self, key_table: int, key_column: int) -> None:
+        """Ask the server where the rows come from, and set `origin`."""
+        connection = self._connection
+        role, schemas, all_keys = _only_row(connection, _CONTEXT, str(key_table), key_column)
+        try:
+            with atomic(connection):
+                (server,) = _only_row(connection, _SERVER_ID)
+        except psycopg.errors.InsufficientPrivilege:  # a host may revoke the function
+            server = None
+        # A server that was cloned from another has its id, so the address counts too.
+        address = [connection.info.get_parameters().get(name) for name in ("host", "port")]
+        scope = [server or address, role, all_keys or schemas]
+        self.origin = select_origin(self._select, connection.info.dbname, scope, [schemas, address])
+        self._select_all_keys = all_keys
 
     def _unchanged(self, images: Mapping[int, int]) -> Generator[Unread, None, list[str | None]]:
-        """Yield the rows whose version is stored, and return the others' keys."""
-        changed, origin = [], self._origin.name
+        """Yield the rows whose stamps are in `images`, and return the keys of the other rows."""
+        changed, origin = [], self.origin.name
         sql = f"SELECT key, version, key::text FROM ({self._select}\n) given"
         with closing(_Cursor(self._connection, sql)) as cursor:
-            for key, version, text in cursor.rows(_ROWS_AT_ONCE[False]):
+            for key, version, text in cursor.rows(_PATH_ROWS_PER_FETCH):
                 if image := images.get(stamp := self._stamp(key, version)):
                     yield Unread(str(key), stamp, origin, image)
                 else:
                     changed.append(text)
         return changed
 
-    def _read(self, sql: str, *parameters: object) -> Generator[Source]:
+    def _read_stamped(self, sql: str, *parameters: object) -> Generator[Source]:
+        """Yield each row as a source, stamped by its version if it has one, and note its key."""
+        with closing(self._read(sql, *parameters)) as rows:
+            for row, version in rows:
+                if row.key is not None and row.data is not None:
+                    self.keys_read.add(str(row.key))
+                if row.key is None or version is None:
+                    yield row
+                else:
+                    yield Stamped(row.data, row.key, row.meta, stamp=self._stamp(row.key, version))
+
+    def _read(self, sql: str, *parameters: object) -> Generator[tuple[Source, object]]:
+        """Yield each row as a source, with its version or None."""
         connection = self._connection
         with atomic(connection), closing(_Cursor(connection, sql, *parameters)) as cursor:
             picture = _picture_column(cursor.columns)
             names = [column.name for column in cursor.columns]
-            for row in cursor.rows(_ROWS_AT_ONCE[picture.type_code == _BYTEA]):
+            is_bytea = picture.type_code == _BYTEA
+            for row in cursor.rows(_PICTURE_ROWS_PER_FETCH if is_bytea else _PATH_ROWS_PER_FETCH):
                 values = dict(zip(names, row, strict=True))
                 if values.get("key", "") is None:
                     values["key"] = ""  # which fails the row, where None would pass for no key
                 data, key = values.pop(picture.name), values.pop("key", None)
                 meta = {name: x for name, x in values.items() if not isinstance(x, bytes)}
-                if key is None or (version := values.get("version")) is None:
-                    yield Source(data, key, meta)
-                else:
-                    yield Stamped(data, key, meta, stamp=self._stamp(key, version))
+                yield Source(data, key, meta), values.get("version")
 
     def _stamp(self, key: object, version: object) -> int:
-        return stamp_of(f"{self._origin.name}\0{key}\0{version}\0{version is None}")
+        return stamp_of(f"{self.origin.name}\0{key}\0{version}\0{version is None}")
 
 
 class _Cursor:
@@ -109,9 +165,17 @@ class _Cursor:
         self._fetch(0)
         self.columns = self._cursor.description or []
 
-    def rows(self, at_once: int) -> Iterator[TupleRow]:
+    def table_column(self, name: str) -> tuple[int, int]:
+        """Return the table's oid and the column's number that a result column is, or (0, 0)."""
+        result = self._cursor.pgresult
+        for index, column in enumerate(self.columns):
+            if result and column.name == name:
+                return result.ftable(index), result.ftablecol(index)
+        return 0, 0
+
+    def rows(self, batch_size: int) -> Iterator[TupleRow]:
         undecoded = self._connection.info.encoding == "ascii"  # where psycopg gives text as bytes
-        while rows := self._fetch(at_once):
+        while rows := self._fetch(batch_size):
             yield from map(self._decoded, rows) if undecoded else rows
 
     def close(self) -> None:
@@ -130,6 +194,11 @@ class _Cursor:
         )
 
 
+def _only_row(connection: psycopg.Connection[Any], sql: str, *parameters: object) -> TupleRow:
+    with closing(_Cursor(connection, sql, *parameters)) as cursor:
+        return next(cursor.rows(1))
+
+
 def _picture_column(columns: Sequence[psycopg.Column]) -> psycopg.Column:
     others = [column for column in columns if column.name not in ("key", "version")]
     if not others or len({column.name for column in columns}) < len(columns):
@@ -137,4 +206,4 @@ def _picture_column(columns: Sequence[psycopg.Column]) -> psycopg.Column:
             "the SELECT must give a picture, and name each column differently",
             hint="For example: SELECT sku AS key, photo, category FROM products",
         )
-    return min(others, key=lambda column: (column.type_code != _BYTEA, column.name not in _NAMES))
+    return min(others, key=lambda x: (x.type_code != _BYTEA, x.name not in _PICTURE_COLUMN_NAMES))

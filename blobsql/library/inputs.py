@@ -86,10 +86,6 @@ class Origin(NamedTuple):
     def of_folder(cls, folder: "str | os.PathLike[str]") -> "Origin":
         return cls(paths.to_text(paths.absolute(folder)))
 
-    @classmethod
-    def of_select(cls, database: str, select: str) -> "Origin":
-        return cls(f"{_SELECT}{stamp_of(' '.join([database, *select.split()])) % 2**64:016x}")
-
     @property
     def is_folder(self) -> bool:
         return not self.name.startswith(_SELECT)

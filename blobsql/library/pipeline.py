@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
     """What became of the input at `place`.
 
     The `status` is "added", "changed" (its regions), "unchanged", "moved", "skipped" or "failed",
-    or "removed" for a source that was pruned.
+    or "removed" or "kept" for a stored source that pruning did not find in the input.
     """
 
     place: int
@@ -85,13 +85,15 @@ def run(
 ) -> Generator[Outcome]:
     """Ingest pictures, yielding each one's outcome once it is stored. They come in any order."""
     items = inputs.items(pictures, partial(sources.by_origin, session, settings.collection))
-    pruning = Pruning(session, settings.collection, settings.force) if settings.prune else None
+    pruning = None
+    if settings.prune:
+        pruning = Pruning(session, settings.collection, settings.force, pictures)
     with closing(items), closing(_Ingest(session, settings)) as ingest:
         for start, group in _groups(pruning.watch(items) if pruning else items):
             yield from ingest.take(start, group)
         yield from ingest.finish()
-    for source in pruning.finish() if pruning else ():
-        yield Outcome(-1, source.key, "removed", source.image_id)
+    for status, source in pruning.finish() if pruning else ():
+        yield Outcome(-1, source.key, status, source.image_id)
 
 
 def _groups(entries: Iterable[Entry]) -> Iterator[tuple[int, list[Entry]]]:

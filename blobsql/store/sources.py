@@ -69,6 +69,15 @@ def by_origin(
     return dict(struct.iter_unpack(">qq", row["pairs"] or b""))
 
 
+def count_by_select(session: Session, collection: str) -> dict[str, int]:
+    """Return the number of sources that each SELECT gave, by its origin."""
+    sql = """
+        SELECT origin, count(*) AS sources FROM blobsql.source
+        WHERE collection = $1::text AND starts_with(origin, 'select:') GROUP BY origin
+    """
+    return {row["origin"]: row["sources"] for row in session.execute(sql, collection)}
+
+
 def with_keys(session: Session, collection: str | None, keys: Iterable[str]) -> list[SourceRow]:
     return _read(session, "key = ANY($2::text[])", collection, list(keys))
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from hashlib import blake2b
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -50,6 +52,95 @@ def test_a_select_that_goes_empty_prunes_only_by_force(db, sql, cli, sync):
     assert refused.exit_code == 2 and "--force" in refused.stderr and len(db.images()) == 4
     assert "4 removed" in cli("ingest", "--from-sql", SELECT, "--prune", "--force").stdout
     assert db.images() == [] and sync(prune=True).removed == 0
+
+
+@pytest.fixture
+def files(sql, tmp_path, monkeypatch):
+    """Make a table of three products whose pictures are files, given by relative paths."""
+    monkeypatch.chdir(paintings.write(tmp_path / "disk", range(3)))
+    sql("CREATE TABLE files (sku text, path text)")
+    sql("INSERT INTO files SELECT 's' || n, n || '.png' FROM generate_series(0, 2) n")
+
+
+@pytest.mark.parametrize("path", ["/not/mounted/0.png", "away.png", ""])
+def test_a_row_that_fails_keeps_its_image_and_labels(db, sql, sync, files, path):
+    select = "SELECT sku AS key, path FROM files"
+    sync(select)
+    db.set_labels({db.image("s0").blobs[0].id: "mine"})
+    sql("UPDATE files SET path = %s WHERE sku = 's0'", path)
+    sql("DELETE FROM files WHERE sku = 's1'")
+    report = sync(select, prune=True)
+    assert (len(report.failed), report.removed, keys(db)) == (1, 1, ["s0", "s2"])
+    assert sql("SELECT count(label) FROM blobsql.descriptors") == [(1,)]
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_failed_row_without_a_key_could_be_any_stored_one(db, sql, sync, files, damaged):
+    select = "SELECT path FROM files"
+    sync(select)
+    Path("0.png").unlink()  # this failure is of a known source, so the others can be pruned
+    sql("DELETE FROM files WHERE sku = 's1'")
+    assert sync(select, prune=True).removed == 1 and keys(db) == ["0.png", "2.png"]
+
+    sql("UPDATE files SET path = 'new.png' WHERE sku = 's0'")
+    if damaged:
+        Path("new.png").write_bytes(b"damaged")
+    with pytest.raises(UsageError, match="rows without a key failed, so 1 stored source was not"):
+        sync(select, prune=True)
+    assert keys(db) == ["0.png", "2.png"]
+    assert sync(select, prune=True, force=True).removed == 1
+
+
+@pytest.mark.parametrize("key", ["sku", "sku || ''"])
+def test_one_select_over_two_schemas_prunes_each_alone(url, db, sql, sync, key):
+    sql("CREATE SCHEMA shop; CREATE TABLE shop.products AS SELECT * FROM products")
+    sql("UPDATE shop.products SET sku = 'shop-' || sku")
+    select = SELECT.replace("sku", key)
+    with psycopg.connect(url, options="-c search_path=shop", autocommit=True) as shop:
+        sync(select)
+        report = db.ingest(blobsql.from_sql(shop, select), prune=True)
+        assert (report.removed, report.kept) == (0, [])
+        sql("DELETE FROM shop.products WHERE sku = 'shop-a'")
+        assert sync(select, prune=True).removed == 0
+        assert db.ingest(blobsql.from_sql(shop, select), prune=True).removed == 1
+
+
+def test_an_edited_select_prunes_deleted_rows_and_names_the_rest(db, sql, cli, sync):
+    sync()
+    sql("DELETE FROM products WHERE sku = 'a'")
+    edited = "SELECT p.sku AS key, photo, version, 1 AS more FROM products p WHERE sku <> 'b'"
+    report = sync(edited, prune=True)
+    assert (report.removed, report.kept, keys(db)) == (1, ["b"], list("bcd"))
+    assert "gave them: b\n" in cli("ingest", "--from-sql", edited, "--prune", "--force").stdout
+    db.remove(report.kept)
+    assert sync(edited, prune=True).kept == [] and keys(db) == list("cd")
+
+
+def test_a_select_of_other_rows_is_not_taken_for_an_edit(db, sql, sync):
+    sync(f"{SELECT} WHERE sku < 'c'")
+    sql("DELETE FROM products WHERE sku < 'c'")
+    report = sync(f"{SELECT} WHERE sku >= 'c'", prune=True)
+    assert (report.removed, report.kept) == (0, ["a", "b"])
+
+
+def test_an_edit_of_a_select_with_computed_keys_names_what_it_leaves(db, sql, sync):
+    sync("SELECT upper(sku) AS key, photo FROM products")
+    sql("DELETE FROM products WHERE sku = 'a'")
+    report = sync("SELECT upper(sku) AS key, photo, version FROM products", prune=True)
+    assert (report.removed, report.kept) == (0, ["A"])
+
+
+def test_rows_that_format_2_stored_are_taken_over_but_not_pruned_unasked(db, sql, sync):
+    ids = sync().ids
+    text = f"{db.connection.info.dbname} {SELECT}".encode()
+    origin = f"select:{blake2b(text, digest_size=8).hexdigest()}"
+    sql("UPDATE blobsql.source SET origin = %s, stamp = id", origin)
+    sql("DELETE FROM products WHERE sku = 'a'")  # or it may be a row of another schema
+    report = sync(prune=True)
+    assert (report.ids, report.removed, report.kept) == (ids[1:], 0, ["a"])
+    sql("DELETE FROM products WHERE sku = 'b'")
+    assert sync(prune=True).removed == 1 and keys(db) == list("acd")
+    assert sync(prune=True, force=True).removed == 1 and keys(db) == list("cd")
 
 
 def test_a_row_that_arrives_while_a_prune_runs_stays(url, db, sql, sync):
