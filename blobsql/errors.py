@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class Error(Exception):
-    """A fault with a short message, its place or consequence in `detail` and a `hint`."""
+    """The base of blobsql's errors. Like PostgreSQL's, each has a message, a detail and a hint."""
 
     sqlstate = "55000"  # object_not_in_prerequisite_state
 
@@ -27,7 +27,7 @@ class UsageError(Error, ValueError):
 
 
 class QueryError(UsageError):
-    """A query is wrong. `span` is the range of its characters at fault."""
+    """A query is invalid. `span` is the start and end of the characters at fault."""
 
     sqlstate = "42601"  # syntax_error
     span: tuple[int, int] = (0, 0)
@@ -46,7 +46,7 @@ class PictureError(Error, ValueError):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Return the end of a message about an unknown `word`: the nearest name, or all of them."""
+    """Return text to append to a message about an unknown `word`: the closest name, or all."""
     from difflib import get_close_matches
 
     names = list(known)

@@ -9,14 +9,14 @@ _URI = "file://"
 
 
 def absolute(path: "str | os.PathLike[str]") -> str:
-    """Return a path from the root, through the links that it was given by."""
+    """Return an absolute path, expanding "~". Symbolic links stay, unless the path has ".."."""
     text = os.path.expanduser(path)
     # ".." after a link leads out of the link's target, which only the file system knows.
     return os.path.realpath(text) if ".." in text.split(os.sep) else os.path.abspath(text)
 
 
 def to_text(path: str) -> str:
-    """Return an absolute path as it is or, if its bytes are not UTF-8, as a file:// URI."""
+    """Return a path as text to store: unchanged or, if its bytes are not UTF-8, a file:// URI."""
     if path.isascii():
         return path
     raw = os.fsencode(path)
@@ -27,12 +27,12 @@ def to_text(path: str) -> str:
 
 
 def from_text(text: str) -> bytes:
-    """Return the path that `to_text` was given."""
+    """Return the bytes of a stored path. It is the inverse of `to_text`."""
     return unquote_to_bytes(text.removeprefix(_URI)) if text.startswith(_URI) else text.encode()
 
 
 def is_absent(text: str) -> bool:
-    """Return whether a stored path is surely not on this machine's disks."""
+    """Return whether a stored path surely doesn't exist. It is false for a URL, or if in doubt."""
     if "://" in text and not text.startswith(_URI) and not os.path.isabs(text):
         return False
     try:

@@ -10,29 +10,30 @@ from blobsql.errors import UsageError
 
 
 def printable(text: str) -> str:
-    """Escape what a terminal would act on, or a database refuse, rather than show."""
+    """Return text with its control characters escaped, so that it is safe in a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def quoted(value: object, most: int = 80) -> str:
-    """Quote a value for a message, cut short if it is long."""
+    """Return a value in double quotes for a message, escaped, and cut to `most` characters."""
     text = str(value)
     return f'"{printable(text[:most])}{"…" * (len(text) > most)}"'
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 image" or "2,000 images"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def first_few(names: Sequence[str], most: int = 5) -> str:
-    """List some names for a message, and count the rest."""
+    """Join the first `most` names for a message, and count the rest: "a, b and 3 more"."""
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def storable(text: str) -> bool:
-    """Return whether PostgreSQL can hold some text."""
+    """Return whether PostgreSQL can store some text: it has no NUL and no lone surrogate."""
     return "\0" not in text and text.encode(errors="ignore").decode() == text
 
 
@@ -44,7 +45,10 @@ def to_json(meta: Mapping[str, Any]) -> str:
 
 
 def plain(value: Any) -> Any:
-    """Return a value as the types that JSON has."""
+    """Convert a value, such as a numpy array or a date, to the types that JSON has.
+
+    NaN and pandas's empty cells become None. Raise UsageError for text that can't be stored.
+    """
     if isinstance(value, Mapping):
         return {plain(str(key)): plain(x) for key, x in value.items()}
     if isinstance(value, list | tuple | set | frozenset | range):

@@ -1,4 +1,4 @@
-"""The commands about the database and the embedded server."""
+"""The commands `init`, `compact`, `distribute`, `doctor`, `psql` and `server`."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from blobsql.cli.program import connect, database_option, given_address, json_option, main, note
+from blobsql.cli.program import connect, database_option, db_option_value, json_option, main, note
 from blobsql.errors import SetupError
 from blobsql.text import printable
 
@@ -59,7 +59,7 @@ def doctor(as_json: bool) -> None:
     """Say what is wrong with the set-up, and the remedy. The exit status is 1 for a fault."""
     from blobsql.client.doctor import examine
 
-    findings = list(examine(given_address()))
+    findings = list(examine(db_option_value()))
     if as_json:
         click.echo(json.dumps([finding._asdict() for finding in findings]))
     else:
@@ -79,9 +79,9 @@ def psql(arguments: Sequence[str]) -> None:
     from blobsql.client.database import address
     from blobsql.server import embedded
 
-    url = address(given_address())
+    url = address(db_option_value())
     program = (url and shutil.which("psql")) or str(embedded.program("psql"))
-    parameters: dict[str, Any] = conninfo_to_dict(url or _ready())
+    parameters: dict[str, Any] = conninfo_to_dict(url or _start_embedded())
     if password := parameters.pop("password", None):  # every account can read a program's arguments
         os.environ["PGPASSWORD"] = password
     os.execv(program, [program, "--dbname", make_conninfo(**parameters), *arguments])
@@ -94,13 +94,13 @@ def server() -> None:
 
 @server.command()
 def start() -> None:
-    """Start it."""
-    click.echo(f"Running: {_ready()}")
+    """Start the embedded server."""
+    click.echo(f"Running: {_start_embedded()}")
 
 
 @server.command()
 def stop() -> None:
-    """Stop it, ending its sessions."""
+    """Stop the embedded server, ending its sessions."""
     from blobsql.server import embedded
 
     click.echo("Stopped." if embedded.stop() else "It was not running.")
@@ -108,7 +108,7 @@ def stop() -> None:
 
 @server.command()
 def status() -> None:
-    """Say whether it runs. The exit status is 1 if not."""
+    """Say whether the embedded server is running. The exit status is 1 if not."""
     from blobsql.server import embedded
 
     found = embedded.status()
@@ -119,11 +119,11 @@ def status() -> None:
 
 @server.command()
 def url() -> None:
-    """Start it, and print its connection string."""
-    click.echo(_ready())
+    """Start the embedded server, and print its connection string."""
+    click.echo(_start_embedded())
 
 
-def _ready() -> str:
+def _start_embedded() -> str:
     """Start the embedded server, set its schema up, and return its connection string."""
     import psycopg
 

@@ -1,4 +1,4 @@
-"""`blobsql demo`."""
+"""`blobsql demo`: ingest some photos, show their blobs, and run a first query."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,8 +11,8 @@ from blobsql.errors import UsageError
 from blobsql.paths import absolute, to_text
 
 _SHEET = "blobsql-demo.png"
-_SHOWN = 8
-_WORDS, _YOUR_WORDS = ("cup", "spoon"), ("person", "tree")
+_RESULTS = 8
+_SAMPLE_PHRASES, _FOLDER_PHRASES = ("cup", "spoon"), ("person", "tree")
 _PHOTOS = (
     "astronaut.png coffee.png chelsea.png rocket.jpg motorcycle_left.png motorcycle_right.png "
     "ihc.png retina.jpg hubble_deep_field.jpg camera.png coins.png brick.png grass.png gravel.png"
@@ -42,13 +42,13 @@ def demo(folder: str | None, recipe: str | None) -> None:
     settings = Settings(name, recipe, isolated=True)
     click.echo(ingest.summary(ingest.run(database, paths, settings, paths)))
 
-    home = to_text(absolute(folder or Path(paths[0]).parent))
-    mine = [x.id for x in database.images(collection=name) if (x.path or "").startswith(home)]
-    if not mine:
-        raise UsageError(f"found no picture to show in {home}")
-    image = max(map(database.image, mine[:50]), key=lambda image: min(len(image.blobs), 4))
+    root = to_text(absolute(folder or Path(paths[0]).parent))
+    image_ids = [x.id for x in database.images(collection=name) if (x.path or "").startswith(root)]
+    if not image_ids:
+        raise UsageError(f"found no picture to show in {root}")
+    image = max(map(database.image, image_ids[:50]), key=lambda image: min(len(image.blobs), 4))
     if not image.blobs:
-        raise UsageError(f"found no picture with a blob in {home}")
+        raise UsageError(f"found no picture with a blob in {root}")
     _heading("2. The blobs of one photo")
     click.echo(text_map.title(image.id, image.path, image.width, image.height))
     terminal.segmentation(sheets.photo_of(image), image.labels, image.blobs)
@@ -58,10 +58,10 @@ def demo(folder: str | None, recipe: str | None) -> None:
     one, other = like(first), like(second)
     query = one & (other | left_of(left, right))
     if any(features.find(feature).words for feature in chosen.weights):
-        one, other = (like(phrase(x)) for x in (_YOUR_WORDS if folder else _WORDS))
+        one, other = (like(phrase(x)) for x in (_FOLDER_PHRASES if folder else _SAMPLE_PHRASES))
         query = one & other
     _heading(f"3. A query: {query}")
-    results = database.query(query, _SHOWN, collection=name)
+    results = database.query(query, _RESULTS, collection=name)
     terminal.results(results)
     results.sheet().save(_SHEET)
     click.echo(f"\n{_SHEET} shows which blob matched which term.")

@@ -13,8 +13,8 @@ from blobsql.cli.program import (
     connect,
     database_option,
     json_option,
-    json_or_text,
     main,
+    parse_value,
 )
 from blobsql.errors import UsageError
 from blobsql.text import quoted
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from blobsql.client.collection import Collection
     from blobsql.evaluation.ground_truth import Labels
 
-_LAYOUT = ("column", "separator", "key", "encoding")
-_SHARED = (
+_CSV_OPTIONS = ("column", "separator", "key", "encoding")
+_SHARED_OPTIONS = (
     collection_option,
     click.option(
         "--labels",
@@ -34,7 +34,7 @@ _SHARED = (
     ),
     click.option("--labels-sql", "select", metavar="SELECT", help="The same from your own rows."),
     click.option("--column", metavar="NAME", help="The file's column of labels. Default: label."),
-    click.option("--separator", metavar="TEXT", help="What parts several labels in one cell."),
+    click.option("--separator", metavar="TEXT", help="What separates several labels in one cell."),
     click.option("--key", metavar="COLUMN", help="The file's column that names images."),
     click.option("--encoding", metavar="NAME", help="The file's encoding. Default: utf-8."),
     click.option("--only", metavar="LABEL", multiple=True, help="Query for this label only."),
@@ -51,7 +51,7 @@ _SHARED = (
 
 
 def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_SHARED):
+    for option in reversed(_SHARED_OPTIONS):
         command = option(command)
     return command
 
@@ -60,7 +60,7 @@ def _count_option(name: str, default: int, text: str) -> Callable[[Any], Any]:
     return click.option(name, type=click.IntRange(1), default=default, show_default=True, help=text)
 
 
-def _named_sets(_context: object, _parameter: object, given: Sequence[str]) -> dict[str, str]:
+def _parse_sets(_context: object, _parameter: object, given: Sequence[str]) -> dict[str, str]:
     sets = {}
     for text in given:
         named = re.fullmatch(r"([^=(]+)=(.*)", text, re.DOTALL)
@@ -77,7 +77,7 @@ def _named_sets(_context: object, _parameter: object, given: Sequence[str]) -> d
     "sets",
     metavar="SET|NAME=QUERY",
     multiple=True,
-    callback=_named_sets,
+    callback=_parse_sets,
     help="whole, blob, background, two-blobs or center (default: all five), or a query over "
     ":image, :blob, :other and :center. The others are compared with the first.",
 )
@@ -106,7 +106,7 @@ def evaluate(
         from blobsql.evaluation import plots
 
         plots.check_path(plot)  # before the wait, not after it
-    handle, labels = _labelled(collection, options)
+    handle, labels = _collection_and_labels(collection, options)
     chosen = sets or evaluation.SETS
     found = evaluation.evaluate(handle, labels, chosen, progress=_progress, **options)
     click.echo(json.dumps(found.to_dict()) if as_json else found)
@@ -130,18 +130,20 @@ def tune(collection: str | None, values: Sequence[str], as_json: bool, **options
     """
     from blobsql import evaluation
 
-    handle, labels = _labelled(collection, options)
-    tried = [json_or_text(text) for text in values]
+    handle, labels = _collection_and_labels(collection, options)
+    tried = [parse_value(text) for text in values]
     found = evaluation.tune(handle, labels, values=tried, progress=_progress, **options)
     click.echo(json.dumps(found.to_dict()) if as_json else found)
 
 
-def _labelled(name: str | None, options: dict[str, Any]) -> "tuple[Collection, Labels | None]":
-    """Return the collection and its labels, taking the options for those out of `options`."""
+def _collection_and_labels(
+    name: str | None, options: dict[str, Any]
+) -> "tuple[Collection, Labels | None]":
+    """Return the collection and its ground truth, popping the options for that from `options`."""
     from blobsql import evaluation
 
     table, select = options.pop("table"), options.pop("select")
-    layout = {name: value for name in _LAYOUT if (value := options.pop(name))}
+    layout = {name: value for name in _CSV_OPTIONS if (value := options.pop(name))}
     if table and select:
         raise click.UsageError("choose one of --labels and --labels-sql")
     if layout and not table:
@@ -165,7 +167,9 @@ def _report_judgements(collection: str | None, as_json: bool) -> None:
     if not rows and not as_json:
         raise UsageError("nothing has been judged", hint='Judge results in "blobsql serve".')
     click.echo(
-        json.dumps([report.plain(row) for row in rows]) if as_json else judged_precision.table(rows)
+        json.dumps([report.as_dict(row) for row in rows])
+        if as_json
+        else judged_precision.table(rows)
     )
 
 

@@ -1,4 +1,4 @@
-"""How the command line refers to images, and to the examples that it binds."""
+"""Parsing of the IMAGE argument and the --bind option, which several commands take."""
 
 import re
 from collections.abc import Sequence
@@ -29,6 +29,7 @@ where_option = click.option("--where", metavar="SQL", help="A condition on the i
 
 
 def image_id(database: "Database", image: str, collection: str | None) -> int:
+    """Return the id of the stored image that an IMAGE argument refers to."""
     found = id_or_name(database, image, collection)
     return database.image_id(found, collection=collection) if isinstance(found, str) else found.id
 
@@ -43,7 +44,7 @@ def id_or_name(database: "Database", image: str, collection: str | None) -> str 
         return name
     if image.isdecimal():  # keys are often numbers too
         catalog.check_version(database.session)
-        named = name_lookup.images(database.session, collection, {name})
+        named = name_lookup.find_images(database.session, collection, {name})
         if others := named.get(name, set()) - {found.id}:
             raise UsageError(
                 f"{image} could be an id, but is also a name of image i{min(others)}",
@@ -52,9 +53,10 @@ def id_or_name(database: "Database", image: str, collection: str | None) -> str 
     return found
 
 
-def bindings_of(
+def parse_bindings(
     database: "Database", text: str, binds: Sequence[str], collection: str | None
 ) -> dict[str, Any]:
+    """Return the bindings that --bind options give for the query `text`. Files are segmented."""
     bindings: dict[str, Any] = {}
     for bind in binds:
         name, _, value = bind.partition("=")
@@ -62,11 +64,13 @@ def bindings_of(
             raise click.BadParameter(f"{quoted(bind)}; give NAME=VALUE once", param_hint="--bind")
         bindings[name] = tree.reference(value, tree.BlobId)
         if bindings[name] is None:
-            bindings[name] = _from_file(database, value, collection or _home(database, text))
+            bindings[name] = _example_from_file(
+                database, value, collection or _collection_of_query(database, text)
+            )
     return bindings
 
 
-def _home(database: "Database", text: str) -> str | None:
+def _collection_of_query(database: "Database", text: str) -> str | None:
     """Return the collection of a query's first stored example."""
     from blobsql.language import parser
 
@@ -79,13 +83,14 @@ def _home(database: "Database", text: str) -> str | None:
     return None
 
 
-def _from_file(database: "Database", value: str, collection: str | None) -> object:
+def _example_from_file(database: "Database", value: str, collection: str | None) -> object:
+    """Segment FILE[@X,Y], and return the whole picture, its blob at a point, or a box of it."""
     from blobsql.drawing import text_map
 
-    place = re.fullmatch(r"(.+)@([-+0-9., ]+)", value, re.DOTALL)
-    path = Path(place[1] if place else value).expanduser()
+    match = re.fullmatch(r"(.+)@([-+0-9., ]+)", value, re.DOTALL)
+    path = Path(match[1] if match else value).expanduser()
     try:
-        numbers = [float(x) for x in place[2].split(",")] if place else []
+        numbers = [float(x) for x in match[2].split(",")] if match else []
     except ValueError:
         numbers = [0]
     if len(numbers) not in (0, 2, 4):

@@ -1,4 +1,4 @@
-"""The commands about images and collections."""
+"""The commands `show`, `collections`, `drop`, `meta` and `remove`."""
 
 import json
 from collections.abc import Sequence

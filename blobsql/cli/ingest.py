@@ -1,4 +1,4 @@
-"""`blobsql ingest`."""
+"""`blobsql ingest`, with its progress bar and its summary."""
 
 import json
 import os
@@ -17,9 +17,9 @@ from blobsql.cli.program import (
     connect,
     database_option,
     json_option,
-    json_or_text,
     main,
     note,
+    parse_value,
 )
 from blobsql.text import first_few, printable
 
@@ -30,15 +30,17 @@ if TYPE_CHECKING:
     from blobsql.library.pipeline import Outcome, Settings
 
 
-_DEFAULT_RECIPE = (
+_DEFAULT_RECIPE_NOTE = (
     "A new collection takes the recipe blobworld, which goes by colour and texture. To search in"
     ' words, use "--recipe objects".'
 )
 
 
-def _options(_context: click.Context, _parameter: object, given: Sequence[str]) -> dict[str, Any]:
+def _parse_options(
+    _context: click.Context, _parameter: object, given: Sequence[str]
+) -> dict[str, Any]:
     parts = (option.partition("=") for option in given)
-    return {name: json_or_text(value) for name, _, value in parts}
+    return {name: parse_value(value) for name, _, value in parts}
 
 
 recipe_option = click.option(
@@ -51,7 +53,7 @@ options_option = click.option(
     "options",
     metavar="NAME=VALUE",
     multiple=True,
-    callback=_options,
+    callback=_parse_options,
     help="Replace one of the recipe's parameters, such as threshold=0.7.",
 )
 
@@ -110,7 +112,7 @@ def ingest(
 
         settings["executor"] = click.get_current_context().with_resource(client(scheduler))
     if not settings["recipe"] and not catalog.stored_recipe(database.session, name, frozen=False):
-        note(_DEFAULT_RECIPE)
+        note(_DEFAULT_RECIPE_NOTE)
     report = run(
         database, pictures, Settings(name, isolated=True, **settings), () if coco else paths
     )
@@ -128,10 +130,11 @@ def run(
     from blobsql.client.results import Report
 
     with closing(database.ingesting(pictures, settings)) as outcomes:
-        return Report.of(_watched(outcomes, paths), keep_ids=False)
+        return Report.of(_with_progress(outcomes, paths), keep_ids=False)
 
 
 def summary(report: "Report") -> str:
+    """Return the text that an ingest prints at its end."""
     counts = {name: x for name, x in report.to_dict().items() if isinstance(x, int)}
     counts["failed"] = len(report.failed)
     lines = [", ".join(f"{count:,} {status}" for status, count in counts.items())]
@@ -145,7 +148,8 @@ def summary(report: "Report") -> str:
     return "\n".join(lines)
 
 
-def _watched(outcomes: "Iterator[Outcome]", paths: Sequence[str]) -> "Iterator[Outcome]":
+def _with_progress(outcomes: "Iterator[Outcome]", paths: Sequence[str]) -> "Iterator[Outcome]":
+    """Yield the outcomes, printing each failure and, in a terminal, a progress bar."""
     with ExitStack() as stack:
         progress, counting = None, False
         if sys.stderr.isatty():
@@ -164,11 +168,11 @@ def _watched(outcomes: "Iterator[Outcome]", paths: Sequence[str]) -> "Iterator[O
                 # Counting walks the folders again, which a plain rescan should not pay for.
                 if paths and not counting and outcome.status == "added":
                     counting = True
-                    Thread(target=_count, args=(bar, task, paths), daemon=True).start()
+                    Thread(target=_count_files, args=(bar, task, paths), daemon=True).start()
             yield outcome
 
 
-def _count(progress: Any, task: int, paths: Sequence[str]) -> None:
+def _count_files(progress: Any, task: int, paths: Sequence[str]) -> None:
     from blobsql.library.inputs import Origin, items
 
     progress.update(task, total=sum(not isinstance(x, Origin) for x in items(paths)))
@@ -177,13 +181,14 @@ def _count(progress: Any, task: int, paths: Sequence[str]) -> None:
 def _with_regions(
     paths: Sequence[str], label_maps: Path | None, coco: str | None
 ) -> "Iterable[Ingestible]":
+    """Return the input for an ingest whose regions come from label maps or a COCO file."""
     from blobsql.library.inputs import Origin
     from blobsql.library.urls import is_url
 
     if not paths or any(map(is_url, paths)) or (label_maps and coco):
         raise click.UsageError("give either --label-maps or --coco, with local paths")
     if label_maps:
-        return _with_maps(paths, label_maps)
+        return _with_label_maps(paths, label_maps)
     if len(paths) > 1:
         raise click.UsageError("--coco goes with one folder")
     from blobsql.library.coco import from_coco
@@ -191,8 +196,8 @@ def _with_regions(
     return chain([Origin.of_folder(paths[0])], from_coco(paths[0], str(coco)))
 
 
-def _with_maps(paths: Sequence[str], folder: Path) -> "Iterator[Ingestible]":
-    """Pair each picture with the map at the same place under `folder`."""
+def _with_label_maps(paths: Sequence[str], folder: Path) -> "Iterator[Ingestible]":
+    """Pair each picture with the label map that has its relative path under `folder`."""
     from blobsql.library.inputs import Item, Source, items
     from blobsql.paths import absolute
 

@@ -1,4 +1,4 @@
-"""The commands that label things: export what matched, audit labels, and teach a name."""
+"""The commands `export`, `audit` and `teach`."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from blobsql.cli.image_arguments import bind_option, bindings_of, where_option
+from blobsql.cli.image_arguments import bind_option, parse_bindings, where_option
 from blobsql.cli.program import collection_option, connect, database_option, json_option, main, note
 from blobsql.cli.search_commands import check_format, csv_option
 from blobsql.model.result import Result
@@ -32,7 +32,7 @@ def export(text: str | None, binds: Sequence[str], where: str | None, **options:
     if not options["coco"] and not options["crops"]:
         raise click.UsageError("give --coco FILE, --crops FOLDER or both")
     database = connect()
-    options["bindings"] = bindings_of(database, text or "", binds, options["collection"])
+    options["bindings"] = parse_bindings(database, text or "", binds, options["collection"])
     if where:
         options["among"] = database.where(where, collection=options["collection"])
     done = database.export(text, **options)
@@ -70,7 +70,7 @@ def audit(k: int, collection: str | None, as_json: bool, as_csv: bool, sheet: st
     if sheet:
         from blobsql.drawing import sheets
 
-        shown = [_as_result(row) for row in rows[: results.MOST_DRAWN]]
+        shown = [_as_result(row) for row in rows[: results.MOST_IN_SHEET]]
         images = [database.image(row.image_id) for row in shown]
         sheets.results("Doubtful labels", shown, images).save(sheet, "PNG")
 
@@ -83,23 +83,26 @@ def _cells(row: dict[str, Any]) -> list[str]:
 
 
 def _as_result(row: dict[str, Any]) -> Result:
+    """Return a row of an audit as a query's result, so that it can be drawn on a sheet."""
     match = {"term": f"{row['label']}, or {row['suggested']}?"} | row
     return Result(row["rank"], row["image_id"], row["path"], row["score"], [match], None, {}, "")
 
 
 @main.command()
 @click.argument("name")
-@click.option("--good", metavar="BLOB", multiple=True, help="One that is it, as --bind takes it.")
-@click.option("--bad", metavar="BLOB", multiple=True, help="One that is not.")
+@click.option(
+    "--good", metavar="BLOB", multiple=True, help="A positive example, as --bind takes it."
+)
+@click.option("--bad", metavar="BLOB", multiple=True, help="A negative example.")
 @click.option("--words", metavar="PHRASE", help="Words to start from.")
 @collection_option
 @database_option
 def teach(
     name: str, good: Sequence[str], bad: Sequence[str], words: str | None, collection: str | None
 ) -> None:
-    """Learn :NAME from blobs that are it, blobs that are not, and words. Calls add up."""
+    """Learn :NAME from good and bad example blobs, and words. Another call adds examples."""
     database = connect()
     binds = [f"{place}={value}" for place, value in enumerate([*good, *bad])]
-    marks = [*bindings_of(database, "", binds, collection).values()]
+    marks = [*parse_bindings(database, "", binds, collection).values()]
     database.teach(name, marks[: len(good)], marks[len(good) :], words, collection=collection)
     click.echo(f"Taught :{printable(name.removeprefix(':'))}.")

@@ -1,4 +1,4 @@
-"""The `blobsql` program: what its commands share, and how errors end it."""
+"""The root `blobsql` command, the options that its commands share, and their exit statuses."""
 
 import ast
 import atexit
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from blobsql.client.database import Database
 
 
-def _remember(context: click.Context, _parameter: click.Parameter, value: str | None) -> None:
+def _store_db_option(
+    context: click.Context, _parameter: click.Parameter, value: str | None
+) -> None:
     if value is not None:
         context.meta["db"] = value
 
@@ -26,7 +28,7 @@ def _remember(context: click.Context, _parameter: click.Parameter, value: str | 
 database_option = click.option(
     "--db",
     metavar="URL",
-    callback=_remember,
+    callback=_store_db_option,
     expose_value=False,
     help="A libpq connection string. Default: BLOBSQL_DB, or else the embedded server.",
 )
@@ -34,21 +36,21 @@ collection_option = click.option("--collection", "-c", metavar="NAME", help="The
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def given_address() -> str | None:
-    """Return what --db said."""
+def db_option_value() -> str | None:
+    """Return the connection string given with --db, or None."""
     address: str | None = click.get_current_context().meta.get("db")
     return address
 
 
 def connect() -> "Database":
-    """Connect for the rest of this command."""
+    """Connect to the database. The connection is closed when the command ends."""
     from blobsql.client.database import connect
 
-    return click.get_current_context().with_resource(connect(given_address()))
+    return click.get_current_context().with_resource(connect(db_option_value()))
 
 
-def json_or_text(text: str) -> Any:
-    """Read the value in NAME=VALUE, as JSON or Python writes it: true or True, 0.7 or .7."""
+def parse_value(text: str) -> Any:
+    """Parse an option's value as JSON or a Python literal, such as true or .7, or else as text."""
     for read in (json.loads, ast.literal_eval):
         with suppress(SyntaxError, ValueError):
             return read(text)
@@ -56,25 +58,27 @@ def json_or_text(text: str) -> Any:
 
 
 def note(text: str) -> None:
-    """Tell the user something, apart from the command's output."""
+    """Print a message on standard error, with control characters escaped."""
     click.echo("\n".join(map(printable, text.split("\n"))), err=True)
 
 
 class _Program(click.Group):
+    """The root command, which prints expected errors without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly on it
         except Exception as error:
-            if (status := _status(error)) is None:
+            if (status := _exit_status(error)) is None:
                 raise
             note(f"error: {error}")
             ctx.exit(status)
 
 
-def _status(error: Exception) -> int | None:
-    """Return the exit status for an error, or None for one that only a bug explains."""
+def _exit_status(error: Exception) -> int | None:
+    """Return the exit status for an error, or None for a bug, whose traceback should show."""
     import psycopg
 
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
@@ -89,7 +93,7 @@ def _status(error: Exception) -> int | None:
 @click.version_option(package_name="blobsql")
 def main() -> None:
     """Search for images by the things in them, inside PostgreSQL. Start with `blobsql demo`."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # more only slow small products down
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # threads slow small products down
     # Libraries' objects last as long as the process. Looking for garbage among them, as they load
     # and again at the end, would take a third of a short command's time.
     gc.set_threshold(50_000)

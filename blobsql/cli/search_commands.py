@@ -1,4 +1,4 @@
-"""The commands that take a query."""
+"""The commands `query`, `compile` and `why`."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from blobsql.cli.image_arguments import bind_option, bindings_of, image_id, where_option
+from blobsql.cli.image_arguments import bind_option, image_id, parse_bindings, where_option
 from blobsql.cli.program import collection_option, connect, database_option, json_option, main, note
 from blobsql.text import printable
 
@@ -17,6 +17,7 @@ csv_option = click.option(
 
 
 def check_format(as_json: bool, as_csv: bool) -> None:
+    """Refuse --json together with --csv."""
     if as_json and as_csv:
         raise click.UsageError("choose one of --json and --csv")
 
@@ -49,13 +50,13 @@ def query(
     """Find the images that best match TEXT, such as "dog and not car" or "b1 and near(b2, b3)"."""
     check_format(as_json, as_csv)
     database, text = connect(), " ".join(words)
-    options["bindings"] = bindings_of(database, text, binds, options["collection"])
+    options["bindings"] = parse_bindings(database, text, binds, options["collection"])
     if k is not None:
         options["k"] = k
     if where:
         options["among"] = database.where(where, collection=options["collection"])
     results = database.query(text, **options)
-    _note_reading(text)
+    _note_interpretation(text)
     if as_json:
         click.echo(json.dumps(results.to_dicts()))
     elif as_csv:
@@ -81,7 +82,7 @@ def query(
 def compile_(text: str, collection: str | None, binds: Sequence[str]) -> None:
     """Print the SELECT that defines TEXT's score for every image."""
     database = connect()
-    bindings = bindings_of(database, text, binds, collection)
+    bindings = parse_bindings(database, text, binds, collection)
     click.echo(database.compile(text, bindings=bindings, collection=collection))
 
 
@@ -98,29 +99,29 @@ def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_
 
     database = connect()
     number = image_id(database, image, collection)
-    bindings = bindings_of(database, text, binds, collection)
+    bindings = parse_bindings(database, text, binds, collection)
     rows = database.explain(text, number, bindings=bindings, collection=collection)
-    _note_reading(text)
+    _note_interpretation(text)
     if as_json:
         click.echo(json.dumps(rows))
         return
     click.echo(f"i{number} scores {rows[0]['image_score']:.4f}")
-    for summary, details in groupby(rows, _summary):
+    for summary, details in groupby(rows, _term_summary):
         click.echo(f"\n{summary}")
         table = [["blob", "example", "score", "feature", "weight", "distance"]]
-        table += [_detail(row) for row in details if row["example_score"] is not None]
+        table += [_feature_cells(row) for row in details if row["example_score"] is not None]
         lines = terminal.aligned(table) if table[1:] else ["no blob"]
         click.echo("\n".join(f"    {line}" for line in lines))
 
 
-def _summary(row: dict[str, Any]) -> str:
-    """Show a term's way from its own score to the image's."""
+def _term_summary(row: dict[str, Any]) -> str:
+    """Return a line with a term's score, and its value after each NOT or WEIGHT around it."""
     steps = [f"{printable(row['term'])} scores {row['score']:.4f}"]
     steps += [f"{x['score']:.4f} after {x['step']}" for x in row["steps"]]
     return ", ".join(steps) + "  (decided)" * bool(row["decided"])
 
 
-def _detail(row: dict[str, Any]) -> list[str]:
+def _feature_cells(row: dict[str, Any]) -> list[str]:
     blob = f"b{row['blob_id']}" if row["blob_id"] else "-"
     cells = [blob, printable(row["example"]), f"{row['example_score']:.4f}"]
     if not row["feature"]:
@@ -128,8 +129,8 @@ def _detail(row: dict[str, Any]) -> list[str]:
     return [*cells, row["feature"], f"{row['weight']:g}", f"{row['distance']:.4f}"]
 
 
-def _note_reading(text: str) -> None:
-    """Say how a query was read, unless it was typed just so, and what else it may mean."""
+def _note_interpretation(text: str) -> None:
+    """Print the query as it was parsed, if that differs from the text, and any better wording."""
     from blobsql.language import parser, rewording
 
     if str(read := parser.parse(text)) != text:

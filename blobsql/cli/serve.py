@@ -1,4 +1,4 @@
-"""`blobsql serve`."""
+"""`blobsql serve`: run the web page and its API on this machine."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 
 import click
 
-from blobsql.cli.program import collection_option, connect, database_option, given_address, main
+from blobsql.cli.program import collection_option, connect, database_option, db_option_value, main
 from blobsql.errors import SetupError, UsageError
 
 _LOOPBACK = "127.0.0.1"
@@ -49,7 +49,7 @@ def serve(port: int, collection: str | None, launch: bool, token: str | None) ->
         names = [row["name"] for row in database.collections()]
     if collection and collection not in names:
         raise catalog.unknown(collection)
-    application = app.create(address(given_address()), token)
+    application = app.create(address(db_option_value()), token)
 
     try:
         listener = socket.create_server((_LOOPBACK, port))
@@ -62,13 +62,13 @@ def serve(port: int, collection: str | None, launch: bool, token: str | None) ->
     page += f"#{urlencode({'collection': collection})}" if collection else ""
     click.echo(f"Serving {page} (Ctrl-C stops)")
     config = uvicorn.Config(application, log_level="warning", timeout_keep_alive=60)
-    # Ctrl-C is the usual way to stop, and so no failure.
-    with suppress(KeyboardInterrupt), _opened(page) if launch else nullcontext():
+    # Ctrl-C is the usual way to stop, and so not a failure.
+    with suppress(KeyboardInterrupt), _open_in_browser(page) if launch else nullcontext():
         uvicorn.Server(config).run([listener])
 
 
 @contextmanager
-def _opened(page: str) -> Iterator[None]:
+def _open_in_browser(page: str) -> Iterator[None]:
     """Open a link through a private file, since every account can read a browser's arguments."""
     import html
     import webbrowser

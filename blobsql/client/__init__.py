@@ -1,1 +1,1 @@
-"""The Python interface to a database."""
+"""The Python client: `Database`, `Collection`, and the code behind `init` and `doctor`."""

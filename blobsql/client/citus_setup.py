@@ -1,4 +1,4 @@
-"""Put a database on a Citus cluster, and keep the workers' code current."""
+"""The steps of `init` and `distribute` that are only for Citus."""
 
 import psycopg
 from psycopg.conninfo import make_conninfo
@@ -12,7 +12,7 @@ MOST_SHARDS = 1024  # so that each is sure to get one of the values of a smallin
 
 
 def check(session: ClientSession, shards: int | None) -> None:
-    """Refuse a database that can't be distributed, naming all that stands in the way."""
+    """Raise an error if the database can't be distributed, naming each thing that prevents it."""
     if shards is not None and not 1 <= shards <= MOST_SHARDS:
         raise UsageError(f"shards can't be {shards}", hint=f"Use 1 to {MOST_SHARDS}.")
     if not citus.workers(session):
@@ -34,7 +34,7 @@ def check(session: ClientSession, shards: int | None) -> None:
 
 
 def prepare(session: ClientSession) -> None:
-    """Make ready for `init` where Citus is installed. Until `distribute`, workers have no part."""
+    """Set Citus up for `init`'s transaction, and update the workers' code if it is distributed."""
     # With one connection to each worker, every statement sees what those before it have made.
     session.execute("SET LOCAL citus.multi_shard_modify_mode = sequential")
     distributed = citus.is_distributed(session)
@@ -44,7 +44,7 @@ def prepare(session: ClientSession) -> None:
 
 
 def propagate(session: ClientSession, on: bool) -> None:
-    """Say whether Citus is to repeat this transaction's further DDL on the workers."""
+    """Turn on or off, for this transaction, Citus's repeating of DDL on the workers."""
     session.execute(f"SET LOCAL citus.enable_ddl_propagation = {on}")
 
 

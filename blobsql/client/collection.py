@@ -1,4 +1,4 @@
-"""A handle on a collection: every call that searches, adds, shows or removes images."""
+"""`Collection`: the Python methods that search, add, read and remove images."""
 
 import os
 from collections.abc import Generator, Iterable, Mapping
@@ -45,19 +45,20 @@ if TYPE_CHECKING:
 
 Query: TypeAlias = str | tree.Operand
 Bindings: TypeAlias = Mapping[str, Any] | None
-Limit: TypeAlias = int | EllipsisType | None  # None is all, and ... that none was given
+Limit: TypeAlias = int | EllipsisType | None  # None means all, and ... means the default
 Weights: TypeAlias = Mapping[str, float] | None
 
 
 class Collection:
-    """One collection. Examples, results and writes stay inside it: another's id is just unknown.
+    """A handle on one collection. Ids from any other collection are unknown to it.
 
-    `Database` makes handles that are not `confined` for its own calls. Their examples may come from
-    anywhere, and with no `name` they reach every collection, and ingest into the default one.
+    `Database` makes handles that are not `confined` for its own methods. Their examples may come
+    from any collection. With no `name` they reach every collection, and ingest into the default
+    one.
     """
 
     def __init__(self, session: ClientSession, name: str | None, confined: bool = True) -> None:
-        self.session, self._given, self._confined = session, name, confined
+        self.session, self._given_name, self._confined = session, name, confined
         self.name = catalog.DEFAULT if name is None else catalog.check_name(name)
 
     def query(
@@ -83,8 +84,8 @@ class Collection:
         request = self._request(query, bindings)
         rows = self.session.call(
             "query",
-            _sent(among),
-            **_limit(k),
+            _encode_ids(among),
+            **_k_argument(k),
             skip=skip,
             after=after,
             min_score=min_score,
@@ -94,7 +95,9 @@ class Collection:
         return Results(
             Result.from_columns(result_pages.read(rows)),
             request["text"],
-            lambda ids: pictures.read(self.session, ids, self._within if self._confined else None),
+            lambda ids: pictures.read(
+                self.session, ids, self._checked_name if self._confined else None
+            ),
         )
 
     def query_groups(
@@ -134,9 +137,11 @@ class Collection:
         among: Iterable[int] | None = None,
         **options: Any,
     ) -> list[Row]:
-        """Run `query`, and return each `stage` with the `images` that it kept and its `ms`."""
+        """Run a query, and return each `stage` with the `images` that it kept and its `ms`."""
         request = self._request(query, bindings)
-        return self.session.call("profile", _sent(among), **_limit(k), **options, **request)
+        return self.session.call(
+            "profile", _encode_ids(among), **_k_argument(k), **options, **request
+        )
 
     def compile(self, query: Query, *, bindings: Bindings = None) -> str:
         """Return the SELECT that defines the query's score for every image."""
@@ -166,13 +171,13 @@ class Collection:
         weights: Weights = None,
         bindings: Bindings = None,
     ) -> list[Row]:
-        """Rank blobs, rather than images: by a blob expression, or by likeness to another blob."""
+        """Return the `k` blobs that are most like a given blob, or best match a blob expression."""
         if isinstance(blob, str | tree.Operand):
             request = self._request(blob, bindings)
             request["blob"] = request.pop("text")
         else:
-            request = {"blob": _stored_or_sent(blob)} | self._scope
-        options = {"min_score": min_score, "weights": weights} | _limit(k)
+            request = {"blob": _id_or_dict(blob)} | self._scope
+        options = {"min_score": min_score, "weights": weights} | _k_argument(k)
         return result_pages.rows(self.session.call("similar_blobs", **request, **options))
 
     def similar_pairs(
@@ -183,9 +188,11 @@ class Collection:
         min_area: float = 0,
         among: Iterable[int] | None = None,
     ) -> list[Row]:
-        """Return every pair of blobs in different images that scores `min_score`, best first."""
-        options = {"weights": weights, "min_area": min_area, "collection": self._within}
-        return self.session.call("similar_pairs", _sent(among), min_score=min_score, **options)
+        """Return each pair of blobs in different images that reaches `min_score`, best first."""
+        options = {"weights": weights, "min_area": min_area, "collection": self._checked_name}
+        return self.session.call(
+            "similar_pairs", _encode_ids(among), min_score=min_score, **options
+        )
 
     def classify(
         self,
@@ -195,9 +202,10 @@ class Collection:
         weights: Weights = None,
         write: bool = False,
     ) -> list[Row]:
-        """Give each blob the label of its nearest example, as in `{"tiger": [12, ":cub"]}`.
+        """Return each blob with the label of its nearest example.
 
-        With `write`, blobs that have no label yet keep the one that they are given.
+        `labels` lists each label's examples, as in `{"tiger": [12, ":cub"]}`. With `write`, the
+        labels are stored for the blobs that have none yet.
         """
         from blobsql.store import blobs
 
@@ -205,24 +213,24 @@ class Collection:
         rows = self.session.call("classify", labels=labels, **options)
         if write:
             found = {row["blob_id"]: row["label"] for row in rows}
-            blobs.set_labels(self.session, found, self._within, replace=False)
+            blobs.set_labels(self.session, found, self._checked_name, replace=False)
         return rows
 
     def set_labels(self, labels: Mapping[int, str | None]) -> None:
         """Set blobs' labels by blob id, or clear them with None. It is all or nothing."""
         from blobsql.store import blobs
 
-        blobs.set_labels(self.session, labels, self._within)
+        blobs.set_labels(self.session, labels, self._checked_name)
 
     def audit(self, k: int | None = None) -> list[Row]:
         """Return the blobs whose label disagrees with their nearest neighbours', worst first."""
-        return self.session.call("audit", k=k, collection=self._within)
+        return self.session.call("audit", k=k, collection=self._checked_name)
 
     def embeddings(self, blob_ids: Iterable[int] | None = None) -> "Embeddings":
         """Return the `ids` and learned `vectors` of some blobs, or of all, as arrays."""
         from blobsql.store import descriptor_arrays
 
-        return descriptor_arrays.embeddings(self.session, self._within, blob_ids)
+        return descriptor_arrays.embeddings(self.session, self._checked_name, blob_ids)
 
     def export(
         self,
@@ -243,35 +251,39 @@ class Collection:
         from blobsql.library import export
 
         if query is None:
-            name = catalog.find(self.session, self._within or self.name).name
+            name = catalog.find(self.session, self._checked_name or self.name).name
             chosen = inventory.page(self.session, name, 0, k, among)
             matched: dict[int, Any] = dict.fromkeys(image.id for image in chosen)
         else:
             options = {"k": 20 if k is None and min_score is None else k, "min_score": min_score}
             request = self._request(query, bindings)
-            rows = self.session.call("matched_blobs", _sent(among), **options, **request)
+            rows = self.session.call("matched_blobs", _encode_ids(among), **options, **request)
             matched = {row["image_id"]: None if all_blobs else row["blobs"] for row in rows}
         return export.export(self.session, matched, coco, crops)
 
     def save_example(self, name: str, blob: int | Blob) -> None:
-        """Keep a copy of a blob, stored or not, as `:name`."""
-        blob_or_id, named = _stored_or_sent(blob), self._within
+        """Save a copy of a blob, stored or not, for queries to use as `:name`."""
+        blob_or_id, named = _id_or_dict(blob), self._checked_name
         self.session.call("save_example", name=name, blob=blob_or_id, collection=named)
 
     def teach(self, name: str, good: Any = (), bad: Any = (), words: str | None = None) -> None:
-        """Learn `:name` from blobs that are it, blobs that are not, and `words`.
+        """Learn `:name` from positive examples (`good`), negative ones (`bad`) and `words`.
 
-        A blob is given as in a binding. Another call adds marks; the later on one blob stays.
+        Each blob is given as in a binding. Another call adds examples, and if a blob is marked
+        twice the later mark counts.
         """
-        marks = {"good": _marks(good), "bad": _marks(bad)}
+        marks = {"good": _encode_examples(good), "bad": _encode_examples(bad)}
         self.session.call("teach", name=name, words=words, **marks, **self._scope)
 
     def share_example(self, name: str, shared: bool = True) -> None:
-        """Let every collection of the same recipe use a saved or taught name that it lacks."""
+        """Share a saved or taught name with all collections of the same recipe, or stop sharing.
+
+        A collection's own name comes before a shared one.
+        """
         from blobsql.store import saved_names
 
         with self.session.transaction():
-            saved_names.share(self.session, self._within, name, shared)
+            saved_names.share(self.session, self._checked_name, name, shared)
 
     def ingest(
         self,
@@ -285,12 +297,15 @@ class Collection:
         prune: bool = False,
         force: bool = False,
     ) -> Report:
-        """Store pictures: a path, bytes, a PIL image, an array, a Source, or a list or dict.
+        """Segment and store pictures, and return a report. Those already stored are skipped.
 
-        A picture that fails is reported, and stops nothing. `options` replace the recipe's
-        parameters. `executor` may be a Dask client, and a path an fsspec URL such as s3://photos.
-        On an application's own connection, nothing is committed.
-        `prune` also removes what a folder or SELECT no longer gives; all of it only by `force`.
+        `pictures` is a path, an fsspec URL such as s3://photos, bytes, a PIL image, an array, a
+        Source, or a list or dict of those. One that fails is reported, and the rest go on.
+        `options` replace the recipe's parameters, and `executor` may be a Dask client. On an
+        application's own connection, nothing is committed.
+
+        `prune` also removes what a folder or SELECT no longer gives. `force` lets it do so even
+        where an unplugged disk or a failed row could be the cause.
         """
         settings = pipeline.Settings(
             self.name, recipe, options or {}, gps, jobs, executor, prune=prune, force=force
@@ -317,51 +332,53 @@ class Collection:
         """Segment a picture with a collection's stored parameters, without storing it."""
         from blobsql.vision.segmentation import segment
 
-        if (recipe := catalog.stored_recipe(self.session, self._within or self.name)) is None:
+        if (recipe := catalog.stored_recipe(self.session, self._checked_name or self.name)) is None:
             raise catalog.unknown(self.name)
         return segment(picture, recipe, labels=labels, regions=regions)
 
     def image_id(self, name: str) -> int:
         """Return the id of the image with this key, or whose path ends so."""
-        return inventory.image_id(self.session, self._within, name)
+        return inventory.image_id(self.session, self._checked_name, name)
 
     def image(self, image: int | str) -> "StoredImage":
         """Return an image, by id or by name, with its thumbnail, label map and blobs."""
         from blobsql.store import pictures
 
         number = self.image_id(image) if isinstance(image, str) else index(image)
-        return pictures.painted(*pictures.read(self.session, [number], self._within))
+        return pictures.painted(*pictures.read(self.session, [number], self._checked_name))
 
     def images(self, after: int = 0, limit: int | None = None) -> list[inventory.Listed]:
-        """List images by rising id, from the one `after` an id."""
-        return inventory.page(self.session, self._within, after, limit)
+        """List up to `limit` images whose ids are above `after`, in the order of their ids."""
+        return inventory.page(self.session, self._checked_name, after, limit)
 
     def where(self, condition: str) -> list[int]:
         """Return the ids of the images that meet a condition, which is your own SQL on `images`."""
-        return inventory.where(self.session, self._within, condition)
+        return inventory.where(self.session, self._checked_name, condition)
 
     def blob(self, blob_id: int) -> Blob:
         """Return a stored blob."""
         from blobsql.store import blobs
 
-        row = blobs.one(self.session, index(blob_id), self._within)
+        row = blobs.one(self.session, index(blob_id), self._checked_name)
         return blobs.to_blob(row, catalog.find(self.session, row["collection"]).recipe)
 
     def collection_of(self, blob_id: int) -> str:
         """Return the name of a stored blob's collection."""
         from blobsql.store import blobs
 
-        return str(blobs.one(self.session, index(blob_id), self._within)["collection"])
+        return str(blobs.one(self.session, index(blob_id), self._checked_name)["collection"])
 
     def mask(self, blob_id: int) -> bytes:
         """Return a PNG file, the size of the thumbnail, that is white on a blob."""
-        return bytes.fromhex(self.session.call("mask", blob=blob_id, collection=self._within)[0])
+        return bytes.fromhex(
+            self.session.call("mask", blob=blob_id, collection=self._checked_name)[0]
+        )
 
     def attach(
         self, meta: Mapping[Any, Mapping[str, Any]], *, skip_unknown: bool = False
     ) -> Attached:
         """Merge metadata into that of images, given by id or by name. It is all or nothing."""
-        return attach_metadata.attach(self.session, self._within, meta, skip_unknown)
+        return attach_metadata.attach(self.session, self._checked_name, meta, skip_unknown)
 
     def attach_csv(
         self,
@@ -378,7 +395,7 @@ class Collection:
 
     def remove(
         self,
-        images: removal.Naming | Iterable[removal.Naming] = (),
+        images: removal.IdOrName | Iterable[removal.IdOrName] = (),
         *,
         missing: bool = False,
         retired: bool = False,
@@ -387,17 +404,19 @@ class Collection:
     ) -> removal.Removals:
         """Remove images, by id or by name, and return them. Their files are never touched.
 
-        A name takes only its own source from an image that has others.
-        `missing` adds those whose files are all absent, and `retired` those replaced by an edit.
-        Files on a disk that seems unplugged are missing only by `force`.
+        If a named image has other sources, only the named source is removed. `missing` also removes
+        the images whose files are all absent, and `retired` those that an edit replaced. Files on a
+        disk that seems unplugged count as missing only with `force`.
         """
-        return removal.remove(self.session, self._within, images, missing, retired, dry_run, force)
+        return removal.remove(
+            self.session, self._checked_name, images, missing, retired, dry_run, force
+        )
 
     def forget_example(self, name: str) -> None:
-        """Delete what `save_example` or `teach` kept."""
+        """Delete a name that `save_example` or `teach` made."""
         from blobsql.store import saved_names
 
-        saved_names.forget(self.session, self._within, name)
+        saved_names.forget(self.session, self._checked_name, name)
 
     def judge(
         self,
@@ -416,27 +435,28 @@ class Collection:
         judged = Round(
             str(query_text), criterion, judge, [*map(index, shown)], [*map(index, ticked)]
         )
-        judgement_rounds.record(self.session, self._within, judged, round_id)
+        judgement_rounds.record(self.session, self._checked_name, judged, round_id)
 
     def judgements(self) -> list[Round]:
         """Return every round, oldest first, without the images that have since been removed."""
-        return judgement_rounds.read(self.session, self._within)
+        return judgement_rounds.read(self.session, self._checked_name)
 
     def drop(self) -> None:
         """Remove the collection, with its images and saved examples."""
-        collection_lifecycle.drop(self.session, self._within or self.name)
+        collection_lifecycle.drop(self.session, self._checked_name or self.name)
 
     @property
-    def _within(self) -> str | None:
-        """The collection that calls are about, or None for any."""
+    def _checked_name(self) -> str | None:
+        """The collection's name, or None for all. Raises if the database is not set up."""
         _ = self.session.has_extension  # refuses a database that is not set up
-        return self._given
+        return self._given_name
 
     @property
     def _scope(self) -> dict[str, Any]:
-        return {"collection": self._within, "confined": self._confined}
+        return {"collection": self._checked_name, "confined": self._confined}
 
     def _request(self, query: Query, bindings: Bindings) -> dict[str, Any]:
+        """Return the arguments that every procedure with a query takes."""
         if not isinstance(query, str | tree.Operand):
             raise UsageError(f"a query is text or a tree, not a {type(query).__name__}")
         if not isinstance(bindings, Mapping | None):
@@ -445,20 +465,20 @@ class Collection:
         for node in query.walk() if isinstance(query, tree.Operand) else ():
             if isinstance(node, tree.Bound) and node.value is not None:
                 values[node.name] = node.value
-        sent = {name: _binding(value) for name, value in values.items()}
+        sent = {name: _encode_binding(value) for name, value in values.items()}
         return {"text": str(query), "bindings": sent} | self._scope
 
 
-def _limit(k: Limit) -> dict[str, Any]:
+def _k_argument(k: Limit) -> dict[str, Any]:
     return {} if k is ... else {"k": k}
 
 
-def _binding(value: Any) -> Any:
+def _encode_binding(value: Any) -> Any:
     if isinstance(value, tree.BlobId | tree.ImageId):
         return str(value)
     if isinstance(value, Mapping) and not value.keys().isdisjoint(("good", "bad")):
         return {
-            x: [*map(_binding, v)] if isinstance(v, list | tuple | set) else v
+            x: [*map(_encode_binding, v)] if isinstance(v, list | tuple | set) else v
             for x, v in value.items()
         }
     if isinstance(value, bytes):
@@ -466,17 +486,17 @@ def _binding(value: Any) -> Any:
     return value.to_dict() if hasattr(value, "to_dict") else value
 
 
-def _marks(given: Any) -> list[Any]:
-    """Return one mark, or several, as a list to send."""
+def _encode_examples(given: Any) -> list[Any]:
+    """Return one of `teach`'s examples, or several, as a list of JSON values."""
     several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
-    return [_binding(_stored_or_sent(x)) for x in (given if several else [given])]
+    return [_encode_binding(_id_or_dict(x)) for x in (given if several else [given])]
 
 
-def _stored_or_sent(blob: int | Blob) -> Any:
+def _id_or_dict(blob: int | Blob) -> Any:
     return (blob.id or blob.to_dict()) if isinstance(blob, Blob) else blob
 
 
-def _sent(among: Iterable[int] | None) -> bytes | None:
+def _encode_ids(among: Iterable[int] | None) -> bytes | None:
     from blobsql.procedures import send_ids
 
     return None if among is None else send_ids(among)

@@ -1,4 +1,4 @@
-"""The store's session on a psycopg connection, which may be an application's own."""
+"""`ClientSession`: the store's interface to the database, over a psycopg connection."""
 
 import json
 import os
@@ -21,74 +21,80 @@ from blobsql.store import catalog
 from blobsql.store.session import Row, T
 from blobsql.text import plain
 
-# What the store's statements run under, as in the server: no other schema can offer a function or
-# an operator, and a table that has just been filled is not scanned for want of statistics.
+# The settings for the store's statements, as in the server. No other schema can supply a function
+# or an operator, and a new table that has no statistics yet is still read by its indexes.
 _SETTINGS = {"search_path": "pg_catalog, pg_temp", "enable_seqscan": "off", "jit": "off"}
-_PIN = "SELECT " + ", ".join(
+_APPLY_SETTINGS = "SELECT " + ", ".join(
     f"pg_catalog.current_setting('{x}') AS {x}, pg_catalog.set_config('{x}', '{value}', true)"
     for x, value in _SETTINGS.items()
 )
-_RESTORE = "SELECT " + ", ".join(
+_RESTORE_SETTINGS = "SELECT " + ", ".join(
     f"set_config('{x}', ${n}, true)" for n, x in enumerate(_SETTINGS, 1)
 )
-_ENCODING = "SELECT pg_catalog.set_config('client_encoding', $1, true)"
+_SET_ENCODING = "SELECT pg_catalog.set_config('client_encoding', $1, true)"
 
-# The two entry points set all that by themselves, which saves a query three round trips.
+# These two functions apply the settings themselves, which saves a query three round trips.
 _CALL = "SELECT blobsql.call($1, $2, $3) AS line"
 _CHANGE = "SELECT blobsql.change($1, $2) AS line"
-_CACHE_SECONDS = 14 * 86400  # for which the cache of a database that is not searched is kept
+_CACHE_SECONDS = 14 * 86400  # an unused database's cache is deleted after this long
 
 
 @contextmanager
 def atomic(connection: psycopg.Connection[Any]) -> Iterator[None]:
-    """Make a block atomic, without ever committing an application's transaction."""
-    if not connection.autocommit and _status(connection) != TransactionStatus.INTRANS:
-        connection.execute("SELECT", prepare=False)  # begins it, or says that it has failed
+    """Run a block in a transaction or a savepoint, never committing an application's own."""
+    if not connection.autocommit and _transaction_status(connection) != TransactionStatus.INTRANS:
+        connection.execute("SELECT", prepare=False)  # begins one, or raises if it is aborted
     with connection.transaction():
         yield
 
 
-def _status(connection: psycopg.Connection[Any]) -> TransactionStatus:
-    with _awaited(connection):
+def _transaction_status(connection: psycopg.Connection[Any]) -> TransactionStatus:
+    with _synced(connection):
         return connection.info.transaction_status
 
 
-def _awaited(connection: psycopg.Connection[Any]) -> AbstractContextManager[object]:
+def _synced(connection: psycopg.Connection[Any]) -> AbstractContextManager[object]:
     """In pipeline mode, wait for the server's replies before and after a block."""
     return connection.pipeline() if connection.info.pipeline_status else nullcontext()
 
 
 class ClientSession:
-    """A `Writer` that leaves nothing behind in the connection, so that it works behind a pooler."""
+    """A `Writer` on a connection, which may be an application's own.
+
+    It leaves no settings or prepared statements in the connection, so it works behind a pooler.
+    """
 
     in_server = False
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
-        self._turn, self._pinned = RLock(), False
-        self._theirs: tuple[str, ...] = ()  # the settings that the pinned ones replace
+        self._lock, self._settings_applied = RLock(), False
+        self._user_settings: tuple[str, ...] = ()  # the values that _SETTINGS replace
 
     def execute(self, sql: str, *parameters: object) -> list[Row]:
-        with self._turn:
-            if self._pinned:
+        """Run a statement under the store's settings, and return its rows."""
+        with self._lock:
+            if self._settings_applied:
                 return self._execute(sql, *parameters)
             with self.transaction():
                 return self._execute(sql, *parameters)
 
     def execute_as_user(self, sql: str, *parameters: object) -> list[Row]:
+        """Run a statement under the connection's own settings, such as its search path."""
         with self.transaction():
-            self._execute(_RESTORE, *self._theirs)
+            self._execute(_RESTORE_SETTINGS, *self._user_settings)
             rows = self._execute(sql, *parameters)
-            self._execute(_PIN)
+            self._execute(_APPLY_SETTINGS)
             return rows
 
     def _execute(self, sql: str, *parameters: object) -> list[Row]:
         with psycopg.RawCursor(self.connection, row_factory=dict_row) as cursor:
-            with _awaited(self.connection):
+            with _synced(self.connection):
                 cursor.execute(sql, parameters, prepare=False, binary=True)  # type: ignore[arg-type, unused-ignore]
             return cursor.fetchall() if cursor.description else []
 
     def run_script(self, script: str) -> None:
+        """Run SQL that may hold several statements."""
         with psycopg.RawCursor(self.connection) as cursor:
             cursor.execute(script, prepare=False)  # type: ignore[arg-type, unused-ignore]
 
@@ -97,6 +103,7 @@ class ClientSession:
         return not self.connection.info.pipeline_status
 
     def copy(self, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> None:
+        """Insert rows by binary COPY. `columns` maps names to PostgreSQL types."""
         names = ", ".join(f'"{name}"' for name in columns)
         statement = f"COPY {table} ({names}) FROM STDIN (FORMAT binary)".encode()
         with psycopg.Cursor(self.connection) as cursor, cursor.copy(statement) as copy:
@@ -106,36 +113,49 @@ class ClientSession:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._turn:
-            ours = self.connection.autocommit and _status(self.connection) == TransactionStatus.IDLE
-            with atomic(self.connection), nullcontext() if self._pinned else self._pin(not ours):
+        """Run a block atomically under the store's settings. Blocks can be nested."""
+        with self._lock:
+            owns_transaction = (
+                self.connection.autocommit
+                and _transaction_status(self.connection) == TransactionStatus.IDLE
+            )
+            with (
+                atomic(self.connection),
+                nullcontext()
+                if self._settings_applied
+                else self._store_settings(not owns_transaction),
+            ):
                 yield
 
     @contextmanager
-    def _pin(self, restore: bool) -> Iterator[None]:
-        """Apply the store's settings. They end with the transaction, unless that goes on."""
+    def _store_settings(self, restore: bool) -> Iterator[None]:
+        """Apply `_SETTINGS` for a block. `restore` is for a transaction that goes on after it."""
         if encoding := self._other_encoding:
-            self._execute(_ENCODING, "UTF8")
-        (theirs,) = self._execute(_PIN)
-        self._theirs, self._pinned = tuple(theirs[name] for name in _SETTINGS), True
+            self._execute(_SET_ENCODING, "UTF8")
+        (previous,) = self._execute(_APPLY_SETTINGS)
+        self._user_settings, self._settings_applied = (
+            tuple(previous[name] for name in _SETTINGS),
+            True,
+        )
         try:
-            # An error undoes its savepoint's settings before its message is decoded.
+            # With this savepoint, an error's message is decoded before the encoding is reset.
             with self.connection.transaction() if encoding else nullcontext():
                 yield
         finally:
-            self._pinned = False
+            self._settings_applied = False
         if restore:
-            self._execute(_RESTORE, *self._theirs)
+            self._execute(_RESTORE_SETTINGS, *self._user_settings)
             if encoding:
-                self._execute(_ENCODING, encoding)
+                self._execute(_SET_ENCODING, encoding)
 
     @property
     def _other_encoding(self) -> str | None:
-        """The connection's encoding, if it is one that can't carry every name."""
+        """The connection's client encoding, or None if it is UTF-8."""
         encoding = self.connection.info.parameter_status("client_encoding")
         return None if encoding == "UTF8" else encoding
 
     def as_owner(self, work: Callable[[], T], writing: bool = False) -> T:
+        """Run `work` with this connection's own rights. Only the server can take the owner's."""
         return work()
 
     def pulse(self) -> None:
@@ -151,13 +171,16 @@ class ClientSession:
 
     @cached_property
     def has_extension(self) -> bool:
-        """Whether the server runs the procedures. Asking checks the schema's version."""
+        """Whether the server has the PL/Python functions. Raises if the schema is not current."""
         with self.transaction():
             catalog.check_version(self)
             return bool(self.execute("SELECT true WHERE to_regproc('blobsql.call') IS NOT NULL"))
 
     def call(self, procedure: str, among: bytes | None = None, /, **arguments: Any) -> list[Any]:
-        """Run a procedure: in the server if it has the extension, and else here."""
+        """Run a procedure and return its rows: in the server if it has PL/Python, and else here.
+
+        `among` is the ids of the images to search, as `procedures.send_ids` encodes them.
+        """
         from blobsql import procedures
 
         try:
@@ -170,17 +193,17 @@ class ClientSession:
             with self.transaction():
                 return list(procedures.run(self, procedure, decoded(text), among))
         writing = procedure in procedures.WRITING
-        with self._turn, self.transaction() if writing or self._other_encoding else nullcontext():
+        with self._lock, self.transaction() if writing or self._other_encoding else nullcontext():
             given = (_CHANGE, procedure, text) if writing else (_CALL, procedure, text, among)
             rows = self._execute(*given)
             if rows and rows[0]["line"].startswith("!"):
-                self._fail(rows[0]["line"][1:])
+                self._raise_error(rows[0]["line"][1:])
         if procedure in procedures.PAGED:
             return [row["line"] for row in rows]
         return [result for row in rows for result in json.loads(row["line"])]
 
-    def _fail(self, line: str) -> None:
-        """Raise the error that a procedure gave."""
+    def _raise_error(self, line: str) -> None:
+        """Raise the error that a procedure in the server returned as JSON."""
         report = json.loads(line)
         if "kind" not in report:  # PostgreSQL's own, which it raises again with its SQLSTATE
             self.execute("SELECT blobsql.fail($1::text::jsonb)", line)

@@ -1,4 +1,4 @@
-"""A database, which hands out collections."""
+"""`connect`, and the `Database` that it returns."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -27,6 +27,8 @@ class _Delegated(Protocol[P, R]):
 
 
 def _delegated(call: Callable[Concatenate[Collection, P], R]) -> _Delegated[P, R]:
+    """Turn a method of `Collection` into one of `Database` that also takes `collection=`."""
+
     @wraps(call)
     def delegate(self: "Database", *given: Any, collection: str | None = None, **options: Any) -> R:
         return call(Collection(self.session, collection, confined=False), *given, **options)
@@ -35,9 +37,9 @@ def _delegated(call: Callable[Concatenate[Collection, P], R]) -> _Delegated[P, R
 
 
 class Database:
-    """All collections. Use it in a `with` block, or `close` it.
+    """A connection to a database and all its collections. Use it in a `with` block, or close it.
 
-    It has a `Collection`'s calls, and each also takes `collection=` to name one.
+    It has the methods of `Collection`, and each also takes `collection=` to name one.
     """
 
     query = _delegated(Collection.query)
@@ -90,7 +92,10 @@ class Database:
             self.connection.close()
 
     def init(self, reindex: bool = False) -> Setup:
-        """Set the database up, or upgrade it, and say what had to be left out."""
+        """Create or upgrade the schema, and return what could not be installed, and why.
+
+        `reindex` also rebuilds the index from the stored blobs.
+        """
         return init(self.session, reindex)
 
     def distribute(self, shards: int | None = None) -> int:
@@ -98,7 +103,7 @@ class Database:
         return distribute(self.session, shards)
 
     def compact(self) -> None:
-        """Merge the index's packs as far as helps searches. Single uploads do only small merges."""
+        """Merge the index's small packs, which speeds searches up after many single uploads."""
         from blobsql.store import index
 
         for row in self.collections():
@@ -111,7 +116,10 @@ class Database:
     def create_collection(
         self, name: str, recipe: str | None = None, options: Mapping[str, Any] | None = None
     ) -> Collection:
-        """Create an empty collection, unless there is one that suits, and return its handle."""
+        """Return a handle on a collection, creating it empty if it is new.
+
+        Raise UsageError if it exists with another recipe or model.
+        """
         collection_lifecycle.create(self.session, name, recipe, options or {})
         return self.collection(name)
 
@@ -122,7 +130,7 @@ class Database:
 
 
 def address(given: str | None = None) -> str | None:
-    """Return the connection string to use, or None for the embedded server."""
+    """Return the connection string `given`, or BLOBSQL_DB, or None for the embedded server."""
     return given or os.environ.get("BLOBSQL_DB") or None
 
 
@@ -136,19 +144,19 @@ def connect(target: str | psycopg.Connection[Any] | None = None) -> Database:
     if not isinstance(target, str | None):
         raise TypeError("connect() takes a connection string or a synchronous psycopg connection")
     given = address(target)
-    return Database(_open(given), owned=True) if given else connect_embedded()
+    return Database(_open_connection(given), owned=True) if given else connect_embedded()
 
 
 def connect_embedded() -> Database:
     """Connect to the embedded server, starting it and bringing it up to date as needed."""
     from blobsql.server import embedded
 
-    database = Database(_open(embedded.url()), owned=True)
+    database = Database(_open_connection(embedded.url()), owned=True)
     keep_current(database.session)
     return database
 
 
-def _open(conninfo: str) -> psycopg.Connection[Any]:
+def _open_connection(conninfo: str) -> psycopg.Connection[Any]:
     try:
         return psycopg.connect(
             conninfo, autocommit=True, client_encoding="utf8", fallback_application_name="blobsql"

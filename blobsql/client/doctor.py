@@ -1,4 +1,4 @@
-"""`doctor`: find what is wrong with a set-up, and the remedy."""
+"""`blobsql doctor`: checks of a database's set-up, each with the remedy for a fault."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -21,7 +21,7 @@ _ADDRESS = "Check that the server runs, and the host, database, user and passwor
 
 
 class Finding(NamedTuple):
-    """What a check found. A note is a limit that may be intended."""
+    """The result of one check. A "note" is a limitation that may be intended."""
 
     verdict: Literal["ok", "note", "fault"]
     text: str
@@ -29,16 +29,28 @@ class Finding(NamedTuple):
 
 
 def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Finding]:
-    """Check the database that `connect` would give, as far as its faults allow."""
+    """Yield the findings on the database that `connect(target)` opens.
+
+    It stops early at a fault that the later checks depend on, such as a failed connection.
+    """
     try:
         with connect(target) as database:
-            for check in (_server, _reading, _schema):  # each needs the one before
+            for check in (
+                _check_server,
+                _check_read_privileges,
+                _check_format,
+            ):  # each needs the one before
                 yield (finding := check(database.session))
                 if finding.verdict == "fault":
                     return
-            for check in (_scripts, _functions, _writing, _row_security):
+            for check in (
+                _check_views,
+                _check_functions,
+                _check_write_privileges,
+                _check_row_security,
+            ):
                 yield check(database.session)
-            yield from _index(database.session)
+            yield from _check_index(database.session)
     except Error as error:
         text = "\n".join(filter(None, [error.message, error.detail]))
         yield Finding("fault", text, error.hint or _ADDRESS)
@@ -46,7 +58,7 @@ def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Fin
         yield Finding("fault", f"a check failed: {error}", _INIT)
 
 
-def _server(session: ClientSession) -> Finding:
+def _check_server(session: ClientSession) -> Finding:
     info = session.connection.info
     server = f"PostgreSQL {info.server_version // 10000}"
     if info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
@@ -60,26 +72,26 @@ def _server(session: ClientSession) -> Finding:
     return Finding("ok", text)
 
 
-def _reading(session: ClientSession) -> Finding:
-    role = _role(session)
+def _check_read_privileges(session: ClientSession) -> Finding:
+    role = _current_role(session)
     if lacking := health.lacking(session, health.READING):
         remedy = f'GRANT blobsql_reader TO {role}; if it has that already, run "blobsql init".'
         return Finding("fault", f"role {role} may not read {', '.join(lacking)}", remedy)
     return Finding("ok", f"role {role} lacks no privilege to search")
 
 
-def _schema(session: ClientSession) -> Finding:
+def _check_format(session: ClientSession) -> Finding:
     catalog.check_version(session)
     return Finding("ok", f"the schema has format {catalog.FORMAT}")
 
 
-def _scripts(session: ClientSession) -> Finding:
+def _check_views(session: ClientSession) -> Finding:
     if not schema.is_current(session):
         return Finding("fault", "the views are those of another version of blobsql", _INIT)
     return Finding("ok", "the views are current")
 
 
-def _functions(session: ClientSession) -> Finding:
+def _check_functions(session: ClientSession) -> Finding:
     connection, script = session.connection, schema.extension_script()
     with session.transaction():
         obstacle = deploy.obstacle(connection)
@@ -103,8 +115,8 @@ def _functions(session: ClientSession) -> Finding:
     return Finding("ok", "the server runs the PL/Python functions")
 
 
-def _writing(session: ClientSession) -> Finding:
-    role = _role(session)
+def _check_write_privileges(session: ClientSession) -> Finding:
+    role = _current_role(session)
     if session.execute("SELECT true WHERE current_setting('transaction_read_only')::boolean"):
         return Finding("note", "this connection is read-only", "Ingest on the primary server.")
     lacking, grant = health.lacking(session, health.WRITING), f"GRANT blobsql_writer TO {role};"
@@ -117,7 +129,7 @@ def _writing(session: ClientSession) -> Finding:
     return Finding("ok", f"role {role} may ingest")
 
 
-def _row_security(session: ClientSession) -> Finding:
+def _check_row_security(session: ClientSession) -> Finding:
     found = health.row_security(session)
     if found["open"]:
         text = f"policies on images would not hide their rows in {', '.join(found['open'])}"
@@ -141,10 +153,12 @@ def _row_security(session: ClientSession) -> Finding:
     if health.shares_images(session):
         return Finding("fault", "images with several sources are hidden from every tenant", _INIT)
     applies = "applies" if found["active"] else "does not apply"
-    return Finding("note", f"row-level security is on, and {applies} to role {_role(session)}")
+    return Finding(
+        "note", f"row-level security is on, and {applies} to role {_current_role(session)}"
+    )
 
 
-def _index(session: ClientSession) -> Iterator[Finding]:
+def _check_index(session: ClientSession) -> Iterator[Finding]:
     if health.row_security(session)["active"]:
         yield Finding("note", "a role under a policy can't check the index", "Ask its owner to.")
         return
@@ -162,20 +176,20 @@ def _index(session: ClientSession) -> Iterator[Finding]:
         if found.damaged:
             findings.append(Finding("fault", f"{subject} is damaged", _REINDEX))
         if found.different:
-            text = f"{subject} differs from the rows of {_some(found.different)}"
+            text = f"{subject} differs from the rows of {_listed_ids(found.different)}"
             findings.append(Finding("fault", text, _REINDEX))
         if found.malformed:
-            text = f"{subject} leaves out {_some(found.malformed)}, whose rows are malformed"
+            text = f"{subject} leaves out {_listed_ids(found.malformed)}, whose rows are malformed"
             findings.append(Finding("fault", text, "Remove them, and ingest them again."))
         if found.backlog:
             findings.append(Finding("note", f"{subject} could be quicker", _COMPACT))
     yield from findings or [Finding("ok", "the index holds every image")]
 
 
-def _some(ids: list[int]) -> str:
+def _listed_ids(ids: list[int]) -> str:
     return first_few([f"i{image}" for image in ids])
 
 
-def _role(session: ClientSession) -> str:
+def _current_role(session: ClientSession) -> str:
     name: str = session.execute("SELECT quote_ident(current_user) AS name")[0]["name"]
     return name

@@ -1,4 +1,4 @@
-"""What queries and ingests return."""
+"""`Results` and `Report`: what a query and an ingest return."""
 
 import csv
 import io
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from blobsql.library.pipeline import Outcome
     from blobsql.model.image import StoredImage
 
-MOST_DRAWN = 200  # in a sheet
+MOST_IN_SHEET = 200
 
 
 class Results(list[Result]):
     """A query's rows. A notebook shows them as pictures."""
 
-    _SHOWN = 24
+    _NOTEBOOK_RESULTS = 24
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Results(list[Result]):
 
     @property
     def text(self) -> str:
-        """The query as it was read."""
+        """The query in its standard form, which shows how it was parsed."""
         from blobsql.language.parser import parse
 
         return str(parse(self._text))
@@ -46,6 +46,7 @@ class Results(list[Result]):
         return list, (list(self),)  # the connection stays behind
 
     def to_dicts(self) -> list[dict[str, Any]]:
+        """Return each row as a dict that can be written as JSON."""
         return [row.to_dict() for row in self]
 
     def to_frame(self) -> Any:
@@ -55,7 +56,7 @@ class Results(list[Result]):
         return pandas.DataFrame(self.to_dicts(), columns=Result._fields)
 
     def to_csv(self) -> str:
-        """Return CSV, with each term's score and blobs, in which no cell reads as a formula."""
+        """Return the rows as CSV, with columns for each term's score and blobs. See `as_csv`."""
         terms = [
             f"{x['term']} {name}"
             for row in self[:1]
@@ -75,7 +76,7 @@ class Results(list[Result]):
         )
         return as_csv([header, *rows])
 
-    def sheet(self, most: int = MOST_DRAWN) -> "Image.Image":
+    def sheet(self, most: int = MOST_IN_SHEET) -> "Image.Image":
         """Draw the first results, each with its matching blobs outlined in their terms' colours."""
         from blobsql.drawing import sheets
 
@@ -83,17 +84,17 @@ class Results(list[Result]):
         return sheets.results(self.text, rows, self._read([row.image_id for row in rows]))
 
     def _repr_png_(self) -> bytes | None:
-        return self.sheet(self._SHOWN)._repr_png_()
+        return self.sheet(self._NOTEBOOK_RESULTS)._repr_png_()
 
 
 def as_csv(table: Iterable[Iterable[object]]) -> str:
-    """Return rows as CSV in which no cell reads as a formula."""
+    """Return rows as CSV, escaping any cell that a spreadsheet would run as a formula."""
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in table)
+    csv.writer(text).writerows(map(_spreadsheet_safe, row) for row in table)
     return text.getvalue()
 
 
-def _inert(cell: object) -> object:
+def _spreadsheet_safe(cell: object) -> object:
     """Write a list or dict as JSON, and put an apostrophe before what a spreadsheet would run."""
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False)
@@ -124,6 +125,7 @@ class Report:
 
     @classmethod
     def of(cls, outcomes: "Iterable[Outcome]", keep_ids: bool = True) -> "Report":
+        """Sum up an ingest's outcomes. Without `keep_ids`, `keys` and `ids` stay empty."""
         counts: Counter[str] = Counter()
         skipped: Counter[str] = Counter()
         listed, kept = [], []
@@ -148,6 +150,7 @@ class Report:
         return report
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the report as `blobsql ingest --json` prints it."""
         counts = {"added": self.added, "unchanged": self.unchanged, "moved": self.moved}
         counts |= {name: n for name in ("changed", "removed") if (n := getattr(self, name))}
         details = {"failed": [x._asdict() for x in self.failed], "skipped": self.skipped}

@@ -1,4 +1,4 @@
-"""`init`: set a database up, or upgrade it."""
+"""`init` and `distribute`: create or upgrade the schema, and spread it over a Citus cluster."""
 
 import time
 from typing import NamedTuple
@@ -10,20 +10,28 @@ from blobsql.errors import Error, SetupError
 from blobsql.store import citus, schema
 from blobsql.text import quoted
 
-_LOCK = 0x626C6F62_696E6974  # "blobinit", an advisory lock's key
-# Searches queue behind a lock that `init` waits for, so it waits briefly, and comes back later.
-_WAIT, _PAUSE, PATIENCE = "100ms", 0.5, 60  # the last two in seconds
-_SET_WAIT = "SELECT current_setting('lock_timeout') AS was, set_config('lock_timeout', $1, true)"
+_INIT_LOCK = 0x626C6F62_696E6974  # "blobinit", an advisory lock's key
+# Searches queue behind a lock that `init` waits for, so it waits briefly and then retries.
+_LOCK_TIMEOUT = "100ms"
+_RETRY_SECONDS = 0.5
+GIVE_UP_SECONDS = 60
+_SET_LOCK_TIMEOUT = """
+    SELECT current_setting('lock_timeout') AS was, set_config('lock_timeout', $1, true)
+"""
 
 
 class Setup(NamedTuple):
-    """What `init` left out, each with its reason: the PL/Python functions, and the two roles."""
+    """Why `init` could not install the PL/Python functions, or create the roles. None if it did."""
 
     no_functions: str | None
     no_roles: str | None
 
 
 def init(session: ClientSession, reindex: bool = False) -> Setup:
+    """Create or upgrade the schema, retrying while other transactions hold its locks.
+
+    `reindex` then rebuilds each collection's index.
+    """
     from blobsql.server import deploy
     from blobsql.store import index, inventory
 
@@ -31,36 +39,36 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
         raise SetupError(str(deploy.obstacle(session.connection)))
     if session.connection.info.pipeline_status:
         raise SetupError("init can't run in pipeline mode, which allows no scripts")
-    deadline = time.monotonic() + PATIENCE
-    while (setup := _attempt(session)) is None:
+    deadline = time.monotonic() + GIVE_UP_SECONDS
+    while (setup := _try_upgrade(session)) is None:
         if time.monotonic() > deadline:
             raise SetupError(
                 "nothing was changed, since other transactions keep blobsql's tables in use",
                 f"Their server processes are {', '.join(map(str, schema.users(session)))}.",
                 'Let them end, and run "blobsql init" again.',
             )
-        time.sleep(_PAUSE)
+        time.sleep(_RETRY_SECONDS)
     # In transactions of their own, which hold no lock that a search waits for.
-    faults = []
+    failures = []
     for row in inventory.collections(session) if reindex else ():
         try:
             with session.transaction():
                 index.rebuild(session, row["name"])
         except Error as error:  # one tenant's fault must not keep the others' index as it is
-            faults.append(f"{quoted(row['name'])}: {error.message}")
-    if faults:
-        raise SetupError("the index was rebuilt for all collections but these", "\n".join(faults))
+            failures.append(f"{quoted(row['name'])}: {error.message}")
+    if failures:
+        raise SetupError("the index was rebuilt for all collections but these", "\n".join(failures))
     return setup
 
 
-def _attempt(session: ClientSession) -> Setup | None:
-    """Upgrade in one transaction. If a lock can't be had at once, change nothing."""
+def _try_upgrade(session: ClientSession) -> Setup | None:
+    """Upgrade in one transaction. If a lock times out, change nothing and return None."""
     try:
         with session.transaction():
-            session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
-            (wait,) = session.execute(_SET_WAIT, _WAIT)
+            session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _INIT_LOCK)
+            (wait,) = session.execute(_SET_LOCK_TIMEOUT, _LOCK_TIMEOUT)
             setup = _upgrade(session)
-            session.execute(_SET_WAIT, wait["was"])
+            session.execute(_SET_LOCK_TIMEOUT, wait["was"])
             return setup
     except (errors.LockNotAvailable, errors.DeadlockDetected):
         return None
@@ -81,12 +89,12 @@ def _upgrade(session: ClientSession) -> Setup:
     session.execute("SELECT blobsql.part_copies()")
     for name in index.outdated(session):
         index.rebuild(session, name)
-    # Last, because no rollback takes the server's new code back, and it refuses an old format.
+    # The package goes last: a rollback doesn't undo its installation, and it refuses an old format.
     if citus.is_distributed(session):
         citus_setup.deploy_to_coordinator(session)
     elif not no_functions:
         deploy.deploy(session.connection, schema.extension_script())
-    return Setup(no_functions, _grant(session))
+    return Setup(no_functions, create_roles(session))
 
 
 def distribute(session: ClientSession, shards: int | None) -> int:
@@ -94,7 +102,7 @@ def distribute(session: ClientSession, shards: int | None) -> int:
     from blobsql.client import citus_setup
 
     with session.transaction():
-        session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _LOCK)
+        session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _INIT_LOCK)
         citus_setup.check(session, shards)
         if not citus.is_distributed(session):
             citus_setup.deploy_to_workers(session)
@@ -114,7 +122,8 @@ def keep_current(session: ClientSession) -> None:
         init(session)
 
 
-def _grant(session: ClientSession) -> str | None:
+def create_roles(session: ClientSession) -> str | None:
+    """Create the roles and grant their privileges. Return the reason if that is not allowed."""
     try:
         with session.transaction():
             session.run_script(schema.roles_script())

@@ -1,4 +1,4 @@
-"""Whether a recipe works on some images: queries marked against labels, or by people."""
+"""Measure retrieval quality, against ground-truth labels or people's relevance judgements."""
 
 from blobsql.evaluation.ground_truth import from_folders, from_sql, from_table
 from blobsql.evaluation.judged_precision import Verdict, verdicts

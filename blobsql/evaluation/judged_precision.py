@@ -1,4 +1,4 @@
-"""Precision as people judged it, on the judging page or through `judge`."""
+"""Precision from people's relevance judgements, made on the web page or through `judge`."""
 
 from collections.abc import Iterable, Sequence
 from statistics import fmean
@@ -12,10 +12,10 @@ from blobsql.store.judgements import Round
 
 
 class Verdict(NamedTuple):
-    """The rounds by one criterion on a collection's query or, where `query` is None, on all.
+    """The judged precision of one query by one criterion or, if `query` is None, of all queries.
 
-    `shown` and `ticked` are means for a round. For one query the interval is over its rounds. For
-    all it is over the queries, each counting once, since rounds on the same results agree.
+    `shown` and `ticked` are means per round. For one query, the confidence interval is over its
+    rounds. For all, it is over the queries, since rounds of one query are not independent.
     """
 
     criterion: str
@@ -29,9 +29,9 @@ class Verdict(NamedTuple):
 
 
 def verdicts(rounds: Iterable[Round]) -> list[Verdict]:
-    """Sum up what `judgements` returned: for each criterion, each query and then all.
+    """Summarise rounds of judgements: for each criterion, each query and then all queries.
 
-    The images that a query's examples came from match it for free, so they are left out.
+    The images that a query's examples came from match it trivially, so they are left out.
     """
     criteria: dict[str, dict[tuple[str | None, str], list[Round]]] = {}
     for judged in rounds:
@@ -64,6 +64,7 @@ def _verdict(criterion: str, query: str | None, samples: Sequence[Sequence[Round
 
 
 def table(rows: Iterable[Verdict]) -> str:
+    """Return verdicts as a table of text."""
     lines = [["criterion", "rounds", "judges", "ticked", "precision", "collection", "query"]]
     for row in rows:
         counts = [f"{row.rounds:,}", f"{row.judges:,}", f"{row.ticked:.2f} of {row.shown:.3g}"]

@@ -1,4 +1,4 @@
-"""How good one ranking is, and how far a mean over queries can be trusted."""
+"""Retrieval metrics: precision at k, average precision, and confidence intervals for means."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -10,37 +10,38 @@ from blobsql.model.arrays import Floats
 
 CONFIDENCE = 0.95
 RECALLS = np.arange(1, 21) / 20
-_DIGITS = 12  # of a mean, so that the order of additions decides no tie between two
+_DIGITS = 12  # means are rounded, so that floating-point error doesn't break a tie
 
 
 class Estimate(NamedTuple):
-    """A mean with its confidence interval, which one value alone does not give."""
+    """A mean with its confidence interval. `low` and `high` are None for a single value."""
 
     mean: float
     low: float | None
     high: float | None
 
     def text(self, form: str = ".3f") -> str:
+        """Return "mean (low, high)", with each number in the format `form`."""
         if self.low is None:
             return f"{self.mean:{form}}"
         return f"{self.mean:{form}} ({self.low:{form}}, {self.high:{form}})"
 
 
 def precision(hits: Sequence[int], k: int) -> float:
-    """Return the share of the first `k` places that are hits. `hits` are rising ranks from 1."""
+    """Return precision at `k`. `hits` are the ranks of the relevant results, ascending from 1."""
     return sum(rank <= k for rank in hits) / k
 
 
 def average_precision(hits: Sequence[int], relevant: int, depth: int) -> float:
-    """Return the mean precision at each relevant image, 0 for one beyond the `depth` that was read.
+    """Return the average precision of a ranking that was cut off at `depth`.
 
-    No more are asked for than fit, so that a perfect ranking always has 1.
+    It divides by the smaller of `relevant` and `depth`, so that a perfect ranking always scores 1.
     """
     return float(_precisions(hits).sum()) / min(relevant, depth)
 
 
 def curve(hits: Sequence[int], relevant: int) -> Floats:
-    """Return the best precision at or beyond each of RECALLS, and 0 where that is never reached."""
+    """Return the interpolated precision at each of RECALLS, or 0 where that is never reached."""
     best = np.maximum.accumulate(np.append(_precisions(hits), 0)[::-1])[::-1]
     points: Floats = best[(np.arange(1, len(hits) + 1) / relevant).searchsorted(RECALLS)]
     return points

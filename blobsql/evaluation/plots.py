@@ -26,7 +26,7 @@ _DASHES = ("-", "--", "-.", ":")  # so that no line is told by its colour alone
 
 
 def check_path(path: "str | os.PathLike[str]") -> None:
-    """Refuse a file that a plot could not be saved in."""
+    """Raise UsageError unless a path is in an existing folder, and ends in .png, .svg or .pdf."""
     if Path(path).suffix.lower() not in _SUFFIXES or not Path(path).parent.is_dir():
         hint = f"Name a file in an existing folder that ends in one of {', '.join(_SUFFIXES)}."
         raise UsageError(f"can't save a plot as {quoted(path, 500)}", hint=hint)
@@ -46,15 +46,15 @@ def precision_recall(
             mean, low, high = np.array(points, float).T
             (line,) = axes.plot(RECALLS, mean, linestyle=_DASHES[number % len(_DASHES)])
             axes.fill_between(RECALLS, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-        axes.set(title=_literal(label), xlabel="recall", xlim=(0, 1))
+        axes.set(title=_display_name(label), xlabel="recall", xlim=(0, 1))
         axes.set_ylim(0, min(axes.get_ylim()[1], 1.02))
         axes.spines[["top", "right"]].set_visible(False)
     figure.supylabel("precision", fontsize="medium")
-    names = [_literal(name) for name in sets]
+    names = [_display_name(name) for name in sets]
     figure.legend(axes.lines, names, loc="outside lower center", ncols=columns, frameon=False)
     figure.savefig(path)
 
 
-def _literal(text: str) -> str:
+def _display_name(text: str) -> str:
     """Shorten a name, and keep matplotlib from reading it as a formula."""
     return printable(text[:_LONGEST_NAME]).replace("$", r"\$") + "…" * (len(text) > _LONGEST_NAME)

@@ -1,4 +1,4 @@
-"""Query sets: a template that each query image fills, and the rules that choose its blobs."""
+"""Query sets: templates that are filled from each query image, and rules to choose its blobs."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import exp, sqrt
@@ -24,7 +24,7 @@ _MARGIN = 0.02  # of the picture: a blob this near an edge touches it
 
 
 def enclosed(blob: Blob) -> float:
-    """Rate a blob as a photograph's subject: large, near the middle, and clear of the edges."""
+    """Score a blob as the likely subject: large, near the middle, and clear of the edges."""
     left, top, right, bottom = blob.box
     edges = sum(gap < _MARGIN for gap in (left, top, 1 - right, 1 - bottom))
     offset = (blob.x - 0.5) ** 2 + (blob.y - 0.5) ** 2
@@ -32,7 +32,7 @@ def enclosed(blob: Blob) -> float:
 
 
 def textured(blob: Blob) -> float:
-    """Rate a blob as a subject with stripes or spots."""
+    """Score a blob as `enclosed` does, times its contrast, to favour stripes and spots."""
     if blob.contrast is None:
         raise UsageError(
             'the rule "textured" needs contrast, which this recipe does not measure',
@@ -52,16 +52,16 @@ class Template(NamedTuple):
     slots: tuple[str, ...]
 
 
-def templates(sets: str | Iterable[str] | Mapping[str, str]) -> dict[str, Template]:
-    """Parse query sets: names from SETS, queries, or either under names of the caller's."""
+def parse_sets(sets: str | Iterable[str] | Mapping[str, str]) -> dict[str, Template]:
+    """Return query sets by name. Each is given as a name from SETS or as a query's text."""
     given = [sets] if isinstance(sets, str) else sets
     named = given if isinstance(given, Mapping) else {text: text for text in given}
     if not named:
         raise UsageError("no query set was given")
-    return {name: _template(text) for name, text in named.items()}
+    return {name: _parse_template(text) for name, text in named.items()}
 
 
-def _template(text: str) -> Template:
+def _parse_template(text: str) -> Template:
     if "(" not in text and ":" not in text and text not in SETS:
         raise UsageError(f"unknown query set {quoted(text)}{suggestion(text, SETS)}")
     text, names = SETS.get(text, text), []
@@ -77,24 +77,29 @@ def _template(text: str) -> Template:
 
 
 def find_rule(name: str) -> Rule:
+    """Return the rule with this name in RULES, or raise UsageError."""
     if name not in RULES:
         raise UsageError(f"unknown rule {quoted(name)}{suggestion(name, RULES)}")
     return RULES[name]
 
 
-class Filling(NamedTuple):
-    """What fills a slot, such as "b12" or "i42", and the share of its picture that it covers."""
+class SlotValue(NamedTuple):
+    """A slot's example, such as "b12" or "i42", and the share of its picture that it covers."""
 
     binding: str
     area: float
 
 
-def examples(image_id: int, blobs: Sequence[Blob], rule: Rule) -> dict[str, Filling]:
-    """Fill the SLOTS that an image can. `other` is the largest blob left, or else `blob` again."""
+def choose_examples(image_id: int, blobs: Sequence[Blob], rule: Rule) -> dict[str, SlotValue]:
+    """Return an image's example for each of SLOTS. Without blobs, it has only "image".
+
+    "blob" is the best by `rule`. "other" is the largest of the rest, or "blob" again if it is
+    alone.
+    """
     chosen = {}
     if blobs:
         chosen["center"] = max(blobs, key=lambda blob: blob.center)
         chosen["blob"] = first = max(blobs, key=rule)
         chosen["other"] = max(blobs, key=lambda blob: (blob is not first, blob.area))
-    found = {slot: Filling(f"b{blob.id}", blob.area) for slot, blob in chosen.items()}
-    return found | {"image": Filling(f"i{image_id}", 1.0)}
+    found = {slot: SlotValue(f"b{blob.id}", blob.area) for slot, blob in chosen.items()}
+    return found | {"image": SlotValue(f"i{image_id}", 1.0)}

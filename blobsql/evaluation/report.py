@@ -1,4 +1,4 @@
-"""What an evaluation found: each query's outcome, and their means for each set and label."""
+"""`Evaluation`: each query's result, and the means for each query set and label."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ EVERY_LABEL = "(all)"
 
 
 class Trial(NamedTuple):
-    """One query, marked against one of its image's labels.
+    """One query's ranking, scored against one label of its query image.
 
     `area` is the share of the picture that the first example covers. `relevant` counts the other
     images with that label, `hits` are the ranks at which they were found, and `score` is that of
@@ -37,10 +37,10 @@ class Trial(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """A set's means for one label or, where `label` is None, over all, each counting alike.
+    """A query set's means for one label or, if `label` is None, the mean over all labels.
 
-    `gain` is its precision less that of the first set, query by query. `chance` is the precision of
-    a random order, and `area` the median of the trials'.
+    `gain` is its precision minus that of the first set, paired by query. `chance` is the precision
+    of a random order, and `area` the median of the trials' areas.
     """
 
     set: str
@@ -59,7 +59,7 @@ class Evaluation:
     """Query sets run on one collection. `str` gives a table.
 
     `images` counts those searched, and `unlabelled` those of them that have no label.
-    `unknown` are the names or ids that were given a label, and mean no image.
+    `unknown` are the names or ids that were given a label, but match no image.
     """
 
     collection: str
@@ -74,6 +74,7 @@ class Evaluation:
 
     @cached_property
     def labels(self) -> list[str]:
+        """The labels that were evaluated."""
         return list(dict.fromkeys(trial.label for trial in self.trials))
 
     @cached_property
@@ -84,7 +85,7 @@ class Evaluation:
         return groups
 
     def groups(self, name: str, label: str | None = None) -> list[list[Trial]]:
-        """Return a set's trials: a list for the label, or for each label."""
+        """Return the trials of the set `name`, as a list for each label, or for only `label`."""
         try:
             return [self._groups[name, x] for x in (self.labels if label is None else [label])]
         except KeyError:
@@ -141,8 +142,8 @@ class Evaluation:
         """Return plain data for JSON: the settings, `summaries` and `trials`."""
         names = ("collection", "sets", "rule", "k", "depth", "images", "unlabelled", "unknown")
         return {name: getattr(self, name) for name in names} | {
-            "summaries": [plain(summary) for summary in self.summaries()],
-            "trials": [plain(trial) for trial in self.trials],
+            "summaries": [as_dict(summary) for summary in self.summaries()],
+            "trials": [as_dict(trial) for trial in self.trials],
         }
 
     def __str__(self) -> str:
@@ -176,12 +177,13 @@ class Evaluation:
 
 
 def label_text(label: str | None) -> str:
+    """Return a label as a table shows it. None stands for all labels."""
     return EVERY_LABEL if label is None else printable(label)
 
 
-def plain(row: NamedTuple) -> dict[str, Any]:
-    """Return a row, and the estimates in it, as dicts."""
-    return {name: plain(x) if isinstance(x, Estimate) else x for name, x in row._asdict().items()}
+def as_dict(row: NamedTuple) -> dict[str, Any]:
+    """Return a named tuple as a dict, with each `Estimate` in it as a dict too."""
+    return {name: as_dict(x) if isinstance(x, Estimate) else x for name, x in row._asdict().items()}
 
 
 def _estimate(groups: list[list[Trial]], measure: Callable[[Trial], float]) -> Estimate:

@@ -1,4 +1,4 @@
-"""Run query sets through the client's `query`, and mark the results against labels."""
+"""`evaluate`: run query sets, and score their rankings against ground-truth labels."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -8,8 +8,8 @@ from blobsql.client.collection import Collection
 from blobsql.errors import UsageError
 from blobsql.evaluation import metrics
 from blobsql.evaluation.ground_truth import Labels
-from blobsql.evaluation.query_sampling import draw
-from blobsql.evaluation.query_sets import SETS, examples, find_rule, templates
+from blobsql.evaluation.query_sampling import draw_sample
+from blobsql.evaluation.query_sets import SETS, choose_examples, find_rule, parse_sets
 from blobsql.evaluation.report import Evaluation, Trial
 from blobsql.model.result import Result
 
@@ -40,19 +40,19 @@ def evaluate(
     """
     if k < 1 or depth < 0:
         raise UsageError(f"k can't be {k} and depth {depth}", hint="Use 1 or more.")
-    parsed, rate, depth = templates(sets), find_rule(rule), max(depth, k)
-    design = draw(collection, labels, only, queries, seed, labelled_only)
-    among = list(design.sources) if labelled_only else None
+    parsed, blob_rule, depth = parse_sets(sets), find_rule(rule), max(depth, k)
+    sample = draw_sample(collection, labels, only, queries, seed, labelled_only)
+    among = list(sample.sources) if labelled_only else None
     search = partial(collection.query, k=depth, among=among)
 
-    asked: dict[int, list[str]] = {}  # an image is ranked once, however many labels it has
-    for label, images in design.queries.items():
+    labels_of: dict[int, list[str]] = {}  # an image is ranked once, however many labels it has
+    for label, images in sample.queries.items():
         for image in images:
-            asked.setdefault(image, []).append(label)
+            labels_of.setdefault(image, []).append(label)
 
     trials: list[Trial] = []
-    for image in progress(list(asked)):
-        found = examples(image, collection.image(image).blobs, rate)
+    for image in progress(list(labels_of)):
+        found = choose_examples(image, collection.image(image).blobs, blob_rule)
         for name, template in parsed.items():
             bindings = {slot: found[slot].binding for slot in template.slots if slot in found}
             rows: Sequence[Result] = ()
@@ -60,24 +60,31 @@ def evaluate(
                 rows = search(template.text, bindings=bindings, exclude=[image])
             area = found[template.slots[0]].area if rows else None
             trials += (
-                Trial(name, x, image, bindings, area, *_mark(rows, design.members[x], k, depth))
-                for x in asked[image]
+                Trial(
+                    name,
+                    x,
+                    image,
+                    bindings,
+                    area,
+                    *_score_ranking(rows, sample.members[x], k, depth),
+                )
+                for x in labels_of[image]
             )
-    places = {label: place for place, label in enumerate(design.queries)}
+    places = {label: place for place, label in enumerate(sample.queries)}
     return Evaluation(
         collection.name,
         {name: template.text for name, template in parsed.items()},
         rule,
         k,
         depth,
-        images=len(design.sources),
-        unlabelled=len(set(design.sources).difference(*design.members.values())),
-        unknown=design.unknown,
+        images=len(sample.sources),
+        unlabelled=len(set(sample.sources).difference(*sample.members.values())),
+        unknown=sample.unknown,
         trials=sorted(trials, key=lambda trial: places[trial.label]),
     )
 
 
-def _mark(
+def _score_ranking(
     rows: Sequence[Result], members: set[int], k: int, depth: int
 ) -> tuple[int, tuple[int, ...], float, float, float | None]:
     """Return the fields of a Trial from `relevant` on. `members` include the query image."""

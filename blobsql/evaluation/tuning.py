@@ -1,4 +1,4 @@
-"""Find the best value of a segmenter's parameter for each label (second paper, 5.3)."""
+"""`tune`: find the best value of a segmenter's parameter for each label (second paper, 5.3)."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,9 +11,9 @@ from blobsql.client.collection import Collection
 from blobsql.drawing.terminal import aligned
 from blobsql.errors import UsageError, suggestion
 from blobsql.evaluation.ground_truth import Labels
-from blobsql.evaluation.query_sampling import draw
-from blobsql.evaluation.query_sets import find_rule, templates
-from blobsql.evaluation.report import Evaluation, label_text, plain
+from blobsql.evaluation.query_sampling import draw_sample
+from blobsql.evaluation.query_sets import find_rule, parse_sets
+from blobsql.evaluation.report import Evaluation, as_dict, label_text
 from blobsql.evaluation.trials import Progress, evaluate
 from blobsql.model.recipe import Recipe
 from blobsql.store import catalog
@@ -48,7 +48,7 @@ class Tuning:
             "best": self.best(),
             "labels": {label: self.best(label) for label in self.labels},
             "tried": [
-                {"value": value, "summaries": [plain(row) for row in evaluation.summaries()]}
+                {"value": value, "summaries": [as_dict(row) for row in evaluation.summaries()]}
                 for value, evaluation in self.evaluations.items()
             ],
         }
@@ -84,15 +84,15 @@ def tune(
     `images` is how many of each label to draw, or the ids to use. Their files must still be there.
     Each attempt is rolled back, so the database is left as it was. See `evaluate` for the rest.
     """
-    templates(query)
+    parse_sets(query)
     find_rule(rule)
-    design = draw(collection, labels, only, images, seed, labelled_only=False)
+    sample = draw_sample(collection, labels, only, images, seed, labelled_only=False)
     recipe = catalog.stored_recipe(collection.session, collection.name)
     assert recipe is not None
-    recipes = _candidates(recipe, option, values)
-    sample = sorted(set(design.strangers).union(*design.queries.values()))
-    files = [_file(design.sources[image]["path"], image) for image in sample]
-    shown = [[x for x in design.queries if image in design.members[x]] for image in sample]
+    recipes = _recipes_to_try(recipe, option, values)
+    image_ids = sorted(set(sample.distractors).union(*sample.queries.values()))
+    files = [_path_of(sample.sources[image]["path"], image) for image in image_ids]
+    labels_of = [[x for x in sample.queries if image in sample.members[x]] for image in image_ids]
 
     evaluations = {}
     for value in progress(list(recipes)):
@@ -104,17 +104,17 @@ def tune(
                 raise UsageError(f"can't segment {quoted(path, 500)} anew: {reason}")
             evaluations[value] = evaluate(
                 scratch,
-                dict(zip(report.ids, shown, strict=True)),
+                dict(zip(report.ids, labels_of, strict=True)),
                 {_SET: query},
                 k=k,
                 depth=k,
-                queries=len(sample),
+                queries=len(image_ids),
                 rule=rule,
             )
     return Tuning(option, evaluations)
 
 
-def _candidates(recipe: Recipe, option: str, values: Sequence[Any]) -> dict[Any, Recipe]:
+def _recipes_to_try(recipe: Recipe, option: str, values: Sequence[Any]) -> dict[Any, Recipe]:
     """Return the recipe for each value, having checked them all."""
     if option not in recipe.parameters:
         advice = suggestion(option, recipe.parameters)
@@ -126,7 +126,7 @@ def _candidates(recipe: Recipe, option: str, values: Sequence[Any]) -> dict[Any,
     return {x: segmenters.prepare(recipe.with_options({option: x})) for x in tried}
 
 
-def _file(path: str | None, image: int) -> str:
+def _path_of(path: str | None, image: int) -> str:
     if path is None:
         raise UsageError(
             f"image i{image} was not ingested from a file", hint="Tune on a collection of files."

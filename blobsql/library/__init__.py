@@ -1,1 +1,1 @@
-"""A user's pictures: ingesting them, and the rules for their names, moves and removal."""
+"""Ingest, and the other changes to a collection: attaching metadata, pruning and removal."""

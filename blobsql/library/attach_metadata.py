@@ -11,12 +11,12 @@ from blobsql.store.session import Writer
 from blobsql.store.sources import SourceRow
 from blobsql.text import first_few, quoted, to_json
 
-# The images that each id or name means, and the sources that each name does.
-_Meant: TypeAlias = tuple[dict[Any, set[int]], dict[str, list[SourceRow]]]
+# The image ids that match each id or name, and the sources that match each name.
+_Matches: TypeAlias = tuple[dict[Any, set[int]], dict[str, list[SourceRow]]]
 
 
 class Attached(NamedTuple):
-    """How many images were given metadata, and the names or ids that meant no image."""
+    """How many images were given metadata, and the names or ids that matched no image."""
 
     images: int
     unknown: list[int | str]
@@ -28,6 +28,11 @@ def attach(
     given: Mapping[Any, Mapping[str, Any]],
     skip_unknown: bool,
 ) -> Attached:
+    """Merge metadata into that of images, given by id or by name, in one transaction.
+
+    Raise UsageError, and change nothing, if a name matches several images, or matches none and
+    `skip_unknown` is false.
+    """
     return locks.in_transaction(session, partial(_attach, session, collection, given, skip_unknown))
 
 
@@ -41,7 +46,7 @@ def _attach(
     ids = dict(zip(numbers, inventory.ids_meant(session, collection, numbers), strict=True))
     meta: dict[Any, Mapping[str, Any]] = {ids.get(x, x): new for x, new in given.items()}
 
-    def read() -> tuple[_Meant, set[int]]:
+    def read() -> tuple[_Matches, set[int]]:
         named = name_lookup.find_sources(
             session, collection, {x for x in meta if isinstance(x, str)}
         )
@@ -49,30 +54,30 @@ def _attach(
         found |= {x.id: {x.id} for x in inventory.known(session, collection, list(ids.values()))}
         return (found, named), set().union(*found.values())
 
-    (found, named), mine = locks.read_locked(session, read)
+    (found, named), locked = locks.read_locked(session, read)
     if ambiguous := [x for x in meta if len(found.get(x, ())) > 1]:
         raise UsageError(
-            f"nothing was attached, since several images are called {_some(ambiguous)}",
+            f"nothing was attached, since several images are called {_listed(ambiguous)}",
             hint="Give more of the path, or the collection.",
         )
     unknown = [x for x in meta if x not in found]
     if unknown and not skip_unknown:
         raise UsageError(
-            f"nothing was attached, since no image is called {_some(unknown)}",
+            f"nothing was attached, since no image is called {_listed(unknown)}",
             hint="Give keys or the ends of paths, as in blobsql.sources, or skip unknown ones.",
         )
-    if refused := [x for x in found if not found[x] <= mine]:
+    if refused := [x for x in found if not found[x] <= locked]:
         raise UsageError(
-            f"nothing was attached, since a row-level policy protects {_some(refused)}"
+            f"nothing was attached, since a row-level policy protects {_listed(refused)}"
         )
 
-    # What is said of a key of the user's is not said of other keys that have the same picture.
+    # Metadata given for one key must not reach other keys that share its image, so split that.
     keyed = [some[0] for x, some in named.items() if len(some) == 1 and meta[x]]
     keyed = [source for source in keyed if not source.is_file]
     images = image_reads.rows(session, {source.image_id for source in keyed})
-    if parted := image_writes.split(session, [x for x in keyed if images[x.image_id].shared]):
+    if split_off := image_writes.split(session, [x for x in keyed if images[x.image_id].shared]):
         for name in {source.collection for source in keyed}:
-            index.update(session, name, parted, settle=True)
+            index.update(session, name, split_off, settle=True)
         (found, named), _ = read()
 
     texts = {x: to_json(new) for x, new in meta.items() if x in found}
@@ -82,5 +87,5 @@ def _attach(
     return Attached(len({image for image, _ in additions}), unknown)
 
 
-def _some(names: list[int | str]) -> str:
+def _listed(names: list[int | str]) -> str:
     return first_few([*map(quoted, names)])

@@ -11,11 +11,13 @@ from blobsql.store.session import Writer
 from blobsql.text import quoted
 from blobsql.vision import recipes
 
-_ANOTHER = 'Ingest into a new collection, with "--collection NAME", or drop this one first.'
+_USE_ANOTHER_COLLECTION = (
+    'Ingest into a new collection, with "--collection NAME", or drop this one first.'
+)
 
 
 def create(session: Writer, name: str, recipe: str | None, options: Mapping[str, Any]) -> None:
-    """Create an empty collection, unless there is one that suits the recipe and options."""
+    """Create an empty collection, unless it exists. Raise UsageError if its recipe differs."""
     catalog.check_version(session)
     stored = catalog.stored_recipe(session, name)
     wanted = chosen(name, stored, recipe, options)
@@ -27,7 +29,11 @@ def create(session: Writer, name: str, recipe: str | None, options: Mapping[str,
 def chosen(
     name: str, stored: Recipe | None, recipe: str | None, options: Mapping[str, Any]
 ) -> Recipe:
-    """Return the recipe to segment with: a new one, or the `stored` one if it suits."""
+    """Return the recipe for an ingest into collection `name`, with `options` applied.
+
+    `stored` is the collection's recipe, or None if it is new. Raise UsageError if the `recipe` or
+    the model that was asked for is not the stored one.
+    """
     if stored is None:
         return recipes.find(recipe or recipes.DEFAULT).with_options(options)
     name = quoted(name)
@@ -38,30 +44,34 @@ def chosen(
         )
     if recipe not in (None, stored.name):
         problem = f"collection {name} uses the recipe {stored.name}, not {quoted(recipe)}"
-        raise UsageError(problem, hint=_ANOTHER)
+        raise UsageError(problem, hint=_USE_ANOTHER_COLLECTION)
     wanted = stored.with_options(options)
     if wanted.signature != stored.signature:
         # The stored model may go by another name, such as a relative path.
         asked = recipes.find(stored.name).with_options(options)
         if prepared(asked).signature != stored.signature:
-            raise UsageError(f"collection {name} has another model", hint=_ANOTHER)
+            raise UsageError(f"collection {name} has another model", hint=_USE_ANOTHER_COLLECTION)
     return replace(wanted, model=stored.model)
 
 
 def prepared(recipe: Recipe) -> Recipe:
+    """Return a recipe with its options checked and its models pinned, which may fetch them."""
     from blobsql.vision import segmenters
 
     return segmenters.prepare(recipe)
 
 
 def hold(session: Writer, name: str) -> Recipe | None:
-    """Keep a collection from being dropped in this transaction, and return its recipe if any."""
+    """Lock a collection against being dropped, and return its recipe, or None if it is absent."""
     locks.lock_collection(session, name)
     return catalog.stored_recipe(session, name, frozen=False)
 
 
 def enter(session: Writer, name: str, recipe: Recipe) -> None:
-    """Make sure of a collection with a prepared recipe, until the caller's transaction ends."""
+    """Lock a collection until the caller's transaction ends, creating it if it is absent.
+
+    `recipe` must be prepared. Raise UsageError if the collection has another.
+    """
     if (stored := hold(session, name)) is None:
         from blobsql.store import phrases
 
@@ -71,7 +81,7 @@ def enter(session: Writer, name: str, recipe: Recipe) -> None:
         raise catalog.unknown(name)
     if stored.signature != recipe.signature:
         problem = f"another writer has just given {quoted(name)} another recipe"
-        raise UsageError(problem, hint=_ANOTHER)
+        raise UsageError(problem, hint=_USE_ANOTHER_COLLECTION)
 
 
 def drop(session: Writer, name: str) -> None:

@@ -16,7 +16,7 @@ except ImportError:
 
 
 def client(address: str) -> Client:
-    """Connect to a scheduler, or say why not."""
+    """Connect to the Dask scheduler at an address. Raise SetupError if that fails."""
     try:
         return Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
@@ -24,10 +24,10 @@ def client(address: str) -> Client:
 
 
 class DaskExecutor(ClientExecutor):
-    """Dask's own executor, but for the error when a task kills every worker that tries it.
+    """Dask's executor, changed to raise `BrokenExecutor` when a task keeps killing its workers.
 
-    The scheduler reruns a lost worker's tasks by itself. Once it gives up on one, `BrokenExecutor`
-    has the pipeline find the picture at fault, as it does with its own processes.
+    The scheduler reruns a lost worker's tasks by itself. Once it gives up on one, that error makes
+    the pipeline look for the picture at fault, as it does with local processes.
     """
 
     def __init__(self, client: Client) -> None:
@@ -43,14 +43,15 @@ class DaskExecutor(ClientExecutor):
         # Bound beforehand, or Dask would search the arguments for the names of other tasks.
         inner: Future[Any] = super().submit(partial(fn, *args))  # type: ignore[no-untyped-call]
         outer: Future[Any] = Future()
-        # Weakly, since a cycle would keep each result on its worker until the next collection.
+        # A reference cycle would keep each result on its worker until Python collects garbage.
         pending = WeakSet([inner])
         outer.add_done_callback(lambda _: [x.cancel() for x in pending])
-        inner.add_done_callback(partial(_relay, outer))
+        inner.add_done_callback(partial(_copy_outcome, outer))
         return outer
 
 
-def _relay(outer: Future[Any], inner: Future[Any]) -> None:
+def _copy_outcome(outer: Future[Any], inner: Future[Any]) -> None:
+    """Give `outer` the result of Dask's future `inner`, or its error in the pipeline's terms."""
     if not outer.set_running_or_notify_cancel():
         return
     if inner.cancelled():

@@ -1,4 +1,4 @@
-"""Which of a folder's files are photos, by their names, and which sidecars go with each."""
+"""Rules that tell photos from a folder's other files by their names, and find their sidecars."""
 
 import re
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from blobsql.pictures import sidecars
 from blobsql.pictures.formats import RAW, SUFFIXES
 
-# Why something was passed over, as the report says it.
+# The reasons for skipping a file or folder, as the ingest's report words them.
 HIDDEN = "hidden files and folders"
 COPIES = "folders of previews, snapshots or deleted files"
 SIDECARS = "sidecars, notes and backups"
@@ -29,10 +29,10 @@ _COPY_FOLDERS = (
     r"/(?!([Oo]riginals|Masters)$)[^/]+",
 )
 _COPY_FOLDER = re.compile(rf"(^|/)({'|'.join(_COPY_FOLDERS)})$")
-_CACHE_MARKS = ("CACHEDIR.TAG", ".ppstorage")  # the common one, and PhotoPrism's
-_IMMICH_MARK, _IMMICH_PREVIEWS = ".immich", "/thumbs"
+_CACHE_MARKERS = ("CACHEDIR.TAG", ".ppstorage")  # the common one, and PhotoPrism's
+_IMMICH_MARKER, _IMMICH_PREVIEWS = ".immich", "/thumbs"
 
-# These may begin like pictures, and are not.
+# Files with these suffixes are skipped even if their content is a picture.
 _SIDECARS = ".thm .xmp .aae .pp3 .dop .cot .lrprev .json .xml .txt .md .csv .db .ini"
 _UNFINISHED = ".bak .tmp .part .crdownload"
 _SIDECAR_SUFFIXES = frozenset(f"{_SIDECARS} {_UNFINISHED}".split())
@@ -43,47 +43,51 @@ _DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what a camera saves 
 _PLAIN_SUFFIX = re.compile(r"\.[a-z][a-z\d]{0,4}")
 
 
-def holds_copies(folder: str) -> bool:
-    """Return whether a folder, given with forward slashes, is where a program keeps copies."""
+def is_copies_folder(folder: str) -> bool:
+    """Return whether a path, with forward slashes, is a folder of previews, backups or trash."""
     return _COPY_FOLDER.search(folder) is not None
 
 
 def is_cache(folder: str, names: Collection[str]) -> bool:
-    """Return whether a folder holds the mark of a program's cache."""
-    of_immich = folder.endswith(_IMMICH_PREVIEWS) and _IMMICH_MARK in names
-    return of_immich or any(mark in names for mark in _CACHE_MARKS)
+    """Return whether the `names` in a folder include a file that marks it as a program's cache."""
+    of_immich = folder.endswith(_IMMICH_PREVIEWS) and _IMMICH_MARKER in names
+    return of_immich or any(marker in names for marker in _CACHE_MARKERS)
 
 
 def suffix_of(name: str) -> str:
+    """Return a file name's extension in lower case, with its dot, or "" if it has none."""
     return name[name.rfind(".") :].lower() if "." in name else ""
 
 
-def kind_of(suffix: str) -> str:
-    """Return the report's name for files with this ending that are no pictures."""
+def reason_for_suffix(suffix: str) -> str:
+    """Return the reason to report for skipping a file that is no picture, such as ".pdf files"."""
     return f"{suffix} files" if _PLAIN_SUFFIX.fullmatch(suffix) else OTHERS
 
 
 class Listing:
-    """The names in one folder."""
+    """The file names in one folder, for the rules that depend on a file's neighbours."""
 
     def __init__(self, names: Collection[str]) -> None:
         self._names = names
-        self._shots: set[str] | None = None
+        self._developed_shots: set[str] | None = None
         self.sidecars = {name.lower(): name for name in names if name.endswith(sidecars.SUFFIXES)}
 
-    def objection(self, name: str, suffix: str) -> str | None:
-        """Return why a file is passed over whatever it holds, or None."""
+    def reason_to_skip(self, name: str, suffix: str) -> str | None:
+        """Return why a file is skipped by its name alone, or None if it may be a picture."""
         if suffix in _RAW_SUFFIXES:
-            if self._shots is None:
-                self._shots = {_shot(x) for x in self._names if x.lower().endswith(_DEVELOPED)}
-            return PAIRED if _shot(name) in self._shots else None
+            if self._developed_shots is None:
+                self._developed_shots = {
+                    _shot_name(x) for x in self._names if x.lower().endswith(_DEVELOPED)
+                }
+            return PAIRED if _shot_name(name) in self._developed_shots else None
         return SIDECARS if suffix in _SIDECAR_SUFFIXES or name.endswith(_BACKUPS) else None
 
     def sidecars_of(self, name: str) -> list[str]:
+        """Return the names of the sidecars in this folder that belong to a picture."""
         wanted = sidecars.names(name.lower())
         return [self.sidecars[x] for x in wanted if x in self.sidecars]
 
 
-def _shot(name: str) -> str:
+def _shot_name(name: str) -> str:
     """Return what a raw file's name shares with its JPEG's. Pixel phones add .RAW-01 and so on."""
     return name.lower().rpartition(".")[0].partition(".raw-")[0]

@@ -1,4 +1,4 @@
-"""Reach a URL through fsspec, whose file systems each have ways of their own."""
+"""One interface to fsspec's file systems: object stores, web servers and archives."""
 
 import os
 import re
@@ -16,87 +16,104 @@ T = TypeVar("T")
 Info: TypeAlias = dict[str, Any]
 Entries: TypeAlias = tuple[dict[str, Info], set[str]]  # a folder's files by name; its subfolders
 
-PAUSES = (0.5, 1, 2, 4)  # seconds before each new try
+_RETRY_PAUSES = (0.5, 1, 2, 4)  # seconds before each new try
 _LONGEST_PAUSE = 60  # that a server may ask for
 # The HTTP statuses, and aiohttp's errors for a dropped connection, that are worth another try.
-_PASSING = {408, 429, 500, 502, 503, 504}
-_DROPPED = {"ServerDisconnectedError", "ClientPayloadError", "ClientOSError"}
-# What file systems call the fact that changes with a file's content, the surest first.
-_VERSIONS = "ETag etag generation CRC mtime LastModified last_modified modify Last-Modified"
+_RETRIED_STATUSES = {408, 429, 500, 502, 503, 504}
+_RETRIED_ERRORS = {"ServerDisconnectedError", "ClientPayloadError", "ClientOSError"}
+# The fields in which file systems report a file's version, the most reliable first.
+_VERSION_FIELDS = "ETag etag generation CRC mtime LastModified last_modified modify Last-Modified"
 _ARCHIVE = re.compile(r"(zip|tar|libarchive)://(.*?)::(.*)", re.DOTALL)
-_WRAPPED = re.compile(r"\w+::|dir://")  # Elsewhere, :: is part of a name.
+_CHAINED_URL = re.compile(r"\w+::|dir://")  # Elsewhere, :: is part of a name.
 # A web address is sent as it is written, and through the environment's proxy.
 _WEB_OPTIONS = {"encoded": True, "client_kwargs": {"trust_env": True}}
-_SIGNABLE = "!#$%&'()*+,/:;=?@[]|^{}"  # A signature may cover these just as they are written.
+_UNESCAPED = "!#$%&'()*+,/:;=?@[]|^{}"  # Escaping these could break a URL's signature.
 
 
-class Place:
-    """A URL's `path` in its file system."""
+class Location:
+    """A file or folder at a URL. `path` is its path within its fsspec file system."""
 
     def __init__(self, url: str) -> None:
         import fsspec  # type: ignore[import-untyped]
 
-        self._start, self._end = url, ""
+        self._prefix, self._archive_suffix = url, ""
         self._tree: dict[str, Entries] = {}  # folders that have been listed ahead
         if archive := _ARCHIVE.fullmatch(url):
             kind, path, outer = archive.groups()
             outer = outer if "://" in outer else os.path.abspath(os.path.expanduser(outer))
-            self._start, self._end = f"{kind}://{path}", f"::{outer}"
-            known = version(Place(outer).info())
-            self._system, self.path = _archive(kind, outer, known, get_ident()), path.strip("/")
-        elif _WRAPPED.match(url):
+            self._prefix, self._archive_suffix = f"{kind}://{path}", f"::{outer}"
+            known = version(Location(outer).info())
+            self._system, self.path = (
+                _open_archive(kind, outer, known, get_ident()),
+                path.strip("/"),
+            )
+        elif _CHAINED_URL.match(url):
             self._system, self.path = fsspec.url_to_fs(url)
         elif url.startswith(("http://", "https://")):
             self._system = fsspec.filesystem("http", **_WEB_OPTIONS)
-            self.path = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(url, _SIGNABLE))
+            self.path = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(url, _UNESCAPED))
         else:
             kind = fsspec.get_filesystem_class(fsspec.core.split_protocol(url)[0])
             self._system = kind(**kind._get_kwargs_from_urls(url))
             self.path = kind._strip_protocol(url)
 
-    def below(self, relative: str) -> str:
-        """Return the URL of something under this folder."""
-        return self._start + "/" * (not self._start.endswith("/")) + relative + self._end
+    def child_url(self, relative: str) -> str:
+        """Return the URL of a path that is relative to this folder."""
+        return (
+            self._prefix + "/" * (not self._prefix.endswith("/")) + relative + self._archive_suffix
+        )
 
     def info(self) -> Info:
-        if self._end and not self.path:
+        """Return fsspec's current description of it, with its type, size and version."""
+        if self._archive_suffix and not self.path:
             return {"type": "directory"}
         self._system.invalidate_cache()
-        info: Info = _patiently(self._system.info, self.path)
+        info: Info = _with_retries(self._system.info, self.path)
         return info
 
     def read(self) -> bytes:
-        return bytes(_patiently(self._system.cat_file, self.path))
+        """Return the file's bytes."""
+        return bytes(_with_retries(self._system.cat_file, self.path))
 
     def open(self) -> Any:
-        return _patiently(self._system.open, self.path)
+        """Open the file for reading bytes."""
+        return _with_retries(self._system.open, self.path)
 
     def listing(self, folder: str) -> Entries:
-        """List a folder under this one, given as "" or as "a/b/"."""
+        """Return the files and subfolders of a folder under this one, given as "" or as "a/b/"."""
         if folder not in self._tree:
             root = self.path.rstrip("/") + "/" if self.path else ""
-            # An archive is quicker to list at once, and a bucket's nameless folder, as in a//b.jpg,
-            # can be listed in no other way.
-            found = [] if self._end else _patiently(self._system.ls, root + folder, detail=True)
-            if self._end or any(_is_nameless(x, root + folder) for x in found):
-                found = _patiently(self._system.find, root + folder, detail=True).values()
+            # Two things are listed recursively: an archive, since that is quicker, and a bucket's
+            # folder with an empty name, as in a//b.jpg, which `ls` can't enter.
+            found = (
+                []
+                if self._archive_suffix
+                else _with_retries(self._system.ls, root + folder, detail=True)
+            )
+            if self._archive_suffix or any(_is_nameless(x, root + folder) for x in found):
+                found = _with_retries(self._system.find, root + folder, detail=True).values()
             self._system.invalidate_cache()  # or it would keep every listing
             tree: dict[str, Entries] = defaultdict(lambda: ({}, set()), {folder: ({}, set())})
             start = len((root + folder).lstrip("/"))
             for info in found:
-                _enter(tree, folder, info["name"].lstrip("/")[start:], info)
+                _add_to_tree(tree, folder, info["name"].lstrip("/")[start:], info)
             self._tree |= tree
         return self._tree.pop(folder)
 
 
 def version(info: Info) -> str:
-    """Return what changes with a file. One with no such fact is read at every ingest."""
-    return next((str(info[name]) for name in _VERSIONS.split() if info.get(name)), uuid4().hex)
+    """Return text that changes whenever a file does, such as its ETag.
+
+    If the file system reports no such field the text is random, so every ingest reads the file.
+    """
+    return next(
+        (str(info[name]) for name in _VERSION_FIELDS.split() if info.get(name)), uuid4().hex
+    )
 
 
-def cause(error: BaseException, censor: Callable[[str], str]) -> str:
-    """Return what went wrong. The error's own words, which may quote the URL, are censored."""
-    error = _origin(error)
+def error_message(error: BaseException, censor: Callable[[str], str]) -> str:
+    """Describe a failed request. `censor` removes credentials from the error's own text."""
+    error = _root_cause(error)
     status = getattr(error, "status", None)
     if isinstance(error, FileNotFoundError | KeyError) or status == HTTPStatus.NOT_FOUND:
         return "no such file or directory"
@@ -105,22 +122,22 @@ def cause(error: BaseException, censor: Callable[[str], str]) -> str:
     return f"{type(error).__name__}: {censor(str(error))}"
 
 
-def _origin(error: BaseException) -> BaseException:
-    """fsspec calls any failure of a web request "not found", and keeps the truth as its cause."""
+def _root_cause(error: BaseException) -> BaseException:
+    """Return the real error behind fsspec's "not found", which it raises for any HTTP failure."""
     hidden = error.__cause__ if isinstance(error, FileNotFoundError) else None
-    of_the_web = isinstance(hidden, TimeoutError) or type(hidden).__module__.startswith("aiohttp")
-    return hidden if hidden and of_the_web else error
+    from_http = isinstance(hidden, TimeoutError) or type(hidden).__module__.startswith("aiohttp")
+    return hidden if hidden and from_http else error
 
 
-def _patiently(request: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
-    """Make a request, and again while a web server is busy. Clouds' own clients do so already."""
-    for pause in PAUSES:
+def _with_retries(request: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+    """Make a request, and retry it while a web server is busy. Cloud clients retry themselves."""
+    for pause in _RETRY_PAUSES:
         try:
             return request(*arguments, **options)
         except Exception as failure:
-            error = _origin(failure)
+            error = _root_cause(failure)
             status = getattr(error, "status", None)
-            if status not in _PASSING and type(error).__name__ not in _DROPPED:
+            if status not in _RETRIED_STATUSES and type(error).__name__ not in _RETRIED_ERRORS:
                 raise
             asked = (getattr(error, "headers", None) or {}).get("Retry-After", "")
             sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
@@ -129,10 +146,10 @@ def _patiently(request: Callable[..., T], /, *arguments: Any, **options: Any) ->
 
 # Opening an archive reads its whole table of contents, which must not be done for each member.
 @lru_cache(maxsize=4)
-def _archive(kind: str, url: str, _version: str, _thread: int) -> Any:
+def _open_archive(kind: str, url: str, _version: str, _thread: int) -> Any:
     import fsspec
 
-    return fsspec.filesystem(kind, fo=Place(url).open(), skip_instance_cache=True)
+    return fsspec.filesystem(kind, fo=Location(url).open(), skip_instance_cache=True)
 
 
 def _is_nameless(info: Info, folder: str) -> bool:
@@ -140,8 +157,8 @@ def _is_nameless(info: Info, folder: str) -> bool:
     return bool(info["type"] == "directory" and info["name"].lstrip("/") == folder.lstrip("/"))
 
 
-def _enter(tree: dict[str, Entries], folder: str, relative: str, info: Info) -> None:
-    """Put what lies under a folder into the listings of the folders on its way."""
+def _add_to_tree(tree: dict[str, Entries], folder: str, relative: str, info: Info) -> None:
+    """Add an entry of a recursive listing to `tree`, with each folder on the way to it."""
     *steps, name = relative.split("/")
     for step in steps:
         tree[folder][1].add(step)

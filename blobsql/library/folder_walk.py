@@ -1,4 +1,4 @@
-"""Find the pictures under a folder, and account for everything else in it."""
+"""Walk a local folder, and yield each of its files as a picture, as skipped or as unreadable."""
 
 import os
 import stat
@@ -12,11 +12,11 @@ from blobsql.library import file_types
 from blobsql.pictures import sidecars
 from blobsql.pictures.formats import HEAD_SIZE, SUFFIXES, identify
 
-_TICK = 3 * 10**9  # nanoseconds; more than the coarsest file system's
+_CLOCK_RESOLUTION = 3 * 10**9  # nanoseconds; more than the coarsest file system's
 
 
 class Found(NamedTuple):
-    """A file, by its path or URL. `version` changes whenever it or a sidecar may have."""
+    """A picture file, by its path or URL. `version` changes whenever it or a sidecar changes."""
 
     path: str
     size: int
@@ -27,44 +27,46 @@ class Found(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    """A file or folder that was passed over. `reason` names its kind, in the plural."""
+    """A file or folder that is not ingested. `reason` is a plural, such as "hidden files"."""
 
     path: str
     reason: str
 
 
 class Unreadable(NamedTuple):
+    """A file or folder that could not be opened."""
+
     path: str
     error: OSError
 
 
 def named(path: str, status: os.stat_result) -> Found:
-    """Return a file that the user has named, with the sidecars beside it."""
+    """Return the record of one file that the user gave by its path, with its sidecars."""
     folder = path[: path.rfind(os.sep) + 1]
     try:
-        # Most folders have none, which one listing shows for all their files. A folder that has
-        # only just changed could change again within the same tick of its clock.
+        # Most folders have no sidecars, so that answer is cached by the folder's time. A folder
+        # that has only just changed could change again and keep its time, so it is not cached.
         changed = os.stat(folder).st_mtime_ns
-        alone = time_ns() > changed + _TICK and not _has_sidecars(folder, changed)
+        no_sidecars = time_ns() > changed + _CLOCK_RESOLUTION and not _has_sidecars(folder, changed)
     except OSError:
-        alone = False
-    return _found(path, status, () if alone else sidecars.beside(path), named=True)
+        no_sidecars = False
+    return _found(path, status, () if no_sidecars else sidecars.beside(path), named=True)
 
 
 def files(root: str) -> Iterator[Found | Skipped | Unreadable]:
-    """Yield what a folder holds. Files come in the order of their names, and before subfolders.
+    """Yield everything under a folder: files in the order of their names, then subfolders.
 
-    Links are followed, but no folder is entered twice.
+    Links are followed, but no folder is visited twice.
     """
-    entered: set[tuple[int, int]] = set()
-    waiting = [root]
-    while waiting:
-        folder = waiting.pop()
+    visited: set[tuple[int, int]] = set()
+    to_visit = [root]
+    while to_visit:
+        folder = to_visit.pop()
         try:
             status = os.stat(folder)
-            if (status.st_dev, status.st_ino) in entered:
+            if (status.st_dev, status.st_ino) in visited:
                 continue
-            entered.add((status.st_dev, status.st_ino))
+            visited.add((status.st_dev, status.st_ino))
             names = sorted(os.listdir(folder))  # a tenth of the memory that its entries take
         except OSError as error:
             yield Unreadable(folder, error)
@@ -72,13 +74,13 @@ def files(root: str) -> Iterator[Found | Skipped | Unreadable]:
         if folder != root and file_types.is_cache(folder.replace(os.sep, "/"), names):
             yield Skipped(folder, file_types.COPIES)
         else:
-            waiting += reversed((yield from _contents(folder, names)))
+            to_visit += reversed((yield from _contents(folder, names)))
 
 
 def _contents(
     folder: str, names: list[str]
 ) -> Generator[Found | Skipped | Unreadable, None, list[str]]:
-    """Yield what a folder's own files are, and return the subfolders to enter."""
+    """Yield the files directly in a folder, and return the subfolders to visit."""
     subfolders, prefix, listing = [], os.path.join(folder, ""), file_types.Listing(names)
     for name in names:
         path, suffix = prefix + name, file_types.suffix_of(name)
@@ -89,36 +91,42 @@ def _contents(
             status = os.stat(path)
             if stat.S_ISREG(status.st_mode):
                 if suffix not in file_types.ALWAYS_TAKEN and (
-                    why := _objection(path, name, listing)
+                    reason := _reason_to_skip(path, name, listing)
                 ):
-                    yield Skipped(path, why)
+                    yield Skipped(path, reason)
                 elif listing.sidecars:
                     yield _found(path, status, [prefix + x for x in listing.sidecars_of(name)])
                 else:
                     yield _found(path, status)
             elif not stat.S_ISDIR(status.st_mode):
                 yield Skipped(path, file_types.OTHERS)
-            elif file_types.holds_copies(path.replace(os.sep, "/")):
+            elif file_types.is_copies_folder(path.replace(os.sep, "/")):
                 yield Skipped(path, file_types.COPIES)
             else:
                 subfolders.append(path)
         except OSError as error:
             wanted = suffix in SUFFIXES or _may_be_folder(path)
-            yield Unreadable(path, error) if wanted else Skipped(path, file_types.kind_of(suffix))
+            yield (
+                Unreadable(path, error)
+                if wanted
+                else Skipped(path, file_types.reason_for_suffix(suffix))
+            )
     return subfolders
 
 
 def _found(
-    path: str, status: os.stat_result, beside: Sequence[str] = (), named: bool = False
+    path: str, status: os.stat_result, sidecar_paths: Sequence[str] = (), named: bool = False
 ) -> Found:
     # The change time catches an editor that puts the modification time back.
     modified = status.st_mtime_ns
     version = f"{modified}\0{status.st_ctime_ns}"
-    for sidecar in beside:
+    for sidecar in sidecar_paths:
         with suppress(OSError):
             other = os.stat(sidecar)
             version += f"\0{other.st_size}\0{other.st_mtime_ns}\0{other.st_ctime_ns}"
-    return Found._make((path, status.st_size, version, modified % 2**63, tuple(beside), named))
+    return Found._make(
+        (path, status.st_size, version, modified % 2**63, tuple(sidecar_paths), named)
+    )
 
 
 @lru_cache(maxsize=2**16)
@@ -126,13 +134,13 @@ def _has_sidecars(folder: str, _changed: int) -> bool:
     return any(name.endswith(sidecars.SUFFIXES) for name in os.listdir(folder))
 
 
-def _objection(path: str, name: str, listing: file_types.Listing) -> str | None:
-    """Return why a file is passed over, looking at its first bytes if its name leaves it open."""
+def _reason_to_skip(path: str, name: str, listing: file_types.Listing) -> str | None:
+    """Return why a file is skipped, or None. If its name doesn't tell, read its first bytes."""
     suffix = file_types.suffix_of(name)
-    if (why := listing.objection(name, suffix)) or suffix in SUFFIXES:
-        return why
+    if (reason := listing.reason_to_skip(name, suffix)) or suffix in SUFFIXES:
+        return reason
     with open(path, "rb", buffering=0) as file:
-        return None if identify(file.read(HEAD_SIZE)) else file_types.kind_of(suffix)
+        return None if identify(file.read(HEAD_SIZE)) else file_types.reason_for_suffix(suffix)
 
 
 def _may_be_folder(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Record people's verdicts on results (second paper, 4 and 6)."""
+"""Record and read relevance judgements: which results people ticked (second paper, 4 and 6)."""
 
 from contextlib import suppress
 from uuid import UUID, uuid4
@@ -15,7 +15,10 @@ LONGEST_JUDGE = 100
 
 
 def record(session: Writer, collection: str | None, judged: Round, round_id: UUID | None) -> None:
-    """Check a round and store it, with its query as the language prints it."""
+    """Check a round of judgements and store it, replacing any with the same `round_id`.
+
+    Its query is stored in the standard form, so that two spellings count as one query.
+    """
     query, criterion, judge, images, ticks, *_ = judged
     if criterion not in CRITERIA:
         advice = suggestion(criterion, CRITERIA)
@@ -25,8 +28,8 @@ def record(session: Writer, collection: str | None, judged: Round, round_id: UUI
         raise UsageError(f"{quoted(judge)} can't name a judge", hint=hint)
     if not images or len(set(images)) < len(images):
         raise UsageError("a round shows at least one image, and each image once")
-    if strays := set(ticks).difference(images):
-        raise UsageError(f"image i{min(strays)} was ticked but not shown")
+    if not_shown := set(ticks).difference(images):
+        raise UsageError(f"image i{min(not_shown)} was ticked but not shown")
     from blobsql.language.parser import parse
 
     checked = judged._replace(query=str(parse(query)))
@@ -43,7 +46,7 @@ def record(session: Writer, collection: str | None, judged: Round, round_id: UUI
 
 
 def read(session: Writer, collection: str | None) -> list[Round]:
-    """Return the rounds, oldest first, each with the images that its query names."""
+    """Return the rounds, oldest first, each with the images that its query's examples are from."""
     from blobsql.language.parser import parse
 
     found = judgements.read(session, collection)

@@ -1,4 +1,4 @@
-"""What this machine's disks say of stored files: still there, deleted, or perhaps unplugged."""
+"""Check whether stored files are still on disk, and tell deleted ones from an unplugged disk."""
 
 import os
 from collections import Counter
@@ -25,7 +25,7 @@ def anchor(folder: str, root: str | None) -> str:
 
 
 def has_left(source: SourceRow, size: int | None) -> bool:
-    """Return whether a local file's path is vacant, or holds a file of another time or size."""
+    """Return whether a local file is absent, or its time or size is no longer the stored one."""
     if source.modified is None:
         return False
     try:
@@ -36,13 +36,15 @@ def has_left(source: SourceRow, size: int | None) -> bool:
 
 
 def left_its_folder(source: SourceRow) -> bool:
+    """Return whether a source's file is absent, while the folder that held it is still there."""
     return paths.is_absent(source.key) and not paths.is_absent(os.path.dirname(source.key))
 
 
 def absent(sources: Iterable[SourceRow], force: bool) -> tuple[list[SourceRow], Counter[str]]:
-    """Return the sources whose files were deleted, and count the other absent ones by anchor.
+    """Return the sources whose files were deleted, and counts of those that may be unplugged.
 
-    An anchor with no file left under it looks like a disk that is unplugged, unless by `force`.
+    An absent file may be on an unplugged disk if no file at all is left under its `anchor`. The
+    counts are by anchor. With `force`, every absent file counts as deleted.
     """
     deleted, unplugged, is_there = [], Counter[str](), cache(_holds_a_file)
     for source in sources:

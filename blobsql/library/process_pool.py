@@ -1,4 +1,4 @@
-"""Worker processes on this machine, any of which may be killed at any moment."""
+"""A pool of local worker processes that copes with any of them being killed at any moment."""
 
 import os
 import pickle
@@ -19,8 +19,8 @@ import psutil
 from loky import ProcessPoolExecutor  # type: ignore[import-untyped]
 from loky.backend import resource_tracker  # type: ignore[import-untyped]
 
-_HAS_MASKS = hasattr(signal, "pthread_sigmask")  # as Windows has not
-_WATCH_SECONDS = 0.5
+_HAS_SIGNAL_MASKS = hasattr(signal, "pthread_sigmask")  # false on Windows
+_POLL_SECONDS = 0.5
 _ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 )
@@ -34,28 +34,29 @@ class Pool:
     """
 
     def __init__(self, count: int) -> None:
-        if _HAS_MASKS:
+        if _HAS_SIGNAL_MASKS:
             ensure_running()  # left to the first `submit`, this would unblock SIGINT there
         self._folder = TemporaryDirectory(prefix="blobsql-ingest-")
         resource_tracker.register(self._folder.name, "folder")  # removes it if the driver is killed
         self._executor = ProcessPoolExecutor(
-            count, initializer=_set_up, initargs=(os.getpid(),), env=_ONE_THREAD
+            count, initializer=_init_worker, initargs=(os.getpid(),), env=_ONE_THREAD
         )
 
     def submit(self, job: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
-        with _ctrl_c_held():
+        """Run `job(*arguments)` in a worker."""
+        with _sigint_blocked():
             future: Future[Any] = self._executor.submit(_run, self._folder.name, job, *arguments)
         return future
 
     def close(self) -> None:
-        """Kill the workers."""
+        """Kill the workers, and delete the results that were not read."""
         self._executor.shutdown(kill_workers=True)
         self._folder.cleanup()
         resource_tracker.unregister(self._folder.name, "folder")
 
 
-class _Saved:
-    """A value in a file. Unpickled in the driver, it is that value again."""
+class _ResultFile:
+    """A result written to a file. Only the path is pickled, and unpickling loads the result."""
 
     def __init__(self, value: object, folder: str) -> None:
         with NamedTemporaryFile(dir=folder, delete=False) as file:
@@ -63,39 +64,39 @@ class _Saved:
         self._path = Path(file.name)
 
     def __reduce__(self) -> tuple[Callable[[Path], Any], tuple[Path]]:
-        return _take, (self._path,)
+        return _load_result, (self._path,)
 
 
 @contextmanager
-def _ctrl_c_held() -> Iterator[None]:
-    """Ctrl-C is the driver's to handle. A worker that starts inside keeps this mask from birth."""
+def _sigint_blocked() -> Iterator[None]:
+    """Block Ctrl-C, so that a worker that starts meanwhile leaves it to the driver."""
     with ExitStack() as stack:
-        if _HAS_MASKS:
+        if _HAS_SIGNAL_MASKS:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
 
 
-def _run(folder: str, job: Callable[..., Any], *arguments: Any) -> _Saved:
-    return _Saved(job(*arguments), folder)
+def _run(folder: str, job: Callable[..., Any], *arguments: Any) -> _ResultFile:
+    return _ResultFile(job(*arguments), folder)
 
 
-def _take(path: Path) -> Any:
+def _load_result(path: Path) -> Any:
     data = path.read_bytes()
     path.unlink()
     return pickle.loads(data)
 
 
-def _set_up(driver: int) -> None:
+def _init_worker(driver: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)  # standard output is the driver's
-    Thread(target=_end_with, args=(driver,), daemon=True).start()
+    Thread(target=_exit_with_driver, args=(driver,), daemon=True).start()
 
 
-def _end_with(driver: int) -> None:
-    """End when the driver has been killed, rather than wait for ever for more work."""
+def _exit_with_driver(driver: int) -> None:
+    """Exit this worker once the driver process has died, rather than wait for ever for work."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(driver)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(_WATCH_SECONDS)
+            time.sleep(_POLL_SECONDS)
     os._exit(1)

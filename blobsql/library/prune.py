@@ -104,7 +104,7 @@ class Pruning:
             if gone and not self._select.has_keys and not self._force:
                 self._refuse_if_rows_failed(len(gone))
         if gone:
-            removed = removal.withdraw(self._session, self._collection, gone)
+            removed = removal.remove_sources(self._session, self._collection, gone)
             yield from (("removed", source) for source in removed)
         yield from (("kept", source) for source in kept)
         if empty:

@@ -1,4 +1,4 @@
-"""Remove images, or only some of their sources. A source takes its earlier versions with it."""
+"""Remove images, or some of their sources. A source's retired images are removed with it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,11 +13,11 @@ from blobsql.store.inventory import Listed
 from blobsql.store.session import Writer
 from blobsql.store.sources import SourceRow
 
-Naming: TypeAlias = int | str | ImageId
+IdOrName: TypeAlias = int | str | ImageId
 
 
 class Removed(NamedTuple):
-    """An image that went or, if it is `kept` for its other sources, the source that did."""
+    """An image that was removed. If `kept`, only this source was, since the image has others."""
 
     id: int
     collection: str
@@ -27,27 +27,34 @@ class Removed(NamedTuple):
 
 
 class Removals(list[Removed]):
-    """What went. `unplugged` counts, by folder, the absent files that were left in doubt."""
+    """What was removed.
+
+    `unplugged` counts, by folder, the absent files that were kept since their disk may be
+    unplugged.
+    """
 
     unplugged: Mapping[str, int] = {}
 
 
 class _Plan(NamedTuple):
+    """What a removal will delete."""
+
     images: list[Listed]
     sources: list[SourceRow]  # of images that stay
-    mingled: list[SourceRow]  # those of them whose metadata must be taken from their images
-    demanded: set[int]  # images that were asked for one by one, so that none may be passed over
+    to_split: list[SourceRow]  # those sources whose metadata must also leave their images
+    requested: set[int]  # images given by id or name; if a policy protects one, all is undone
 
 
 def remove(
     session: Writer,
     collection: str | None,
-    images: Naming | Iterable[Naming],
+    images: IdOrName | Iterable[IdOrName],
     missing: bool,
     retired: bool,
     dry_run: bool,
     force: bool = False,
 ) -> Removals:
+    """Remove images in one transaction. `Collection.remove` describes the arguments."""
     if isinstance(images, bytes | bytearray):
         raise UsageError("images are given by id or by name, not as bytes")
     given = (
@@ -61,91 +68,103 @@ def remove(
     return gone
 
 
-def withdraw(session: Writer, collection: str, sources: Sequence[SourceRow]) -> list[SourceRow]:
-    """Remove those of some sources that nothing has changed since, and return them."""
+def remove_sources(
+    session: Writer, collection: str, sources: Sequence[SourceRow]
+) -> list[SourceRow]:
+    """Remove sources, and the images that are left with none. Return the sources removed.
+
+    A source that another ingest has rewritten since it was read stays.
+    """
     removal = _Removal(session, collection, [], sources, keep_keys=False)
     removal.run(dry_run=False)
-    return removal.withdrawn
+    return removal.removed_sources
 
 
 class _Removal:
-    """Remove what is `given`, the `retired` images, and the `lapsed` sources.
+    """One removal: of the `given` images, of `gone_sources`, and optionally of retired images.
 
-    To `keep_keys` is to let a lapsed source with a key of the user's go only with its image.
+    With `keep_keys`, one of `gone_sources` that has a user's key is removed only if its image is.
     """
 
     def __init__(
         self,
         session: Writer,
         collection: str | None,
-        given: Sequence[Naming],
-        lapsed: Sequence[SourceRow],
+        given: Sequence[IdOrName],
+        gone_sources: Sequence[SourceRow],
         retired: bool = False,
         keep_keys: bool = True,
     ) -> None:
         self._session, self._collection, self._given = session, collection, given
-        self._lapsed, self._retired, self._keep_keys = lapsed, retired, keep_keys
-        self.withdrawn: list[SourceRow] = []
+        self._gone_sources, self._retired, self._keep_keys = gone_sources, retired, keep_keys
+        self.removed_sources: list[SourceRow] = []
 
     def run(self, dry_run: bool) -> list[Removed]:
         plan = locks.in_transaction(
-            self._session, lambda: self._plan()[0] if dry_run else self._do()
+            self._session, lambda: self._plan()[0] if dry_run else self._execute()
         )
         return [Removed(x.id, x.collection, x.path, False, x.key) for x in plan.images] + [
             Removed(x.image_id, x.collection, x.key, True, x.key)
             for x in plan.sources
-            if x.image_id in plan.demanded
+            if x.image_id in plan.requested
         ]
 
     def _plan(self) -> tuple[_Plan, set[int]]:
+        """Return what to delete, and the ids of the images to lock for that."""
         session, collection = self._session, self._collection
         numbers = [x for x in self._given if not isinstance(x, str)]
         ids = set(inventory.ids_meant(session, collection, numbers))
         inventory.listed(session, collection, list(ids))  # which refuses an unknown one
         names = [x for x in self._given if isinstance(x, str)]
-        meant = name_lookup.find_sources(session, collection, set(names), wary=True)
+        matches = name_lookup.find_sources(session, collection, set(names), strict=True)
         named = {
-            x.id: x.image_id for name in names for x in name_lookup.only(name, meant.get(name, []))
+            x.id: x.image_id
+            for name in names
+            for x in name_lookup.require_one_image(name, matches.get(name, []))
         }
-        demanded = ids | set(named.values())
+        requested = ids | set(named.values())
 
-        lapsed = {(x.id, x.stamp, x.origin) for x in self._lapsed}
-        stored = sources.with_stamps(session, collection, (x.stamp for x in self._lapsed))
-        going: list[SourceRow] = []
-        staying: dict[int, set[str]] = {}  # by image, the metadata of each of its other sources
-        for x in sources.of_images(session, demanded | {x.image_id for x in stored}):
-            if x.image_id in ids or x.id in named or (x.id, x.stamp, x.origin) in lapsed:
-                going.append(x)
+        gone_sources = {(x.id, x.stamp, x.origin) for x in self._gone_sources}
+        stored = sources.with_stamps(session, collection, (x.stamp for x in self._gone_sources))
+        removing: list[SourceRow] = []
+        remaining: dict[int, set[str]] = {}  # by image, the metadata of each of its other sources
+        for x in sources.of_images(session, requested | {x.image_id for x in stored}):
+            if x.image_id in ids or x.id in named or (x.id, x.stamp, x.origin) in gone_sources:
+                removing.append(x)
             else:
-                staying.setdefault(x.image_id, set()).add(user_fields(x.meta))
+                remaining.setdefault(x.image_id, set()).add(user_fields(x.meta))
         if self._keep_keys:
-            going = [x for x in going if x.is_file or x.id in named or x.image_id not in staying]
+            removing = [
+                x for x in removing if x.is_file or x.id in named or x.image_id not in remaining
+            ]
 
-        ids |= {x.image_id for x in going} - staying.keys()
-        ids.update(inventory.versions(session, [x.id for x in going]))
+        ids |= {x.image_id for x in removing} - remaining.keys()
+        ids.update(inventory.versions(session, [x.id for x in removing]))
         ids.update(inventory.retired(session, collection) if self._retired else ())
-        detached = [x for x in going if x.image_id in staying]
-        mingled = [x for x in detached if staying[x.image_id] != {user_fields(x.meta)}]
-        self.withdrawn = going
-        plan = _Plan(inventory.known(session, collection, list(ids)), detached, mingled, demanded)
-        return plan, ids | {x.image_id for x in going}
+        detached = [x for x in removing if x.image_id in remaining]
+        to_split = [x for x in detached if remaining[x.image_id] != {user_fields(x.meta)}]
+        self.removed_sources = removing
+        plan = _Plan(inventory.known(session, collection, list(ids)), detached, to_split, requested)
+        return plan, ids | {x.image_id for x in removing}
 
-    def _do(self) -> _Plan:
+    def _execute(self) -> _Plan:
         session = self._session
-        plan, mine = locks.read_locked(session, self._plan)
+        plan, locked = locks.read_locked(session, self._plan)
         gone = inventory.delete(session, [x.id for x in plan.images])
-        detached = [x for x in plan.sources if x.image_id in mine]
-        if refused := plan.demanded - gone - {x.image_id for x in detached}:
+        detached = [x for x in plan.sources if x.image_id in locked]
+        if refused := plan.requested - gone - {x.image_id for x in detached}:
             raise UsageError(
                 f"nothing was removed, since a row-level policy protects image i{min(refused)}"
             )
         # An image from format 1 holds all its sources' metadata, and parting takes theirs out.
-        parted = image_writes.split(session, [x for x in plan.mingled if x.image_id in mine])
-        inventory.delete(session, parted)
+        split_off = image_writes.split(session, [x for x in plan.to_split if x.image_id in locked])
+        inventory.delete(session, split_off)
         sources.delete(session, detached)
         image_writes.sync_with_sources(session, detached)
         images = [x for x in plan.images if x.id in gone]
         for name, count in Counter(x.collection for x in images).items():
             index.update(session, name, [], settle=True, count=count)
-        self.withdrawn = [x for x in self.withdrawn if x.image_id in gone or x.image_id in mine]
+        self.removed_sources = [
+            x for x in self.removed_sources if x.image_id in gone or x.image_id in locked
+        ]
         return plan._replace(images=images, sources=detached)

@@ -14,86 +14,91 @@ from blobsql.library.folder_walk import Found, Skipped
 from blobsql.pictures.formats import SUFFIXES
 
 _SCHEME = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-# A password may hold a slash, but a port is no password. Before Azure's @ stands a container, and
-# an archive's is part of a name.
+# _USER matches "user:password@", where the password may hold a slash. It must not match a port,
+# Azure's "container@account", or an @ in the name of an archive's member.
 _NO_USER = "".join(f"(?<!{kind}://)" for kind in ("abfs", "abfss", "zip", "tar", "libarchive"))
 _USER = re.compile(rf"(?<=://){_NO_USER}([^/?]*|[^/:?]*:(?!\d+/|:)[^@]*)@")
 _QUERY = re.compile(r"(https?://[^?]*)\?(.*)", re.DOTALL)
 
 
 def is_url(data: object) -> bool:
+    """Return whether a value is a string that begins with a URL's scheme."""
     return isinstance(data, str) and "://" in data and bool(_SCHEME.match(data))
 
 
 def public(url: str) -> str:
-    """Return a URL without its user and password, or a web address's query, which may sign it."""
+    """Return a URL without its credentials: the user, the password and any HTTP query."""
     return _QUERY.sub(r"\1", _USER.sub("", url))
 
 
 def key(url: str) -> str:
-    """Return a name without credentials, which still tells web addresses apart by their query."""
+    """Return the key to store for a URL: its `public` form, with a hash of any HTTP query."""
     query = _QUERY.search(url)
     return public(url) + (f"#{sha256(query[2].encode()).hexdigest()[:16]}" if query else "")
 
 
 def files(url: str) -> Iterator[Found | Skipped]:
-    """Yield the file at a URL, or what is under it. Paths keep the URL's credentials.
+    """Yield the file at a URL, or everything under it. Paths keep the URL's credentials.
 
-    Looking inside a file would cost a request, so its name alone decides whether it is taken.
+    Files are chosen by name alone, since reading the start of each would cost a request.
     """
-    with _explained(url):
-        place = filesystems.Place(url)
-        if (info := place.info())["type"] != "directory":
+    with _as_picture_errors(url):
+        location = filesystems.Location(url)
+        if (info := location.info())["type"] != "directory":
             yield Found(url, info.get("size") or 0, filesystems.version(info), named=True)
             return
         waiting = [""]
         while waiting:
             folder = waiting.pop()
-            entries, subfolders = place.listing(folder)
+            entries, subfolders = location.listing(folder)
             if folder and file_types.is_cache(folder.removesuffix("/"), entries):
-                yield Skipped(place.below(folder), file_types.COPIES)
+                yield Skipped(location.child_url(folder), file_types.COPIES)
                 continue
-            yield from _chosen(place, folder, entries)
+            yield from _pictures_in(location, folder, entries)
             for name in sorted(subfolders, reverse=True):
                 if name.startswith("."):
-                    yield Skipped(place.below(folder + name), file_types.HIDDEN)
-                elif file_types.holds_copies(f"{place.path}/{folder}{name}"):
-                    yield Skipped(place.below(folder + name), file_types.COPIES)
+                    yield Skipped(location.child_url(folder + name), file_types.HIDDEN)
+                elif file_types.is_copies_folder(f"{location.path}/{folder}{name}"):
+                    yield Skipped(location.child_url(folder + name), file_types.COPIES)
                 else:
                     waiting.append(f"{folder}{name}/")
 
 
 def read(url: str) -> bytes:
-    with _explained(url):
-        return filesystems.Place(url).read()
+    """Return the bytes at a URL, or raise PictureError."""
+    with _as_picture_errors(url):
+        return filesystems.Location(url).read()
 
 
-def _chosen(
-    place: filesystems.Place, folder: str, entries: dict[str, Any]
+def _pictures_in(
+    location: filesystems.Location, folder: str, entries: dict[str, Any]
 ) -> Iterator[Found | Skipped]:
+    """Yield each file of one folder: as Found if its name is a picture's, and else as Skipped."""
     listing = file_types.Listing(entries)
     for name, info in sorted(entries.items()):
-        url, suffix = place.below(folder + name), file_types.suffix_of(name)
+        url, suffix = location.child_url(folder + name), file_types.suffix_of(name)
         if name.startswith("."):
             yield Skipped(url, file_types.HIDDEN)
-        elif objection := listing.objection(name, suffix):
-            yield Skipped(url, objection)
+        elif reason := listing.reason_to_skip(name, suffix):
+            yield Skipped(url, reason)
         elif suffix not in SUFFIXES:
-            yield Skipped(url, file_types.kind_of(suffix))
+            yield Skipped(url, file_types.reason_for_suffix(suffix))
         else:
-            beside = listing.sidecars_of(name)
-            version = "\0".join(filesystems.version(entries[x]) for x in (name, *beside))
-            sidecars = tuple(place.below(folder + x) for x in beside)
+            sidecar_names = listing.sidecars_of(name)
+            version = "\0".join(filesystems.version(entries[x]) for x in (name, *sidecar_names))
+            sidecars = tuple(location.child_url(folder + x) for x in sidecar_names)
             yield Found(url, info.get("size") or 0, version, sidecars=sidecars)
 
 
 @contextmanager
-def _explained(url: str) -> Iterator[None]:
-    """Turn any failure into a PictureError."""
+def _as_picture_errors(url: str) -> Iterator[None]:
+    """Turn any failure into a PictureError whose message holds none of the URL's credentials."""
     try:
         yield
     except Exception as error:  # each file system has errors of its own
-        raise PictureError(filesystems.cause(error, partial(_without_secrets, url))) from None
+        raise PictureError(
+            filesystems.error_message(error, partial(_without_secrets, url))
+        ) from None
 
 
 def _without_secrets(url: str, text: str) -> str:

@@ -1,1 +1,1 @@
-"""The local web page and its JSON API, a thin face on the Python client."""
+"""The local web page and its JSON API, which is a thin layer over the Python client."""

@@ -1,4 +1,4 @@
-"""The application: the page's files, the API's routes, and the guards round both."""
+"""The FastAPI application: static files, the API's routes, and access control around both."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,8 +16,8 @@ from blobsql.web import (
     judgement_routes,
     search_routes,
 )
-from blobsql.web.access_control import Guard
-from blobsql.web.pool import Databases
+from blobsql.web.access_control import AccessControl
+from blobsql.web.pool import DatabasePool
 
 LARGEST_BODY = 32 * 2**20
 _STATIC = Path(__file__).with_name("static")
@@ -36,8 +36,8 @@ def create(address: str | None, token: str) -> FastAPI:
     """
 
     @asynccontextmanager
-    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Databases]]:
-        with Databases(address) as databases:
+    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, DatabasePool]]:
+        with DatabasePool(address) as databases:
             yield {"databases": databases}
 
     app = FastAPI(
@@ -50,10 +50,10 @@ def create(address: str | None, token: str) -> FastAPI:
     )
     for module in (collection_routes, image_routes, search_routes, judgement_routes):
         app.include_router(module.router, prefix="/api")
-    for kind in error_responses.KINDS:
+    for kind in error_responses.HANDLED_ERRORS:
         app.add_exception_handler(kind, error_responses.respond)
 
-    # Read once, so that no request ever names a file.
+    # Read in advance, so that no path from a request ever reaches the file system.
     files = {
         x.name: (x.read_bytes(), _TYPES[x.suffix]) for x in _STATIC.iterdir() if x.suffix in _TYPES
     }
@@ -67,7 +67,7 @@ def create(address: str | None, token: str) -> FastAPI:
         return Response(content, media_type=kind, headers={"Cache-Control": "no-cache"})
 
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=LARGEST_BODY)
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(AccessControl, token=token)
     # Another site could point its own name at this machine, and so become the same origin.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     return app

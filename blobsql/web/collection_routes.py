@@ -1,4 +1,4 @@
-"""What there is to search, and what a query can say about it."""
+"""API routes that describe collections: their features, names, labels and suggested words."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ _MOST_LABELS = 1000
 def collections(pool: Pool) -> list[dict[str, Any]]:
     """List the collections, each with its features' default weights and its sketch attributes."""
     with pool.borrow() as db:
-        return [_described(row) for row in db.collections()]
+        return [_collection_json(row) for row in db.collections()]
 
 
 @router.get("/language")
@@ -50,7 +50,7 @@ def find(pool: Pool, text: str, collection: str = catalog.DEFAULT) -> list[int]:
         return browsing.images(db.session, catalog.find(db.session, collection).name, text)
 
 
-def _described(row: dict[str, Any]) -> dict[str, Any]:
+def _collection_json(row: dict[str, Any]) -> dict[str, Any]:
     recipe = recipes.find(row["recipe"])
     weights = dict(recipe.weights) | row["weights"]  # the stored values, in the recipe's order
     return {name: row[name] for name in ("name", "recipe", "images", "cutoff")} | {

@@ -1,4 +1,4 @@
-"""Stored images and uploaded ones, each with all that the page needs to draw it."""
+"""API routes for pictures, blobs and masks, of both stored images and uploads."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -18,15 +18,15 @@ from blobsql.model.image import Original
 from blobsql.pictures import formats, labelmaps
 from blobsql.pictures.thumbnails import thumbnail
 from blobsql.store import blobs, inventory, pictures
-from blobsql.web.pool import Databases, Pool
+from blobsql.web.pool import DatabasePool, Pool
 
 router = APIRouter()
 
 MOST_IMAGES = 200
 # Not for ever: another database, with other images under the same ids, may get this port next.
-_CACHED = {"Cache-Control": "private, max-age=300", "Vary": "Authorization"}
-_SHOWN = ("jpeg", "png", "webp", "gif", "bmp", "avif")  # by every browser
-_ANY_FILE = "application/octet-stream"
+_CACHE_HEADERS = {"Cache-Control": "private, max-age=300", "Vary": "Authorization"}
+_BROWSER_FORMATS = ("jpeg", "png", "webp", "gif", "bmp", "avif")  # by every browser
+_DOWNLOAD_TYPE = "application/octet-stream"
 
 
 async def _body(request: Request) -> bytes:
@@ -52,38 +52,42 @@ def images(
 def stored_pictures(
     pool: Pool, ids: Annotated[list[int], Query(alias="id", max_length=MOST_IMAGES)]
 ) -> list[dict[str, Any]]:
-    """Return the thumbnails, label maps and blobs of those of some images that are there."""
+    """Return the thumbnail, label map and blobs of each image, leaving out unknown ids."""
     with pool.borrow() as db, db.session.transaction():
         keys = {image.id: image.key for image in inventory.known(db.session, None, ids)}
         found = pictures.read(db.session, [x for x in ids if x in keys], None)
-    facts = ("id", "collection", "path", "width", "height", "meta")
+    fields = ("id", "collection", "path", "width", "height", "meta")
     return [
-        {name: getattr(image, name) for name in facts}
+        {name: getattr(image, name) for name in fields}
         | {"key": keys[image.id]}
-        | _drawable(image.thumbnail, image.labels, image.blobs)
+        | _picture_json(image.thumbnail, image.labels, image.blobs)
         for image in found
     ]
 
 
 @router.get("/images/{image_id}/original")
 def original(pool: Pool, image_id: int) -> Response:
-    """Return the file that an image came from, if it still is what was ingested."""
+    """Return an image's original file, unless it has changed since it was ingested."""
     stored = _original(pool, image_id)
     try:
         data = export.contents(stored)
     except (OSError, PictureError) as error:
         raise HTTPException(404, f"can't read the original: {reason(error)}") from None
-    # By its contents, since a name could make a browser run it.
+    # The type comes from the content. One taken from the name could make a browser run the file.
     known = formats.identify(data[: formats.HEAD_SIZE])
     kind = known.name.lower() if known else ""
-    return Response(data, media_type=f"image/{kind}" if kind in _SHOWN else _ANY_FILE)
+    return Response(
+        data, media_type=f"image/{kind}" if kind in _BROWSER_FORMATS else _DOWNLOAD_TYPE
+    )
 
 
 @router.get("/images/{image_id}/thumbnail.jpg")
 def stored_thumbnail(pool: Pool, image_id: int) -> Response:
     """Return an image at the size at which it was segmented."""
     with pool.borrow() as db:
-        return Response(db.image(image_id).thumbnail, media_type="image/jpeg", headers=_CACHED)
+        return Response(
+            db.image(image_id).thumbnail, media_type="image/jpeg", headers=_CACHE_HEADERS
+        )
 
 
 @router.get("/blobs/{blob_id}")
@@ -98,16 +102,16 @@ def blob(pool: Pool, blob_id: int) -> dict[str, Any]:
 def mask(pool: Pool, blob_id: int) -> Response:
     """Return a picture the size of the thumbnail that is white on a blob."""
     with pool.borrow() as db:
-        return Response(db.mask(blob_id), media_type="image/png", headers=_CACHED)
+        return Response(db.mask(blob_id), media_type="image/png", headers=_CACHE_HEADERS)
 
 
 @router.post("/segment")
 def segment(pool: Pool, picture: Upload, collection: str | None = None) -> dict[str, Any]:
-    """Cut the picture in the body as a collection would, without storing it."""
+    """Segment the picture in the body with a collection's recipe, without storing it."""
     with pool.borrow() as db:
         found = db.segment(picture, collection=collection)
-    name = _name("photo", found.whole, *found.blobs)
-    return _drawable(thumbnail(found.picture), found.labels, found.blobs) | {
+    name = _binding_name("photo", found.whole, *found.blobs)
+    return _picture_json(thumbnail(found.picture), found.labels, found.blobs) | {
         "name": name,
         "width": found.picture.width,
         "height": found.picture.height,
@@ -125,19 +129,19 @@ def region(
     image_id: int | None = None,
 ) -> dict[str, Any]:
     """Describe a box (left, top, right and bottom, in 0..1) of a stored image, or of the body."""
-    source = picture if image_id is None else _finest(pool, image_id)
+    source = picture if image_id is None else _best_picture(pool, image_id)
     with pool.borrow() as db:
         found = db.segment(source, collection=collection).region(box=box)
-    return {"name": _name("box", found), "blob": found.to_dict()}
+    return {"name": _binding_name("box", found), "blob": found.to_dict()}
 
 
-def _original(pool: Databases, image_id: int) -> Original:
+def _original(pool: DatabasePool, image_id: int) -> Original:
     with pool.borrow() as db:
         inventory.listed(db.session, None, [image_id])
         return pictures.originals(db.session, [image_id])[image_id]
 
 
-def _finest(pool: Databases, image_id: int) -> str | bytes:
+def _best_picture(pool: DatabasePool, image_id: int) -> str | bytes:
     """Return an image's file or, failing that, its thumbnail."""
     with suppress(OSError, PictureError):
         return export.readable(_original(pool, image_id))
@@ -145,28 +149,28 @@ def _finest(pool: Databases, image_id: int) -> str | bytes:
         return db.image(image_id).thumbnail
 
 
-def _name(kind: str, *described: Blob) -> str:
-    """Return a name to bind, which is the same only where all the blobs are."""
+def _binding_name(kind: str, *described: Blob) -> str:
+    """Return a name for an upload's binding, made from a hash of its blobs."""
     text = "".join(blob.to_json() for blob in described)
     return f"{kind}_{blake2b(text.encode(), digest_size=4).hexdigest()}"
 
 
-def _drawable(jpeg: bytes, labels: Array, found: Sequence[Blob]) -> dict[str, Any]:
+def _picture_json(jpeg: bytes, labels: Array, found: Sequence[Blob]) -> dict[str, Any]:
     """Return a picture as the page draws it. Blobs that may overlap each have their own mask."""
     overlapping = not all(blob.borders for blob in found)
-    facts = ("id", "number", "area", "x", "y", "box", "center", "colors", "label")
+    fields = ("id", "number", "area", "x", "y", "box", "center", "colors", "label")
     return {
         "thumbnail": f"data:image/jpeg;base64,{b64encode(jpeg).decode()}",
-        "labels": _runs(np.zeros_like(labels) if overlapping else labels),
+        "labels": _run_length_encode(np.zeros_like(labels) if overlapping else labels),
         "blobs": [
-            {name: getattr(blob, name) for name in facts}
-            | {"mask": _edges(labels, blob) if overlapping else None}
+            {name: getattr(blob, name) for name in fields}
+            | {"mask": _mask_runs(labels, blob) if overlapping else None}
             for blob in found
         ],
     }
 
 
-def _runs(labels: Array) -> dict[str, Any]:
+def _run_length_encode(labels: Array) -> dict[str, Any]:
     """Encode a label map, read row after row, as runs of one label."""
     flat = labels.ravel()
     starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
@@ -179,7 +183,7 @@ def _runs(labels: Array) -> dict[str, Any]:
     }
 
 
-def _edges(labels: Array, blob: Blob) -> list[int]:
+def _mask_runs(labels: Array, blob: Blob) -> list[int]:
     """Return where each run of a mask starts and ends, row after row. A box has no runs."""
     if blob.mask == b"":
         return []

@@ -1,4 +1,4 @@
-"""What people say of results: rounds of judgements, and marks that teach a name."""
+"""API routes for users' feedback: relevance judgements, and examples that teach a name."""
 
 from typing import Any
 from uuid import UUID
@@ -8,12 +8,12 @@ from pydantic import Field
 
 from blobsql.web.pool import Pool
 from blobsql.web.query_json import Body
-from blobsql.web.search_routes import MOST_RESULTS, Written
+from blobsql.web.search_routes import MOST_RESULTS, QueryBody
 
 router = APIRouter()
 
 
-class Ticks(Written):
+class JudgementRequest(QueryBody):
     criterion: str
     shown: list[int] = Field(max_length=MOST_RESULTS)
     ticked: list[int] = Field(max_length=MOST_RESULTS)
@@ -22,7 +22,7 @@ class Ticks(Written):
     round_id: UUID | None = None
 
 
-class Lesson(Body):
+class TeachRequest(Body):
     name: str
     good: list[Any] = Field(default_factory=list)
     bad: list[Any] = Field(default_factory=list)
@@ -31,7 +31,7 @@ class Lesson(Body):
 
 
 @router.post("/judgements", status_code=204)
-def judge(pool: Pool, body: Ticks) -> None:
+def judge(pool: Pool, body: JudgementRequest) -> None:
     """Record which of the images shown, in rank order, were ticked for meaning or for looks."""
     with pool.borrow() as db:
         db.judge(body.text(), **body.options())
@@ -45,7 +45,7 @@ def judgements(pool: Pool, collection: str | None = None) -> list[dict[str, Any]
 
 
 @router.post("/teach", status_code=204)
-def teach(pool: Pool, body: Lesson) -> None:
-    """Learn a name from good and bad marks, each being what a binding can be, and from words."""
+def teach(pool: Pool, body: TeachRequest) -> None:
+    """Learn a name from good and bad examples, each given as in a binding, and from words."""
     with pool.borrow() as db:
         db.teach(**body.model_dump())

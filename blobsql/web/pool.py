@@ -1,4 +1,4 @@
-"""Connections that outlive requests, since a new backend must import and map the index again."""
+"""The web server's connection pool. A new backend is slow: it must import and map the index."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from blobsql.client.database import Database, connect
 from blobsql.server import embedded
 
 _MOST_CONNECTIONS = 4
-_PATIENCE = 10  # seconds
+TIMEOUT_SECONDS = 10
 
 
 class _Connection(psycopg.Connection[Any]):
@@ -22,7 +22,7 @@ class _Connection(psycopg.Connection[Any]):
         return connect(self)
 
 
-class Databases(ConnectionPool[_Connection]):
+class DatabasePool(ConnectionPool[_Connection]):
     """A pool that grows only while requests overlap, so that one user stays on a warm backend.
 
     With no `address` it is for the embedded server, which each new connection starts if need be.
@@ -36,22 +36,23 @@ class Databases(ConnectionPool[_Connection]):
             kwargs={"autocommit": True, "client_encoding": "utf8"},
             min_size=1,
             max_size=_MOST_CONNECTIONS,
-            timeout=_PATIENCE,
-            # Its tries come ever further apart, so it gives up soon, and a request starts afresh.
-            reconnect_timeout=_PATIENCE,
+            timeout=TIMEOUT_SECONDS,
+            # Retries back off exponentially. Give up early, so that the next request tries at once.
+            reconnect_timeout=TIMEOUT_SECONDS,
             check=ConnectionPool.check_connection,
             open=False,
         )
 
     @contextmanager
     def borrow(self) -> Iterator[Database]:
+        """Lend a `Database` for the length of a block."""
         with self.connection() as connection:
             yield connection.database
 
 
-async def _of(request: Request) -> Databases:
-    databases: Databases = request.state.databases
+async def _pool_of(request: Request) -> DatabasePool:
+    databases: DatabasePool = request.state.databases
     return databases
 
 
-Pool = Annotated[Databases, Depends(_of)]
+Pool = Annotated[DatabasePool, Depends(_pool_of)]

@@ -1,4 +1,4 @@
-"""A query's tree as JSON, so that controls can edit a query without parsing or printing it.
+"""A query's tree as JSON, so that the page can edit a query without parsing or printing it.
 
 NOT and WEIGHT, which are nodes in the language's tree, are fields here of the node they apply to.
 Every node that holds others has them in `operands`.
@@ -14,6 +14,8 @@ Settings: TypeAlias = dict[str, bool | float | str]  # bool first, or true is wr
 
 
 class Body(BaseModel):
+    """The base of the API's JSON models, which refuse unknown fields and NaN."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
@@ -94,6 +96,7 @@ AnyNode: TypeAlias = Annotated[
 
 
 def to_json(query: tree.Query) -> AnyNode:
+    """Convert a query's tree to its JSON model."""
     fields: dict[str, Any]
     match query:
         case tree.Weighted(operand, factor):
@@ -119,7 +122,7 @@ def to_json(query: tree.Query) -> AnyNode:
 
 
 def from_json(node: AnyNode) -> tree.Query:
-    """Return the language's tree. Parsing what it prints is what checks it."""
+    """Convert a JSON model to a query's tree. It is checked only when its text is parsed."""
     query: tree.Query
     match node:
         case LikeNode():

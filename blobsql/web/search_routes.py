@@ -1,4 +1,4 @@
-"""The routes that take a query, as text or as a tree."""
+"""API routes that take a query, as text or as a tree: search, explain, export and code."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,10 +19,13 @@ MOST_RESULTS = 1000
 MOST_SKIPPED = 10_000
 
 
-class Written(query_json.Body):
+class QueryBody(query_json.Body):
+    """A request that holds a query, as text or as a tree."""
+
     query: str | query_json.AnyNode
 
     def text(self) -> str:
+        """Return the query as text."""
         return self.query if isinstance(self.query, str) else str(query_json.from_json(self.query))
 
     def options(self, *left_out: str) -> dict[str, Any]:
@@ -30,59 +33,62 @@ class Written(query_json.Body):
         return self.model_dump(exclude={"query", *left_out}, exclude_none=True)
 
 
-class Asked(Written):
+class BoundQuery(QueryBody):
     collection: str | None = None
     bindings: dict[str, Any] | None = None
 
 
-class Limited(Asked):
-    """Without `k` it is for 20 images, or for all that reach `min_score` if that is given."""
+class LimitedQuery(BoundQuery):
+    """A query with a limit: `k` images, or all that reach `min_score`, or by default 20."""
 
     k: int | None = Field(None, ge=0, le=MOST_RESULTS)
     min_score: float | None = None
     among: list[int] | None = None
 
 
-class Search(Limited):
+class SearchRequest(LimitedQuery):
     skip: int = Field(0, ge=0, le=MOST_SKIPPED)
     after: str | None = None
     exclude: list[int] | None = None
 
 
-class Why(Asked):
+class ExplainRequest(BoundQuery):
     image_id: int
 
 
-class Standing(Why):
+class RankRequest(ExplainRequest):
     among: list[int] | None = None
 
 
-class Code(Limited):
+class CodeRequest(LimitedQuery):
     language: Literal["sql", "compiled", "python"]
 
 
-class Download(Limited):
+class ExportRequest(LimitedQuery):
     format: Literal["csv", "coco"]
 
 
 @router.post("/parse")
-def parsed(body: Written) -> dict[str, Any]:
+def parsed(body: QueryBody) -> dict[str, Any]:
     """Return a query both as text and as a tree."""
     text = body.text()
     return {"text": text, "tree": query_json.to_json(parse(text))}
 
 
 @router.post("/query")
-def query(pool: Pool, body: Search) -> dict[str, Any]:
+def query(pool: Pool, body: SearchRequest) -> dict[str, Any]:
     """Return the best images, with the query as text and as a tree, and any better wording."""
-    both = parsed(body)
+    text_and_tree = parsed(body)
     with pool.borrow() as db:
-        results = db.query(both["text"], **body.options())
-    return both | {"rewording": reworded(parse(both["text"])), "results": results.to_dicts()}
+        results = db.query(text_and_tree["text"], **body.options())
+    return text_and_tree | {
+        "rewording": reworded(parse(text_and_tree["text"])),
+        "results": results.to_dicts(),
+    }
 
 
 @router.post("/rank")
-def rank(pool: Pool, body: Standing) -> dict[str, Any]:
+def rank(pool: Pool, body: RankRequest) -> dict[str, Any]:
     """Return one image's row of a query. Its `rank` is null if it is not among the best 1,000."""
     text, options = body.text(), body.options("image_id", "among")
     with pool.borrow() as db:
@@ -94,14 +100,14 @@ def rank(pool: Pool, body: Standing) -> dict[str, Any]:
 
 
 @router.post("/explain")
-def explain(pool: Pool, body: Why) -> list[dict[str, Any]]:
+def explain(pool: Pool, body: ExplainRequest) -> list[dict[str, Any]]:
     """Return why an image scores as it does: a row for each feature of each term's blob."""
     with pool.borrow() as db:
         return db.explain(body.text(), **body.options())
 
 
 @router.post("/code")
-def code(pool: Pool, body: Code) -> dict[str, str]:
+def code(pool: Pool, body: CodeRequest) -> dict[str, str]:
     """Return code that runs the query, or the statement that defines its scores."""
     if body.language == "compiled":
         with pool.borrow() as db:
@@ -114,7 +120,7 @@ def code(pool: Pool, body: Code) -> dict[str, str]:
 
 
 @router.post("/export")
-def export(pool: Pool, body: Download) -> Response:
+def export(pool: Pool, body: ExportRequest) -> Response:
     """Return the results as `blobsql query --csv` or `blobsql export --coco` writes them."""
     text, options = body.text(), body.options("format")
     with pool.borrow() as db:

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 import blobsql
 import paintings
 from blobsql import Source
-from blobsql.cli.program import json_or_text
+from blobsql.cli.program import parse_value
 from blobsql.drawing import palette
 
 
@@ -129,4 +129,4 @@ def test_an_option_may_be_typed_as_in_python(cli, db, photos):
     options = ["--option", "threshold=.5", "--option", "importance=none"]
     assert cli("ingest", photos / "0.png", "--recipe", "obir", *options).exit_code == 0
     assert db.collections()[0]["options"] == {"threshold": 0.5, "importance": "none"}
-    assert json_or_text("True") is json_or_text("true") is True
+    assert parse_value("True") is parse_value("true") is True

@@ -96,13 +96,13 @@ CAT = Blob("r", {}, area=0.05, x=0.6, box=(0.5, 0.4, 0.8, 0.6), contrast=0.4, id
     [("enclosed", "b2", "b1"), ("textured", "b3", "b1"), ("largest", "b1", "b2")],
 )
 def test_rules_choose_blobs(rule, blob, other):
-    found = query_sets.examples(7, [SKY, ROCK, CAT], query_sets.find_rule(rule))
+    found = query_sets.choose_examples(7, [SKY, ROCK, CAT], query_sets.find_rule(rule))
     bindings = {slot: example.binding for slot, example in found.items()}
     assert bindings == {"image": "i7", "center": "b1", "blob": blob, "other": other}
 
 
 def test_images_with_few_blobs():
-    assert query_sets.examples(7, [ROCK], query_sets.enclosed)["other"] == ("b2", 0.1)
-    assert set(query_sets.examples(7, [], query_sets.enclosed)) == {"image"}
+    assert query_sets.choose_examples(7, [ROCK], query_sets.enclosed)["other"] == ("b2", 0.1)
+    assert set(query_sets.choose_examples(7, [], query_sets.enclosed)) == {"image"}
     with pytest.raises(UsageError, match="needs contrast"):
         query_sets.textured(replace(CAT, contrast=None))

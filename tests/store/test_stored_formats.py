@@ -143,7 +143,7 @@ def die(*_):
         os.kill(embedded.status().pid, signal.SIGKILL)
     signal.raise_signal(signal.SIGKILL)
 
-setup._grant = die  # the last step, by which the server has the new code
+setup.create_roles = die  # the last step, by which the server has the new code
 blobsql.connect()
 """
 

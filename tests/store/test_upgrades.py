@@ -107,7 +107,7 @@ def test_searches_go_on_while_init_waits_for_an_idle_transaction(url, db, sql):
 
 
 def test_init_gives_up_in_the_end_and_names_who_is_in_its_way(url, db, sql, monkeypatch):
-    monkeypatch.setattr(setup, "PATIENCE", 0)
+    monkeypatch.setattr(setup, "GIVE_UP_SECONDS", 0)
     with psycopg.connect(url) as idle:
         idle.execute("TABLE blobsql.images")
         with pytest.raises(blobsql.SetupError, match=rf"\b{idle.info.backend_pid}\b"):

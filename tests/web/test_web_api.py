@@ -349,7 +349,7 @@ def test_after_an_outage_the_next_request_starts_the_embedded_server(url, monkey
 
     up = False
     monkeypatch.setattr(embedded, "url", started)
-    monkeypatch.setattr(pool, "_PATIENCE", 0.2)
+    monkeypatch.setattr(pool, "TIMEOUT_SECONDS", 0.2)
     with TestClient(app.create(None, TOKEN), base_url=OWN, headers=SECRET) as web:
         databases = web.app_state["databases"]
         assert web.get("/api/collections").status_code == 503
