@@ -1,9 +1,11 @@
 """Rules that tell photos from a folder's other files by their names, and find their sidecars."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache
+from unicodedata import normalize
 
-from blobsql.pictures import sidecars
+from blobsql.pictures import sidecar_names, sidecars
 from blobsql.pictures.formats import RAW, SUFFIXES
 
 # The reasons for skipping a file or folder, as the ingest's report words them.
@@ -65,12 +67,18 @@ def reason_for_suffix(suffix: str) -> str:
 
 
 class Listing:
-    """The file names in one folder, for the rules that depend on a file's neighbours."""
+    """The file names in one folder, for the rules that depend on a file's neighbours.
 
-    def __init__(self, names: Collection[str]) -> None:
+    `read` returns the content of the file with a given name. It is called only for the few sidecars
+    whose names don't tell which picture they describe.
+    """
+
+    def __init__(self, names: Collection[str], read: Callable[[str], bytes]) -> None:
         self._names = names
         self._developed_shots: set[str] | None = None
-        self.sidecars = {name.lower(): name for name in names if name.endswith(sidecars.SUFFIXES)}
+        self.sidecars = {name for name in names if name.endswith(sidecar_names.SUFFIXES)}
+        self._by_folded_name = {_folded(name): name for name in sorted(self.sidecars)}
+        self._title = cache(lambda name: sidecars.takeout_title(read(name)))
 
     def reason_to_skip(self, name: str, suffix: str) -> str | None:
         """Return why a file is skipped by its name alone, or None if it may be a picture."""
@@ -84,8 +92,14 @@ class Listing:
 
     def sidecars_of(self, name: str) -> list[str]:
         """Return the names of the sidecars in this folder that belong to a picture."""
-        wanted = sidecars.names(name.lower())
-        return [self.sidecars[x] for x in wanted if x in self.sidecars]
+        return sidecar_names.sidecars_of(name, sidecar_names.Folder(self._find, self._title))
+
+    def _find(self, sidecar: str) -> str | None:
+        return sidecar if sidecar in self.sidecars else self._by_folded_name.get(_folded(sidecar))
+
+
+def _folded(name: str) -> str:
+    return normalize("NFC", name).lower()
 
 
 def _shot_name(name: str) -> str:

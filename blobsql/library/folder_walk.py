@@ -9,7 +9,7 @@ from time import time_ns
 from typing import NamedTuple
 
 from blobsql.library import file_types
-from blobsql.pictures import sidecars
+from blobsql.pictures import sidecar_names, sidecars
 from blobsql.pictures.formats import HEAD_SIZE, SUFFIXES, identify
 
 _CLOCK_RESOLUTION = 3 * 10**9  # nanoseconds; more than the coarsest file system's
@@ -81,7 +81,8 @@ def _contents(
     folder: str, names: list[str]
 ) -> Generator[Found | Skipped | Unreadable, None, list[str]]:
     """Yield the files directly in a folder, and return the subfolders to visit."""
-    subfolders, prefix, listing = [], os.path.join(folder, ""), file_types.Listing(names)
+    subfolders, prefix = [], os.path.join(folder, "")
+    listing = file_types.Listing(names, lambda name: sidecars.load(prefix + name))
     for name in names:
         path, suffix = prefix + name, file_types.suffix_of(name)
         if name[0] == ".":
@@ -124,6 +125,8 @@ def _found(
         with suppress(OSError):
             other = os.stat(sidecar)
             version += f"\0{other.st_size}\0{other.st_mtime_ns}\0{other.st_ctime_ns}"
+    if sidecar_paths:
+        version += f"\0{sidecar_names.RULES_VERSION}"
     return Found._make(
         (path, status.st_size, version, modified % 2**63, tuple(sidecar_paths), named)
     )
@@ -131,7 +134,7 @@ def _found(
 
 @lru_cache(maxsize=2**16)
 def _has_sidecars(folder: str, _changed: int) -> bool:
-    return any(name.endswith(sidecars.SUFFIXES) for name in os.listdir(folder))
+    return any(name.endswith(sidecar_names.SUFFIXES) for name in os.listdir(folder))
 
 
 def _reason_to_skip(path: str, name: str, listing: file_types.Listing) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -12,6 +12,7 @@ from blobsql.errors import PictureError
 from blobsql.library import file_types, filesystems
 from blobsql.library.folder_walk import Found, Skipped
 from blobsql.pictures.formats import SUFFIXES
+from blobsql.pictures.sidecar_names import RULES_VERSION
 
 _SCHEME = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 # _USER matches "user:password@", where the password may hold a slash. It must not match a port,
@@ -74,7 +75,13 @@ def _pictures_in(
     location: filesystems.Location, folder: str, entries: dict[str, Any]
 ) -> Iterator[Found | Skipped]:
     """Yield each file of one folder: as Found if its name is a picture's, and else as Skipped."""
-    listing = file_types.Listing(entries)
+
+    def read_sidecar(name: str) -> bytes:
+        with suppress(PictureError):  # It is read again, and reported, with its picture.
+            return read(location.child_url(folder + name))
+        return b""
+
+    listing = file_types.Listing(entries, read_sidecar)
     for name, info in sorted(entries.items()):
         url, suffix = location.child_url(folder + name), file_types.suffix_of(name)
         if name.startswith("."):
@@ -86,6 +93,8 @@ def _pictures_in(
         else:
             sidecar_names = listing.sidecars_of(name)
             version = "\0".join(filesystems.version(entries[x]) for x in (name, *sidecar_names))
+            if sidecar_names:
+                version += f"\0{RULES_VERSION}"
             sidecars = tuple(location.child_url(folder + x) for x in sidecar_names)
             yield Found(url, info.get("size") or 0, version, sidecars=sidecars)
 

@@ -26,6 +26,7 @@ RAW = Format(
     rb"|\0MRM",
     "raw:Raw",
 )
+HEIC = Format("HEIC", ".heic .heif .hif", rb"....ftyp(he[iv][cxms]|mif1|msf1)", "heif:Heic")
 FORMATS = (
     Format("JPEG", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff", "readers:Jpeg"),
     Format("PNG", ".png .apng", rb"\x89PNG", "readers:Png"),
@@ -37,7 +38,7 @@ FORMATS = (
     Format("PNM", ".pnm .pbm .pgm .ppm", rb"P[1-6]\s", "readers:Pnm"),
     # AVIF is a kind of HEIF, and may say so first, so it is tried first.
     Format("AVIF", ".avif .avifs", rb"....ftyp(....)*?avi[fs]", "heif:Avif"),
-    Format("HEIC", ".heic .heif .hif", rb"....ftyp(he[iv][cxms]|mif1|msf1)", "heif:Heic"),
+    HEIC,
     Format("JPEG XL", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL ", "jpegxl:JpegXl"),
 )
 # fmt: on

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from math import copysign
 from typing import Any, TypeVar
 
 from PIL.ExifTags import GPS, IFD, Base
@@ -34,7 +35,7 @@ def describe(reader: Reader, *, gps: bool, notes: sidecars.Notes | None = None) 
     @cache
     def xmp() -> Mapping[str, str]:
         packet = reader.xmp().rstrip(b"\0")
-        return sidecars.properties(packet) if packet else {}
+        return sidecars.xmp_properties(packet) if packet else {}
 
     own = _first(
         lambda: _exif_moment(exif, Base.DateTimeOriginal, Base.OffsetTimeOriginal),
@@ -138,10 +139,20 @@ def _exif_place(exif: Any) -> Place | None:
 
 
 def _xmp_place(xmp: Mapping[str, str]) -> Place | None:
-    """XMP writes 33,51.6S or 33,51,36S."""
-    texts = xmp["exif:GPSLatitude"], xmp["exif:GPSLongitude"]
-    latitude, longitude = (_degrees(x.rstrip("NSEW").split(","), x[-1]) for x in texts)
+    latitude, longitude = (_xmp_degrees(xmp, f"exif:GPS{x}") for x in ("Latitude", "Longitude"))
     return _place(latitude, longitude, xmp.get("exif:GPSStatus", ""))
+
+
+def _xmp_degrees(xmp: Mapping[str, str], name: str) -> float:
+    """Parse a coordinate such as `33,51.6S`, `33,51,36S` or `-33.86`.
+
+    Apple Photos writes `33.86`, and gives the hemisphere in a property of its own.
+    """
+    text, reference = xmp[name].upper(), xmp.get(f"{name}Ref", "").upper()[:1]
+    letter = text[-1] if text[-1] in "NSEW" else ""
+    if letter and reference and letter != reference:
+        raise ValueError("the two hemispheres disagree")
+    return _degrees(text.removesuffix(letter).split(","), letter or reference)
 
 
 def _takeout_place(record: Mapping[str, Any]) -> Place | None:
@@ -157,8 +168,11 @@ def _place(latitude: float, longitude: float, status: str = "") -> Place | None:
 
 
 def _degrees(parts: Any, hemisphere: str) -> float:
-    degrees = sum(float(part) / 60**place for place, part in enumerate(parts))
-    return -degrees if hemisphere in ("S", "W") else degrees
+    """Return signed degrees, from degrees and any minutes and seconds."""
+    numbers = [float(part) for part in parts]
+    degrees = sum(abs(number) / 60**power for power, number in enumerate(numbers))
+    negative = hemisphere.upper().startswith(("S", "W")) or copysign(1, numbers[0]) < 0
+    return -degrees if negative else degrees
 
 
 def _text(value: str) -> str:

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from os.path import basename
 
 import numpy as np
 import psycopg
@@ -12,7 +13,7 @@ from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
 import blobsql
-from blobsql.library import folder_walk
+from blobsql.library import file_types, folder_walk
 from blobsql.pictures import metadata, opening, sidecars
 from blobsql.pictures.decoding import read
 from cameras import dng, saved, scene, tiff, xmp
@@ -112,6 +113,29 @@ def test_the_place_is_the_first_real_fix():
 
 
 @pytest.mark.parametrize(
+    ("latitude", "hemisphere"),
+    [
+        ("33.86", "S"),
+        ("33.86", "south"),
+        ("-33.86", "S"),
+        ("-33.86", ""),
+        ("33.86s", ""),
+        ("33,51.6", "S"),
+        ("-33,51.6", ""),
+        ("33,51.6S", "S"),
+    ],
+)
+def test_every_spelling_of_the_hemisphere(latitude, hemisphere):
+    packet = xmp(exif_GPSLatitude=latitude, exif_GPSLatitudeRef=hemisphere, exif_GPSLongitude=151.2)
+    assert known(photo(), packet)["gps"] == known(photo(packet))["gps"] == SYDNEY
+
+
+def test_a_sidecar_that_gives_both_hemispheres_yields_to_exif():
+    packet = xmp(exif_GPSLatitude="33,51.6N", exif_GPSLatitudeRef="S", exif_GPSLongitude=10)
+    assert known(photo(**FIX), packet)["gps"] == SYDNEY
+
+
+@pytest.mark.parametrize(
     ("name", "sidecar"),
     [
         ("a.jpg", "a.jpg.xmp"),
@@ -122,6 +146,13 @@ def test_the_place_is_the_first_real_fix():
         ("a-edited.jpg", "a.jpg.json"),
         ("PXL_20240817_202602411.MP.jpg", "PXL_20240817_202602411.MP.jpg.supplemental-met.json"),
         ("x" * 47 + ".jpg", "x" * 46 + ".json"),
+        ("a-modifie\u0301.jpg", "a.jpg.json"),
+        ("e\u0301te\u0301.jpg", "e\u0301te\u0301.jpg.json"),
+        ("a-ha editado(1).jpg", "a.jpg(1).json"),
+        ("a(1)-編集済み.jpg", "a.jpg(1).json"),
+        ("IMG_2-bearbeitet.jpg", "IMG_2.jpg.supplemental-metadata.json"),
+        ("IMG_2-изменено.jpg", "IMG_2.json"),
+        ("1" * 44 + "-ed.jpg", "1" * 44 + ".j.json"),
     ],
 )
 def test_sidecars_are_found_in_a_folder_and_beside_a_named_file(name, sidecar, tmp_path):
@@ -134,6 +165,61 @@ def test_sidecars_are_found_in_a_folder_and_beside_a_named_file(name, sidecar, t
     (found,) = (x for x in folder_walk.files(str(tmp_path)) if isinstance(x, folder_walk.Found))
     assert found.sidecars == (str(tmp_path / sidecar),)
     assert folder_walk.named(found.path, (tmp_path / name).stat()) == found._replace(named=True)
+
+
+LONG = "Screenshot_20220207_102421_com.example.messeng"  # all that Takeout keeps of a name
+# Each picture, with its sidecar and the title in that. The picture None is in another archive.
+EXPORTS = {
+    "numbered, with no titles": [
+        (f"{LONG}er.jpg", f"{LONG}.json", None),
+        (f"{LONG}er(1).jpg", f"{LONG}(1).json", None),
+        (f"{LONG}er(2).jpg", None, None),
+    ],
+    "names that differ after the cut": [
+        (f"{LONG}b.jpg", f"{LONG}.json", f"{LONG}b1.jpg"),
+        (f"{LONG}a.jpg", f"{LONG}(1).json", f"{LONG}a1.jpg"),
+        (f"{LONG}b(1).jpg", f"{LONG}(2).json", f"{LONG}b2.jpg"),
+        (f"{LONG}.jpg", f"{LONG}(3).json", f"{LONG}.jpg"),
+        (f"{LONG}_.jpg", f"{LONG}(4).json", f"{LONG}'s.jpg"),
+    ],
+    "a part of an export": [
+        (None, f"{LONG}.json", f"{LONG}a.jpg"),
+        (f"{LONG}b.jpg", None, None),
+        (f"{LONG}b(1).jpg", f"{LONG}(2).json", f"{LONG}b.jpg"),
+    ],
+    "a number that was uploaded": [
+        ("a.jpg", "a.jpg.json", "a.jpg"),
+        ("a(1).jpg", "a(1).jpg.json", "a(1).jpg"),
+        (None, "a.jpg(1).json", "a.jpg"),
+    ],
+    "names like those of edits": [
+        ("beach.jpg", "beach.jpg.json", "beach.jpg"),
+        ("beach-sunset.jpg", None, None),
+        ("day1.jpg", "day1.jpg.json", "day1.jpg"),
+        ("day1-dinner.jpg", "day1-dinner.jpg.json", "day1-dinner.jpg"),
+        ("day1-2.jpg", None, None),
+    ],
+}
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_no_picture_takes_another_pictures_takeout_sidecar(export, tmp_path):
+    for picture, sidecar, title in EXPORTS[export]:
+        if picture:
+            (tmp_path / picture).touch()
+        if sidecar:
+            (tmp_path / sidecar).write_bytes(takeout(1, title=title))
+    expected = {x: [sidecar] if sidecar else [] for x, sidecar, _ in EXPORTS[export] if x}
+    assert {
+        x: list(map(basename, sidecars.beside(f"{tmp_path}/{x}"))) for x in expected
+    } == expected
+    found = (x for x in folder_walk.files(str(tmp_path)) if isinstance(x, folder_walk.Found))
+    assert {basename(x.path): list(map(basename, x.sidecars)) for x in found} == expected
+
+
+def test_names_that_differ_only_in_case_keep_their_own_sidecars():
+    listing = file_types.Listing(["a.JPG.json", "a.jpg.json"], read=None)
+    assert [listing.sidecars_of(x) for x in ("a.JPG", "a.jpg")] == [["a.JPG.json"], ["a.jpg.json"]]
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "HEIF", "DNG"])
@@ -152,11 +238,34 @@ def test_a_sidecars_rotation_replaces_the_files_own(kind, own, stated, tmp_path)
     assert np.abs(picture.rgb - upright(rgb, stated).astype(float)).mean() < 6
 
 
-def test_a_raw_files_sidecar_does_not_turn_what_was_developed_from_it(tmp_path):
-    (tmp_path / "a.jpg").write_bytes(photo())
-    (tmp_path / "a.NEF").touch()
-    (tmp_path / "a.xmp").write_bytes(xmp(tiff_Orientation=6))
-    assert read(tmp_path / "a.jpg", 48).orientation == 1
+@pytest.mark.parametrize(
+    ("name", "sidecar", "writer", "neighbour", "orientation"),
+    [
+        ("a.jpg", "a.xmp", "", "a.NEF", 1),
+        ("a.jpg", "a.xmp", "", "a.HEIC", 1),
+        ("a.jpg", "a.jpg.xmp", "", "a.HEIC", 6),
+        ("a.heic", "a.xmp", "", "a.jpg", 6),
+        ("IMG_1-adjusted.JPG", "IMG_1-adjusted.JPG.xmp", "", "b", 1),
+        ("IMG_1_edited.jpeg", "IMG_1_edited.xmp", "XMP Core 6.0.0", "b", 1),
+        ("IMG_E0001.JPG", "IMG_E0001.XMP", "", "b", 1),
+        ("IMG_1.JPG", "IMG_1.JPG.xmp", "icloudpd 1.28", "b", 1),
+        ("a-edited.jpg", "a-edited.jpg.xmp", "XMP Core 4.4.0-Exiv2", "b", 6),
+    ],
+)
+def test_an_originals_rotation_does_not_turn_what_was_made_from_it(
+    name, sidecar, writer, neighbour, orientation, tmp_path
+):
+    (tmp_path / name).write_bytes(photo())
+    (tmp_path / neighbour).touch()
+    packet = xmp(tiff_Orientation=6).replace(b"xmlns:x=", f'x:xmptk="{writer}" xmlns:x='.encode())
+    (tmp_path / sidecar).write_bytes(packet)
+    assert read(tmp_path / name, 48).orientation == orientation
+
+
+def test_a_sidecar_may_say_which_file_it_turns():
+    contents = [("s3://b/a.xmp", xmp(tiff_Orientation=6, photoshop_SidecarForExtension="NEF"))]
+    assert sidecars.notes("s3://b/a.nef", contents).orientation == 6
+    assert sidecars.notes("s3://b/a.jpg", contents).orientation == sidecars.OWN_ORIENTATION
 
 
 def test_sidecars_reach_stored_images_and_leave_their_ids(db, sql, tmp_path):
