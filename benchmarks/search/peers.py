@@ -29,7 +29,7 @@ def use_pgvector(connection, prefix):
 
 
 def packs_of(db, collection):
-    return index.of(db.session, collection).whole(Selection())[0]
+    return index.of(db.session, collection).visible_packs(Selection())[0]
 
 
 class Vectors:
@@ -43,7 +43,7 @@ class Vectors:
 
     def of(self, blob):
         """Return the vector of a blob, given by its id, or of some descriptors."""
-        row = blob if isinstance(blob, Mapping) else blobs.one(self.db.session, int(blob), None)
+        row = blob if isinstance(blob, Mapping) else blobs.require(self.db.session, int(blob), None)
         return self._joined(lambda name, space: space.point(row[name]))
 
     def chunks(self):

@@ -20,12 +20,12 @@ def check(session: ClientSession, shards: int | None) -> None:
             "this database is not a Citus coordinator with workers",
             hint="Run CREATE EXTENSION citus on each server, and citus_add_node() for each worker.",
         )
-    if reason := deploy.obstacle(session.connection):
+    if reason := deploy.why_unsupported(session.connection):
         raise SetupError(f"can't distribute this database: {reason}")
     if citus.is_distributed(session):
         if shards not in (None, count := citus.shard_count(session)):
             raise UsageError(f"this database is distributed already, over {count} shards")
-    elif names := citus.obstacles(session):
+    elif names := citus.unsupported_objects(session):
         raise SetupError(
             "nothing was distributed, since Citus can't keep:",
             "\n".join(f"  {name}" for name in names),

@@ -359,14 +359,14 @@ class Collection:
         """Return a stored blob."""
         from blobsql.store import blobs
 
-        row = blobs.one(self.session, index(blob_id), self._checked_name)
+        row = blobs.require(self.session, index(blob_id), self._checked_name)
         return blobs.to_blob(row, catalog.find(self.session, row["collection"]).recipe)
 
     def collection_of(self, blob_id: int) -> str:
         """Return the name of a stored blob's collection."""
         from blobsql.store import blobs
 
-        return str(blobs.one(self.session, index(blob_id), self._checked_name)["collection"])
+        return str(blobs.require(self.session, index(blob_id), self._checked_name)["collection"])
 
     def mask(self, blob_id: int) -> bytes:
         """Return a PNG file, the size of the thumbnail, that is white on a blob."""

@@ -94,7 +94,7 @@ def _check_views(session: ClientSession) -> Finding:
 def _check_functions(session: ClientSession) -> Finding:
     connection, script = session.connection, schema.extension_script()
     with session.transaction():
-        obstacle = deploy.obstacle(connection)
+        obstacle = deploy.why_unsupported(connection)
     if not session.has_extension:
         text = "SQL lacks query() and the other PL/Python functions, so searches run in the client"
         if obstacle:
@@ -166,7 +166,7 @@ def _check_index(session: ClientSession) -> Iterator[Finding]:
     for row in inventory.collections(session):
         subject = f"the index of collection {quoted(row['name'])}"
         try:
-            found = verification.examine(session, catalog.find(session, row["name"]))
+            found = verification.verify(session, catalog.find(session, row["name"]))
         except Error as error:
             findings.append(Finding("fault", f"{subject}: {error.message}", error.hint))
             continue

@@ -36,7 +36,7 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
     from blobsql.store import index, inventory
 
     if session.connection.info.server_version // 10000 < deploy.OLDEST_POSTGRESQL:
-        raise SetupError(str(deploy.obstacle(session.connection)))
+        raise SetupError(str(deploy.why_unsupported(session.connection)))
     if session.connection.info.pipeline_status:
         raise SetupError("init can't run in pipeline mode, which allows no scripts")
     deadline = time.monotonic() + GIVE_UP_SECONDS
@@ -44,7 +44,7 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
         if time.monotonic() > deadline:
             raise SetupError(
                 "nothing was changed, since other transactions keep blobsql's tables in use",
-                f"Their server processes are {', '.join(map(str, schema.users(session)))}.",
+                f"Their server processes are {', '.join(map(str, schema.blocking_pids(session)))}.",
                 'Let them end, and run "blobsql init" again.',
             )
         time.sleep(_RETRY_SECONDS)
@@ -81,13 +81,13 @@ def _upgrade(session: ClientSession) -> Setup:
     from blobsql.server import deploy
     from blobsql.store import index
 
-    no_functions = deploy.obstacle(session.connection)
+    no_functions = deploy.why_unsupported(session.connection)
     if citus.is_installed(session):
         citus_setup.prepare(session)
     for script in schema.upgrade_scripts(session):
         session.run_script(script)
     session.execute("SELECT blobsql.part_copies()")
-    for name in index.outdated(session):
+    for name in index.outdated_collections(session):
         index.rebuild(session, name)
     # The package goes last: a rollback doesn't undo its installation, and it refuses an old format.
     if citus.is_distributed(session):

@@ -43,7 +43,7 @@ def _attach(
     skip_unknown: bool,
 ) -> Attached:
     numbers = [x for x in given if not isinstance(x, str)]
-    ids = dict(zip(numbers, inventory.ids_meant(session, collection, numbers), strict=True))
+    ids = dict(zip(numbers, inventory.unambiguous_ids(session, collection, numbers), strict=True))
     meta: dict[Any, Mapping[str, Any]] = {ids.get(x, x): new for x, new in given.items()}
 
     def read() -> tuple[_Matches, set[int]]:
@@ -51,7 +51,7 @@ def _attach(
             session, collection, {x for x in meta if isinstance(x, str)}
         )
         found: dict[Any, set[int]] = {x: {y.image_id for y in some} for x, some in named.items()}
-        found |= {x.id: {x.id} for x in inventory.known(session, collection, list(ids.values()))}
+        found |= {x.id: {x.id} for x in inventory.existing(session, collection, list(ids.values()))}
         return (found, named), set().union(*found.values())
 
     (found, named), locked = locks.read_locked(session, read)

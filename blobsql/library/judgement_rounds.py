@@ -36,7 +36,7 @@ def record(session: Writer, collection: str | None, judged: Round, round_id: UUI
 
     def work() -> None:
         found, _ = locks.read_locked(
-            session, lambda: (inventory.listed(session, collection, images), images)
+            session, lambda: (inventory.require(session, collection, images), images)
         )
         if len({image.collection for image in found}) > 1:
             raise UsageError("the images of a round must be in one collection")

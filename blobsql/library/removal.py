@@ -113,8 +113,8 @@ class _Removal:
         """Return what to delete, and the ids of the images to lock for that."""
         session, collection = self._session, self._collection
         numbers = [x for x in self._given if not isinstance(x, str)]
-        ids = set(inventory.ids_meant(session, collection, numbers))
-        inventory.listed(session, collection, list(ids))  # which refuses an unknown one
+        ids = set(inventory.unambiguous_ids(session, collection, numbers))
+        inventory.require(session, collection, list(ids))  # which refuses an unknown one
         names = [x for x in self._given if isinstance(x, str)]
         matches = name_lookup.find_sources(session, collection, set(names), strict=True)
         named = {
@@ -139,12 +139,14 @@ class _Removal:
             ]
 
         ids |= {x.image_id for x in removing} - remaining.keys()
-        ids.update(inventory.versions(session, [x.id for x in removing]))
+        ids.update(inventory.earlier_versions(session, [x.id for x in removing]))
         ids.update(inventory.retired(session, collection) if self._retired else ())
         detached = [x for x in removing if x.image_id in remaining]
         to_split = [x for x in detached if remaining[x.image_id] != {user_fields(x.meta)}]
         self.removed_sources = removing
-        plan = _Plan(inventory.known(session, collection, list(ids)), detached, to_split, requested)
+        plan = _Plan(
+            inventory.existing(session, collection, list(ids)), detached, to_split, requested
+        )
         return plan, ids | {x.image_id for x in removing}
 
     def _execute(self) -> _Plan:

@@ -35,7 +35,7 @@ def _compare(
     request = Request(arguments.like(arguments.whole("a", a), weights), **options)
     match, collection = prepare(session, request)
     assert isinstance(match, Match)
-    other = blobs.one(
+    other = blobs.require(
         session, arguments.whole("b", b), collection.name if request.confined else None
     )
     if other["collection"] != collection.name:
@@ -105,7 +105,7 @@ def similar_pairs(
             raise UsageError(f"{quoted(setting)} is out of range; use 0 to {MAX_WEIGHT}")
         chosen[setting.name] = float(setting.value)
     parts = [similar_pairs.Factor(x, w, features.find(x).space) for x, w in chosen.items() if w]
-    held, selection = index.of(session, found).whole(Selection(among))
+    held, selection = index.of(session, found).visible_packs(Selection(among))
     ids, scores = similar_pairs.find(parts, held, min_score, min_area, selection, session.pulse)
     names = ("blob_id", "image_id", "other_blob_id", "other_image_id")
     return (

@@ -81,7 +81,7 @@ def audit(session: Session, collection: str | None, k: int | None) -> list[Row]:
     rivals, nearest, scores = label_audit.judge(parts, labels, session.pulse)
     worst = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)][:k]
     suggestions = list(names.values())
-    origins = blobs.origins(session, [rows[place]["id"] for place in worst])
+    origins = blobs.keys_and_paths(session, [rows[place]["id"] for place in worst])
     return [
         {
             "rank": rank,

@@ -26,7 +26,7 @@ def show(session: Session, image_id: int, width: int, collection: str | None = N
 
 
 def mask(session: Session, blob: int, collection: str | None = None) -> list[str]:
-    row = blobs.one(session, arguments.whole("blob", blob), collection)
+    row = blobs.require(session, arguments.whole("blob", blob), collection)
     (image,) = pictures.read(session, [row["image_id"]], collection)
     (found,) = (x for x in image.blobs if x.id == blob)
     return [labelmaps.mask_png(labelmaps.mask(image.labels, found)).hex()]

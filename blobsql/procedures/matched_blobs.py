@@ -34,7 +34,9 @@ def matched_blobs(
     ids = scored.ids[scored.scores > 0]
     blobs, joins = defaultdict(list), planner.suppresses_duplicates(collection.recipe)
     for start in range(0, len(ids), _AT_ONCE):
-        for pack in contents.transient(session, collection.recipe, np.sort(ids[start:][:_AT_ONCE])):
+        for pack in contents.temporary_packs(
+            session, collection.recipe, np.sort(ids[start:][:_AT_ONCE])
+        ):
             matching = explanation.matching_blobs(step, pack, floor, joins, session.pulse)
             for image, blob, term, score in matching:
                 blobs[image].append({"blob_id": blob, "term": term, "score": score})

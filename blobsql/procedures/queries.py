@@ -104,9 +104,11 @@ def compile(session: Session, text: str, **options: Any) -> list[str]:
 
 def explain(session: Session, text: str, image_id: int, **options: Any) -> Iterator[Row]:
     step, collection = prepare(session, arguments.request(text, **options))
-    if not blobs.of_images(session, [arguments.whole("image_id", image_id)], collection.name):
+    if not blobs.image_descriptors(
+        session, [arguments.whole("image_id", image_id)], collection.name
+    ):
         raise UsageError(f'unknown image i{image_id} in collection "{collection.name}"')
-    found = contents.transient(session, collection.recipe, np.array([image_id]))
+    found = contents.temporary_packs(session, collection.recipe, np.array([image_id]))
     return chain(*(explanation.explain(step, pack, session.pulse) for pack in found))
 
 

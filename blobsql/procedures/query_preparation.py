@@ -117,7 +117,7 @@ def _stored(
         rows = read(session, ids.values(), within) if ids else {}
         for node, number in ids.items():
             if (row := rows.get(number)) is None:
-                if kind is tree.Center and blobs.of_images(session, [number], within):
+                if kind is tree.Center and blobs.image_descriptors(session, [number], within):
                     raise SpanError(node.span, f"image i{number} has no blob in its middle ninth")
                 unknown = f"blob b{number}" if kind is tree.BlobId else f"image i{number}"
                 raise SpanError(node.span, f"unknown {unknown}")

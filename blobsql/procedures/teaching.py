@@ -24,7 +24,7 @@ def save_example(
         example, target = Blob.from_json(blob), catalog.find(session, collection or catalog.DEFAULT)
         _check(example, target.recipe)
     else:
-        row = blobs.one(session, arguments.whole("blob", blob), collection)
+        row = blobs.require(session, arguments.whole("blob", blob), collection)
         image_id, target = row["image_id"], catalog.find(session, row["collection"])
         example = blobs.to_blob(row, target.recipe)
     saved_names.hold(session, target.name, name)

@@ -15,7 +15,7 @@ OLDEST_POSTGRESQL = 15
 LOCK = 0x626C6F62_6465706C  # "blobdepl", an advisory lock's key
 
 
-def obstacle(connection: Connection) -> str | None:
+def why_unsupported(connection: Connection) -> str | None:
     """Say why PL/Python entry points can't be installed through this connection, if so."""
     major = connection.info.server_version // 10000
     if major < OLDEST_POSTGRESQL:
@@ -56,7 +56,7 @@ def deploy(connection: Connection, script: str) -> None:
     """
     from blobsql.server import wheels  # which imports numpy
 
-    if reason := obstacle(connection):
+    if reason := why_unsupported(connection):
         raise SetupError(
             f"can't install blobsql's PL/Python functions: {reason}",
             hint="Connect as a superuser to a server that has PL/Python, or use the embedded one.",

@@ -27,7 +27,7 @@ DESCRIPTORS = "SELECT *, meta::text AS meta FROM blobsql.descriptors"
 _WITHIN = "collection = coalesce($2::text, collection)"
 
 
-def possible(ids: Iterable[int]) -> list[int]:
+def ids_in_range(ids: Iterable[int]) -> list[int]:
     """Drop ids that no bigint holds: they are as unknown as any other."""
     return [x for x in ids if 0 <= x <= LARGEST_ID]
 
@@ -47,7 +47,9 @@ def centers(session: Session, images: Iterable[int], collection: str | None) -> 
     return _keyed(session, sql, "image_id", images, collection)
 
 
-def of_images(session: Session, images: Iterable[int], collection: str | None) -> dict[int, Row]:
+def image_descriptors(
+    session: Session, images: Iterable[int], collection: str | None
+) -> dict[int, Row]:
     """Return rows of the view `image_descriptors`, by image id."""
     sql = (
         f"SELECT * FROM blobsql.image_descriptors WHERE image_id = ANY($1::bigint[]) AND {_WITHIN}"
@@ -55,7 +57,7 @@ def of_images(session: Session, images: Iterable[int], collection: str | None) -
     return _keyed(session, sql, "image_id", images, collection)
 
 
-def origins(session: Session, ids: Iterable[int]) -> dict[int, Row]:
+def keys_and_paths(session: Session, ids: Iterable[int]) -> dict[int, Row]:
     """Return the `key` of each blob and the `path` of its image, by blob id."""
     sql = f"""
         SELECT blob.id, blob.key, path FROM blobsql.blob
@@ -68,11 +70,11 @@ def origins(session: Session, ids: Iterable[int]) -> dict[int, Row]:
 def _keyed(
     session: Session, sql: str, key: str, ids: Iterable[int], collection: str | None
 ) -> dict[int, Row]:
-    ids = possible(ids)
+    ids = ids_in_range(ids)
     return {row[key]: row for row in session.execute(sql, ids, collection)} if ids else {}
 
 
-def one(session: Session, blob: int, collection: str | None) -> Row:
+def require(session: Session, blob: int, collection: str | None) -> Row:
     if (row := by_id(session, [blob], collection).get(blob)) is None:
         raise UsageError(f"unknown blob b{blob}")
     return row
@@ -118,7 +120,7 @@ def set_labels(
         RETURNING blob.id
     """
     given = {index(blob): checked_name(label, "label") for blob, label in labels.items()}
-    ids = sorted(possible(given))
+    ids = sorted(ids_in_range(given))
     with session.transaction():
         for start in range(0, len(ids), _LABELLED):
             some = ids[start : start + _LABELLED]

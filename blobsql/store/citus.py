@@ -31,7 +31,7 @@ def workers(session: Session) -> list[tuple[str, int]]:
     return [(row["nodename"], row["nodeport"]) for row in rows]
 
 
-def obstacles(session: Session) -> list[str]:
+def unsupported_objects(session: Session) -> list[str]:
     """Name what users have attached to the tables, and Citus can't keep."""
     rows = session.execute(
         """

@@ -26,7 +26,7 @@ def embeddings(session: Session, collection: str | None, ids: Iterable[int] | No
     """Return those of some blobs in the order given, or of all a collection's by rising id."""
     wanted = None if ids is None else [int(x) for x in ids]
     if wanted and not collection:
-        collection = blobs.one(session, wanted[0], None)["collection"]
+        collection = blobs.require(session, wanted[0], None)["collection"]
     found = catalog.find(session, collection or catalog.DEFAULT)
     spaces = {
         name: features.find(name).space.of(found.recipe.model) for name in found.recipe.weights
@@ -71,7 +71,7 @@ def _pages(
         f"SELECT {columns} FROM blobsql.descriptors WHERE collection = $1::text AND {condition}"
     )
     if ids is not None:
-        ids = sorted(set(blobs.possible(ids)))
+        ids = sorted(set(blobs.ids_in_range(ids)))
         for start in range(0, len(ids), _PAGE):
             sql = f"{select} AND id = ANY($2::bigint[]) ORDER BY id"
             yield session.execute(sql, collection, ids[start : start + _PAGE])

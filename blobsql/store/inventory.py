@@ -65,7 +65,7 @@ def searchable_sources(session: Session, collection: str) -> Sequence[Row]:
     return session.execute(sql, collection)
 
 
-def ids_meant(
+def unambiguous_ids(
     session: Session, collection: str | None, given: Sequence[int | ImageId]
 ) -> list[int]:
     """Return ids, refusing a bare number that is also another image's key, as a SKU may be."""
@@ -87,7 +87,7 @@ def page(
     among: Iterable[int] | None = None,
 ) -> list[Listed]:
     """Return images by rising id."""
-    ids = () if among is None else (blobs.possible(map(index, among)),)
+    ids = () if among is None else (blobs.ids_in_range(map(index, among)),)
     sql = f"""
         SELECT id, collection, path, key FROM blobsql.images
         WHERE {_WITHIN} AND id > $2::bigint {"AND id = ANY($4::bigint[])" if ids else ""}
@@ -101,24 +101,24 @@ def retired(session: Session, collection: str | None) -> list[int]:
     return [row["id"] for row in session.execute(sql, collection)]
 
 
-def versions(session: Session, sources: Sequence[int]) -> list[int]:
+def earlier_versions(session: Session, sources: Sequence[int]) -> list[int]:
     """Return the retired images that some sources, given by id, once had."""
     sql = "SELECT id FROM blobsql.image WHERE retired AND former = ANY($1::bigint[])"
     return [row["id"] for row in session.execute(sql, list(sources))]
 
 
-def known(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
+def existing(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
     """Return those of some images that are there, retired ones too."""
     sql = f"""
         SELECT id, collection, path, key FROM blobsql.image
         WHERE ({_WITHIN}) IS TRUE AND id = ANY($2::bigint[]) ORDER BY id
     """
-    return [Listed(**row) for row in session.execute(sql, collection, blobs.possible(ids))]
+    return [Listed(**row) for row in session.execute(sql, collection, blobs.ids_in_range(ids))]
 
 
-def listed(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
+def require(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
     """Return some images, retired ones too. Raise UsageError for one that is unknown."""
-    found = known(session, collection, ids)
+    found = existing(session, collection, ids)
     if unknown := set(ids).difference(image.id for image in found):
         raise UsageError(f"unknown image i{min(unknown)}")
     return found

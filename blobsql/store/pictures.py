@@ -24,7 +24,7 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
         JOIN blobsql.picture ON (picture.image_id, picture.shard) = (image.id, image.shard)
         WHERE id = ANY($1::bigint[]) AND collection = coalesce($2::text, collection)
         """,
-        blobs.possible(ids),
+        blobs.ids_in_range(ids),
         collection,
     )
     images = {row["id"]: row for row in rows}

@@ -123,7 +123,7 @@ def is_current(session: Session) -> bool:
     )
 
 
-def users(session: Session) -> list[int]:
+def blocking_pids(session: Session) -> list[int]:
     """Return the other server processes that hold a lock on one of the tables or views."""
     rows = session.execute(
         """

@@ -54,7 +54,7 @@ def stored_pictures(
 ) -> list[dict[str, Any]]:
     """Return the thumbnail, label map and blobs of each image, leaving out unknown ids."""
     with pool.borrow() as db, db.session.transaction():
-        keys = {image.id: image.key for image in inventory.known(db.session, None, ids)}
+        keys = {image.id: image.key for image in inventory.existing(db.session, None, ids)}
         found = pictures.read(db.session, [x for x in ids if x in keys], None)
     fields = ("id", "collection", "path", "width", "height", "meta")
     return [
@@ -94,7 +94,7 @@ def stored_thumbnail(pool: Pool, image_id: int) -> Response:
 def blob(pool: Pool, blob_id: int) -> dict[str, Any]:
     """Return a blob with its descriptors, and the id of its image."""
     with pool.borrow() as db:
-        image_id = blobs.one(db.session, blob_id, None)["image_id"]
+        image_id = blobs.require(db.session, blob_id, None)["image_id"]
         return {"image_id": image_id, "blob": db.blob(blob_id).to_dict()}
 
 
@@ -137,7 +137,7 @@ def region(
 
 def _original(pool: DatabasePool, image_id: int) -> Original:
     with pool.borrow() as db:
-        inventory.listed(db.session, None, [image_id])
+        inventory.require(db.session, None, [image_id])
         return pictures.originals(db.session, [image_id])[image_id]
 
 

@@ -109,7 +109,9 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     monkeypatch.setattr(search, "_SCORED", 0)
     recipe = catalog.find(db.session, "default").recipe
     halves = np.array_split(sorted(reference.images), 2)
-    small = [x for ids in halves for x in contents.transient(db.session, recipe, ids, indexed=True)]
+    small = [
+        x for ids in halves for x in contents.temporary_packs(db.session, recipe, ids, indexed=True)
+    ]
     monkeypatch.setattr(packs, "opened", lambda *_: small)
 
     def run(name, **arguments):

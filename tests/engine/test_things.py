@@ -148,7 +148,7 @@ def score(db, text, pulse=lambda: None):
     """Score every image in this process."""
     step, collection = prepare(db.session, Request(text))
     ids = np.array([image.id for image in db.images()])
-    (pack,) = contents.transient(db.session, collection.recipe, ids)
+    (pack,) = contents.temporary_packs(db.session, collection.recipe, ids)
     return scoring.score(step, Batch(pack, np.arange(len(pack))), pulse)
 
 

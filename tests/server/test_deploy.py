@@ -16,7 +16,7 @@ from psycopg.rows import dict_row
 import clusters
 from blobsql.errors import SetupError
 from blobsql.server import deploy_receiver, embedded, packages, wheels
-from blobsql.server.deploy import deploy, is_current, obstacle
+from blobsql.server.deploy import deploy, is_current, why_unsupported
 
 SCRIPT = """
 CREATE OR REPLACE FUNCTION blobsql.evaluate(code text) RETURNS text LANGUAGE plpython3u AS $$
@@ -233,16 +233,16 @@ def test_a_replica_gets_the_files_alone(embedded_cluster, edit, new_database):
 
 def test_obstacles(embedded_cluster):
     with psycopg.connect(embedded_cluster.url) as connection:
-        assert obstacle(connection) is None
+        assert why_unsupported(connection) is None
         connection.execute("SET ROLE pg_monitor")
-        assert obstacle(connection) == 'role "pg_monitor" is not a superuser'
+        assert why_unsupported(connection) == 'role "pg_monitor" is not a superuser'
         with pytest.raises(SetupError, match="not a superuser"):
             deploy(connection, SCRIPT)
 
 
 def test_a_server_without_plpython_is_an_obstacle():
     with clusters.debian(plpython=False) as cluster, psycopg.connect(cluster.url) as connection:
-        assert obstacle(connection) == "plpython3u is not available on the server"
+        assert why_unsupported(connection) == "plpython3u is not available on the server"
 
 
 @pytest.mark.parametrize(

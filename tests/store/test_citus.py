@@ -164,7 +164,7 @@ def test_each_image_is_in_the_shard_of_its_hash_and_in_one_pack_there(db, sql):
     packed = sql("SELECT unnest(image_ids), shard FROM blobsql.pack")
     assert sorted(packed) == sorted(image[:2] for image in images)
     assert {shard for _, shard in packed} == set(keys)
-    assert not any(verification.examine(db.session, catalog.find(db.session, "default")))
+    assert not any(verification.verify(db.session, catalog.find(db.session, "default")))
 
 
 def test_query_compiled_sql_and_reference_agree(db):
@@ -291,7 +291,7 @@ def test_two_writers_store_each_image_once(db, url, shop):
         forward, backward = pool.map(write, [range(300, 320), range(319, 299, -1)])
     found = shop.query("like(sketch(color='blue'))", None)
     assert forward == backward == sorted(row.image_id for row in found)
-    assert not verification.examine(db.session, catalog.find(db.session, shop.name)).absent
+    assert not verification.verify(db.session, catalog.find(db.session, shop.name)).absent
 
 
 def test_an_ingest_rolls_back_with_the_application(db, url):

@@ -44,7 +44,7 @@ def compact(session: Writer, name: str) -> None:
             counts.append(session.execute(sql, name)[0]["count"])
 
 
-def outdated(session: Session) -> list[str]:
+def outdated_collections(session: Session) -> list[str]:
     """Return the collections that have a pack of another version than this program reads."""
     sql = "SELECT DISTINCT collection FROM blobsql.pack WHERE version <> $1::smallint ORDER BY 1"
     return [row["collection"] for row in session.execute(sql, VERSION)]

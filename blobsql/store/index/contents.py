@@ -99,7 +99,9 @@ def read(tables: Tables, recipe: Recipe, images: Sized) -> Contents | None:
     return None
 
 
-def transient(session: Session, recipe: Recipe, ids: Ints, indexed: bool = False) -> list[Pack]:
+def temporary_packs(
+    session: Session, recipe: Recipe, ids: Ints, indexed: bool = False
+) -> list[Pack]:
     """Return packs of some images that are not stored. Without an index, they are quick to make."""
     return unstored(Tables(session), recipe, ids, indexed)
 

@@ -81,7 +81,7 @@ class LocalIndex(NamedTuple):
             if tries == _TRIES:
                 held, wanted = self._visible(), wanted // _WIDER**_TRIES
 
-    def whole(self, selection: Selection) -> tuple[list[Pack], Selection]:
+    def visible_packs(self, selection: Selection) -> tuple[list[Pack], Selection]:
         """Return every pack, and what the caller may see of a selection."""
         return self._visible(), selection
 

@@ -78,7 +78,7 @@ class ShardedIndex(NamedTuple):
         found = Ranking(scored, np.array(images, np.int64), *np.array(texts, object))
         return found.take(np.lexsort((scored.ids, -scored.scores))[:k])
 
-    def whole(self, selection: Selection) -> tuple[list[Pack], Selection]:
+    def visible_packs(self, selection: Selection) -> tuple[list[Pack], Selection]:
         raise Error(
             "this function is not available on a Citus cluster",
             "It needs the whole index in one place.",

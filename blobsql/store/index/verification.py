@@ -28,7 +28,7 @@ class Condition(NamedTuple):
     backlog: bool  # whether compacting would help
 
 
-def examine(session: Session, collection: Snapshot) -> Condition:
+def verify(session: Session, collection: Snapshot) -> Condition:
     tables, name = Tables(session), collection.name
     sql = """
         SELECT id FROM {image} WHERE collection = $1::text AND NOT retired
@@ -84,7 +84,7 @@ def _current(tables: Tables, pack: int) -> Ints:
 
 def _from_rows(session: Session, recipe: Recipe, ids: Ints) -> Iterator[Pack]:
     for some in np.array_split(ids, len(ids) // _CHUNK + 1):
-        yield from contents.transient(session, recipe, some)
+        yield from contents.temporary_packs(session, recipe, some)
 
 
 def _different(session: Session, recipe: Recipe, stored: Pack, ids: Ints) -> Iterator[int]:
