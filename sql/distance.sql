@@ -1,4 +1,4 @@
--- One of these joins the extension for each feature.
+-- The template of a feature's distance function. The extension gets one for each feature.
 CREATE OR REPLACE FUNCTION blobsql.{function}(a bytea, b bytea) RETURNS float8
 LANGUAGE plpython3u IMMUTABLE STRICT PARALLEL SAFE SECURITY INVOKER COST 2000
 AS $$

@@ -1,6 +1,7 @@
--- Turn one server's tables into Citus's. `blobsql distribute` runs this once, in a transaction.
+-- Turn the tables into Citus distributed tables. `blobsql distribute` runs this once, in a transaction.
 
--- One row in each Citus shard. A function of this table's rows thus runs once beside each shard.
+-- This table has one row in each Citus shard, so selecting a function from it calls that function
+-- once for each shard, on the worker that holds the shard.
 CREATE TABLE blobsql.shard (shard smallint PRIMARY KEY);
 SELECT create_distributed_table(
     'blobsql.shard', 'shard', shard_count => {shards}, colocate_with => 'none'
@@ -13,16 +14,18 @@ GROUP BY get_shard_id_for_distribution_column('blobsql.shard', value::smallint);
 
 DO $$
 DECLARE
-    sides text[] := ARRAY['source', 'blob', 'scene', 'picture', 'judgement'];
-    tables text[] := ARRAY['image', 'pack', 'pack_part', 'pending'] || sides;
+    child_tables text[] := ARRAY['source', 'blob', 'scene', 'picture', 'judgement'];
+    tables text[] := ARRAY['image', 'pack', 'pack_part', 'pending'] || child_tables;
     relation text;
     statement text;
 BEGIN
-    -- A pack must hold one shard's images, so the index is made anew.
-    SET CONSTRAINTS blobsql.pack_part_pack_id_fkey IMMEDIATE;  -- should `init` have just written one
+    -- A pack must hold one shard's images, so the index is emptied here and rebuilt afterwards.
+    SET CONSTRAINTS blobsql.pack_part_pack_id_fkey IMMEDIATE;  -- TRUNCATE refuses deferred checks
     TRUNCATE blobsql.pack, blobsql.pack_part, blobsql.pending;
 
-    -- Citus runs no trigger. The policies only follow a user's on `image`, and there is none.
+    -- Citus can't distribute a table that has triggers, policies or these foreign keys. The keys
+    -- come back below, and the index's triggers with the next `init`. The policies only mirror a
+    -- user's policy on `image`, and `distribute` has checked that there is none.
     FOR statement IN
         SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
         WHERE NOT tgisinternal AND tgrelid IN (SELECT ('blobsql.' || unnest(tables))::regclass)
@@ -41,7 +44,7 @@ BEGIN
     END LOOP;
 
     UPDATE blobsql.image SET shard = blobsql.shard_of(hash);
-    FOREACH relation IN ARRAY sides LOOP
+    FOREACH relation IN ARRAY child_tables LOOP
         EXECUTE format(
             'UPDATE blobsql.%I SET shard = image.shard FROM blobsql.image WHERE image.id = image_id',
             relation
@@ -61,7 +64,7 @@ BEGIN
         PERFORM truncate_local_data_after_distributing_table(relation);
     END LOOP;
 
-    FOREACH relation IN ARRAY sides LOOP
+    FOREACH relation IN ARRAY child_tables LOOP
         EXECUTE format(
             'ALTER TABLE blobsql.%I ADD CONSTRAINT %I FOREIGN KEY (image_id, shard) '
             'REFERENCES blobsql.image (id, shard) ON DELETE CASCADE',

@@ -1,4 +1,5 @@
--- Two roles to grant to yours. Roles belong to the whole server, so they may be there already.
+-- The roles blobsql_reader and blobsql_writer, which users grant to their own roles.
+-- Roles belong to the whole server, so they may exist already.
 
 DO $$
 DECLARE
@@ -9,7 +10,7 @@ BEGIN
             BEGIN
                 EXECUTE format('CREATE ROLE %I', name);
             EXCEPTION WHEN duplicate_object OR unique_violation THEN
-                NULL;  -- made meanwhile, from another database
+                NULL;  -- another database's `init` has just created it
             END;
         END IF;
     END LOOP;
@@ -18,7 +19,8 @@ $$;
 
 GRANT USAGE ON SCHEMA blobsql TO blobsql_reader, blobsql_writer;
 GRANT SELECT ON ALL TABLES IN SCHEMA blobsql TO blobsql_reader, blobsql_writer;
-REVOKE ALL ON blobsql.example, blobsql.turn, blobsql.words_part FROM blobsql_reader, blobsql_writer;
+REVOKE ALL ON blobsql.example, blobsql.lock_slot, blobsql.words_part
+    FROM blobsql_reader, blobsql_writer;
 GRANT EXECUTE ON FUNCTION blobsql.shared_collection, blobsql.read_words
     TO blobsql_reader, blobsql_writer;
 
@@ -34,7 +36,7 @@ GRANT INSERT ON blobsql.words_part TO blobsql_writer;
 GRANT UPDATE (meta), DELETE ON blobsql.images TO blobsql_writer;
 GRANT UPDATE (label, meta) ON blobsql.blobs TO blobsql_writer;
 
--- Writers keep the index up through the extension where there is one, and else by themselves.
+-- With the extension, writers update the index through its functions. Without, they write the tables.
 DO $$
 BEGIN
     REVOKE INSERT, UPDATE, DELETE ON blobsql.pack, blobsql.pack_part, blobsql.pending

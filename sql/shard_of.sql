@@ -1,5 +1,5 @@
--- objects/4-lookups.sql has the form for one server. Here the shards are written into the function,
--- so that it is immutable and reads no table.
+-- shard_of() for a Citus cluster, replacing the one in objects/4-lookups.sql. The list of shards is
+-- written into the function's body, so that it is immutable and reads no table.
 DO $$
 DECLARE
     shards smallint[] := ARRAY(SELECT shard FROM blobsql.shard ORDER BY 1);

@@ -1,4 +1,4 @@
-"""The steps of `init` and `distribute` that are only for Citus."""
+"""The steps of `init` and `distribute` that are particular to Citus."""
 
 import psycopg
 from psycopg.conninfo import make_conninfo
@@ -8,13 +8,13 @@ from blobsql.errors import SetupError, UsageError
 from blobsql.server import deploy
 from blobsql.store import citus, schema
 
-MOST_SHARDS = 1024  # so that each is sure to get one of the values of a smallint
+MAX_SHARDS = 1024  # so that at least one smallint value hashes to each shard
 
 
 def check(session: ClientSession, shards: int | None) -> None:
-    """Raise an error if the database can't be distributed, naming each thing that prevents it."""
-    if shards is not None and not 1 <= shards <= MOST_SHARDS:
-        raise UsageError(f"shards can't be {shards}", hint=f"Use 1 to {MOST_SHARDS}.")
+    """Refuse a database that can't be distributed, naming all that stands in the way."""
+    if shards is not None and not 1 <= shards <= MAX_SHARDS:
+        raise UsageError(f"shards can't be {shards}", hint=f"Use 1 to {MAX_SHARDS}.")
     if not citus.workers(session):
         raise SetupError(
             "this database is not a Citus coordinator with workers",
@@ -34,9 +34,11 @@ def check(session: ClientSession, shards: int | None) -> None:
 
 
 def prepare(session: ClientSession) -> None:
-    """Set Citus up for `init`'s transaction, and update the workers' code if it is distributed."""
+    """Set Citus up for `init`'s transaction. Workers are involved only after `distribute`."""
     # With one connection to each worker, every statement sees what those before it have made.
     session.execute("SET LOCAL citus.multi_shard_modify_mode = sequential")
+    # Citus calls triggers unsafe because they may reach other shards. The index's triggers don't.
+    session.execute("SET LOCAL citus.enable_unsafe_triggers = on")
     distributed = citus.is_distributed(session)
     propagate(session, distributed)
     if distributed:
@@ -44,7 +46,7 @@ def prepare(session: ClientSession) -> None:
 
 
 def propagate(session: ClientSession, on: bool) -> None:
-    """Turn on or off, for this transaction, Citus's repeating of DDL on the workers."""
+    """Set whether Citus repeats the rest of this transaction's DDL on the workers."""
     session.execute(f"SET LOCAL citus.enable_ddl_propagation = {on}")
 
 
@@ -52,8 +54,8 @@ def deploy_to_coordinator(session: ClientSession) -> None:
     """Install the extension on this node alone, so that a worker that lacks it can still join."""
     propagate(session, False)
     deploy.deploy(session.connection, schema.extension_script())
-    # Citus can't plan a statement without its parameters' values. And looking an example up is not
-    # worth a new connection; a search raises that limit for itself.
+    # Citus can't make generic plans. One connection to each worker is enough to look examples up,
+    # and the search itself raises that limit.
     session.execute(
         """
         ALTER FUNCTION blobsql.call

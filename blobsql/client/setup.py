@@ -1,4 +1,4 @@
-"""`init` and `distribute`: create or upgrade the schema, and spread it over a Citus cluster."""
+"""Set a database up, upgrade it, or distribute it over a Citus cluster."""
 
 import time
 from typing import NamedTuple
@@ -11,26 +11,25 @@ from blobsql.store import citus, schema
 from blobsql.text import quoted
 
 _INIT_LOCK = 0x626C6F62_696E6974  # "blobinit", an advisory lock's key
-# Searches queue behind a lock that `init` waits for, so it waits briefly and then retries.
+# While `init` waits for a table's lock, searches queue behind it. So it gives up soon, and retries.
 _LOCK_TIMEOUT = "100ms"
 _RETRY_SECONDS = 0.5
-GIVE_UP_SECONDS = 60
 _SET_LOCK_TIMEOUT = """
     SELECT current_setting('lock_timeout') AS was, set_config('lock_timeout', $1, true)
 """
 
 
 class Setup(NamedTuple):
-    """Why `init` could not install the PL/Python functions, or create the roles. None if it did."""
+    """Why `init` couldn't install the PL/Python functions or the roles, or None where it could."""
 
     no_functions: str | None
     no_roles: str | None
 
 
-def init(session: ClientSession, reindex: bool = False) -> Setup:
-    """Create or upgrade the schema, retrying while other transactions hold its locks.
+def init(session: ClientSession, reindex: bool = False, timeout: float = 60) -> Setup:
+    """Create or upgrade the schema in one transaction, and with `reindex` rebuild each index.
 
-    `reindex` then rebuilds each collection's index.
+    Raise SetupError if other transactions keep the tables locked for `timeout` seconds.
     """
     from blobsql.server import deploy
     from blobsql.store import index, inventory
@@ -39,7 +38,7 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
         raise SetupError(str(deploy.why_unsupported(session.connection)))
     if session.connection.info.pipeline_status:
         raise SetupError("init can't run in pipeline mode, which allows no scripts")
-    deadline = time.monotonic() + GIVE_UP_SECONDS
+    deadline = time.monotonic() + timeout
     while (setup := _try_upgrade(session)) is None:
         if time.monotonic() > deadline:
             raise SetupError(
@@ -62,7 +61,7 @@ def init(session: ClientSession, reindex: bool = False) -> Setup:
 
 
 def _try_upgrade(session: ClientSession) -> Setup | None:
-    """Upgrade in one transaction. If a lock times out, change nothing and return None."""
+    """Upgrade in one transaction. Roll back and return None if a lock is not granted in time."""
     try:
         with session.transaction():
             session.execute("SELECT pg_advisory_xact_lock($1::bigint)", _INIT_LOCK)
@@ -89,12 +88,11 @@ def _upgrade(session: ClientSession) -> Setup:
     session.execute("SELECT blobsql.part_copies()")
     for name in index.outdated_collections(session):
         index.rebuild(session, name)
-    # The package goes last: a rollback doesn't undo its installation, and it refuses an old format.
     if citus.is_distributed(session):
         citus_setup.deploy_to_coordinator(session)
     elif not no_functions:
         deploy.deploy(session.connection, schema.extension_script())
-    return Setup(no_functions, create_roles(session))
+    return Setup(no_functions, _create_roles(session))
 
 
 def distribute(session: ClientSession, shards: int | None) -> int:
@@ -114,7 +112,7 @@ def distribute(session: ClientSession, shards: int | None) -> int:
 
 
 def keep_current(session: ClientSession) -> None:
-    """Run `init` on the embedded server if this program has changed since it last did."""
+    """Run `init` unless the schema and the server's code are already this program's."""
     from blobsql.server import deploy
 
     script = schema.extension_script()
@@ -122,8 +120,8 @@ def keep_current(session: ClientSession) -> None:
         init(session)
 
 
-def create_roles(session: ClientSession) -> str | None:
-    """Create the roles and grant their privileges. Return the reason if that is not allowed."""
+def _create_roles(session: ClientSession) -> str | None:
+    """Create the two roles and their grants. Return the reason if this role may not."""
     try:
         with session.transaction():
             session.run_script(schema.roles_script())

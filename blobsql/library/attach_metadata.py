@@ -77,7 +77,7 @@ def _attach(
     images = image_reads.rows(session, {source.image_id for source in keyed})
     if split_off := image_writes.split(session, [x for x in keyed if images[x.image_id].shared]):
         for name in {source.collection for source in keyed}:
-            index.update(session, name, split_off, settle=True)
+            index.update(session, name, len(split_off), last_batch=True)
         (found, named), _ = read()
 
     texts = {x: to_json(new) for x, new in meta.items() if x in found}

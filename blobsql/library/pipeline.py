@@ -329,7 +329,7 @@ class _Ingest:
             return [], 0  # it has been dropped since the last batch
         verdicts, images = identity.store(session, name, self._recipe, arrivals)
         if images or (settle and self._written):
-            index.update(session, name, images, settle, self._written + len(images))
+            index.update(session, name, self._written + len(images), settle)
         return verdicts, len(images)
 
 

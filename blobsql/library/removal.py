@@ -165,7 +165,7 @@ class _Removal:
         image_writes.sync_with_sources(session, detached)
         images = [x for x in plan.images if x.id in gone]
         for name, count in Counter(x.collection for x in images).items():
-            index.update(session, name, [], settle=True, count=count)
+            index.update(session, name, count, last_batch=True)
         self.removed_sources = [
             x for x in self.removed_sources if x.image_id in gone or x.image_id in locked
         ]

@@ -41,7 +41,11 @@ class _Resolved(NamedTuple):
     signature: str | None = None
 
 
-_READERS = {tree.BlobId: blobs.by_id, tree.ImageId: blobs.of_images, tree.Center: blobs.centers}
+_READERS = {
+    tree.BlobId: blobs.by_id,
+    tree.ImageId: blobs.image_descriptors,
+    tree.Center: blobs.centers,
+}
 
 
 def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[Plan, Snapshot]:

@@ -1,1 +1,1 @@
-"""Run the embedded PostgreSQL, and put blobsql's code and entry points into any server."""
+"""Run the embedded PostgreSQL, and install blobsql's Python code and functions in any server."""

@@ -1,4 +1,4 @@
-"""The account that runs the server: the user's own, except for root, which PostgreSQL refuses."""
+"""The system account that runs the server: the user's own, unless the user is root."""
 
 import os
 import stat
@@ -42,15 +42,15 @@ class Account:
         if result.returncode:
             raise SetupError(f"{Path(command[0]).name} failed in {folder}", result.stdout.strip())
 
-    def take(self, folder: Path) -> None:
-        """Make this account the owner of a folder of root's and all that it holds."""
+    def take_ownership(self, folder: Path) -> None:
+        """Make this account the owner of a folder that root created, and of its contents."""
         if self.user is not None and folder.stat().st_uid != self.user:
-            # The folder itself comes last, so that an interrupted change is taken up again.
+            # The folder itself comes last, so that an interrupted change is done again.
             for path in [*folder.rglob("*"), folder]:
                 os.lchown(path, self.user, PRIVATE_ID)
 
     def can_reach(self, path: Path) -> bool:
-        """Return whether the folders above `path` let this account through."""
+        """Return whether this account may enter every folder above `path`."""
         return self.user is None or all(up.stat().st_mode & stat.S_IXOTH for up in path.parents)
 
 
@@ -60,7 +60,7 @@ def for_server() -> Account:
 
 
 def for_initdb() -> Account:
-    """Return an account with a name, which initdb insists on. Give it a folder closed to others.
+    """Return the account for initdb, which needs one that has a name. Run it in a private folder.
 
     The private group keeps other processes of `nobody` from tracing it or entering through /proc.
     """

@@ -22,7 +22,7 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|/t/[^/\s]+")  # in a mirror's URL: 
 def prefix() -> Path:
     """Return the folder that holds bin/postgres, installing it if need be."""
     folder = paths.cache_folder() / f"postgresql-{POSTGRESQL}-python-{PYTHON}"
-    # The programs hold their own path, so they can't be installed aside and renamed.
+    # The programs hold their own path, so they can't be installed elsewhere and then moved.
     finished = folder / "finished"
     if not finished.exists():
         with FileLock(f"{folder}.lock"):

@@ -31,12 +31,12 @@ SETTINGS = {
     "jit": "off",
     "log_checkpoints": "off",
 }
-PATIENCE_SECONDS = 600  # recovery after a crash can take minutes
+TIMEOUT_SECONDS = 600  # recovery after a crash can take minutes
 LOG_LINES_SHOWN = 8
 
 # Linux's name for a process's working directory, which needs no right to the folders above it.
 WORKING_DIRECTORY = "/proc/self/cwd"
-# Python makes paths absolute with getcwd(), so it has to be taught the same name.
+# Python makes paths absolute with getcwd(), so that is patched to return the same name.
 SITE = "blobsql/site"
 SITECUSTOMIZE = f"import os\nos.getcwd = lambda: {WORKING_DIRECTORY!r}\n"
 LONGEST_DATA_PATH = 800  # bytes; PostgreSQL's paths hold 1024
@@ -54,7 +54,7 @@ class Cluster:
         return self.home / "data"
 
     def start(self) -> None:
-        """Bring the server to accept connections, from whatever state it is in."""
+        """Create, recover or start the server as needed, and wait until it accepts connections."""
         self.home.mkdir(parents=True, exist_ok=True)
         with self._lock():
             if not self.data.exists():
@@ -63,7 +63,7 @@ class Cluster:
                 self._shut_down()  # a server whose socket was deleted never makes another
             self._wait(self._is_settled, "finish starting or stopping")
             if sockets.state(self.data) is State.DOWN:
-                self._clear_remains()
+                self._clean_up_after_crash()
                 self._launch()
             if sockets.state(self.data) is State.NO_DATABASE:
                 self._create_database()
@@ -74,7 +74,7 @@ class Cluster:
             return False
         with self._lock():
             was_running = self._shut_down()
-            self._end_orphans()
+            self._kill_orphans()
             return was_running
 
     def postmaster(self) -> psutil.Process | None:
@@ -94,7 +94,7 @@ class Cluster:
         return FileLock(self.home / "lock")
 
     def _create(self) -> None:
-        """Run initdb aside, so that the data directory is either complete or absent."""
+        """Run initdb in a temporary folder, so that the data directory is complete or absent."""
         draft = self.home / "initdb" / "data"
         shutil.rmtree(draft.parent, ignore_errors=True)
         draft.parent.mkdir(mode=0o700)
@@ -112,7 +112,7 @@ class Cluster:
         self._run(account.for_initdb(), draft, "initdb", *options)
         (draft / SITE).mkdir(parents=True)
         (draft / SITE / "sitecustomize.py").write_text(SITECUSTOMIZE)
-        account.for_server().take(draft)
+        account.for_server().take_ownership(draft)
         draft.rename(self.data)
         draft.parent.rmdir()
 
@@ -133,7 +133,7 @@ class Cluster:
             f"--cluster_name={self._name()}",
             f"--extension_control_path={seen}/blobsql/share:$system",
         ]
-        start = ["start", "--silent", f"--timeout={PATIENCE_SECONDS}", f"--log={log.name}"]
+        start = ["start", "--silent", f"--timeout={TIMEOUT_SECONDS}", f"--log={log.name}"]
         try:
             self._run(runner, self.data, "pg_ctl", *start, "-o", shlex.join(options))
         except SetupError as error:
@@ -151,7 +151,7 @@ class Cluster:
                 f"the server's unprivileged account can't reach {prefix}",
                 hint="Set BLOBSQL_CACHE to a folder that other users can enter.",
             )
-        runner.take(data)
+        runner.take_ownership(data)
         environment = {
             "PATH": os.defpath,
             "LC_ALL": LOCALE,
@@ -171,16 +171,17 @@ class Cluster:
         return postmaster is not None
 
     def _is_settled(self) -> bool:
+        """Return whether the server is fully up or fully down, and not starting or stopping."""
         state = sockets.state(self.data)
         return not self.postmaster() if state is State.DOWN else state is not State.BUSY
 
-    def _clear_remains(self) -> None:
-        """Remove what a killed server left. Its process id may be another program's by now."""
-        self._end_orphans()
+    def _clean_up_after_crash(self) -> None:
+        """Remove a killed server's processes and lock files, whose pid may have been reused."""
+        self._kill_orphans()
         for name in ("postmaster.pid", f"{sockets.SOCKET}.lock"):
             (self.data / name).unlink(missing_ok=True)
 
-    def _end_orphans(self) -> None:
+    def _kill_orphans(self) -> None:
         """End the backends that are too busy to notice that their postmaster has died."""
         for process in self._processes():
             with suppress(psutil.NoSuchProcess):
@@ -199,16 +200,16 @@ class Cluster:
         ]
 
     def _name(self) -> str:
-        """Return a name that follows the data directory when it is moved, but not a copy of it."""
+        """Return the cluster's name. Moving the data directory keeps it; a copy gets another."""
         found = self.data.stat()
         return f"blobsql-{found.st_dev:x}-{found.st_ino:016x}"
 
     def _wait(self, is_done: Callable[[], bool], what: str) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not is_done():
             if time.monotonic() > deadline:
                 raise SetupError(
-                    f"the embedded server did not {what} within {PATIENCE_SECONDS} seconds",
+                    f"the embedded server did not {what} within {TIMEOUT_SECONDS} seconds",
                     hint=f"Its log is in {self.data}.",
                 )
             time.sleep(0.02)

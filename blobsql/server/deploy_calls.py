@@ -1,4 +1,4 @@
-"""Call the functions of `receiver` inside a server, through a connection."""
+"""Call the functions of `deploy_receiver` inside a server, through a connection."""
 
 import inspect
 import json
@@ -15,8 +15,8 @@ Connection = psycopg.Connection[Any]
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# A DO block creates nothing, so it also runs on a replica. It has neither arguments nor a result:
-# a cursor carries the first, and a setting that ends with the transaction carries the second.
+# A DO block creates nothing, so it also runs on a replica. It can't take arguments or return a
+# result, so the arguments come through a cursor and the result goes through a SET LOCAL.
 _BLOCK = """
 DO LANGUAGE plpython3u $$
 import json, pickle
@@ -31,7 +31,7 @@ CLOSE blobsql_call
 
 
 def call(connection: Connection, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-    """Run a function of `receiver` in the server. The connection must be in a transaction."""
+    """Run a function of `deploy_receiver` in the server, inside an open transaction."""
     request = pickle.dumps((inspect.getsource(deploy_receiver), function.__name__, args, kwargs), 4)
     execute(connection, "DECLARE blobsql_call CURSOR FOR SELECT %b::bytea AS request", request)
     execute(connection, _BLOCK)

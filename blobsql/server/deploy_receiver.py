@@ -1,8 +1,8 @@
-"""The server's half of a deployment: functions that write under its data directory.
+"""The part of a deployment that runs in the server, and writes files under its data directory.
 
 The client sends this module's source with each call, so it imports only the standard library, and
-must load in a Python old enough to be refused. Deployments need no lock against each other: names
-depend on contents, and every change is a rename.
+must load even in a Python that is too old for blobsql. A folder is named by a hash of its contents,
+and every change is an atomic rename, so a deployment can be killed at any point.
 """
 
 from __future__ import annotations
@@ -26,11 +26,12 @@ CURRENT = SITE / "current"
 LONGEST_PATH = 99
 NAME_DIGITS = 10
 FOLDERS = "[0-9a-f]" * NAME_DIGITS  # a glob
-# A folder that a deployment or a starting backend has just chosen is not yet locked by anyone.
+# An unused folder is kept this long, since a backend may have chosen it and not yet locked it.
 GRACE_SECONDS = 600
+SCHEMAS_KEPT = 3  # the code of this many schema versions stays, for databases not yet upgraded
 
 
-def survey() -> dict[str, Any]:
+def describe_platform() -> dict[str, Any]:
     """Describe this Python and its machine."""
     return {
         "python": list(sys.version_info[:2]),
@@ -41,8 +42,8 @@ def survey() -> dict[str, Any]:
     }
 
 
-def claim(name: str) -> bool:
-    """Return whether a folder is there, and if so keep it for the grace period."""
+def renew(name: str) -> bool:
+    """Restart a folder's grace period, and return whether the folder exists."""
     try:
         os.utime(ROOT / name)
     except FileNotFoundError:
@@ -52,7 +53,7 @@ def claim(name: str) -> bool:
 
 def unpack(name: str, files: list[tuple[str, float, bytes]], durable: bool) -> None:
     """Make a folder of files, each (path, modification time, content), with their bytecode."""
-    draft = _aside(ROOT / name)
+    draft = _temporary_name(ROOT / name)
     try:
         for relative, modified, content in files:
             path = draft / relative
@@ -68,20 +69,29 @@ def unpack(name: str, files: list[tuple[str, float, bytes]], durable: bool) -> N
         try:
             draft.rename(ROOT / name)
         except OSError:
-            if not claim(name):  # else another deployment was quicker
+            if not renew(name):  # else another deployment was quicker
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def activate(folders: list[str], stamp: str, startup: str) -> None:
-    """Make new backends import from `folders`, and remove the folders that none uses."""
+def activate(folders: list[str], schema: str, stamp: str, startup: str) -> None:
+    """Make `folders` the code for databases with this `schema` fingerprint, and for new ones.
+
+    Other databases keep the folders of their own schemas. Folders that nothing uses are removed.
+    """
+    by_schema: dict[str, list[str]] = {}  # the oldest first
     with suppress(FileNotFoundError):
-        for outgoing in json.loads(CURRENT.read_bytes())["folders"]:
-            claim(outgoing)
+        previous = json.loads(CURRENT.read_bytes())
+        by_schema = previous.get("by_schema", {"": previous["folders"]})
+    for names in by_schema.values():
+        for name in names:
+            renew(name)
+    by_schema.pop(schema, None)
+    by_schema = dict([*by_schema.items(), (schema, folders)][-SCHEMAS_KEPT:])
     SITE.mkdir(exist_ok=True)
     _write(SITE / "blobsql_startup.py", startup)
-    _write(CURRENT, json.dumps({"folders": folders, "stamp": stamp}))
+    _write(CURRENT, json.dumps({"folders": folders, "stamp": stamp, "by_schema": by_schema}))
     _write(SITE / "blobsql.pth", "import blobsql_startup\n")
     for folder in ROOT.glob(FOLDERS):
         with suppress(BlockingIOError, FileNotFoundError):
@@ -89,7 +99,7 @@ def activate(folders: list[str], stamp: str, startup: str) -> None:
                 _remove_unless_locked(folder)
 
 
-def place(folder: str, files: dict[str, str]) -> bool:
+def write_files(folder: str, files: dict[str, str]) -> bool:
     """Write an extension's files, in order, and return whether that was allowed."""
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -100,8 +110,8 @@ def place(folder: str, files: dict[str, str]) -> bool:
     return True
 
 
-def identify(path: str) -> list[object] | None:
-    """Return a value that is the same in two processes only if they see the same file there."""
+def file_identity(path: str) -> list[object] | None:
+    """Return a value that is equal in two processes only if `path` is the same file for both."""
     with suppress(OSError):
         found = Path(path).stat()
         return [platform.node(), found.st_dev, found.st_ino]
@@ -112,7 +122,7 @@ def _write(path: Path, text: str) -> None:
     content = text.encode()
     if path.exists() and path.read_bytes() == content:
         return
-    draft = _aside(path)
+    draft = _temporary_name(path)
     with draft.open("wb") as file:
         file.write(content)
         file.flush()
@@ -128,10 +138,10 @@ def _remove_unless_locked(path: Path) -> None:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # Renamed first, so that a folder under its own name is always complete.
-        shutil.rmtree(path.rename(_aside(path)), ignore_errors=True)
+        shutil.rmtree(path.rename(_temporary_name(path)), ignore_errors=True)
     finally:
         os.close(descriptor)
 
 
-def _aside(path: Path) -> Path:
+def _temporary_name(path: Path) -> Path:
     return path.with_name(uuid.uuid4().hex[:NAME_DIGITS])

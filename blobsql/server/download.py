@@ -19,7 +19,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn
 
 
 class Downloads(InstallerReporter):
-    """One bar for the bytes of all packages. The installer numbers them by what we return."""
+    """One progress bar for all downloads. Each `_start` method returns the download's id."""
 
     def __init__(self, progress: Progress) -> None:
         self.progress = progress

@@ -33,7 +33,7 @@ class Status:
 
 def url(home: Path | None = None) -> str:
     """Return a superuser's libpq string for the database `blobsql`, starting the server."""
-    with _using(home) as home:
+    with _checked_home(home) as home:
         data = home / "data"
         if sockets.state(data) is not sockets.State.READY:
             _cluster(home).start()
@@ -42,13 +42,13 @@ def url(home: Path | None = None) -> str:
 
 def stop(home: Path | None = None) -> bool:
     """Stop the server, ending its sessions, and return whether it was running."""
-    with _using(home) as home:
+    with _checked_home(home) as home:
         return _cluster(home).stop()
 
 
 def status(home: Path | None = None) -> Status:
     """Say whether the server runs, without starting or creating it."""
-    with _using(home) as home:
+    with _checked_home(home) as home:
         cluster = _cluster(home)
         postmaster = cluster.postmaster() if cluster.data.exists() else None
         return Status(home, postmaster.pid if postmaster else None)
@@ -58,7 +58,7 @@ def program(name: str) -> Path:
     """Return the path of one of the server's programs, such as psql, pg_dump or pgbench."""
     from blobsql.server import binaries
 
-    with _using(None):
+    with _checked_home(None):
         known = {path.name: path for path in (binaries.prefix() / "bin").iterdir()}
     if name not in known:
         clients = sorted(other for other in known if other.startswith(("pg", "psql")))
@@ -73,8 +73,8 @@ def _cluster(home: Path) -> "Cluster":
 
 
 @contextmanager
-def _using(home: Path | None) -> Iterator[Path]:
-    """Give the home's full path, and turn the system's errors into advice."""
+def _checked_home(home: Path | None) -> Iterator[Path]:
+    """Yield the home's absolute path, and turn an OSError into a SetupError with a hint."""
     if os.name != "posix":
         raise SetupError(
             "the embedded server runs on Linux and macOS only",

@@ -1,4 +1,4 @@
-"""Install the entry points' script as the extension `blobsql`, or else as a plain script.
+"""Install the PL/Python functions as the extension `blobsql`, or else as a plain script.
 
 The extension's version is the script's hash. The script only creates or replaces, so it is also
 the update from any other version. A dump names no version, so it restores into any later one.
@@ -14,7 +14,7 @@ from blobsql.server import deploy_receiver, function_signatures
 from blobsql.server.deploy_calls import Connection, call, execute
 
 # Says which script a database has, whether or not it came as an extension.
-_MARKER = """
+_VERSION_FUNCTION = """
 ;
 CREATE OR REPLACE FUNCTION blobsql.entry_points_version() RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
@@ -45,18 +45,20 @@ def install(connection: Connection, script: str) -> None:
     old = execute(
         connection, "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'blobsql'"
     )
-    text = script + _MARKER.format(version=new)
+    text = script + _VERSION_FUNCTION.format(version=new)
     contents = {f"blobsql--{new}.sql": text}
     if old not in (None, new):
         contents[f"blobsql--{old}--{new}.sql"] = text
     control = files("blobsql").joinpath("sql/blobsql.control").read_text()
     contents["blobsql.control"] = f"{control}default_version = '{new}'\n"
-    is_available = any(_place(connection, folder, contents) for folder in _folders(connection))
+    is_available = any(
+        _write_files(connection, folder, contents) for folder in _folders(connection)
+    )
 
     if is_replica(connection) or is_installed(connection, script):
         return
     execute(connection, "CREATE SCHEMA IF NOT EXISTS blobsql")
-    with function_signatures.changing(connection, script, new):
+    with function_signatures.keeping_dependents(connection, script, new):
         if is_available and old != new:
             statement = (
                 "ALTER EXTENSION blobsql UPDATE TO" if old else "CREATE EXTENSION blobsql VERSION"
@@ -69,7 +71,7 @@ def install(connection: Connection, script: str) -> None:
 
 
 def is_replica(connection: Connection) -> bool:
-    """Return whether the server gets its SQL objects from another."""
+    """Return whether the server is a read-only standby."""
     return bool(execute(connection, "SELECT pg_catalog.pg_is_in_recovery()"))
 
 
@@ -83,10 +85,10 @@ def _folders(connection: Connection) -> list[str]:
     return [f"{entry.replace('$system', share)}/extension" for entry in (path or share).split(":")]
 
 
-def _place(connection: Connection, folder: str, contents: dict[str, str]) -> bool:
+def _write_files(connection: Connection, folder: str, contents: dict[str, str]) -> bool:
     """Write the files with the server's rights, or with ours if we see the same folder."""
-    if call(connection, deploy_receiver.place, folder, contents):
+    if call(connection, deploy_receiver.write_files, folder, contents):
         return True
-    ours = deploy_receiver.identify(folder)
-    is_shared = ours is not None and ours == call(connection, deploy_receiver.identify, folder)
-    return is_shared and deploy_receiver.place(folder, contents)
+    ours = deploy_receiver.file_identity(folder)
+    is_shared = ours is not None and ours == call(connection, deploy_receiver.file_identity, folder)
+    return is_shared and deploy_receiver.write_files(folder, contents)

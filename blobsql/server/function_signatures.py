@@ -1,7 +1,7 @@
 """Let a script change functions' parameters and result columns, though users' views call them.
 
-CREATE OR REPLACE can't do that, and DROP would take the views along. So the old function gets
-another name, which views follow, and then calls the new one. It goes once nothing needs it.
+CREATE OR REPLACE can't do that, and DROP would drop the views too. So the old function is renamed,
+which its views follow, and becomes a wrapper of the new one. It is dropped once nothing uses it.
 """
 
 import re
@@ -15,8 +15,8 @@ from psycopg.rows import namedtuple_row
 
 from blobsql.server.deploy_calls import Connection, execute
 
-_DEFINED = re.compile(r"(?:CREATE OR REPLACE FUNCTION|DROP FUNCTION IF EXISTS) blobsql\.(\w+)")
-_FORMER = r"(\w+)_before_[0-9a-f]{12}"
+_DEFINED = re.compile(r"CREATE OR REPLACE FUNCTION blobsql\.(\w+)")
+_RENAMED = r"(\w+)_before_[0-9a-f]{12}"
 _FUNCTIONS = """
     SELECT oid, proname AS name, oid::regprocedure::text AS address,
         pg_get_function_identity_arguments(oid) AS parameters, pronargdefaults AS optional,
@@ -42,8 +42,12 @@ _FUNCTIONS = """
 
 
 @contextmanager
-def changing(connection: Connection, script: str, version: str) -> Iterator[None]:
-    """Make way for a script that the block runs, and then serve the callers of the old forms."""
+def keeping_dependents(connection: Connection, script: str, version: str) -> Iterator[None]:
+    """Wrap the block that runs `script`, so that views on functions that it changes keep working.
+
+    Before the block, those functions are renamed. After it, their successors get their grants,
+    and each is dropped or, if something depends on it, made to call its successor.
+    """
     names = "|".join(_DEFINED.findall(script))
     outdated = _outdated(connection, script, names)
     for old in outdated:
@@ -55,7 +59,7 @@ def changing(connection: Connection, script: str, version: str) -> Iterator[None
         for new in _functions(connection, old.name):
             execute(connection, f"REVOKE ALL ON FUNCTION {new.address} FROM PUBLIC")
             execute(connection, f"GRANT ALL ON FUNCTION {new.address} TO {', '.join(old.callers)}")
-    for former in _functions(connection, _FORMER):
+    for former in _functions(connection, _RENAMED):
         try:
             with connection.transaction():
                 execute(connection, f"DROP FUNCTION {former.address}")
@@ -64,7 +68,7 @@ def changing(connection: Connection, script: str, version: str) -> Iterator[None
 
 
 def _outdated(connection: Connection, script: str, names: str) -> list[Any]:
-    """Return the functions that the script can't replace, which a rehearsal of it shows."""
+    """Find the functions whose signatures the script changes, by running it and rolling back."""
     if not (present := _functions(connection, names)):
         return []
     with connection.transaction(force_rollback=True):
@@ -80,15 +84,20 @@ def _signature(function: Any) -> tuple[object, ...]:
 
 
 def _forward(connection: Connection, former: Any) -> None:
-    """Have a former function call its successor, whose defaults it also takes."""
-    name = re.sub(_FORMER, r"\1", former.name)
+    """Redefine a renamed function to call its successor, and to have the successor's defaults."""
+    name = re.sub(_RENAMED, r"\1", former.name)
     successors = _functions(connection, name)
     defaults = {(x, kind): value for new in successors for x, kind, value in new.inputs if value}
     parameters = [
         f"{x} {kind} DEFAULT {defaults.get((x, kind), value)}" if value else f"{x} {kind}"
         for x, kind, value in former.inputs
     ]
-    arguments = ", ".join(f"${n}" for n, _ in enumerate(parameters, 1))
+    # Passing by name lets the successor have new parameters anywhere, not only at the end.
+    new_names = {x for new in successors for x, _, _ in new.inputs}
+    by_name = all(x in new_names for x, _, _ in former.inputs)
+    arguments = ", ".join(
+        f"{x} => ${n}" if by_name else f"${n}" for n, (x, _, _) in enumerate(former.inputs, 1)
+    )
     execute(
         connection,
         f"""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from blobsql.server.deploy_receiver import NAME_DIGITS
 
-PURE_LIBRARIES = ("lark", "sqlglot", "packaging")  # the last for whoever imports the FAISS sent
+PURE_LIBRARIES = ("lark", "sqlglot", "packaging")  # the faiss package imports `packaging`
 SKIPPED_FOLDERS = ("__pycache__", "tests", "_examples", "contrib")
 SKIPPED_ENDINGS = (".pyi", ".pyc", "~", ".npz")  # only an ingest reads the models' frames
 COMPILED_ENDINGS = (".so", ".pyd")  # optional accelerators, built for our platform
@@ -20,7 +20,7 @@ COMPILED_ENDINGS = (".so", ".pyd")  # optional accelerators, built for our platf
 
 @dataclass(frozen=True)
 class Bundle:
-    """Files that go into one folder: their paths there, and their paths here."""
+    """The files of one folder on the server: each one's path there, mapped to its local path."""
 
     files: dict[str, str]
 
@@ -36,8 +36,8 @@ class Bundle:
     def contents(self) -> list[tuple[str, float, bytes]]:
         """Return each file's path, modification time and content, and likewise its bytecode.
 
-        Compiling takes longer than all the rest, so it is done here, where it is kept for the
-        next server. One whose Python differs compiles for itself.
+        Compiling is the slowest step of a deployment, so the client does it and keeps the result
+        for next time. A server with another version of Python compiles its own bytecode.
         """
         files = dict(self.files)
         for relative, path in self.files.items():
@@ -57,7 +57,7 @@ def own() -> Bundle:
 
 
 def libraries(compiled: list[Path]) -> Bundle:
-    """Return our pure libraries, and the `compiled` packages in some folders."""
+    """Return the pure-Python libraries, and the packages in the `compiled` folders."""
     files = {name: path for folder in compiled for name, path in _files(folder)}
     for library in PURE_LIBRARIES:
         files |= _files(folder_of(library), SKIPPED_ENDINGS + COMPILED_ENDINGS)

@@ -16,7 +16,7 @@ import plpy  # type: ignore[import-not-found]
 
 from blobsql.model.gc_pause import gc_paused
 
-with gc_paused():  # which saves a tenth of the time that these take
+with gc_paused():  # which makes these imports a tenth faster
     import numpy as np
 
     from blobsql import procedures
@@ -30,13 +30,13 @@ with gc_paused():  # which saves a tenth of the time that these take
 
     gc.freeze()
 
-_PULSE = 0.005  # seconds between checks for a cancel
-_ROWS = 128  # in a line, since PostgreSQL applies the function's settings anew for each
+_CANCEL_CHECK_SECONDS = 0.005
+_ROWS_PER_LINE = 128  # PostgreSQL applies the function's SET clauses again for each line
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_errands: list[Callable[[], None]] = []  # which no SQL can add to
+_owner_callbacks: list[Callable[[], None]] = []  # only `as_owner` adds one; SQL can't
 
-# Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it returns a
-# query's temporary arrays to the system, and the next query spends a third of its time on faults.
+# Freeing one large block raises glibc's mmap threshold, so that it keeps smaller blocks for reuse.
+# Otherwise each query's arrays go back to the system, and a third of its time goes on page faults.
 np.empty(2**23, np.uint8)
 
 
@@ -56,24 +56,24 @@ class ServerSession:
         results: list[T] = []
         errors: list[Exception] = []
 
-        def errand() -> None:
+        def callback() -> None:
             try:
                 results.append(work())
-            except (Error, OSError) as error:  # which would reach the caller as a traceback
+            except (Error, OSError) as error:  # or the caller would get a traceback
                 errors.append(error)
 
-        _errands.append(errand)
+        _owner_callbacks.append(callback)
         try:
             self.execute(f"SELECT blobsql.{'write' if writing else 'read'}_as_owner()")
         finally:
-            _errands.clear()
+            _owner_callbacks.clear()
         if errors:
             raise errors[0]
         return results[0]
 
     def pulse(self) -> None:
         # PostgreSQL notices a cancel only while it runs a statement.
-        if (now := time.monotonic()) > self._checked + _PULSE:
+        if (now := time.monotonic()) > self._checked + _CANCEL_CHECK_SECONDS:
             self._checked = now
             self.execute("SELECT 1")
 
@@ -100,7 +100,7 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
         rows = iter(procedures.run(session, procedure, decoded(arguments), among))
         if procedure in procedures.PAGED:
             return rows
-        return map(_encode, iter(lambda: list(islice(rows, _ROWS)), []))
+        return map(_encode, iter(lambda: list(islice(rows, _ROWS_PER_LINE)), []))
     except Error as error:
         report = _report(error.sqlstate, error.message, error.detail, error.hint)
         public = (x for x in type(error).__mro__ if x.__module__ == Error.__module__)
@@ -109,7 +109,7 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
             report |= {"span": error.span}
     except plpy.SPIError as error:
         # A cancel lands here too. The caller raises it again, under its own SQLSTATE.
-        code, detail, hint = error.spidata[:3]  # only the codes that it knows have `sqlstate`
+        code, detail, hint = error.spidata[:3]  # `sqlstate` is missing for unusual codes
         sqlstate = bytes(ord("0") + (code >> 6 * n & 63) for n in range(5)).decode()
         report = _report(sqlstate, str(error), detail, hint)
     except OSError as error:
@@ -117,24 +117,26 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
     return ["!" + _encode(report)]
 
 
-def run_errand() -> None:
-    """Do the work that `as_owner` has set aside, if any."""
-    if _errands:
-        _errands.pop()()
+def run_owner_callback() -> None:
+    """Run the callback that `as_owner` has stored, if there is one."""
+    if _owner_callbacks:
+        _owner_callbacks.pop()()
 
 
-def index_images(collection: str, ids: list[int], settle: bool, count: int) -> None:
+def index_images(collection: str, written: int, last_batch: bool) -> None:
+    """Do `index.update` inside the server."""
     session = ServerSession()
     with suppress(UsageError):  # a collection that is hidden, or was just dropped, needs nothing
-        index.of(session, catalog.find(session, collection)).update(ids, settle, count)
+        index.of(session, catalog.find(session, collection)).update(written, last_batch)
 
 
 def distance(feature: str, scope: Scope, a: bytes, b: bytes) -> float | str:
+    """Return the distance between two descriptors of a feature."""
     space = features.find(feature, scope).space
     try:
         return float(space.lengths(_example(feature, scope, a) - space.point(b)))
     except ValueError:
-        # PostgreSQL refuses this as a number, and quotes it, without showing a traceback.
+        # PostgreSQL fails to read this as a float8, and quotes it in an error with no traceback.
         return f"malformed {feature} descriptor"
 
 

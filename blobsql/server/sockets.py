@@ -17,7 +17,7 @@ USER = "postgres"
 DATABASE = "blobsql"
 LONGEST_PATH = 103  # bytes in a socket's address on macOS; Linux takes 107
 PROTOCOL = 3 << 16
-ANSWER_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 class State(Enum):
@@ -39,12 +39,12 @@ def connection_string(data: Path) -> str:
 
 
 def state(data: Path) -> State:
-    """Ask for a connection by hand, since importing a driver takes far longer than asking."""
+    """Probe the server with a raw startup packet, which is far faster than importing a driver."""
     request = f"user\0{USER}\0database\0{DATABASE}\0\0".encode()
     startup = struct.pack("!ii", 8 + len(request), PROTOCOL) + request
     terminate = struct.pack("!ci", b"X", 4)
     with socket.socket(socket.AF_UNIX) as server:
-        server.settimeout(ANSWER_SECONDS)
+        server.settimeout(TIMEOUT_SECONDS)
         try:
             server.connect(str(_host(data) / SOCKET))
             server.sendall(startup + terminate)

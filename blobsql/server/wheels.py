@@ -33,7 +33,7 @@ FAISS = Wheel(Requirement(f"faiss-cpu=={faiss_loader.FAISS}.*"), ("faiss", "fais
 
 @dataclass(frozen=True)
 class Target:
-    """A server's Python, as `receiver.survey` describes it."""
+    """A server's Python, as `deploy_receiver.describe_platform` reports it."""
 
     python: list[int]  # major, minor
     system: str
@@ -88,7 +88,7 @@ def _find(wheel: Wheel, target: Target) -> list[Path]:
         site = paths.cache_folder() / "-".join(name)
         with FileLock(f"{site}.lock"):
             if not site.exists():
-                _download(wheel, target, site)
+                download(wheel, target, site)
     return [site / folder for folder in wheel.folders]
 
 
@@ -102,7 +102,8 @@ def _fits(wheel: Wheel, target: Target) -> bool:
     return any(f"Tag: {tag}" in lines for tag in runs)
 
 
-def _download(wheel: Wheel, target: Target, folder: Path) -> None:
+def download(wheel: Wheel, target: Target, folder: Path) -> None:
+    """Install a wheel for `target` into a new folder, with pip."""
     with TemporaryDirectory(dir=folder.parent) as aside:
         draft = Path(aside, folder.name)
         options = [

@@ -1,4 +1,4 @@
-"""A Citus cluster as its coordinator sees it: the workers, and what can't be distributed."""
+"""Ask a Citus coordinator about its workers, its shards, and what it can't distribute."""
 
 from blobsql.store.session import Session
 
@@ -6,10 +6,12 @@ _TABLES = "image source blob scene picture judgement pack pack_part pending".spl
 
 
 def is_distributed(session: Session) -> bool:
+    """Return whether `blobsql distribute` has been run on this database."""
     return bool(session.execute("SELECT true WHERE to_regclass('blobsql.shard') IS NOT NULL"))
 
 
 def is_installed(session: Session) -> bool:
+    """Return whether this database has the Citus extension."""
     return bool(session.execute("SELECT true FROM pg_extension WHERE extname = 'citus'"))
 
 
@@ -32,7 +34,7 @@ def workers(session: Session) -> list[tuple[str, int]]:
 
 
 def unsupported_objects(session: Session) -> list[str]:
-    """Name what users have attached to the tables, and Citus can't keep."""
+    """Name users' foreign keys, policies, triggers and indexes that Citus can't distribute."""
     rows = session.execute(
         """
         WITH ours AS (SELECT to_regclass('blobsql.' || unnest($1::text[])) AS relation)

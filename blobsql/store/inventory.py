@@ -1,4 +1,4 @@
-"""List, name and remove images and collections. A `collection` of None stands for all."""
+"""List, look up and delete images and collections. A `collection` of None means all of them."""
 
 from collections.abc import Iterable, Sequence
 from operator import index
@@ -8,15 +8,17 @@ from psycopg import errors
 
 from blobsql.errors import Error, UsageError
 from blobsql.language.tree import ImageId
-from blobsql.store import blobs, sources
+from blobsql.store import blobs, citus, sources
 from blobsql.store.session import Row, Session, Writer
 from blobsql.text import quoted
 
-_WITHIN = "collection = coalesce($1::text, collection)"
-_IS = "OPERATOR(pg_catalog.=)"  # for statements that run under the user's search_path
+_IN_COLLECTION = "collection = coalesce($1::text, collection)"
+_EQUALS = "OPERATOR(pg_catalog.=)"  # for statements that run under the user's search_path
 
 
 class Listed(NamedTuple):
+    """An image as a listing shows it."""
+
     id: int
     collection: str
     path: str | None
@@ -24,11 +26,12 @@ class Listed(NamedTuple):
 
 
 def collections(session: Session) -> Sequence[Row]:
+    """Return the rows of the view `collections`, by name."""
     return session.execute("SELECT * FROM blobsql.collections ORDER BY name")
 
 
 def image_id(session: Writer, collection: str | None, name: str) -> int:
-    """Return the image with this key, or whose path ends so."""
+    """Return the id of the image whose key is `name`, or whose path ends with it."""
     try:
         with session.transaction():
             sql = "SELECT blobsql.image_id($1::text, $2::text) AS id"
@@ -42,10 +45,10 @@ def image_id(session: Writer, collection: str | None, name: str) -> int:
 
 
 def where(session: Writer, collection: str | None, condition: str) -> list[int]:
-    """Return the images that meet a condition, in SQL, on the view `images`."""
+    """Return the ids of the images that meet a user's SQL condition on the view `images`."""
     sql = f"""
         SELECT ARRAY(
-            SELECT id FROM blobsql.images WHERE collection {_IS} coalesce($1, collection) AND (
+            SELECT id FROM blobsql.images WHERE collection {_EQUALS} coalesce($1, collection) AND (
                 {condition}
             )
         ) AS ids
@@ -55,7 +58,7 @@ def where(session: Writer, collection: str | None, condition: str) -> list[int]:
 
 
 def searchable_sources(session: Session, collection: str) -> Sequence[Row]:
-    """Return the sources, by key, of the images that queries search, each with its image's hash."""
+    """Return the sources of images that are not retired, sorted by key, with their hashes."""
     sql = """
         SELECT image_id, source.key, source.path, encode(hash, 'hex') AS hash
         FROM blobsql.source
@@ -68,7 +71,7 @@ def searchable_sources(session: Session, collection: str) -> Sequence[Row]:
 def unambiguous_ids(
     session: Session, collection: str | None, given: Sequence[int | ImageId]
 ) -> list[int]:
-    """Return ids, refusing a bare number that is also another image's key, as a SKU may be."""
+    """Return image ids as integers. Refuse a bare number that is also another image's key."""
     bare = [index(x) for x in given if not isinstance(x, ImageId)]
     for source in sources.with_keys(session, collection, map(str, bare)):
         if (key := source.key) != str(source.image_id):
@@ -86,38 +89,39 @@ def page(
     limit: int | None,
     among: Iterable[int] | None = None,
 ) -> list[Listed]:
-    """Return images by rising id."""
+    """Return up to `limit` images whose ids are above `after`, in order of id."""
     ids = () if among is None else (blobs.ids_in_range(map(index, among)),)
     sql = f"""
         SELECT id, collection, path, key FROM blobsql.images
-        WHERE {_WITHIN} AND id > $2::bigint {"AND id = ANY($4::bigint[])" if ids else ""}
+        WHERE {_IN_COLLECTION} AND id > $2::bigint {"AND id = ANY($4::bigint[])" if ids else ""}
         ORDER BY id LIMIT $3::bigint
     """
     return [Listed(**row) for row in session.execute(sql, collection, after, limit, *ids)]
 
 
 def retired(session: Session, collection: str | None) -> list[int]:
-    sql = f"SELECT id FROM blobsql.image WHERE {_WITHIN} AND retired"
+    """Return the ids of the retired images."""
+    sql = f"SELECT id FROM blobsql.image WHERE {_IN_COLLECTION} AND retired"
     return [row["id"] for row in session.execute(sql, collection)]
 
 
 def earlier_versions(session: Session, sources: Sequence[int]) -> list[int]:
-    """Return the retired images that some sources, given by id, once had."""
+    """Return the ids of the retired images that are earlier versions of these sources."""
     sql = "SELECT id FROM blobsql.image WHERE retired AND former = ANY($1::bigint[])"
     return [row["id"] for row in session.execute(sql, list(sources))]
 
 
 def existing(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
-    """Return those of some images that are there, retired ones too."""
+    """Return the images with these ids, retired ones included. Unknown ids are skipped."""
     sql = f"""
         SELECT id, collection, path, key FROM blobsql.image
-        WHERE ({_WITHIN}) IS TRUE AND id = ANY($2::bigint[]) ORDER BY id
+        WHERE ({_IN_COLLECTION}) IS TRUE AND id = ANY($2::bigint[]) ORDER BY id
     """
     return [Listed(**row) for row in session.execute(sql, collection, blobs.ids_in_range(ids))]
 
 
 def require(session: Session, collection: str | None, ids: Sequence[int]) -> list[Listed]:
-    """Return some images, retired ones too. Raise UsageError for one that is unknown."""
+    """Return the images with these ids, retired ones included. An unknown id is a UsageError."""
     found = existing(session, collection, ids)
     if unknown := set(ids).difference(image.id for image in found):
         raise UsageError(f"unknown image i{min(unknown)}")
@@ -125,21 +129,27 @@ def require(session: Session, collection: str | None, ids: Sequence[int]) -> lis
 
 
 def delete(session: Writer, images: Sequence[int]) -> set[int]:
-    """Delete images, and return those that the policies let go."""
-    sql = f"DELETE FROM blobsql.image WHERE id {_IS} ANY($1::bigint[]) RETURNING id"
+    """Delete images, and return the ids of those deleted: a policy may protect others."""
+    sql = f"DELETE FROM blobsql.image WHERE id {_EQUALS} ANY($1::bigint[]) RETURNING id"
     return {row["id"] for row in _delete(session, sql, list(images))} if images else set()
 
 
 def drop(session: Writer, name: str) -> None:
-    """Delete a collection's examples and images, and itself unless others may have images in it."""
+    """Delete a collection with its examples and images.
+
+    Under a per-image policy the collection itself stays, since other tenants may have images in it.
+    """
     # First, since a policy shows an example only while it shows the example's image.
     session.execute("DELETE FROM blobsql.examples WHERE collection = $1::text", name)
-    _delete(session, f"DELETE FROM blobsql.image WHERE collection {_IS} $1", name)
+    if not citus.is_distributed(session):  # in order of id, as `locks.lock_images` takes them
+        sql = "SELECT FROM blobsql.image WHERE collection = $1::text ORDER BY id FOR UPDATE"
+        session.execute(f"SELECT count(*) FROM ({sql}) locked", name)
+    _delete(session, f"DELETE FROM blobsql.image WHERE collection {_EQUALS} $1", name)
     if session.execute("SELECT true FROM blobsql.image WHERE collection = $1::text LIMIT 1", name):
         raise UsageError(
             f"nothing was removed, since a row-level policy protects images of {quoted(name)}"
         )
-    _delete(session, f"DELETE FROM blobsql.collection WHERE name {_IS} $1", name)
+    _delete(session, f"DELETE FROM blobsql.collection WHERE name {_EQUALS} $1", name)
 
 
 def _delete(session: Writer, sql: str, parameter: object) -> Sequence[Row]:

@@ -4,7 +4,7 @@ Every lock lasts until its transaction ends. To avoid deadlocks, they are taken 
 
 1. the collection: shared by all writers, and exclusive for a drop;
 2. each key and content hash that the writer may add, since those have no row to lock yet;
-3. each image whose row, sources or blobs it may change.
+3. each image whose row, sources or blobs it may change, in order of id.
 """
 
 from collections.abc import Callable, Iterable
@@ -32,6 +32,12 @@ def lock_names(session: Session, collection: str, names: Iterable[str | bytes]) 
     session.execute("SELECT blobsql.lock_slots($1::integer[])", list(slots))
 
 
+def lock_images(session: Session, images: Iterable[int]) -> set[int]:
+    """Lock images in order of id. Return those that exist and that this role may change."""
+    (row,) = session.execute("SELECT blobsql.lock_images($1::bigint[]) AS ids", list(images))
+    return set(row["ids"])
+
+
 def read_locked(
     session: Session, read: Callable[[], tuple[T, Iterable[int]]]
 ) -> tuple[T, set[int]]:
@@ -47,10 +53,7 @@ def read_locked(
         found, images = read()
         if not (new := set(images) - tried):
             return found, locked
-        # Unlike SELECT FOR UPDATE, this works across a cluster's shards, and makes a writer with
-        # an older snapshot fail rather than miss what this one does to the image's sources.
-        sql = "UPDATE blobsql.image SET retired = retired WHERE id = ANY($1::bigint[]) RETURNING id"
-        locked.update(row["id"] for row in session.execute(sql, sorted(new)))
+        locked |= lock_images(session, new)
         tried |= new
 
 

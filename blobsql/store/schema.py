@@ -1,4 +1,4 @@
-"""Set up and upgrade the schema, from the files in sql/."""
+"""Assemble the scripts that create and upgrade the schema, from the templates in sql/."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 
+from blobsql.engine.pack import VERSION as PACK_VERSION
 from blobsql.model.distances import Embedding
 from blobsql.model.meta_json import FILE_FIELDS
 from blobsql.model.recipe import SCOPES
@@ -28,7 +29,7 @@ from blobsql.server import plpython"""
 def extension_script() -> str:
     """Return the script that creates or replaces the PL/Python entry points."""
     distances = [
-        _filled(
+        _render(
             SQL / "distance.sql",
             prelude=_PRELUDE,
             function=features.distance_function(name, scope),
@@ -39,24 +40,26 @@ def extension_script() -> str:
         for scope in SCOPES
         for name in features.every(scope)
     ]
-    return "\n".join([*_folder("extension", prelude=_PRELUDE), *distances])
+    return "\n".join([*_render_folder("extension", prelude=_PRELUDE), *distances])
 
 
 def public_functions() -> list[str]:
-    """Name the functions that only a server with PL/Python has, the features' distances aside."""
+    """Name the public functions that need PL/Python, except the features' distance functions."""
     comments = r"COMMENT ON FUNCTION blobsql\.(\w+)[^']*'(?!Internal)"
-    return list(dict.fromkeys(re.findall(comments, "".join(_folder("extension")))))
+    return list(dict.fromkeys(re.findall(comments, "".join(_render_folder("extension")))))
 
 
 def upgrade_scripts(session: Session) -> list[str]:
-    """Return what brings the tables and views from their present version to this program's."""
-    from blobsql.store.index.contents import FACTS
+    """Return the scripts that upgrade this database's schema to this program's version."""
+    from blobsql.store.index.contents import NUMERIC_COLUMNS
     from blobsql.vision.pixels import bins, color_names
 
     found = catalog.version(session)
-    scripts = [] if found else [_FIRST]
+    scripts = [] if found else [_CREATE_SCHEMA]
     for version in range(found + 1, catalog.FORMAT + 1):
-        scripts += [x for text in _folder(f"migrations/{version}") for x in _statements(text)]
+        scripts += [
+            x for text in _render_folder(f"migrations/{version}") for x in _statements(text)
+        ]
         scripts.append(f"UPDATE blobsql.format SET version = {version}")
 
     columns = session.execute(
@@ -80,37 +83,39 @@ def upgrade_scripts(session: Session) -> list[str]:
         "learned": ", ".join(
             f'blob."{x}"' for x in features.every() if isinstance(features.find(x).space, Embedding)
         ),
-        "blob_columns": _columns([*FACTS["blob"], "borders", *features.every("blob")]),
+        "blob_columns": _columns([*NUMERIC_COLUMNS["blob"], "borders", *features.every("blob")]),
         "image_columns": _columns(features.every("image")),
     }
-    scripts += _folder("objects", **constants)
+    scripts += _render_folder("objects", **constants)
     if citus.is_distributed(session):
         scripts.append(citus_script())
-    return [*scripts, f"UPDATE blobsql.format SET scripts = '{fingerprint()}'"]
+    return [*scripts, _RECORD_FINGERPRINT.format(fingerprint=fingerprint())]
 
 
 def distribute_script(shards: int | None) -> str:
-    """Return what spreads the tables over so many shards, or over Citus's default number."""
+    """Return the script that distributes the tables. None means Citus's default shard count."""
     count = "current_setting('citus.shard_count')::integer" if shards is None else f"{shards:d}"
-    return _filled(SQL / "distribute.sql", shards=count, shard_of=_shard_of())
+    return _render(SQL / "distribute.sql", shards=count, shard_of=_shard_of())
 
 
 def citus_script() -> str:
-    return _filled(SQL / "citus.sql", prelude=_PRELUDE, shard_of=_shard_of())
+    """Return the script of the objects that only a distributed database has."""
+    return _render(SQL / "citus.sql", prelude=_PRELUDE, shard_of=_shard_of())
 
 
 def _shard_of() -> str:
-    return _filled(SQL / "shard_of.sql")
+    return _render(SQL / "shard_of.sql")
 
 
 def roles_script() -> str:
-    return _filled(SQL / "roles.sql")
+    """Return the script that creates the two roles and grants their privileges."""
+    return _render(SQL / "roles.sql")
 
 
 @cache
 def fingerprint() -> str:
-    """Return a hash that changes when the scripts that rerun at each upgrade do."""
-    digest = sha256(" ".join(plugins.names(features.__name__)).encode())
+    """Return a hash of all that `init` installs: the SQL, the features and the pack version."""
+    digest = sha256(f"{PACK_VERSION} {plugins.names(features.__name__)}".encode())
     for path in sorted(SQL.glob("**/*.sql")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
@@ -136,29 +141,39 @@ def blocking_pids(session: Session) -> list[int]:
     return [row["pid"] for row in rows]
 
 
-_FIRST = """
+_CREATE_SCHEMA = """
     DO $$ BEGIN
-        -- IF NOT EXISTS would ask for a privilege that the owner of a schema made for it lacks.
+        -- CREATE SCHEMA IF NOT EXISTS needs a privilege that the schema's owner may not have.
         IF to_regnamespace('blobsql') IS NULL THEN CREATE SCHEMA blobsql; END IF;
     END $$;
     CREATE TABLE blobsql.format (version integer NOT NULL, scripts text NOT NULL);
     INSERT INTO blobsql.format VALUES (0, '');
 """
 
+# server/startup.py reads the function's body, to import the Python package that fits this schema.
+# Unlike the table, it can be read by any role, and Citus copies it to the workers.
+_RECORD_FINGERPRINT = """
+    UPDATE blobsql.format SET scripts = '{fingerprint}';
+    CREATE OR REPLACE FUNCTION blobsql.schema_fingerprint() RETURNS text
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
+    AS $$SELECT '{fingerprint}'$$;
+    COMMENT ON FUNCTION blobsql.schema_fingerprint IS 'Internal: a hash of what init installed';
+"""
 
-def _folder(name: str, **values: str) -> list[str]:
-    return [_filled(path, **values) for path in sorted((SQL / name).glob("*.sql"))]
+
+def _render_folder(name: str, **values: str) -> list[str]:
+    return [_render(path, **values) for path in sorted((SQL / name).glob("*.sql"))]
 
 
 def _statements(script: str) -> list[str]:
-    """Split a script, since for an ALTER TABLE, Citus sends its workers all the text it came in."""
+    """Split a script into statements, or Citus would send all of it with each ALTER TABLE."""
     from sqlglot import TokenType, tokenize
 
     ends = [x.end + 1 for x in tokenize(script, "postgres") if x.token_type == TokenType.SEMICOLON]
     return [script[start:end] for start, end in pairwise([0, *ends, None])]
 
 
-def _filled(path: Path, **values: str) -> str:
+def _render(path: Path, **values: str) -> str:
     text = path.read_text("utf-8")
     for name, value in values.items():
         text = text.replace(f"{{{name}}}", value)

@@ -1,38 +1,34 @@
--- What reads and writes the index with its owner's rights.
+-- The functions that read and write the index with its owner's rights.
 
--- These two take no argument and return nothing. They run what blobsql's Python code has just set
--- aside for them, once it has checked the caller's rights. Called in any other way, they do nothing.
+-- ServerSession.as_owner() checks the caller's rights, stores a Python callback, and then calls one
+-- of these two to run it as the owner. Called directly, they find no callback and do nothing.
 CREATE OR REPLACE FUNCTION blobsql.read_as_owner() RETURNS void
 LANGUAGE plpython3u STABLE PARALLEL UNSAFE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 {prelude}
-plpython.run_errand()
+plpython.run_owner_callback()
 $$;
-COMMENT ON FUNCTION blobsql.read_as_owner IS 'Internal: open packs, without showing them';
+COMMENT ON FUNCTION blobsql.read_as_owner IS 'Internal: open packs, without returning them';
 
 CREATE OR REPLACE FUNCTION blobsql.write_as_owner() RETURNS void
 LANGUAGE plpython3u VOLATILE PARALLEL UNSAFE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 AS $$
 {prelude}
-plpython.run_errand()
+plpython.run_owner_callback()
 $$;
 COMMENT ON FUNCTION blobsql.write_as_owner IS 'Internal: write packs';
 
-CREATE OR REPLACE FUNCTION blobsql.index_images(
-    collection text, ids bigint[], settle boolean, count bigint DEFAULT 0
-)
+CREATE OR REPLACE FUNCTION blobsql.index_images(collection text, written bigint, last_batch boolean)
 RETURNS void
 LANGUAGE plpython3u VOLATILE PARALLEL UNSAFE SECURITY INVOKER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 AS $$
 {prelude}
-plpython.index_images(collection, ids, settle, count)
+plpython.index_images(collection, written, last_batch)
 $$;
 COMMENT ON FUNCTION blobsql.index_images IS 'Internal: pack pending images, and merge packs';
 
--- Everyone may call a new function unless told otherwise. sql/roles.sql grants them to writers.
+-- sql/roles.sql grants these to writers.
 REVOKE EXECUTE ON FUNCTION blobsql.write_as_owner, blobsql.index_images FROM PUBLIC;
-
-DROP FUNCTION IF EXISTS blobsql.load_pack;

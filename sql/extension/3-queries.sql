@@ -9,8 +9,8 @@ return result_pages.matches_json(found)
 $$;
 COMMENT ON FUNCTION blobsql.page_matches IS 'Internal: the matches of each image of a page';
 
--- blobsql/model/result_pages.py describes a page. OFFSET 0 has each of its columns parsed once, and the
--- planner drops those that the caller doesn't select.
+-- blobsql/model/result_pages.py describes a page. OFFSET 0 makes each of its columns be parsed only
+-- once, and the planner skips the columns that the caller doesn't select.
 CREATE OR REPLACE FUNCTION blobsql.ranking(procedure text, arguments json, among bigint[])
 RETURNS TABLE (
     category text, rank bigint, blob_id bigint, image_id bigint, path text, score float8,
@@ -45,9 +45,9 @@ BEGIN ATOMIC
         FROM unnest(image_ids) WITH ORDINALITY _ (image_id, place)
     ) places;
 END;
-COMMENT ON FUNCTION blobsql.ranking IS 'Internal: the rows of a procedure that gives pages';
+COMMENT ON FUNCTION blobsql.ranking IS 'Internal: the rows of a procedure that returns pages';
 
--- The default of k, the least bigint, says that none was given. NULL already stands for all.
+-- The default of k, the smallest bigint, means "not given". NULL can't mean that: it means all.
 CREATE OR REPLACE FUNCTION blobsql.query(
     text text,
     k bigint DEFAULT '-9223372036854775808',

@@ -1,4 +1,4 @@
--- The functions that give a name its meaning.
+-- The functions that save an example under a name, or learn a name from marked blobs.
 
 CREATE OR REPLACE FUNCTION blobsql.save_example(name text, blob bigint) RETURNS text
 LANGUAGE sql VOLATILE PARALLEL UNSAFE

@@ -1,4 +1,5 @@
--- Colours as people read them. `init` fills in the bins, names and shares from the Python package.
+-- Decode colour descriptors into histograms and colour names.
+-- `init` fills in the bins and the names from the Python package.
 
 CREATE OR REPLACE VIEW blobsql.color_bins AS
 SELECT * FROM (VALUES {bins}) AS bins (bin, l, a, b);

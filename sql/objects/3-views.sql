@@ -1,4 +1,4 @@
--- What people read. These views run with the caller's rights, so row-level security applies.
+-- The public views. They run with the caller's rights, so row-level security applies.
 
 COMMENT ON TABLE blobsql.image IS 'Every image, retired ones too. Foreign keys can reference id';
 COMMENT ON TABLE blobsql.blob IS 'Every blob, as stored. Foreign keys can reference id';
@@ -37,11 +37,10 @@ SELECT
     blobsql.histogram(blob.color) AS color,
     blob.label, blob.key, blob.meta
 FROM blobsql.blob
-WHERE EXISTS (  -- not a join, through which no view can be updated
+WHERE EXISTS (  -- a view with a join could not be updated
     SELECT FROM blobsql.image
     WHERE (image.id, image.shard) = (blob.image_id, blob.shard) AND NOT image.retired
 );
-DROP FUNCTION IF EXISTS blobsql.commonest_name;  -- which format 1's view called
 COMMENT ON VIEW blobsql.blobs IS 'The regions of each image. Positions are in 0..1, y downward';
 COMMENT ON COLUMN blobsql.blobs.number IS 'Its value in the label map: 1 is the largest blob';
 COMMENT ON COLUMN blobsql.blobs.area IS 'A fraction of the image';

@@ -1,3 +1,5 @@
+-- Look up an image's id by name, its thumbnail, and its shard.
+
 CREATE OR REPLACE FUNCTION blobsql.image_id(name text, collection text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
 AS $$
@@ -5,12 +7,12 @@ DECLARE
     ids bigint[];
     keys text[];
     typed text := blobsql.fold(name);
-    tail text := substring(typed FROM '[^ /]*$');  -- rules most text out, without folding it
+    tail text := substring(typed FROM '[^ /]*$');  -- a cheap filter, since fold() is slow
 BEGIN
     IF name IS NULL THEN
         RETURN NULL;
     END IF;
-    -- A whole key beats the end of a path.
+    -- Try the exact spelling first. A match on a key wins over a match on the end of a path.
     SELECT array_agg(DISTINCT s.image_id), array_agg(s.collection || ': ' || s.key) INTO ids, keys
     FROM blobsql.source s
     JOIN blobsql.image i ON (i.id, i.shard) = (s.image_id, s.shard)
@@ -23,7 +25,7 @@ BEGIN
     ORDER BY s.key = image_id.name DESC
     LIMIT 1;
 
-    IF ids IS NULL THEN  -- as people type it
+    IF ids IS NULL THEN  -- try again, ignoring the differences that fold() removes
         SELECT array_agg(DISTINCT s.image_id), array_agg(s.collection || ': ' || s.key) INTO ids, keys
         FROM blobsql.source s
         JOIN blobsql.image i ON (i.id, i.shard) = (s.image_id, s.shard)
@@ -64,4 +66,4 @@ COMMENT ON FUNCTION blobsql.thumbnail IS 'The image at working size, as a JPEG f
 CREATE OR REPLACE FUNCTION blobsql.shard_of(hash bytea) RETURNS smallint
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN 0;
-COMMENT ON FUNCTION blobsql.shard_of IS 'Internal: the shard for some content; 0 on one server';
+COMMENT ON FUNCTION blobsql.shard_of IS 'Internal: the shard for a content hash; 0 on one server';

@@ -8,7 +8,7 @@ RETURN ARRAY(
         LATERAL (SELECT (get_byte(descriptor, place) + 128) % 256 - 128) AS signed (code)
     ORDER BY place
 );
-COMMENT ON FUNCTION blobsql.unit_vector IS 'Internal: the direction that some signed bytes give';
+COMMENT ON FUNCTION blobsql.unit_vector IS 'Internal: signed bytes as a vector of unit length';
 
 CREATE OR REPLACE FUNCTION blobsql.embedding(blob bigint) RETURNS real[]
 LANGUAGE sql STABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp

@@ -94,7 +94,7 @@ def test_an_ingest_that_wholly_fails_decides_no_recipe(db):
 def test_an_image_of_another_collection_is_never_a_result(db, sql):
     paintings.ingest(db, range(2))
     paintings.ingest(db, [2], collection="other")
-    sql("SELECT blobsql.index_images('default', '{3, 1}', false, 2)")
+    sql("SELECT blobsql.index_images('default', 16, false)")
     assert [row.image_id for row in db.query("like(b1)")] == [1, 2]
 
 

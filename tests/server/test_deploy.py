@@ -274,8 +274,8 @@ def test_a_server_that_faiss_has_no_wheel_for_goes_without(monkeypatch, tmp_path
             raise SetupError(f"could not download {folder.name} for the server")
         folder.mkdir()
 
-    monkeypatch.setattr(wheels.folders, "cache", lambda: tmp_path)
-    monkeypatch.setattr(wheels, "_download", download)
+    monkeypatch.setattr(wheels.paths, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(wheels, "download", download)
     found = wheels.folders_for(wheels.Target([3, 12], "darwin", "arm64", "", "10.16"))
     assert [folder.name for folder in found] == ["numpy", "numpy.libs", "orjson"]
     assert "could not download faiss-cpu-1.16-cp312-macosx_11_0_arm64" in caplog.text

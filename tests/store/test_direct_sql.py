@@ -1,13 +1,17 @@
 """SQL that changes the tables behind blobsql's back keeps answers right, or is refused."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import psycopg
 import pytest
 
 import accounts
 import blobsql
+import citus
 import paintings
+import waiting
 from blobsql.client.doctor import examine
 from reference import assert_top
 
@@ -18,8 +22,9 @@ POLICY = """
 """
 COLUMNS = "area, x, y, x_min, y_min, x_max, y_max, center, names, color, texture, position"
 COPY_OF_B1 = f"""
-    INSERT INTO blobsql.blob (image_id, number, borders, shape, background, {COLUMNS})
-    SELECT 9, (SELECT max(number) + 1 FROM blobsql.blob WHERE image_id = 9), '', shape, background,
+    INSERT INTO blobsql.blob (image_id, shard, number, borders, shape, background, {COLUMNS})
+    SELECT 9, (SELECT shard FROM blobsql.image WHERE id = 9 LIMIT 1),
+        (SELECT max(number) + 1 FROM blobsql.blob WHERE image_id = 9), '', shape, background,
         {COLUMNS}
     FROM blobsql.blob WHERE id = 1
 """
@@ -36,14 +41,34 @@ def faults(db):
     return [x.text for x in examine(db.connection) if x.verdict == "fault"]
 
 
-def test_each_change_shows_at_once_and_once_it_is_packed(db, sql):
+@pytest.fixture(params=["server", "citus"])
+def anywhere(request):
+    """A database on one server or on a Citus cluster, and a function that runs SQL in it."""
+    if request.param == "server":
+        yield request.getfixturevalue("db"), request.getfixturevalue("sql")
+        return
+    coordinator = citus.coordinator()
+    with citus.database(coordinator) as url:
+        citus.join(url, coordinator)
+        with blobsql.connect(url) as db:
+            db.distribute(2)
+            yield db, partial(citus.run, url)
+
+
+def test_each_change_shows_at_once_and_once_it_is_packed(anywhere):
+    db, sql = anywhere
     paintings.ingest(db, range(20))
+    db.compact()
+    ((neighbour,),) = sql(  # Citus can't move a row to another shard
+        "SELECT min(id) FROM blobsql.image"
+        " WHERE id > 2 AND shard = (SELECT shard FROM blobsql.blob WHERE id = 2)"
+    )
     for statement in [
-        "UPDATE blobsql.images SET width = height * 9",
+        "UPDATE blobsql.image SET width = height * 9",
         "UPDATE blobsql.blob SET color = background, x = 1 - x WHERE id % 2 = 0",
-        "UPDATE blobsql.scene SET color = (SELECT color FROM blobsql.blob WHERE id = 5)",
+        "UPDATE blobsql.scene SET color = (SELECT color FROM blobsql.blob WHERE id = 5 LIMIT 1)",
         "DELETE FROM blobsql.blob WHERE id > 10 AND id % 3 = 0",
-        "UPDATE blobsql.blob SET image_id = 7, number = 8, borders = '' WHERE id = 2",
+        f"UPDATE blobsql.blob SET image_id = {neighbour}, number = 8, borders = '' WHERE id = 2",
         COPY_OF_B1,
     ]:
         before = [db.query(query, None) for query in QUERIES]
@@ -56,7 +81,35 @@ def test_each_change_shows_at_once_and_once_it_is_packed(db, sql):
     assert faults(db) == []
 
 
-def test_a_change_that_is_rolled_back_leaves_no_trace(db, sql):
+def test_deleted_and_truncated_rows_leave_the_answers_at_once(anywhere):
+    db, sql = anywhere
+    paintings.ingest(db, range(20))
+    db.save_example("kept", 1)
+    sql("CREATE TABLE saved AS SELECT * FROM blobsql.scene")
+
+    def check(query):
+        expected = dict(db.connection.execute(db.compile(query)).fetchall())
+        assert_top(db.query(query, None), expected, None)
+        return expected
+
+    for emptying in ("DELETE FROM blobsql.scene WHERE image_id > 5", "TRUNCATE blobsql.scene"):
+        db.compact()
+        sql(emptying)
+        assert all(row.image_id <= 5 for row in db.query("like(:kept)", None))
+        sql("INSERT INTO blobsql.scene SELECT * FROM saved ON CONFLICT DO NOTHING")
+        assert len(check("like(i2)")) == 20
+    db.compact()
+    sql("TRUNCATE blobsql.blob")
+    assert not any(check("like(:kept)").values())
+
+    sql("TRUNCATE blobsql.image RESTART IDENTITY CASCADE")
+    assert not sql("SELECT id FROM blobsql.pack") and not sql("TABLE blobsql.pending")
+    assert paintings.ingest(db, range(100, 120))[0] == 1
+    assert_right(db)
+
+
+def test_a_change_that_is_rolled_back_leaves_no_trace(anywhere):
+    db, _ = anywhere
     paintings.ingest(db, range(3))
     before = db.query("like(b1)")
     for statement in (
@@ -64,7 +117,7 @@ def test_a_change_that_is_rolled_back_leaves_no_trace(db, sql):
         "DELETE FROM blobsql.image WHERE id = 2",
     ):
         with db.connection.transaction(force_rollback=True):
-            sql(statement)
+            db.connection.execute(statement)
             assert db.query("like(b1)") != before
         assert db.query("like(b1)") == before
 
@@ -87,7 +140,8 @@ def test_ids_may_be_used_again(db, sql, emptying):
     assert faults(db) == []
 
 
-def test_an_image_cannot_be_moved_to_another_collection(db, sql):
+def test_an_image_cannot_be_moved_to_another_collection(anywhere):
+    db, sql = anywhere
     paintings.ingest(db, [0])
     paintings.ingest(db, [1], collection="other")
     with pytest.raises(psycopg.errors.FeatureNotSupported, match="i1 can't move"):
@@ -114,12 +168,13 @@ def upload(db, seeds):
 
 def test_a_tenant_cannot_spoil_anothers_index(tenants):
     owner, ann, bob = tenants
-    hers, (his, *_) = upload(ann, range(16)), upload(bob, range(16, 32))
+    upload(ann, range(16))
+    his, *_ = upload(bob, range(16, 32))
     owner.compact()
     before = ann.query("like(b1)", None), ann.similar_pairs(0.5)
 
     if bob.session.has_extension:
-        bob.connection.execute("SELECT blobsql.index_images('default', %s, true)", [hers])
+        bob.connection.execute("SELECT blobsql.index_images('default', 16, true)")
         bob.connection.execute("SELECT blobsql.read_as_owner(), blobsql.write_as_owner()")
     for statement in (
         "INSERT INTO blobsql.pack (images, blobs, collection, digest, sample, image_ids)"
@@ -145,6 +200,28 @@ def test_a_tenant_cannot_spoil_anothers_index(tenants):
     assert len(owner.query("like(b1)", None)) == 31
     (fault,) = faults(owner)
     assert f"leaves out i{his}, whose rows are malformed" in fault
+
+
+def test_set_labels_locks_images_in_order_before_it_touches_a_blob(url, db, sql):
+    """So it waits for a writer that holds a lower image, and holds nothing that that one needs."""
+    first, second = paintings.ingest(db, range(2))
+    sql("UPDATE blobsql.image SET meta = '{\"a\": 1}' WHERE id = %s", first)  # now last in the heap
+    labels = {blob: "cow" for (blob,) in sql("SELECT id FROM blobsql.blob")}
+    waits = "SELECT count(*) FROM pg_locks WHERE NOT granted AND pid = %s"
+    with (
+        ThreadPoolExecutor(1) as pool,
+        blobsql.connect(url) as labeller,
+        psycopg.connect(url) as writer,
+    ):
+        labeller.connection.execute("SET enable_indexscan = off")  # a plan in the heap's order
+        writer.execute("SELECT blobsql.lock_images(%s)", [[first]])
+        labelling = pool.submit(labeller.set_labels, labels)
+        waiting.until(lambda: sql(waits, labeller.connection.info.backend_pid) == [(1,)], 20)
+        writer.execute("SELECT FROM blobsql.image WHERE id = %s FOR UPDATE NOWAIT", [second])
+        writer.execute("SELECT FROM blobsql.blob FOR UPDATE NOWAIT")
+        writer.commit()
+        labelling.result()
+    assert sql("SELECT DISTINCT label FROM blobsql.blob") == [("cow",)]
 
 
 def test_uploads_under_a_policy_leave_few_packs(tenants):

@@ -16,8 +16,9 @@ import blobsql
 import clusters
 import paintings
 from blobsql import like
-from blobsql.store import index
-from blobsql.store.index import compaction, contents
+from blobsql.store import catalog
+from blobsql.store.index.compaction import Compactor, Limits
+from blobsql.store.index.tables import Tables
 from reference import Reference, assert_top
 
 QUERY = "like(b1) AND (like(b2) OR left_of(b3, b4))"
@@ -115,27 +116,37 @@ def test_a_pack_is_judged_by_a_sample_from_all_over_it(db, sql):
     assert packs(sql) == [65]
 
 
-def test_no_merge_passes_the_largest_size(db, sql, monkeypatch):
+def compactor(db, **limits):
+    return Compactor(Tables(db.session), catalog.find(db.session, "default"), Limits(**limits))
+
+
+def test_no_merge_passes_the_largest_size(db, sql):
     ids = paintings.ingest(db, range(30))
     before = db.query(QUERY)
-    monkeypatch.setattr(contents, "LARGEST", 25_000)
-    monkeypatch.setattr(db.session, "has_extension", False)
+    limited = compactor(db, max_pack_bytes=25_000)
     with db.session.transaction():
-        index.rebuild(db.session, "default")
-    count = len(packs(sql))
-    db.compact()
+        limited.rebuild()
+        count = len(packs(sql))
+        limited.update(written=2**40, last_batch=True)
     assert len(packs(sql)) == count > 2
     assert sum(packs(sql)) == len(ids)
     assert db.query(QUERY) == before
 
 
-def test_a_large_merge_waits_for_a_large_ingest_or_for_compact(db, sql, monkeypatch):
-    monkeypatch.setattr(compaction, "SMALL", 1000)
-    monkeypatch.setattr(compaction, "FEW", 2)
-    monkeypatch.setattr(db.session, "has_extension", False)
-    paintings.ingest(db, range(60))
-    for seed in range(60, 90):
-        paintings.ingest(db, [seed])
+def test_a_large_merge_waits_for_a_large_ingest_or_for_compact(db, sql):
+    def upload(ids):
+        pending = (
+            "INSERT INTO blobsql.pending (collection, image_id) SELECT 'default', unnest(%s::int[])"
+        )
+        with db.session.transaction():
+            sql(pending, ids)
+            compactor(db, min_budget=1000, min_images=2).update(len(ids), last_batch=True)
+
+    ids = paintings.ingest(db, range(90))
+    sql("DELETE FROM blobsql.pack")
+    upload(ids[:60])
+    for image in ids[60:]:
+        upload([image])
     *small, largest = packs(sql)
     assert largest == 60 and sum(small) == 30 and len(small) < 8
     before = db.query(QUERY, None)

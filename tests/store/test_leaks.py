@@ -62,7 +62,7 @@ FUNCTIONS = {
     "change": ["'mask', '{{\"blob\": {n}}}'"],
     "fail": ['\'{{"sqlstate": "22023", "message": "no"}}\''],
     "is_rows": ["'[]'"],
-    "index_images": ["'{collection}', '{{{n}}}', true"],
+    "index_images": ["'{collection}', {n}, true"],
     "read_as_owner": [""],
     "write_as_owner": [""],
     "read_words": ["'x', 1"],
@@ -77,6 +77,8 @@ FUNCTIONS = {
     "lock_slots": ["'{{{n}}}'"],
     "split_sources": ["'{{{n}}}', NULL"],
     "part_copies": [""],
+    "lock_images": ["'{{{n}}}'"],
+    "schema_fingerprint": [""],
 }
 
 

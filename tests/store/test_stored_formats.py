@@ -135,15 +135,15 @@ def test_a_forced_policy_stops_an_upgrade_rather_than_hide_rows_from_it(new_data
 
 KILLED = """
 import os, signal, sys, blobsql
-from blobsql.client import setup
 from blobsql.server import embedded
+from blobsql.store import schema
 
 def die(*_):
     if "server" in sys.argv:
         os.kill(embedded.status().pid, signal.SIGKILL)
     signal.raise_signal(signal.SIGKILL)
 
-setup.create_roles = die  # the last step, by which the server has the new code
+schema.roles_script = die  # the last step, by which the server has the new code
 blobsql.connect()
 """
 

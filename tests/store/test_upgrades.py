@@ -2,16 +2,19 @@
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psycopg
 import pytest
 
 import accounts
 import blobsql
+import citus
+import clusters
 import paintings
 import waiting
 from blobsql.client import setup
-from blobsql.server import embedded, extension
+from blobsql.server import embedded, extension, packages
 from blobsql.store import schema
 
 OLD = """
@@ -33,6 +36,12 @@ USERS = """
 CREATE VIEW plain AS SELECT * FROM blobsql.counted('a');
 CREATE MATERIALIZED VIEW kept AS SELECT path, blobsql.doubled(4) FROM blobsql.counted('b', k => 1);
 CREATE FUNCTION total() RETURNS numeric RETURN (SELECT sum(rank) FROM blobsql.counted('c', 4));
+"""
+DIE_AT_COMMIT = """
+CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql
+AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(60); END';
+CREATE CONSTRAINT TRIGGER die AFTER UPDATE ON blobsql.format INITIALLY DEFERRED
+FOR EACH ROW EXECUTE FUNCTION die()
 """
 
 
@@ -84,6 +93,49 @@ def test_users_objects_outlive_a_change_of_parameters_and_columns(url, db, sql, 
     assert sql(former) == [("counted",)]
 
 
+@pytest.mark.usefixtures("_extension_restored")
+def test_a_view_on_query_outlives_a_new_parameter_in_any_place(db, sql):
+    paintings.ingest(db, range(6))
+    sql("CREATE VIEW best AS SELECT * FROM blobsql.query('like(b1)', 3, exclude => '{1}')")
+    before = sql("TABLE best")
+    script = schema.extension_script()
+    for parameter in ("keys", "owners"):  # two releases, one after the other
+        exclude = "    exclude bigint[] DEFAULT NULL,"
+        script = script.replace(exclude, f"    {parameter} text[] DEFAULT NULL,\n{exclude}")
+        with db.connection.transaction():
+            extension.install(db.connection, script)
+        assert sql(f"SELECT * FROM blobsql.query('like(b1)', {parameter} => '{{}}')")
+        assert sql("TABLE best") == before and len(before) == 3
+
+
+def test_an_upgrade_killed_at_its_commit_leaves_the_old_code_running(monkeypatch, tmp_path):
+    """The next release has other SQL, and lacks a module that this one's functions import."""
+    (marker := tmp_path / "later.py").touch()
+    files = packages.own().files | {"blobsql/later.py": str(marker)}
+    del files["blobsql/model/result_pages.py"]
+    search = "SELECT image_id, matches FROM blobsql.query('like(b1)')"
+    imports = "DO $$ import site; site.addsitedir('blobsql/python'); import blobsql.later $$"
+    imports += " LANGUAGE plpython3u"
+    with clusters.embedded() as cluster:
+        run = partial(citus.run, cluster.url)
+        with blobsql.connect(cluster.url) as db:
+            db.init()
+            paintings.ingest(db, range(4))
+        before = run(search)
+        run(DIE_AT_COMMIT)
+
+        monkeypatch.setattr(packages, "own", lambda: packages.Bundle(files))
+        monkeypatch.setattr(schema, "fingerprint", lambda: "later")
+        with blobsql.connect(cluster.url) as db, pytest.raises(psycopg.errors.AdminShutdown):
+            db.init()
+        assert run(search) == before
+
+        run("DROP TRIGGER die ON blobsql.format")
+        with blobsql.connect(cluster.url) as db:
+            db.init()
+        run(imports)
+
+
 def test_searches_go_on_while_init_waits_for_an_idle_transaction(url, db, sql):
     paintings.ingest(db, range(4))
     expected = db.query("like(b1)")
@@ -106,12 +158,11 @@ def test_searches_go_on_while_init_waits_for_an_idle_transaction(url, db, sql):
         upgrading.result()
 
 
-def test_init_gives_up_in_the_end_and_names_who_is_in_its_way(url, db, sql, monkeypatch):
-    monkeypatch.setattr(setup, "GIVE_UP_SECONDS", 0)
+def test_init_gives_up_in_the_end_and_names_who_is_in_its_way(url, db, sql):
     with psycopg.connect(url) as idle:
         idle.execute("TABLE blobsql.images")
         with pytest.raises(blobsql.SetupError, match=rf"\b{idle.info.backend_pid}\b"):
-            db.init()
+            setup.init(db.session, timeout=0)
     with db.connection.transaction():
         db.init()
         assert sql("SHOW lock_timeout") == [("0",)]

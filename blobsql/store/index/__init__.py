@@ -1,6 +1,5 @@
-"""The index as it is stored: one interface, for one server and for a Citus cluster."""
+"""The stored index, with one interface for a single server and for a Citus cluster."""
 
-from collections.abc import Sequence
 from typing import TypeAlias
 
 from blobsql.engine.pack import VERSION
@@ -15,37 +14,37 @@ Index: TypeAlias = LocalIndex | ShardedIndex
 
 
 def of(session: Session, collection: Snapshot) -> Index:
+    """Return a collection's index."""
     if collection.distributed:
         return ShardedIndex(session, collection)
     return LocalIndex(Tables(session), collection)
 
 
-def update(session: Writer, name: str, ids: Sequence[int], settle: bool, count: int = 0) -> None:
-    """Take up new and changed images, in the caller's transaction.
+def update(session: Writer, name: str, written: int, last_batch: bool) -> None:
+    """Pack a collection's pending images and merge its packs, in the caller's transaction.
 
-    To `settle` is to expect no more soon. `count` is how many images the caller has written or
-    removed in all, earlier batches included: the work done here is in proportion to it.
+    `written` is how many images the caller has written or removed, earlier batches included. The
+    work done here is in proportion to it. After the `last_batch`, packs are merged more eagerly.
     """
-    count = max(count, len(ids))
-    if session.has_extension:  # where a policy doesn't stand in the way
-        sql = "SELECT blobsql.index_images($1::text, $2::bigint[], $3::boolean, $4::bigint)"
-        session.execute(sql, name, list(ids), settle, count)
+    if session.has_extension:  # which runs as the index's owner, so it works under a policy too
+        sql = "SELECT blobsql.index_images($1::text, $2::bigint, $3::boolean)"
+        session.execute(sql, name, written, last_batch)
     else:
-        of(session, catalog.find(session, name)).update(ids, settle, count)
+        of(session, catalog.find(session, name)).update(written, last_batch)
 
 
 def compact(session: Writer, name: str) -> None:
-    """Do all the upkeep that makes searches quicker, however long it takes."""
+    """Pack every pending image, and merge packs until their number stops changing."""
     sql = "SELECT count(*) FROM blobsql.pack WHERE collection = $1::text"
     counts = [-1]
     while counts[-1] not in counts[:-1]:
         with session.transaction():
-            update(session, name, [], settle=True, count=2**40)
+            update(session, name, written=2**40, last_batch=True)  # so that no budget limits it
             counts.append(session.execute(sql, name)[0]["count"])
 
 
 def outdated_collections(session: Session) -> list[str]:
-    """Return the collections that have a pack of another version than this program reads."""
+    """Return the collections that have a pack in a version that this program can't read."""
     sql = "SELECT DISTINCT collection FROM blobsql.pack WHERE version <> $1::smallint ORDER BY 1"
     return [row["collection"] for row in session.execute(sql, VERSION)]
 

@@ -15,14 +15,14 @@ from blobsql.store.session import Row, Session
 from blobsql.vision import features
 
 # An image's size is about the bytes of its descriptors, which is what reading and packing it cost.
-LARGEST = 2**29  # of the images in one pack, which bounds the memory that building it takes
-_CHUNK = 2**22  # of those in one statement
-_ABSURD = 2**27  # of one image: more than any ingest writes
-_LEAST_ROW = 512  # so that a pack holds 2²⁰ blobs at most
+MAX_PACK_BYTES = 2**29  # which bounds the memory that building a pack takes
+_STATEMENT_BYTES = 2**22
+_MAX_IMAGE_BYTES = 2**27  # more than any ingest writes
+_MIN_ROW_BYTES = 512  # so that a pack holds 2²⁰ blobs at most
 
 _DTYPES = {"int8": ">i8", "int4": ">i4", "int2": ">i2", "float4": ">f4", "bool": "?"}
 _BOX = ("x_min", "y_min", "x_max", "y_max")
-FACTS: dict[Scope, dict[str, str]] = {
+NUMERIC_COLUMNS: dict[Scope, dict[str, str]] = {
     "image": {"image_id": "int8", "width": "int4", "height": "int4"},
     "blob": {"id": "int8", "number": "int2", "center": "bool", "supplied": "bool"}
     | dict.fromkeys(("area", "x", "y", *_BOX), "float4"),
@@ -34,8 +34,8 @@ _IMAGES = """
 _BLOBS = "SELECT * FROM {blob} WHERE image_id = ANY($1::bigint[]) ORDER BY image_id, number, id"
 
 
-class Sized(NamedTuple):
-    """Images by rising id, with their sizes."""
+class ImageSizes(NamedTuple):
+    """Image ids in ascending order, and each image's size in bytes."""
 
     ids: Ints
     sizes: Ints
@@ -44,16 +44,16 @@ class Sized(NamedTuple):
     def size(self) -> int:
         return int(self.sizes.sum())
 
-    def split(self, most: int) -> list["Sized"]:
-        """Return as few even runs as keep each to about `most`."""
-        ends = np.linspace(0, self.size, self.size // most + 2)[1:-1]
+    def split(self, max_bytes: int) -> list["ImageSizes"]:
+        """Split into the fewest equal groups that each have at most about `max_bytes`."""
+        ends = np.linspace(0, self.size, self.size // max_bytes + 2)[1:-1]
         cuts = self.sizes.cumsum().searchsorted(ends, "right")
         runs = zip(np.split(self.ids, cuts), np.split(self.sizes, cuts), strict=True)
-        return [Sized(ids, sizes) for ids, sizes in runs if len(ids)]
+        return [ImageSizes(ids, sizes) for ids, sizes in runs if len(ids)]
 
 
-def integers(data: bytes | None) -> Ints:
-    """Read what `string_agg(int8send(id), '')` gives, which is far cheaper than a list."""
+def decode_ids(data: bytes | None) -> Ints:
+    """Decode ids selected as `string_agg(int8send(id), '')`, which is far faster than an array."""
     return np.frombuffer(data or b"", ">i8").astype(np.int64)
 
 
@@ -62,13 +62,13 @@ def chunks(ids: Ints) -> Iterator[list[int]]:
     return (ids[start : start + 8192].tolist() for start in range(0, len(ids), 8192))
 
 
-def sized(tables: Tables, recipe: Recipe, ids: Ints) -> Sized:
-    """Return those of some images that exist."""
+def measure(tables: Tables, recipe: Recipe, ids: Ints) -> ImageSizes:
+    """Return the sizes of these images, leaving out any that is gone or impossibly large."""
 
     def rows(table: str, scope: Scope) -> str:
-        lengths = " + ".join(["0::bigint", *map(_length, _values(recipe, scope))])
+        lengths = " + ".join(["0::bigint", *map(_length, _bytea_columns(recipe, scope))])
         return f"""
-            SELECT image_id, greatest({lengths}, {_LEAST_ROW}) AS size FROM {table}
+            SELECT image_id, greatest({lengths}, {_MIN_ROW_BYTES}) AS size FROM {table}
             WHERE image_id = ANY($1::bigint[])
         """
 
@@ -77,16 +77,16 @@ def sized(tables: Tables, recipe: Recipe, ids: Ints) -> Sized:
         FROM (
             SELECT image_id, sum(size)::bigint AS size
             FROM ({rows("{blob}", "blob")} UNION ALL {rows("{scene}", "image")}) sizes GROUP BY 1
-        ) images WHERE size <= {_ABSURD}
+        ) images WHERE size <= {_MAX_IMAGE_BYTES}
     """
     found = (tables.execute(sql, some)[0]["pairs"] or b"" for some in chunks(np.unique(ids)))
-    return Sized(*integers(b"".join(found)).reshape(-1, 2).T)
+    return ImageSizes(*decode_ids(b"".join(found)).reshape(-1, 2).T)
 
 
-def read(tables: Tables, recipe: Recipe, images: Sized) -> Contents | None:
-    """Return the contents for some images, or None if none is left.
+def read(tables: Tables, recipe: Recipe, images: ImageSizes) -> Contents | None:
+    """Read these images' rows into arrays, or return None if none of them can be packed.
 
-    An image whose rows are malformed, as a role's own SQL can make them, is left out.
+    An image is left out if it is gone, or if a user's own SQL has made its rows malformed.
     """
     while len(images.ids):
         contents = _contents(tables, recipe, images)
@@ -94,7 +94,7 @@ def read(tables: Tables, recipe: Recipe, images: Sized) -> Contents | None:
         if len(good) and good.all():
             return contents
         kept = listed(images.ids, contents.ids[good])
-        images = Sized(images.ids[kept], images.sizes[kept])
+        images = ImageSizes(images.ids[kept], images.sizes[kept])
         del contents
     return None
 
@@ -102,17 +102,19 @@ def read(tables: Tables, recipe: Recipe, images: Sized) -> Contents | None:
 def temporary_packs(
     session: Session, recipe: Recipe, ids: Ints, indexed: bool = False
 ) -> list[Pack]:
-    """Return packs of some images that are not stored. Without an index, they are quick to make."""
-    return unstored(Tables(session), recipe, ids, indexed)
+    """Build packs in memory from images' rows. Unless `indexed`, they only support a full scan."""
+    return packs_from_rows(Tables(session), recipe, ids, indexed)
 
 
-def unstored(tables: Tables, recipe: Recipe, ids: Ints, indexed: bool = False) -> list[Pack]:
-    found = (read(tables, recipe, run) for run in sized(tables, recipe, ids).split(LARGEST))
+def packs_from_rows(tables: Tables, recipe: Recipe, ids: Ints, indexed: bool = False) -> list[Pack]:
+    """Do as `temporary_packs` does, on the tables of one server or of one shard."""
+    groups = measure(tables, recipe, ids).split(MAX_PACK_BYTES)
+    found = (read(tables, recipe, group) for group in groups)
     return [Pack(b"".join(serialize(build(x, recipe, indexed)))) for x in found if x]
 
 
-def _values(recipe: Recipe, scope: Scope) -> list[str]:
-    """Name the bytea columns that a pack holds. Any writer can store a recipe, so it is checked."""
+def _bytea_columns(recipe: Recipe, scope: Scope) -> list[str]:
+    """Name the bytea columns that a pack holds, checking each name since it goes into SQL."""
     names = [name for name in recipe.weights_of(scope) if features.find(name, scope)]
     return ["borders", *names] if scope == "blob" else names
 
@@ -121,12 +123,14 @@ def _length(column: str) -> str:
     return f'coalesce(length("{column}"), 0)'
 
 
-def _contents(tables: Tables, recipe: Recipe, wanted: Sized) -> Contents:
-    images = _Columns(FACTS["image"], _values(recipe, "image"))
-    blobs = _Columns(FACTS["blob"] | {"image_id": "int8"}, _values(recipe, "blob"))
-    for run in wanted.split(_CHUNK):
+def _contents(tables: Tables, recipe: Recipe, wanted: ImageSizes) -> Contents:
+    images = _ColumnReader(NUMERIC_COLUMNS["image"], _bytea_columns(recipe, "image"))
+    blobs = _ColumnReader(
+        NUMERIC_COLUMNS["blob"] | {"image_id": "int8"}, _bytea_columns(recipe, "blob")
+    )
+    for run in wanted.split(_STATEMENT_BYTES):
         found = images.add(tables, _IMAGES, run.ids)
-        blobs.add(tables, _BLOBS, integers(found["image_id"]))
+        blobs.add(tables, _BLOBS, decode_ids(found["image_id"]))
 
     ids, owners = images.numbers("image_id"), blobs.numbers("image_id")
     columns = {"image": images, "blob": blobs}
@@ -148,8 +152,8 @@ def _contents(tables: Tables, recipe: Recipe, wanted: Sized) -> Contents:
     )
 
 
-class _Columns:
-    """Rows gathered by column. The server lays each column's values end to end."""
+class _ColumnReader:
+    """Collects rows column by column. The server concatenates each column into one bytea."""
 
     def __init__(self, numbers: dict[str, str], values: Iterable[str]) -> None:
         sent = {name: f"{kind}send({name})" for name, kind in numbers.items()}

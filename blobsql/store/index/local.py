@@ -1,6 +1,9 @@
-"""The index of one server, or of one shard. Packs also hold deleted, retired and hidden images."""
+"""Search the packs of one server, or of one shard.
 
-from collections.abc import Sequence
+Packs also hold images that are deleted, retired or hidden by a policy. So each result is checked
+against its row, and the search is repeated with a larger k if too few remain.
+"""
+
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,21 +15,21 @@ from blobsql.language.plan import Plan
 from blobsql.model.arrays import Array, Ints, listed
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents, packs
-from blobsql.store.index.compaction import Keeper
+from blobsql.store.index.compaction import Compactor
 from blobsql.store.index.tables import Tables
 
-_SPARE = 2  # asked for beyond k at first, so that a few deletions cost no second search
-_WIDER = 8
-_TRIES = 3  # after which it is cheaper to list all that is visible
+_EXTRA_RESULTS = 2  # results asked for beyond k, so that a few deletions cost no second search
+_GROWTH = 8  # k is multiplied by this for each further search
+_MAX_SEARCHES = 3  # after so many searches it is cheaper to list every visible image first
 
-# OFFSET 0 keeps the planner to the primary key, whatever it believes of the collection's size.
-_SHOWN = """
+# OFFSET 0 makes the planner use the primary key, however small it estimates the collection to be.
+_VISIBLE_ROWS = """
     SELECT string_agg(%s, '') AS ids, array_agg(path) AS paths, array_agg(key) AS keys,
         string_agg(meta::text, E'\\n') AS metas
     FROM (%s OFFSET 0) found WHERE collection = $2::text AND NOT retired
 """
-_IMAGES = _SHOWN % ("int8send(id)", "SELECT * FROM {image} WHERE id = ANY($1::bigint[])")
-_BLOBS = _SHOWN % (
+_IMAGES = _VISIBLE_ROWS % ("int8send(id)", "SELECT * FROM {image} WHERE id = ANY($1::bigint[])")
+_BLOBS = _VISIBLE_ROWS % (
     "int8send(id) || int8send(image_id)",
     "SELECT blob.id, image_id, path, image.key, image.meta, collection, retired "
     "FROM {blob} blob JOIN {image} image ON image.id = image_id WHERE blob.id = ANY($1::bigint[])",
@@ -47,6 +50,8 @@ class Ranking(NamedTuple):
 
 
 class LocalIndex(NamedTuple):
+    """A collection's index in the tables of one server, or of one shard."""
+
     tables: Tables
     collection: Snapshot
 
@@ -63,58 +68,63 @@ class LocalIndex(NamedTuple):
         stages, pulse = stages or Stages(), self.tables.session.pulse
         # Under a policy, no statement and no count may depend on how a hidden image scores.
         restricted = self.collection.restricted
-        held = self._visible() if restricted else packs.opened(self.tables, self.collection)
+        loaded = (
+            self._masked_packs() if restricted else packs.open_packs(self.tables, self.collection)
+        )
         stages.end("index", 0)
 
-        wanted, tries = None if k is None else k + _SPARE + k // 8, 0
+        wanted, tries = None if k is None else k + _EXTRA_RESULTS + k // 8, 0
         while True:
-            searched = [x.by_blob() for x in held if x.tables["blob"].size] if by_blob else held
+            searched = [x.by_blob() for x in loaded if x.tables["blob"].size] if by_blob else loaded
             inner = Stages() if restricted else stages
             scored = search(step, searched, wanted, min_score, selection, pulse, inner)
             if restricted:
                 stages.end("scored", len(scored.ids))
-            shown = self._shown(scored, k, by_blob)
-            stages.end("visible", len(shown.paths))
-            if wanted is None or len(shown.paths) == k or len(scored.ids) < wanted:
-                return shown
-            wanted, tries = wanted * _WIDER, tries + 1
-            if tries == _TRIES:
-                held, wanted = self._visible(), wanted // _WIDER**_TRIES
+            visible = self._visible_results(scored, k, by_blob)
+            stages.end("visible", len(visible.paths))
+            if wanted is None or len(visible.paths) == k or len(scored.ids) < wanted:
+                return visible
+            wanted, tries = wanted * _GROWTH, tries + 1
+            if tries == _MAX_SEARCHES:
+                loaded, wanted = self._masked_packs(), wanted // _GROWTH**_MAX_SEARCHES
 
     def visible_packs(self, selection: Selection) -> tuple[list[Pack], Selection]:
-        """Return every pack, and what the caller may see of a selection."""
-        return self._visible(), selection
+        """Return every pack, without the images that the caller may not see, and the selection."""
+        return self._masked_packs(), selection
 
-    def update(self, ids: Sequence[int], settle: bool, count: int) -> None:
-        """Triggers have listed the `ids` already, so no caller can name another's images."""
-        session, keeper = self.tables.session, Keeper(self.tables, self.collection)
+    def update(self, written: int, last_batch: bool) -> None:
+        """Pack the pending images and merge packs, as the index's owner.
+
+        A role under a policy may only do that in the server, for a collection that it can see.
+        """
+        session, compactor = self.tables.session, Compactor(self.tables, self.collection)
         sql = "SELECT true FROM {image} WHERE collection = $1::text LIMIT 1"
         if not self.collection.restricted or (
             session.in_server and self.tables.execute(sql, self.collection.name)
         ):
-            session.as_owner(lambda: keeper.update(count, settle), writing=True)
+            session.as_owner(lambda: compactor.update(written, last_batch), writing=True)
 
     def rebuild(self) -> None:
-        Keeper(self.tables, self.collection).rebuild()
+        Compactor(self.tables, self.collection).rebuild()
 
-    def _visible(self) -> list[Pack]:
-        """Return packs in which only the images that the caller may see are ever selected."""
+    def _masked_packs(self) -> list[Pack]:
+        """Return the packs, with every image that the caller may not see masked out."""
         tables, collection = self.tables, self.collection
         sql = """
             SELECT string_agg(int8send(id), '') AS ids FROM {image}
             WHERE collection = $1::text AND NOT retired
         """
-        ids = contents.integers(tables.execute(sql, collection.name)[0]["ids"])
+        ids = contents.decode_ids(tables.execute(sql, collection.name)[0]["ids"])
         if not collection.restricted:
-            held = packs.opened(tables, collection)
+            loaded = packs.open_packs(tables, collection)
         elif len(ids) and tables.session.in_server:
-            held = tables.session.as_owner(lambda: packs.opened(tables, collection))
-        else:  # Nothing here may read the index, so the rows that the policy shows are read.
-            return contents.unstored(tables, collection.recipe, ids)
-        return [pack.without(pack.ids[~listed(pack.ids, ids)]) for pack in held]
+            loaded = tables.session.as_owner(lambda: packs.open_packs(tables, collection))
+        else:  # A client under a policy can't read the packs, so build some from the visible rows.
+            return contents.packs_from_rows(tables, collection.recipe, ids)
+        return [pack.without(pack.ids[~listed(pack.ids, ids)]) for pack in loaded]
 
-    def _shown(self, scored: Scored, k: int | None, by_blob: bool) -> Ranking:
-        """Return the first `k` of some results that the caller may see."""
+    def _visible_results(self, scored: Scored, k: int | None, by_blob: bool) -> Ranking:
+        """Look the results' rows up, and return the first `k` that the caller may see."""
         sql, name = _BLOBS if by_blob else _IMAGES, self.collection.name
         by_id = scored.ids.argsort()
         asked = scored.ids.take(by_id)
@@ -125,7 +135,7 @@ class LocalIndex(NamedTuple):
                 paths += row["paths"]
                 keys += row["keys"]
                 metas += row["metas"].split("\n")
-        ids = contents.integers(bytes(data)).reshape(-1, 1 + by_blob)
+        ids = contents.decode_ids(bytes(data)).reshape(-1, 1 + by_blob)
         places = by_id.take(asked.searchsorted(ids[:, 0]))  # of each row, in the ranking
         order = places.argsort()[:k]
         texts = (np.fromiter(x, object, len(x)).take(order) for x in (paths, keys, metas))

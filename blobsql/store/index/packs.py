@@ -1,7 +1,7 @@
-"""Open what a search reads: a collection's stored packs, and its pending images."""
+"""Open the packs that a search reads: the stored ones, and one built from the pending images."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache as once
+from functools import cache
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
@@ -18,8 +18,9 @@ from blobsql.store.index import contents
 from blobsql.store.index.tables import Tables
 from blobsql.store.session import Row
 
-# One statement, so that an image is in one list or the other while a writer moves it.
-_LISTS = """
+# The packs and the pending images are listed in one statement, and so in one snapshot. Otherwise
+# an image that a writer is packing could be in neither list.
+_PACKS_AND_PENDING = """
     SELECT true AS stored, digest AS name,
         (SELECT string_agg(int8send(id), '') FROM unnest(stale) id) AS ids
     FROM {pack} WHERE collection = $1::text
@@ -28,58 +29,58 @@ _LISTS = """
     FROM {pending} WHERE collection = $1::text
         AND EXISTS (SELECT FROM {image} WHERE id = image_id OFFSET 0)
 """
-_MOST_OPEN = 200  # packs kept of other collections, since each mapping holds a file descriptor
+_MAX_OPEN_PACKS = 200  # of other collections; each mapped file holds a file descriptor
 
 
-class _Open(NamedTuple):
+class _OpenPack(NamedTuple):
     inode: int | None
     pack: Pack  # without its stale images
 
 
-class _Kept(NamedTuple):
-    """What a process keeps of a collection from one search to the next."""
+class _CacheEntry(NamedTuple):
+    """A collection's open packs, which a process keeps from one search to the next."""
 
-    stored: dict[tuple[bytes, bytes | None], _Open]  # by digest and stale ids
+    stored: dict[tuple[bytes, bytes | None], _OpenPack]  # by digest and stale ids
     tokens: bytes | None  # a hash that any write to a pending image changes
     pending: list[Pack]
 
 
-_kept: dict[tuple[Path, str], _Kept] = {}  # least recently used first
+_cache: dict[tuple[Path, str], _CacheEntry] = {}  # least recently used first
 
 
-def opened(tables: Tables, collection: Snapshot) -> list[Pack]:
-    """Return packs that hold each image of a collection once, and maybe some that are gone.
+def open_packs(tables: Tables, collection: Snapshot) -> list[Pack]:
+    """Return packs that hold each of a collection's images once. They may hold deleted ones too.
 
-    The session must be one that no policy restricts.
+    No row-level policy may apply to the session.
     """
-    place = tables.cache_folder(), collection.name
-    before = _kept.get(place) or _Kept({}, None, [])
-    listed = tables.execute(_LISTS, collection.name)[:]
+    cache_key = tables.cache_folder(), collection.name
+    cached = _cache.get(cache_key) or _CacheEntry({}, None, [])
+    listed = tables.execute(_PACKS_AND_PENDING, collection.name)[:]
     try:
-        stored = {key: _open(tables, *key, before.stored.get(key)) for key in _keys(listed)}
+        stored = {key: _open(tables, *key, cached.stored.get(key)) for key in _pack_keys(listed)}
     except Error:
         # A client's statements each have their own snapshot, so a merge can come between them.
-        if _keys(tables.execute(_LISTS, collection.name)) == _keys(listed):
+        if _pack_keys(tables.execute(_PACKS_AND_PENDING, collection.name)) == _pack_keys(listed):
             raise
-        return opened(tables, collection)
+        return open_packs(tables, collection)
 
-    (waiting,) = (row for row in listed if not row["stored"])
+    (pending_row,) = (row for row in listed if not row["stored"])
     packs, pending = [x.pack for x in stored.values()], []
-    if waiting["ids"]:
-        ids, pending = np.unique(contents.integers(waiting["ids"])), before.pending
+    if pending_row["ids"]:
+        ids, pending = np.unique(contents.decode_ids(pending_row["ids"])), cached.pending
         packs = [_without(pack, ids) for pack in packs]
-        if waiting["name"] != before.tokens:
-            pending = contents.unstored(tables, collection.recipe, ids)
+        if pending_row["name"] != cached.tokens:
+            pending = contents.packs_from_rows(tables, collection.recipe, ids)
 
-    _kept.pop(place, None)
-    while sum(len(x.stored) + 1 for x in [*_kept.values()]) > _MOST_OPEN:
-        _kept.pop(next(iter(_kept), place), None)
-    _kept[place] = _Kept(stored, waiting["name"], pending)
+    _cache.pop(cache_key, None)
+    while sum(len(x.stored) + 1 for x in [*_cache.values()]) > _MAX_OPEN_PACKS:
+        _cache.pop(next(iter(_cache), cache_key), None)
+    _cache[cache_key] = _CacheEntry(stored, pending_row["name"], pending)
     return packs + pending
 
 
-def parts(tables: Tables, digest: bytes) -> Iterator[bytes]:
-    """Yield a pack's bytes, and then raise an error if they don't have its hash."""
+def read_parts(tables: Tables, digest: bytes) -> Iterator[bytes]:
+    """Yield a pack's bytes, and then raise an error if they don't match its digest."""
     sql = """
         SELECT data FROM {pack_part}
         WHERE pack_id = (SELECT min(id) FROM {pack} WHERE digest = $1::bytea)
@@ -98,21 +99,23 @@ def parts(tables: Tables, digest: bytes) -> Iterator[bytes]:
         )
 
 
-def _keys(listed: Sequence[Row]) -> list[tuple[bytes, bytes | None]]:
+def _pack_keys(listed: Sequence[Row]) -> list[tuple[bytes, bytes | None]]:
     return [(row["name"], row["ids"]) for row in listed if row["stored"]]
 
 
-def _open(tables: Tables, digest: bytes, stale: bytes | None, before: _Open | None) -> _Open:
-    """Map a pack's file, copying it from its rows if need be."""
+def _open(
+    tables: Tables, digest: bytes, stale: bytes | None, cached: _OpenPack | None
+) -> _OpenPack:
+    """Memory-map a pack's cache file, first copying it from the database if it is missing."""
     folder = tables.cache_folder()
-    if before and before.inode and before.inode == mapped_files.inode(folder, digest):
-        return before
-    stored = once(lambda: {row["digest"] for row in tables.execute("SELECT digest FROM {pack}")})
+    if cached and cached.inode and cached.inode == mapped_files.inode(folder, digest):
+        return cached
+    stored = cache(lambda: {row["digest"] for row in tables.execute("SELECT digest FROM {pack}")})
     buffer = mapped_files.mapped(
-        tables.session, folder, digest, lambda: parts(tables, digest), lambda x: x in stored()
+        tables.session, folder, digest, lambda: read_parts(tables, digest), lambda x: x in stored()
     )
-    return _Open(
-        mapped_files.inode(folder, digest), _without(Pack(buffer), contents.integers(stale))
+    return _OpenPack(
+        mapped_files.inode(folder, digest), _without(Pack(buffer), contents.decode_ids(stale))
     )
 
 

@@ -1,11 +1,10 @@
 """The index of a Citus cluster, where each shard has a local index of its own.
 
 The coordinator selects a function of each row of `blobsql.shard`, and Citus runs those calls on the
-workers, side by side. The functions whose names end in `_here` are what a worker then does.
+workers, in parallel. There they reach `search_shard` and `index_shard`, below.
 """
 
 import json
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from blobsql.errors import Error, SetupError
 from blobsql.language import plan_json
 from blobsql.language.plan import Plan
 from blobsql.store.catalog import Snapshot, parsed_recipe
-from blobsql.store.index.compaction import Keeper
+from blobsql.store.index.compaction import Compactor
 from blobsql.store.index.local import LocalIndex, Ranking
 from blobsql.store.index.tables import NAMES, Tables
 from blobsql.store.session import Row, Session
@@ -25,13 +24,15 @@ from blobsql.store.session import Row, Session
 SEARCH = "SELECT blobsql.search_shard(shard, $1::text, $2::bytea) AS reply FROM blobsql.shard"
 _INDEX = "SELECT blobsql.index_shard(shard, $1::text) FROM blobsql.shard"
 # A new backend takes far longer to import numpy than to search, so use only those that Citus keeps.
-_KEPT_CONNECTIONS = """
+_USE_CACHED_CONNECTIONS = """
     SELECT set_config('citus.max_adaptive_executor_pool_size',
         greatest(current_setting('citus.max_cached_conns_per_worker')::integer, 1)::text, true)
 """
 
 
 class ShardedIndex(NamedTuple):
+    """A collection's index as the coordinator sees it. It has the methods of `LocalIndex`."""
+
     session: Session
     collection: Snapshot
 
@@ -44,7 +45,7 @@ class ShardedIndex(NamedTuple):
         stages: Stages | None = None,
         by_blob: bool = False,
     ) -> Ranking:
-        """Merge the shards' own top `k`."""
+        """Ask each shard for its top `k`, and merge them."""
         if self.collection.restricted:
             raise SetupError(
                 "row-level security on blobsql.image is not supported on a Citus cluster",
@@ -59,7 +60,7 @@ class ShardedIndex(NamedTuple):
             after=after,
             by_blob=by_blob,
         )
-        self.session.execute(_KEPT_CONNECTIONS)
+        self.session.execute(_USE_CACHED_CONNECTIONS)
         replies = self.session.execute(
             SEARCH, request, None if among is None else among.astype("<i8").tobytes()
         )
@@ -84,19 +85,20 @@ class ShardedIndex(NamedTuple):
             "It needs the whole index in one place.",
         )
 
-    def update(self, ids: Sequence[int], settle: bool, count: int) -> None:
-        self.session.execute(_INDEX, self._request(new=ids, settle=settle, count=count))
+    def update(self, written: int, last_batch: bool) -> None:
+        request = self._request(rebuild=False, written=written, last_batch=last_batch)
+        self.session.execute(_INDEX, request)
 
     def rebuild(self) -> None:
-        self.session.execute(_INDEX, self._request(new=None))
+        self.session.execute(_INDEX, self._request(rebuild=True))
 
     def _request(self, **arguments: Any) -> str:
         name, recipe = self.collection.name, self.collection.recipe.to_json()
         return json.dumps({"name": name, "recipe": recipe, **arguments})
 
 
-def search_here(session: Session, shard: int, request: str, among: bytes | None) -> str:
-    """Return one shard's top k, or its error, as JSON."""
+def search_shard(session: Session, shard: int, request: str, among: bytes | None) -> str:
+    """Return one shard's top k, or its error, as JSON. This runs on a worker."""
     asked, stages = json.loads(request), Stages()
     selection = Selection(
         None if among is None else np.frombuffer(among, "<i8"),
@@ -104,7 +106,7 @@ def search_here(session: Session, shard: int, request: str, among: bytes | None)
         asked["after"],
     )
     try:
-        scored, *columns = LocalIndex(*_here(session, shard, asked)).rank(
+        scored, *columns = LocalIndex(*_open_shard(session, shard, asked)).rank(
             plan_json.decode(asked["plan"]),
             *(asked["k"], asked["min_score"], selection, stages, asked["by_blob"]),
         )
@@ -114,18 +116,18 @@ def search_here(session: Session, shard: int, request: str, among: bytes | None)
     return json.dumps(reply, separators=(",", ":"), default=np.ndarray.tolist)
 
 
-def index_here(session: Session, shard: int, request: str) -> None:
-    """Index this shard's own among the `new` images, or with None all of them afresh."""
+def index_shard(session: Session, shard: int, request: str) -> None:
+    """Update or rebuild one shard's packs. This runs on a worker."""
     asked = json.loads(request)
-    keeper = Keeper(*_here(session, shard, asked))
-    if asked["new"] is None:
-        keeper.rebuild()
+    compactor = Compactor(*_open_shard(session, shard, asked))
+    if asked["rebuild"]:
+        compactor.rebuild()
     else:
-        keeper.postpone(np.array(asked["new"], np.int64))  # as triggers do on one server
-        keeper.update(asked["count"], asked["settle"])
+        compactor.update(asked["written"], asked["last_batch"])
 
 
-def _here(session: Session, shard: int, asked: Row) -> tuple[Tables, Snapshot]:
+def _open_shard(session: Session, shard: int, asked: Row) -> tuple[Tables, Snapshot]:
+    """Return a shard's own tables, and the collection that the request names."""
     rows = session.execute(
         """
         SELECT name, shard_name(relation, get_shard_id_for_distribution_column(

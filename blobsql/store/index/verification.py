@@ -11,24 +11,27 @@ from blobsql.model.arrays import Array, Ints
 from blobsql.model.recipe import SCOPES, Recipe
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import compaction, contents, packs
-from blobsql.store.index.contents import integers
+from blobsql.store.index.contents import decode_ids
 from blobsql.store.index.tables import Tables
 from blobsql.store.session import Session
 from blobsql.vision import features
 
 _CHUNK = 256  # images compared at once
-_SPARE_PACKS = 8  # in a shard, beyond as many as its size needs
+_SPARE_PACKS = 8  # a shard may have this many more than its size needs before it is a backlog
 
 
-class Condition(NamedTuple):
+class IndexProblems(NamedTuple):
+    """What is wrong with a collection's index. Every field is empty or false if nothing is."""
+
     absent: list[int]  # images that are neither in a pack nor pending
     damaged: bool  # whether a pack's bytes don't match their hash
-    different: list[int]  # images whose rows were changed without the index's knowledge
+    different: list[int]  # images whose rows differ from their copy in a pack
     malformed: list[int]  # pending images that no pack can hold
     backlog: bool  # whether compacting would help
 
 
-def verify(session: Session, collection: Snapshot) -> Condition:
+def verify(session: Session, collection: Snapshot) -> IndexProblems:
+    """Check that the index holds every image, and holds it as its rows have it."""
     tables, name = Tables(session), collection.name
     sql = """
         SELECT id FROM {image} WHERE collection = $1::text AND NOT retired
@@ -44,34 +47,38 @@ def verify(session: Session, collection: Snapshot) -> Condition:
     stored, damaged, different = tables.execute(sql, name), False, []
     for row in stored:
         try:
-            pack = Pack(b"".join(packs.parts(tables, row["digest"])))
+            pack = Pack(b"".join(packs.read_parts(tables, row["digest"])))
         except Error:  # unless it has just been merged into another
-            damaged |= len(_current(tables, row["id"])) > 0
+            damaged |= len(_live_images(tables, row["id"])) > 0
         else:
-            suspects = [*_different(session, collection.recipe, pack, _current(tables, row["id"]))]
-            different += np.intersect1d(suspects, _current(tables, row["id"])).astype(int).tolist()
+            suspects = [
+                *_different(session, collection.recipe, pack, _live_images(tables, row["id"]))
+            ]
+            different += (
+                np.intersect1d(suspects, _live_images(tables, row["id"])).astype(int).tolist()
+            )
 
     sql = """
         SELECT string_agg(int8send(id), '') AS ids FROM {image} image
         JOIN {pending} pending USING (shard, collection)
         WHERE id = image_id AND collection = $1::text
     """
-    pending = np.unique(integers(tables.execute(sql, name)[0]["ids"]))
+    pending = np.unique(decode_ids(tables.execute(sql, name)[0]["ids"]))
     malformed = set(pending.tolist())
     for pack in _from_rows(session, collection.recipe, pending):
         malformed.difference_update(pack.ids.tolist())
 
     shards = len({row["shard"] for row in stored}) or 1
-    needed = 2 * sum(row["size"] for row in stored) // contents.LARGEST
+    needed = 2 * sum(row["size"] for row in stored) // contents.MAX_PACK_BYTES
     backlog = (
         len(stored) > needed + _SPARE_PACKS * shards
-        or len(pending) - len(malformed) > 2 * compaction.FEW * shards
+        or len(pending) - len(malformed) > 2 * compaction.Limits().min_images * shards
     )
-    return Condition(absent, damaged, sorted(different), sorted(malformed), backlog)
+    return IndexProblems(absent, damaged, sorted(different), sorted(malformed), backlog)
 
 
-def _current(tables: Tables, pack: int) -> Ints:
-    """Return the images that searches take from a pack."""
+def _live_images(tables: Tables, pack: int) -> Ints:
+    """Return the images that searches read from a pack: not stale, pending or deleted ones."""
     sql = """
         SELECT string_agg(int8send(id), '') AS ids FROM (
             SELECT unnest(image_ids) AS id, collection FROM {pack} WHERE id = $1::bigint
@@ -79,7 +86,7 @@ def _current(tables: Tables, pack: int) -> Ints:
             EXCEPT SELECT image_id, collection FROM {pending}
         ) held JOIN {image} image USING (id, collection)
     """
-    return np.sort(integers(tables.execute(sql, pack)[0]["ids"]))
+    return np.sort(decode_ids(tables.execute(sql, pack)[0]["ids"]))
 
 
 def _from_rows(session: Session, recipe: Recipe, ids: Ints) -> Iterator[Pack]:
@@ -88,6 +95,7 @@ def _from_rows(session: Session, recipe: Recipe, ids: Ints) -> Iterator[Pack]:
 
 
 def _different(session: Session, recipe: Recipe, stored: Pack, ids: Ints) -> Iterator[int]:
+    """Yield the images whose copy in a stored pack is not what their rows would give now."""
     unread = set(ids.tolist())
     for fresh in _from_rows(session, recipe, ids):
         unread.difference_update(fresh.ids.tolist())
@@ -97,12 +105,12 @@ def _different(session: Session, recipe: Recipe, stored: Pack, ids: Ints) -> Ite
 
 
 def _same(recipe: Recipe, first: Pack, second: Pack, ids: Ints) -> bool:
-    pairs = zip(_held(recipe, first, ids), _held(recipe, second, ids), strict=True)
+    pairs = zip(_arrays(recipe, first, ids), _arrays(recipe, second, ids), strict=True)
     return all(np.array_equal(a, b) for a, b in pairs)
 
 
-def _held(recipe: Recipe, pack: Pack, ids: Ints) -> Iterator[Array]:
-    """Yield what a pack holds of some images."""
+def _arrays(recipe: Recipe, pack: Pack, ids: Ints) -> Iterator[Array]:
+    """Yield every array that a pack stores for these images."""
     images = pack.ids.searchsorted(ids)
     yield from (pack.widths[images], pack.heights[images])
     for scope in SCOPES:

@@ -1,4 +1,4 @@
--- The functions about blobs rather than images.
+-- The functions that compare blobs with each other.
 
 CREATE OR REPLACE FUNCTION blobsql.distance(a bigint, b bigint, weights jsonb DEFAULT '{}')
 RETURNS float8

@@ -1,5 +1,5 @@
--- Sources that share an image get one each as soon as a policy could tell them apart.
--- Only a superuser can make an event trigger, so on a managed server `init` does this.
+-- When a user adds a per-image policy, this event trigger gives each source an image of its own.
+-- Only a superuser can create an event trigger, so on a managed server `init` splits them instead.
 
 CREATE OR REPLACE FUNCTION blobsql.after_policy() RETURNS event_trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -9,7 +9,7 @@ BEGIN
         SELECT FROM pg_event_trigger_ddl_commands()
         WHERE object_identity = 'blobsql.image' OR object_identity LIKE '% on blobsql.image'
     ) THEN
-        IF to_regproc('blobsql.part_copies') IS NOT NULL THEN  -- as it may not be during a restore
+        IF to_regproc('blobsql.part_copies') IS NOT NULL THEN  -- a restore may not have made it yet
             PERFORM blobsql.part_copies();
         END IF;
     END IF;

@@ -1,4 +1,4 @@
--- The functions about blobs' labels.
+-- The functions that predict and check blobs' labels.
 
 CREATE OR REPLACE FUNCTION blobsql.classify(
     labels jsonb,

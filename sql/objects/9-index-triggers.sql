@@ -1,24 +1,31 @@
--- Whatever SQL changes what a pack holds of an image, a trigger lists that image as pending.
--- Searches read pending images from their rows, so no such statement can make an answer wrong.
+-- When any SQL changes a column that the index holds, a trigger lists the image in `pending`.
+-- Searches read pending images from their rows instead of from a pack, so answers stay right.
+-- Citus fires these triggers on the workers, for each shard's own table. Those for TRUNCATE are the
+-- exception: they fire on the coordinator.
 
-COMMENT ON TABLE blobsql.pending IS 'Internal: the images that the index has yet to take up';
+COMMENT ON TABLE blobsql.pending IS 'Internal: new and changed images that are not yet packed';
 
 CREATE OR REPLACE FUNCTION blobsql.index_later() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET jit = off
 AS $$
 DECLARE
+    -- Citus names a shard's table after the distributed one and the shard's id: blob_102008.
+    changed_table text := split_part(TG_TABLE_NAME, '_', 1);
+    changed_shard bigint := nullif(split_part(TG_TABLE_NAME, '_', 2), '');
     ids bigint[];
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
         DELETE FROM blobsql.pack;
         DELETE FROM blobsql.pending;
-        ids := ARRAY(SELECT id FROM blobsql.image);
-    ELSIF TG_LEVEL = 'STATEMENT' AND TG_TABLE_NAME = 'image' THEN
+        INSERT INTO blobsql.pending (image_id, shard, collection)
+        SELECT id, shard, collection FROM blobsql.image;
+        RETURN NULL;
+    ELSIF TG_LEVEL = 'STATEMENT' AND changed_table = 'image' THEN
         ids := ARRAY(SELECT id FROM changed);  -- a pack may still hold an earlier image of that id
     ELSIF TG_LEVEL = 'STATEMENT' THEN
         ids := ARRAY(SELECT DISTINCT image_id FROM changed);
-    ELSIF TG_TABLE_NAME <> 'image' THEN
+    ELSIF changed_table <> 'image' THEN
         ids := ARRAY[OLD.image_id, NEW.image_id];
     ELSIF NEW.collection = OLD.collection THEN
         ids := ARRAY[NEW.id];
@@ -28,27 +35,28 @@ BEGIN
             DETAIL = 'Its blobs are those of its collection''s recipe.',
             HINT = 'Ingest it there, and remove it here.';
     END IF;
-    INSERT INTO blobsql.pending (image_id, collection)
-    SELECT id, collection FROM blobsql.image WHERE id = ANY(ids);
+
+    IF changed_shard IS NULL THEN
+        INSERT INTO blobsql.pending (image_id, shard, collection)
+        SELECT id, shard, collection FROM blobsql.image WHERE id = ANY(ids);
+    ELSIF cardinality(ids) > 0 THEN
+        PERFORM blobsql.mark_pending_in_shard(changed_shard, ids);
+    END IF;
     RETURN NULL;
 END
 $$;
 COMMENT ON FUNCTION blobsql.index_later IS 'Internal: list changed images in blobsql.pending';
--- Or any role could put it on a table of its own.
+-- Otherwise any role could make it a trigger on a table of its own.
 REVOKE EXECUTE ON FUNCTION blobsql.index_later FROM PUBLIC;
 
 DO $$
 DECLARE
     name text;
     event text;
-    -- A pack holds many images, so it is only for those who may read them all.
+    -- A pack holds many images, so only a role that may read every image may read it.
     sees_all text := 'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') '
         'AND NOT row_security_active(''blobsql.image''::regclass)';
 BEGIN
-    IF to_regclass('blobsql.shard') IS NOT NULL THEN
-        RETURN;  -- a Citus cluster has neither triggers nor row-level security
-    END IF;
-
     FOR name, event IN VALUES
         ('image', 'id, width, height, collection'),
         ('scene', 'image_id, {image_columns}'),
@@ -59,7 +67,7 @@ BEGIN
             'FOR EACH ROW EXECUTE FUNCTION blobsql.index_later()', event, name
         );
         FOREACH event IN ARRAY ARRAY['insert', 'delete', 'truncate'] LOOP
-            EXIT WHEN name = 'image' AND event = 'delete';  -- searches look for what is gone
+            EXIT WHEN name = 'image' AND event = 'delete';  -- searches skip deleted images
             EXECUTE format(
                 'CREATE OR REPLACE TRIGGER index_%1$s AFTER %1$s ON blobsql.%2$I %3$s '
                 'EXECUTE FUNCTION blobsql.index_later()', event, name,
@@ -71,6 +79,9 @@ BEGIN
         END LOOP;
     END LOOP;
 
+    IF to_regclass('blobsql.shard') IS NOT NULL THEN
+        RETURN;  -- a Citus cluster has no row-level security
+    END IF;
     FOREACH name IN ARRAY ARRAY['pack', 'pack_part', 'pending'] LOOP
         CONTINUE WHEN EXISTS (
             SELECT FROM pg_policies

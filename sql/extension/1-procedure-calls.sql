@@ -1,4 +1,4 @@
--- The PL/Python entry points, and the typed SQL functions in front of them.
+-- The PL/Python functions that run blobsql/procedures/. Later files wrap them in typed functions.
 -- This folder's scripts run again at each upgrade. No table or view of ours depends on them.
 -- `init` fills in the prelude, which finds the Python package, and adds the distance functions.
 
@@ -14,7 +14,7 @@ AS $$
 {prelude}
 return plpython.call(procedure, arguments, among)
 $$;
-COMMENT ON FUNCTION blobsql.call IS 'Internal: run a procedure, giving its rows, or its error';
+COMMENT ON FUNCTION blobsql.call IS 'Internal: run a procedure, and return its rows or its error';
 
 CREATE OR REPLACE FUNCTION blobsql.change(procedure text, arguments text) RETURNS SETOF text
 LANGUAGE plpython3u VOLATILE PARALLEL UNSAFE SECURITY INVOKER
@@ -44,13 +44,13 @@ BEGIN
     RAISE USING ERRCODE = code, MESSAGE = message;
 END
 $$;
-COMMENT ON FUNCTION blobsql.fail IS 'Internal: raise an error that a procedure gave';
+COMMENT ON FUNCTION blobsql.fail IS 'Internal: raise an error that a procedure returned';
 
--- It belongs in a WHERE: a column that the caller doesn't use, as under count(*), is not computed.
+-- Call this in a WHERE clause. In the select list, the planner would drop it under count(*).
 CREATE OR REPLACE FUNCTION blobsql.is_rows(line text) RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN CASE WHEN starts_with(line, '!') THEN blobsql.fail(substr(line, 2)::jsonb) ELSE true END;
-COMMENT ON FUNCTION blobsql.is_rows IS 'Internal: true for a procedure''s rows; raises its error';
+COMMENT ON FUNCTION blobsql.is_rows IS 'Internal: raise a line of call() if it is an error; else true';
 
 CREATE OR REPLACE FUNCTION blobsql.rows(procedure text, arguments json, among bigint[] DEFAULT NULL)
 RETURNS SETOF jsonb
