@@ -1,18 +1,28 @@
-// A collection's images, a page at a time by id, under the user's own photos.
+// The Browse view: the user's uploads, then a collection's images, loaded as the page scrolls.
 
 import * as api from "./api.js";
-import { $, button, counted, failed, html, notice, placeholders, refill, trying } from "./dom.js";
+import { pick } from "./blob_menu.js";
+import {
+  $,
+  button,
+  catchErrors,
+  counted,
+  errorNotice,
+  html,
+  notice,
+  placeholders,
+  setChildren,
+} from "./dom.js";
 import { inspect } from "./inspector.js";
-import { Photo, ratio } from "./photo.js";
-import { pick } from "./picking.js";
-import * as pictures from "./pictures.js";
+import { aspectRatio, Photo } from "./photo_overlay.js";
+import * as pictures from "./picture_cache.js";
 import { on, state } from "./state.js";
 import * as uploads from "./uploads.js";
 
 const PAGE = 48;
-let shelf; // the images being listed, the last id shown, and whether to fetch more
+let listing; // the images being listed, the last id shown, and whether to fetch more
 
-const nearEnd = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && extend(), {
+const nearEnd = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && loadMore(), {
   root: $("main"),
   rootMargin: "600px",
 });
@@ -20,33 +30,33 @@ const nearEnd = new IntersectionObserver((entries) => entries.at(-1).isIntersect
 on("among", () => {
   const { collection, among } = state;
   const { name, images, recipe } = collection;
-  shelf = { collection: name, among, after: 0, wanting: true };
+  listing = { collection: name, among, after: 0, hasMore: true };
   $("#browse-title").textContent = name;
   $("#browse-note").textContent = among
     ? `${among.length.toLocaleString("en")} of ${counted(images, "image")}`
     : `${counted(images, "image")}, cut by the ${recipe} recipe`;
-  refill($("#library"), placeholders(Math.min(among?.length ?? images, 20)));
-  refill($("#browse-end"));
-  watch();
+  setChildren($("#library"), placeholders(Math.min(among?.length ?? images, 20)));
+  setChildren($("#browse-end"));
+  observeEnd();
 });
 
 on("collection uploads", () => {
   $("#dropped").hidden = !uploads.photos().length;
-  refill($("#dropped ul"), uploads.photos().map(card));
+  setChildren($("#dropped ul"), uploads.photos().map(card));
 });
 
 on("gone", (id) => $(`#library [data-image="${id}"]`)?.remove());
 
-$("#forget").onclick = trying(async () => {
+$("#forget").onclick = catchErrors(async () => {
   const kept = `${counted(uploads.photos().length, "photo")} and any boxes`;
   const where = `that you used in "${state.collection.name}"`;
   if (confirm(`Forget the ${kept} ${where}? Queries that name them will stop working.`))
     await uploads.forget();
 });
 
-function watch() {
+function observeEnd() {
   nearEnd.disconnect(); // observing anew reports at once if the end is still in sight
-  nearEnd.observe($(shelf.after ? "#browse-end" : "#library")); // placeholders may hide the end
+  nearEnd.observe($(listing.after ? "#browse-end" : "#library")); // placeholders may hide the end
 }
 
 async function nextIds({ collection, among, after }) {
@@ -54,24 +64,24 @@ async function nextIds({ collection, among, after }) {
   return (await api.get("images", { collection, after, limit: PAGE })).map((x) => x.id);
 }
 
-async function extend() {
-  const mine = shelf;
-  if (!mine.wanting) return;
-  mine.wanting = false;
+async function loadMore() {
+  const started = listing;
+  if (!started.hasMore) return;
+  started.hasMore = false;
   try {
-    const ids = await nextIds(mine);
+    const ids = await nextIds(started);
     const found = await pictures.load(ids);
-    if (mine !== shelf) return;
-    if (!mine.after) refill($("#library"));
+    if (started !== listing) return;
+    if (!started.after) setChildren($("#library"));
     $("#library").append(...found.filter(Boolean).map(card));
-    const empty = () => (mine.among ? noneFound() : noImages(mine.collection));
-    refill($("#browse-end"), !mine.after && !ids.length && empty());
-    Object.assign(mine, { after: ids.at(-1), wanting: ids.length === PAGE });
-    watch();
+    const empty = () => (started.among ? noneFound() : noImages(started.collection));
+    setChildren($("#browse-end"), !started.after && !ids.length && empty());
+    Object.assign(started, { after: ids.at(-1), hasMore: ids.length === PAGE });
+    observeEnd();
   } catch (error) {
-    if (!mine.after) refill($("#library"));
-    mine.wanting = true;
-    refill($("#browse-end"), failed(error, extend));
+    if (!started.after) setChildren($("#library"));
+    started.hasMore = true;
+    setChildren($("#browse-end"), errorNotice(error, loadMore));
   }
 }
 
@@ -79,7 +89,7 @@ function card(picture) {
   const photo = new Photo(picture, (choice, event) => pick(photo, choice, event));
   return html(
     "li",
-    { class: "card", "data-image": picture.id, style: { "--ratio": ratio(picture) } },
+    { class: "card", "data-image": picture.id, style: { "--ratio": aspectRatio(picture) } },
     photo.element,
     button(html("span", { class: "name" }, pictures.title(picture)), () => inspect(picture), {
       class: "caption",
@@ -91,7 +101,7 @@ function card(picture) {
 const noneFound = () =>
   notice("No such image", html("p", {}, "None has all of that in its name, folder or metadata."));
 
-/** Say how to fill a collection, whose recipe is settled, or else how to make the first. */
+/** Return a notice on how to add images to an empty collection, or how to make the first one. */
 export function noImages(collection) {
   const commands = collection
     ? `blobsql ingest ~/Pictures -c '${collection.replaceAll("'", "'\\''")}'`

@@ -1,4 +1,4 @@
-// Build elements. Strings become text nodes, so no file name or message is ever read as HTML.
+// DOM helpers. Strings become text nodes, so no file name or message is ever read as HTML.
 
 export const $ = (selector) => document.querySelector(selector);
 
@@ -24,7 +24,7 @@ function fill(element, attributes, children) {
 const present = (children) => children.flat(Infinity).filter(Boolean);
 
 /** Replace an element's children. Those with the same `data-key` stay focused, or open. */
-export function refill(parent, ...children) {
+export function setChildren(parent, ...children) {
   const keyed = (key) => parent.querySelector(`[data-key="${key}"]`);
   const focused = parent.contains(document.activeElement) && document.activeElement.dataset.key;
   const open = [...parent.querySelectorAll("details[open]")].map((x) => x.dataset.key);
@@ -57,13 +57,14 @@ export function slider({ label, key, value, max, step, change, show = String }) 
   return html("label", { class: "slider" }, html("span", {}, label), input, output);
 }
 
-/** An empty or failed state: a title, then whatever says what to do. */
+/** Return a box for an empty or failed view: a title, and advice on what to do. */
 export const notice = (title, ...advice) =>
   html("div", { class: "notice" }, html("h3", {}, title), advice);
 
-export const failed = (error, retry) =>
+/** Return a notice of an error, with a button that calls `retry`. */
+export const errorNotice = (error, retry) =>
   notice(
-    sentence(error.message),
+    capitalize(error.message),
     html("p", {}, error.hint ?? error.detail),
     button("Try again", retry),
   );
@@ -73,6 +74,7 @@ export const placeholders = (count) =>
 
 let toastTimer;
 
+/** Show a brief message. One of the kind "waiting" stays until it is hidden or replaced. */
 export function toast(text, kind = "") {
   const element = $("#toast");
   element.hidePopover(); // so that it shows above a dialog opened since
@@ -83,38 +85,39 @@ export function toast(text, kind = "") {
   if (kind !== "waiting") toastTimer = setTimeout(() => element.hidePopover(), kind ? 7000 : 2500);
 }
 
-/** Say what is being done until a promise is settled, and return its value. */
-export function awaiting(text, promise) {
+/** Show a status message until a promise settles, and return its value. */
+export function withStatus(text, promise) {
   toast(text, "waiting");
   return promise.finally(() => $("#toast").hidePopover());
 }
 
-export const complain = (error) => toast(advice(error), "error");
+export const showError = (error) => toast(errorText(error), "error");
 
-/** Return a listener that does some work, and reports its failure. */
-export const trying =
+/** Wrap a listener so that any error that it throws is shown to the user. */
+export const catchErrors =
   (work) =>
   async (...given) => {
     try {
       await work(...given);
     } catch (error) {
-      complain(error);
+      showError(error);
     }
   };
 
 export const button = (label, onclick, attributes = {}) =>
   html("button", { type: "button", class: "button", ...attributes, onclick }, label);
 
-/** Save a Blob under a name or, with none, show it in a new tab. */
-export function deliver(blob, download) {
+/** Download a Blob under the file name `download` or, with none, open it in a new tab. */
+export function saveOrOpen(blob, download) {
   const href = URL.createObjectURL(blob);
   html("a", { href, download, target: !download && "_blank" }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export const advice = (error) => sentence(error.message) + (error.hint ? `. ${error.hint}` : "");
+export const errorText = (error) =>
+  capitalize(error.message) + (error.hint ? `. ${error.hint}` : "");
 
-export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+export const capitalize = (text) => text[0].toUpperCase() + text.slice(1);
 export const percent = (fraction) =>
   fraction > 0 && fraction < 0.005 ? "<1%" : `${Math.round(100 * fraction)}%`;
 export const counted = (count, noun) =>

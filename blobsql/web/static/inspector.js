@@ -1,37 +1,38 @@
-// One picture, large: its file, its blobs as a list that a keyboard can reach, and how it scores.
+// The inspector: a dialog with one picture, its metadata, a list of its blobs and its score.
 
-import * as address from "./address.js";
 import * as api from "./api.js";
-import { $, button, deliver, html, refill, trying } from "./dom.js";
-import { closeUp, Photo } from "./photo.js";
-import { offer, pick, take } from "./picking.js";
-import { current, load, summary, title } from "./pictures.js";
+import { addTerm, openMenu, pick } from "./blob_menu.js";
+import { $, button, catchErrors, html, saveOrOpen, setChildren } from "./dom.js";
+import { closeUp, Photo } from "./photo_overlay.js";
+import { load, reload, summary, title } from "./picture_cache.js";
+import { showExplanation } from "./score_explanation.js";
 import { on, state } from "./state.js";
 import * as uploads from "./uploads.js";
-import { why } from "./why.js";
+import * as urlState from "./url_state.js";
 
 const MOST_LISTED = 12; // blobs, before the user asks for all
 const dialog = $("#inspector");
-let explain = null; // brings the open picture's reasons up to date
+let explain = null; // refreshes the explanation of the open picture's score
 
 dialog.onpointerdown = (event) => event.target === dialog && dialog.close();
 dialog.onclose = () => {
   if (dialog.open || !state.photo) return;
   state.photo = null;
-  address.leaveInspector();
+  urlState.leaveInspector();
 };
 
 on("picked gone", close);
 on("answer", () => dialog.open && explain());
 
-export const inspect = trying(async (picture) => {
-  open(await current(picture));
-  address.record();
+/** Open a picture in the inspector, and add a history entry. */
+export const inspect = catchErrors(async (picture) => {
+  open(await reload(picture));
+  urlState.push();
 });
 
-/** Show the picture that the address names, by its id or as an upload, or else none. */
-export async function follow(name) {
-  const [picture] = /^\d+$/.test(name) ? await load([Number(name)]) : [uploads.holding(name)];
+/** Open the picture with this image id or upload's name, or close if there is none. */
+export async function openByName(name) {
+  const [picture] = /^\d+$/.test(name) ? await load([Number(name)]) : [uploads.recordWith(name)];
   if (picture) open(picture);
   else close();
 }
@@ -47,14 +48,14 @@ function open(picture) {
   const reasons = html("section", { class: "why" });
   const list = html("ul", { class: "blobs" });
   const row = (blob) => blobRow(photo, blob, () => marks);
-  const listAll = () => refill(list, [null, ...picture.blobs].map(row));
+  const listAll = () => setChildren(list, [null, ...picture.blobs].map(row));
   explain = () =>
-    why(reasons, picture, (found) => {
+    showExplanation(reasons, picture, (found) => {
       marks = found;
       photo.mark(marks);
     });
   photo.outlineAll();
-  refill(
+  setChildren(
     list,
     [null, ...picture.blobs.slice(0, MOST_LISTED)].map(row),
     picture.blobs.length > MOST_LISTED &&
@@ -64,7 +65,7 @@ function open(picture) {
         button(`Show all ${picture.blobs.length} blobs`, listAll, { "data-key": MOST_LISTED + 1 }),
       ),
   );
-  refill(
+  setChildren(
     dialog,
     html(
       "header",
@@ -81,8 +82,8 @@ function open(picture) {
         {},
         photo.element,
         html("p", { class: "tip" }, "Click a blob, or drag a box, to search for it."),
-        picture.id && picture.path && original(picture),
-        facts(picture),
+        picture.id && picture.path && originalButtons(picture),
+        metadataList(picture),
       ),
       html("div", {}, reasons, html("h3", {}, "Its blobs"), list),
     ),
@@ -96,7 +97,7 @@ function blobRow(photo, blob, marks) {
   const name = !blob ? "Whole image" : blob.id ? `b${blob.id}` : `Blob ${blob.number}`;
   const [light, dim] = [() => photo.light(blob), () => photo.light(null)];
   const use = (event) =>
-    state.tree ? offer(photo, { blob }, event, marks()) : take(photo.picture, { blob });
+    state.tree ? openMenu(photo, { blob }, event, marks()) : addTerm(photo.picture, { blob });
   return html(
     "li",
     { onpointerenter: light, onpointerleave: dim, onfocusin: light, onfocusout: dim },
@@ -106,12 +107,12 @@ function blobRow(photo, blob, marks) {
   );
 }
 
-function original(picture) {
+function originalButtons(picture) {
   const fetched = () => api.file(`images/${picture.id}/original`);
-  const download = trying(async () => deliver(await fetched(), title(picture)));
-  const show = trying(async () => {
+  const download = catchErrors(async () => saveOrOpen(await fetched(), title(picture)));
+  const show = catchErrors(async () => {
     const file = await fetched();
-    deliver(file, !file.type.startsWith("image/") && title(picture));
+    saveOrOpen(file, !file.type.startsWith("image/") && title(picture));
   });
   return html(
     "div",
@@ -121,7 +122,7 @@ function original(picture) {
   );
 }
 
-function facts({ id, path, key, meta = "{}" }) {
+function metadataList({ id, path, key, meta = "{}" }) {
   const names = id ? Object.entries({ path, key: key !== path && key }).filter((x) => x[1]) : [];
   return html(
     "dl",

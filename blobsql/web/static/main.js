@@ -1,23 +1,23 @@
-// Start the page, and keep its frame in step with the address.
+// The entry point: start-up, the tabs, the choice of collection, and restoring a URL's state.
 
-import * as address from "./address.js";
 import * as api from "./api.js";
 import { noImages } from "./browse.js";
-import { carried } from "./carrying.js";
-import { $, complain, failed, html, refill, toast, trying } from "./dom.js";
-import "./dropping.js";
-import "./editor.js";
-import { limit } from "./finding.js";
+import { $, catchErrors, errorNotice, html, setChildren, showError, toast } from "./dom.js";
+import { portQuery } from "./switch_collection.js";
+import * as urlState from "./url_state.js";
+import "./file_drop.js";
+import "./query_editor.js";
 import * as inspector from "./inspector.js";
-import "./judge.js";
-import * as lessons from "./lessons.js";
-import { sourceOf } from "./pictures.js";
+import { applyFilter } from "./name_filter.js";
+import "./judging.js";
+import { sourceOf } from "./picture_cache.js";
+import * as teaching from "./teaching.js";
 import "./results.js";
 import * as search from "./search.js";
-import "./sketch.js";
-import { announce, on, PAGE, state } from "./state.js";
-import "./terms.js";
-import { leaves } from "./tree.js";
+import "./sketch_pad.js";
+import { emit, on, PAGE_SIZE, state } from "./state.js";
+import "./query_controls.js";
+import { leaves } from "./query_tree.js";
 import * as uploads from "./uploads.js";
 
 const SECTIONS = {
@@ -29,32 +29,32 @@ const SECTIONS = {
 const tabs = document.querySelectorAll("[data-view]");
 const main = $("main");
 let collections = [];
-let browsed = 0; // how far Browse was scrolled
+let browseScrollTop = 0; // how far Browse was scrolled
 
 on("view", () => {
   if (main.dataset.showing === state.view) return;
-  if (main.dataset.showing === "browse") browsed = main.scrollTop;
+  if (main.dataset.showing === "browse") browseScrollTop = main.scrollTop;
   main.dataset.showing = state.view;
   for (const section of main.querySelectorAll(":scope > section"))
     section.hidden = !SECTIONS[state.view].includes(section.id);
   for (const tab of tabs) tab.ariaCurrent = tab.dataset.view === state.view ? "page" : null;
-  main.scrollTop = state.view === "browse" ? browsed : 0;
+  main.scrollTop = state.view === "browse" ? browseScrollTop : 0;
 });
 on("busy", () => (main.ariaBusy = String(state.busy)));
 
 for (const tab of tabs) {
   tab.onclick = () => {
-    search.show(tab.dataset.view);
-    address.record();
+    search.showView(tab.dataset.view);
+    urlState.push();
   };
 }
 $("#skip").onclick = () => $("main > section:not([hidden])").focus();
-$("#collection").onchange = trying(async ({ target }) => {
+$("#collection").onchange = catchErrors(async ({ target }) => {
   const collection = named(target.value);
-  target.value = state.collection.name; // until the address has changed
-  const { text, lost } = await carried(collection);
+  target.value = state.collection.name; // until the URL has changed
+  const { text, lost } = await portQuery(collection);
   const view = text || state.view === "sketch" ? state.view : "browse";
-  location.hash = address.of({ collection, text, view, k: PAGE, only: "" });
+  location.hash = urlState.toHash({ collection, text, view, k: PAGE_SIZE, only: "" });
   if (lost.length) toast(`Left out ${lost.join("; ")}. Back returns to the whole query.`, "note");
 });
 
@@ -62,63 +62,63 @@ const named = (wanted) => collections.find((x) => x.name === wanted);
 
 async function listCollections() {
   collections = await api.get("collections");
-  refill(
+  setChildren(
     $("#collection"),
     collections.map(({ name }) => html("option", { value: name }, name)),
   );
 }
 
-/** Return the collection that an address names, or else that of its query's first example. */
+/** Return the collection that a URL names, or else that of its query's first example. */
 async function collectionOf({ collection, q }) {
-  const name = collection ?? (q && (await homeOf(q).catch(() => null)));
+  const name = collection ?? (q && (await collectionOfQuery(q).catch(() => null)));
   if (name && !named(name)) await listCollections();
-  if (name && !named(name)) complain({ message: `there is no collection "${name}"` });
+  if (name && !named(name)) showError({ message: `there is no collection "${name}"` });
   return named(name) ?? named("default") ?? collections[0];
 }
 
-async function homeOf(query) {
+async function collectionOfQuery(query) {
   const { tree } = await api.post("parse", { query });
   const sources = await Promise.all(leaves(tree).map((x) => sourceOf(x.example ?? {})));
   return sources.find((x) => x.picture)?.picture.collection;
 }
 
-async function followAddress() {
-  const [hash, fields] = [location.hash, address.read()];
+async function restoreFromUrl() {
+  const [hash, fields] = [location.hash, urlState.read()];
   const { view, q = "", marks, k, only = "", photo } = fields;
   const collection = await collectionOf(fields);
   if (hash !== location.hash) return;
   const moved = collection.name !== state.collection?.name;
-  const before = address.of({ collection, view: null, photo: null });
+  const before = urlState.toHash({ collection, view: null, photo: null });
   Object.assign(state, {
-    lessons: lessons.parse(marks),
-    k: Math.min(Math.max(Math.floor(k) || 0, PAGE), search.MOST_RESULTS),
+    feedback: teaching.parse(marks),
+    k: Math.min(Math.max(Math.floor(k) || 0, PAGE_SIZE), search.MOST_RESULTS),
   });
   $("#collection").value = collection.name;
   if (moved) {
     Object.assign(state, { collection, tree: null, answer: null, error: null });
     $("#home").hash = new URLSearchParams({ collection: collection.name });
-    announce("collection");
-    announce("tree");
+    emit("collection");
+    emit("tree");
   }
-  search.show(Object.hasOwn(SECTIONS, view) ? view : q ? "results" : "browse");
-  const after = address.of({ collection, view: null, photo: null, text: q, only });
-  if (moved || only !== state.only) await limit(only);
+  search.showView(Object.hasOwn(SECTIONS, view) ? view : q ? "results" : "browse");
+  const after = urlState.toHash({ collection, view: null, photo: null, text: q, only });
+  if (moved || only !== state.only) await applyFilter(only);
   if (hash !== location.hash) return;
-  if (moved || after !== before || state.busy) search.write(q);
-  await inspector.follow(photo);
+  if (moved || after !== before || state.busy) search.setText(q);
+  await inspector.openByName(photo);
 }
 
 async function start() {
   try {
     [state.language] = await Promise.all([api.get("language"), listCollections(), uploads.open()]);
   } catch (error) {
-    return refill($("#notice"), failed(error, start));
+    return setChildren($("#notice"), errorNotice(error, start));
   }
-  if (!collections.length) return refill($("#notice"), noImages());
+  if (!collections.length) return setChildren($("#notice"), noImages());
   $("#notice").remove();
   document.body.classList.add("ready");
-  addEventListener("popstate", trying(followAddress));
-  followAddress().catch(complain);
+  addEventListener("popstate", catchErrors(restoreFromUrl));
+  restoreFromUrl().catch(showError);
 }
 
 start();

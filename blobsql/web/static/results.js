@@ -1,27 +1,27 @@
-// The ranking: each image with its matching blobs outlined in their terms' colours.
+// The Results view: the ranked images, with matching blobs outlined in their terms' colours.
 
-import * as address from "./address.js";
 import * as api from "./api.js";
+import { openMenu } from "./blob_menu.js";
 import {
   $,
   button,
+  catchErrors,
   counted,
-  deliver,
-  failed,
+  errorNotice,
   html,
   notice,
   placeholders,
-  refill,
-  trying,
+  saveOrOpen,
+  setChildren,
 } from "./dom.js";
+import { markButtons } from "./feedback_buttons.js";
 import { inspect } from "./inspector.js";
-import { markButtons } from "./marking.js";
-import { matchesOf } from "./matches.js";
-import { Photo, ratio } from "./photo.js";
-import { offer } from "./picking.js";
-import { title } from "./pictures.js";
+import { aspectRatio, Photo } from "./photo_overlay.js";
+import { title } from "./picture_cache.js";
 import * as search from "./search.js";
-import { on, PAGE, state } from "./state.js";
+import { on, PAGE_SIZE, state } from "./state.js";
+import { matchesOf } from "./term_matches.js";
+import * as urlState from "./url_state.js";
 
 const SUFFIXES = { csv: "csv", coco: "json" };
 let cards = new Map(); // those on show, by picture
@@ -29,13 +29,13 @@ let cards = new Map(); // those on show, by picture
 on("answer", render);
 on("busy", () => state.answer || render());
 
-$("#export").onclick = trying(async ({ target }) => {
+$("#export").onclick = catchErrors(async ({ target }) => {
   const { format } = target.dataset;
   if (!format) return;
   const { asked, k, among } = state.answer;
   const extent = $("#extent").value === "all" ? { min_score: state.collection.cutoff } : { k };
   const file = await api.file("export", { ...asked, ...extent, among, format });
-  deliver(file, `results.${SUFFIXES[format]}`);
+  saveOrOpen(file, `results.${SUFFIXES[format]}`);
 });
 
 function render() {
@@ -44,8 +44,8 @@ function render() {
   const before = cards;
   cards = new Map(results.map(({ picture }) => [picture, before.get(picture) ?? card(picture)]));
   const elements = results.map((x) => cards.get(x.picture)(x));
-  arrange($("#ranking"), !answer && busy && !error ? placeholders(PAGE) : elements);
-  refill($("#results-end"), ending(results));
+  arrange($("#ranking"), !answer && busy && !error ? placeholders(PAGE_SIZE) : elements);
+  setChildren($("#results-end"), footer(results));
   $("#results").classList.toggle("stale", Boolean(error));
   const searched = counted(answer?.among?.length ?? collection.images, "image");
   const note = error ? "For the last query that worked" : `Top ${results.length} of ${searched}`;
@@ -55,7 +55,7 @@ function render() {
   $("#extent [value=all]").textContent = `all that reach ${collection.cutoff}`;
 }
 
-/** Make these the children, moving few of them: the browser lays out anew each one that moves. */
+/** Set an element's children, moving as few as possible, since each move costs a layout. */
 function arrange(parent, elements) {
   const wanted = new Set(elements);
   for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
@@ -68,7 +68,7 @@ function arrange(parent, elements) {
 /** Make an image's card. Return a function that shows a result in it, and returns its element. */
 function card(picture) {
   let marks = [];
-  const photo = new Photo(picture, (choice, event) => offer(photo, choice, event, marks));
+  const photo = new Photo(picture, (choice, event) => openMenu(photo, choice, event, marks));
   const [rank, score] = [html("span", { class: "rank" }), html("b", {})];
   const caption = button(
     [rank, html("span", { class: "name" }, title(picture)), score],
@@ -79,7 +79,7 @@ function card(picture) {
   const attributes = {
     class: "card",
     "data-image": picture.id,
-    style: { "--ratio": ratio(picture) },
+    style: { "--ratio": aspectRatio(picture) },
   };
   const foot = html("div", { class: "foot" }, chips, verdicts);
   const element = html("li", attributes, photo.element, caption, foot);
@@ -103,34 +103,37 @@ function card(picture) {
     photo.mark(marks);
     rank.textContent = result.rank;
     score.textContent = result.score.toFixed(3);
-    refill(chips, matches.map(chip));
-    refill(verdicts, markButtons(result, matches));
+    setChildren(chips, matches.map(chip));
+    setChildren(verdicts, markButtons(result, matches));
     return element;
   };
 }
 
-function ending(results) {
+/** Return what goes under the results: an error, a hint, or the button that shows more. */
+function footer(results) {
   const { answer, error, busy } = state;
-  const told = (title, advice) => notice(title, html("p", {}, advice));
-  if (error && !error.span) return failed(error, search.repeat);
+  const titledNotice = (title, advice) => notice(title, html("p", {}, advice));
+  if (error && !error.span) return errorNotice(error, search.repeat);
   if (error)
-    return !results.length && told("This query can't run", "The fault is marked in its text.");
+    return (
+      !results.length && titledNotice("This query can't run", "The fault is marked in its text.")
+    );
   if (!answer)
     return (
       !busy &&
-      told(
+      titledNotice(
         "Nothing to search for yet",
         "Pick a blob in Browse, use a photo of yours, or place one in Sketch.",
       )
     );
   if (!results.length)
-    return told(
+    return titledNotice(
       "No results",
       answer.among ? "No image has that name or metadata." : "This collection has no images.",
     );
   function more() {
     state.k = Math.min(2 * answer.k, search.MOST_RESULTS);
-    address.amend();
+    urlState.replace();
     search.repeat();
   }
   return (

@@ -1,16 +1,16 @@
-// Every change of the query passes through here, and comes back as results.
+// Running searches. Every change of the query goes through this module.
 //
 // One search runs at a time, and only the newest waits behind it. Aborting instead would show
 // nothing until a slider stopped, and the database would still finish each aborted search.
 
-import * as address from "./address.js";
 import * as api from "./api.js";
 import { $ } from "./dom.js";
-import * as lessons from "./lessons.js";
-import * as pictures from "./pictures.js";
-import { announce, on, PAGE, state } from "./state.js";
-import * as trees from "./tree.js";
+import * as pictures from "./picture_cache.js";
+import * as trees from "./query_tree.js";
+import { emit, on, PAGE_SIZE, state } from "./state.js";
+import * as teaching from "./teaching.js";
 import * as uploads from "./uploads.js";
+import * as urlState from "./url_state.js";
 
 export const MOST_RESULTS = 960;
 let latest = null; // the newest job
@@ -21,57 +21,62 @@ let working = null; // ends when no job is left
 export const request = (query, collection = state.collection) => ({
   query,
   collection: collection.name,
-  bindings: { ...uploads.bindings(query), ...lessons.bindings(query) },
+  bindings: { ...uploads.bindings(query), ...teaching.bindings(query) },
 });
 
-export function show(view) {
+export function showView(view) {
   state.view = view;
-  announce("view");
+  emit("view");
 }
 
-/** Start from the top of the next ranking. */
-export function rewind() {
-  state.k = PAGE;
+/** Go back to the first page of results, and scroll to the top. */
+export function resetPaging() {
+  state.k = PAGE_SIZE;
   if (state.view === "results") $("main").scrollTop = 0;
 }
 
-/** Search for text: from the editor, or else from the address. */
-export function write(text, gesture) {
-  Object.assign(state, { text, unread: true });
-  announce("text");
-  if (gesture) address.record(gesture);
+/** Search for a query's text, which comes from the editor or from the URL. */
+export function setText(text, gesture) {
+  Object.assign(state, { text, unparsed: true });
+  emit("text");
+  if (gesture) urlState.push(gesture);
   enqueue({ query: text.trim() ? text : null });
 }
 
-/** Wait until the tree is the text's. An edit of an older tree would undo what was typed. */
-export async function readable() {
-  if (state.unread) await working;
-  if (state.unread)
+/**
+ * Wait until the typed text has been parsed into `state.tree`, and throw if it can't be. Call this
+ * before editing the tree, or the edit would undo what was typed.
+ */
+export async function untilParsed() {
+  if (state.unparsed) await working;
+  if (state.unparsed)
     throw Object.assign(new Error("the query's text has a fault"), {
       hint: "Mend it or clear it first.",
     });
 }
 
 /** Search after a control changed a number in the tree. */
-export const adjust = (gesture) => enqueue({ query: state.tree, edited: true, gesture });
+export const valueChanged = (gesture) => enqueue({ query: state.tree, edited: true, gesture });
 
-/** Search for a tree of another shape. */
-export function restructure(tree = state.tree) {
-  Object.assign(state, { tree: trees.tidied(tree), unread: false });
-  if (state.view === (state.tree ? "browse" : "results")) show(state.tree ? "results" : "browse");
-  announce("tree");
-  adjust();
+/** Search after the tree's structure has changed, and rebuild the controls. */
+export function treeChanged(tree = state.tree) {
+  Object.assign(state, { tree: trees.normalize(tree), unparsed: false });
+  if (state.view === (state.tree ? "browse" : "results"))
+    showView(state.tree ? "results" : "browse");
+  emit("tree");
+  valueChanged();
 }
 
-/** The same, for a change after which the ranking is read from its top. */
-export function refine(tree) {
-  rewind();
-  restructure(tree);
+/** Do as `treeChanged` does, and go back to the first page of results. */
+export function searchFromTop(tree) {
+  resetPaging();
+  treeChanged(tree);
 }
 
+/** Join a node to the query, and search. */
 export async function add(node, operator = "AND") {
-  await readable();
-  refine(trees.added(state.tree, operator, node));
+  await untilParsed();
+  searchFromTop(trees.append(state.tree, operator, node));
 }
 
 /** Search again for the same query. */
@@ -90,7 +95,7 @@ async function work() {
     while (waiting) {
       const job = waiting;
       waiting = null;
-      settle(job, await run(job).catch((error) => failed(job, error)));
+      applyResult(job, await run(job).catch((error) => failed(job, error)));
     }
   } finally {
     setBusy(false);
@@ -99,17 +104,17 @@ async function work() {
 
 function setBusy(busy) {
   state.busy = busy;
-  announce("busy");
+  emit("busy");
 }
 
 async function run(job) {
   const { query } = job;
-  if (state.unread) {
+  if (state.unparsed) {
     // A query that parses but can't run still gets controls, with which to mend it.
     const tree = query && (await api.post("parse", { query })).tree;
     if (job !== latest) return {};
-    Object.assign(state, { tree, unread: false });
-    announce("tree");
+    Object.assign(state, { tree, unparsed: false });
+    emit("tree");
   }
   if (!query) return { text: "", answer: null };
   const { k, among } = state;
@@ -126,13 +131,13 @@ async function failed({ query, edited }, error) {
   return { error, text: written?.text };
 }
 
-function settle(job, { text, answer = state.answer, error = null }) {
-  // Results are worth showing in mid-drag, but not once the user has typed or gone elsewhere.
+function applyResult(job, { text, answer = state.answer, error = null }) {
+  // Show outdated results while a slider moves, but not after the user has typed or navigated.
   if (waiting && !(job.edited && waiting.edited)) return;
   Object.assign(state, { answer, error });
   if (job.edited && text !== undefined) {
     state.text = text;
-    address.record(job.gesture);
+    urlState.push(job.gesture);
   }
-  announce("answer");
+  emit("answer");
 }

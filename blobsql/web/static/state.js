@@ -1,6 +1,6 @@
-// What the page shows, and the events that tell its parts when that changes.
+// The state that the page's modules share, and the events that announce its changes.
 
-export const PAGE = 24; // results
+export const PAGE_SIZE = 24; // results
 
 export const state = {
   language: null, // from /api/language
@@ -8,14 +8,14 @@ export const state = {
   vocabulary: { names: [], labels: [], words: [] }, // from /api/vocabulary
   view: "browse",
   text: "",
-  unread: false, // whether the text was typed, and has not been parsed
+  unparsed: false, // whether the text was typed, and has not been parsed
   tree: null, // what the controls edit
-  lessons: {}, // by name: the example that it started `from`, and its `good` and `bad` marks
-  k: PAGE,
+  feedback: {}, // by name: the example that it started `from`, and its `good` and `bad` marks
+  k: PAGE_SIZE,
   only: "", // what the images must have in their names or metadata
   among: null, // the ids of those images
   photo: null, // the id or name of the picture in the inspector
-  answer: null, // the last request, with the text, tree and results that the server gave
+  answer: null, // the last search: its request, and the text, tree and results that the server gave
   error: null,
   busy: false,
 };
@@ -30,6 +30,6 @@ export function on(names, listener) {
   for (const name of names.split(" ")) events.addEventListener(name, (x) => listener(x.detail));
 }
 
-export const announce = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
+export const emit = (name, detail) => events.dispatchEvent(new CustomEvent(name, { detail }));
 
 export const termColor = (place) => state.language.colors[place % state.language.colors.length];

@@ -1,18 +1,19 @@
-// Dropped photos and dragged boxes. The server stores neither: their blobs are bindings, kept in
-// this browser so that Back, a reload and a bookmark still find them.
+// Uploaded photos and dragged boxes. The server stores neither. Their blobs are sent as bindings,
+// and kept in this browser's IndexedDB so that Back, a reload and a bookmark still find them.
 //
 // A record is a picture with its `collection` and `bindings`. A photo's also has its `file`, and a
 // box's has `boxes`.
 
 import * as api from "./api.js";
-import { announce, state } from "./state.js";
-import { named } from "./tree.js";
+import { mentionedIn } from "./query_tree.js";
+import { emit, state } from "./state.js";
 
 const NAME = "blobsql.uploads";
 const otherTabs = new BroadcastChannel(NAME);
 let database;
-let kept = []; // newest first
+let records = []; // newest first
 
+/** Open the browser's database, and load its records. */
 export async function open() {
   database = await new Promise((resolve, reject) => {
     const opening = indexedDB.open(NAME);
@@ -20,39 +21,41 @@ export async function open() {
     opening.onsuccess = () => resolve(opening.result);
     opening.onerror = () => reject(opening.error);
   });
-  otherTabs.onmessage = () => change(() => {}).then(() => announce("uploads"));
+  otherTabs.onmessage = () => transact(() => {}).then(() => emit("uploads"));
   // Release 0.1.0 kept them in local storage.
-  await change((store) => {
+  await transact((store) => {
     for (const x of JSON.parse(localStorage.getItem(NAME) ?? "[]")) store.put(x, keyOf(x));
   });
   localStorage.removeItem(NAME);
 }
 
-const here = () => kept.filter((x) => x.collection === state.collection?.name);
+const inCollection = () => records.filter((x) => x.collection === state.collection?.name);
 
-export const photos = () => here().filter((x) => !x.boxes);
+export const photos = () => inCollection().filter((x) => !x.boxes);
 
-export function holding(name) {
+/** Return the record that has a binding of this name, preferring the current collection's. */
+export function recordWith(name) {
   const holds = (x) => Object.hasOwn(x.bindings, name);
-  return here().find(holds) ?? kept.find(holds);
+  return inCollection().find(holds) ?? records.find(holds);
 }
 
-export const value = (name) => holding(name)?.bindings[name];
+export const value = (name) => recordWith(name)?.bindings[name];
 
 /** Return the bindings that a query's text or tree mentions. */
 export function bindings(query) {
-  const last = [...kept, ...here()]; // a later pair wins
-  return named(
+  const last = [...records, ...inCollection()]; // a later pair wins
+  return mentionedIn(
     query,
     last.flatMap((x) => Object.entries(x.bindings)),
   );
 }
 
+/** Have the server segment a file, and save and return its record. */
 export async function addPhoto(file) {
   const collection = state.collection.name;
   const found = await api.upload("segment", { collection }, file);
   const copy = new Blob([await file.arrayBuffer()]); // the file may change or go
-  return keep({ ...found, path: file.name, file: copy, collection });
+  return save({ ...found, path: file.name, file: copy, collection });
 }
 
 /** Describe a box, [left, top, right, bottom] in 0..1, of a stored or uploaded picture. */
@@ -60,19 +63,19 @@ export async function addBox(picture, box) {
   const collection = state.collection.name;
   const parameters = [["collection", collection], ...box.map((x) => ["box", x])];
   if (picture.id) parameters.push(["image_id", picture.id]);
-  const body = picture.id ? null : (holding(picture.name)?.file ?? jpeg(picture));
+  const body = picture.id ? null : (recordWith(picture.name)?.file ?? jpeg(picture));
   const { name, blob } = await api.upload("region", parameters, body);
   const boxes = { [name]: { box, area: blob.area, colors: blob.colors } };
-  await keep({ ...picture, file: null, collection, boxes, bindings: { [name]: blob } });
+  await save({ ...picture, file: null, collection, boxes, bindings: { [name]: blob } });
   return { name };
 }
 
 /** Forget this collection's photos and boxes. */
 export async function forget() {
-  await change((store) => {
-    for (const record of here()) store.delete(keyOf(record));
+  await transact((store) => {
+    for (const record of inCollection()) store.delete(keyOf(record));
   });
-  tell();
+  notifyChange();
 }
 
 const jpeg = ({ thumbnail }) =>
@@ -80,25 +83,25 @@ const jpeg = ({ thumbnail }) =>
 
 const keyOf = ({ collection, bindings }) => [collection, ...Object.keys(bindings)];
 
-async function keep(record) {
-  await change((store) => store.put({ ...record, time: Date.now() }, keyOf(record)));
-  tell();
+async function save(record) {
+  await transact((store) => store.put({ ...record, time: Date.now() }, keyOf(record)));
+  notifyChange();
   return record;
 }
 
-function tell() {
+function notifyChange() {
   otherTabs.postMessage(null);
-  announce("uploads");
+  emit("uploads");
 }
 
-/** Do some work on the store, and read all that it then holds. */
-function change(work) {
+/** Run `work` on the object store in a transaction, then reload `records`. */
+function transact(work) {
   const transaction = database.transaction(NAME, "readwrite");
   work(transaction.objectStore(NAME));
   const reading = transaction.objectStore(NAME).getAll();
   return new Promise((resolve, reject) => {
     transaction.oncomplete = () => {
-      kept = reading.result.sort((a, b) => (b.time ?? 0) - (a.time ?? 0));
+      records = reading.result.sort((a, b) => (b.time ?? 0) - (a.time ?? 0));
       resolve();
     };
     transaction.onabort = () => reject(transaction.error);

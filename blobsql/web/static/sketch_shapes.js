@@ -1,4 +1,4 @@
-// How a sketched blob is drawn.
+// The colours, textures and SVG shapes with which a sketched blob is drawn.
 
 import { svg } from "./dom.js";
 

@@ -1,24 +1,24 @@
-// The query's text. A copy of it behind the text area carries the colours and marks the fault.
+// The query's text editor. A copy behind the text area shows the terms' colours and any error.
 
 import * as api from "./api.js";
-import { $, advice, complain, html, refill, toast } from "./dom.js";
+import { $, errorText, html, setChildren, showError, toast } from "./dom.js";
+import { leaves } from "./query_tree.js";
 import * as search from "./search.js";
 import { on, state, termColor } from "./state.js";
-import { leaves } from "./tree.js";
 
 const input = $("#text");
-let burst = {}; // typing makes one history entry, until Enter or the focus leaves
+let typingGesture = {}; // typing makes one history entry, until Enter or the focus leaves
 
 input.oninput = () => {
-  if (state.view === "browse") search.show("results");
-  search.rewind();
-  search.write(input.value, burst);
+  if (state.view === "browse") search.showView("results");
+  search.resetPaging();
+  search.setText(input.value, typingGesture);
 };
-input.onblur = () => (burst = {});
+input.onblur = () => (typingGesture = {});
 input.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  burst = {};
+  typingGesture = {};
 };
 
 on("text answer", () => {
@@ -27,8 +27,8 @@ on("text answer", () => {
   mark([]);
 });
 
-// Controls edit the tree, so they wait until it is the text's.
-on("text tree", () => ($("#terms").disabled = state.unread));
+// The controls edit the tree, so they are disabled until the typed text has been parsed.
+on("text tree", () => ($("#terms").disabled = state.unparsed));
 
 on("collection", () => {
   input.placeholder = state.collection.words ? "dog AND NOT sofa" : "like(b1) AND NOT like(b7)";
@@ -44,8 +44,8 @@ on("answer", () => {
       : examples.map(({ span }, place) => ({ span, color: termColor(place) })),
   );
   input.ariaInvalid = String(Boolean(fault));
-  $("#fault").textContent = fault ? advice(fault) : "";
-  $("#fold-text").textContent = fault ? advice(fault) : text || "Tap a blob to start";
+  $("#fault").textContent = fault ? errorText(fault) : "";
+  $("#fold-text").textContent = fault ? errorText(fault) : text || "Tap a blob to start";
   $("#panel").classList.toggle("faulty", Boolean(fault));
   $("#copy").hidden = !answer || Boolean(error);
   $("#rewording").hidden = $("#copy").hidden || !answer.rewording;
@@ -53,8 +53,8 @@ on("answer", () => {
 });
 
 $("#rewording button").onclick = ({ target }) => {
-  search.rewind();
-  search.write(target.textContent, {});
+  search.resetPaging();
+  search.setText(target.textContent, {});
 };
 
 function mark(marks) {
@@ -70,7 +70,7 @@ function mark(marks) {
     parts.push(color ? html("span", { style: { color } }, text) : html("mark", {}, text));
     done = end;
   }
-  refill($("#marks"), parts, characters.slice(done).join(""), "\n");
+  setChildren($("#marks"), parts, characters.slice(done).join(""), "\n");
 }
 
 $("#copy").onclick = async ({ target }) => {
@@ -81,7 +81,7 @@ $("#copy").onclick = async ({ target }) => {
   // Safari lets a page write to the clipboard only during the click, so hand it a promise.
   const text = code.then((x) => new Blob([x.code], { type: "text/plain" }));
   const written = navigator.clipboard.write([new ClipboardItem({ "text/plain": text })]);
-  await Promise.all([text, written]).then(() => toast("Copied"), complain);
+  await Promise.all([text, written]).then(() => toast("Copied"), showError);
 };
 
 // The text grows and shrinks as a slider moves, which must not shift the slider under the pointer.

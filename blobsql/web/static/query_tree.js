@@ -1,4 +1,4 @@
-// Edits to a query's tree. Only the server parses or prints the language.
+// Building and editing a query's tree. Only the server parses or prints the language.
 
 const plain = { negated: false, weight: 1 };
 
@@ -13,7 +13,7 @@ export const like = (example, negated = false) => ({
 
 export const label = (name) => ({ kind: "label", label: name, ...plain });
 
-/** Return the `like` and `label` nodes in the order of the text. A place gives a colour. */
+/** Return the `like` and `label` nodes in the text's order, which decides their colours. */
 export const leaves = (node) =>
   !node ? [] : node.operands ? node.operands.flatMap(leaves) : [node];
 
@@ -21,20 +21,22 @@ export const hasCount = (node) => node.kind === "count" || Boolean(node.operands
 
 /** Return the terms that a formula joins, each with whether it counts `against` the formula. */
 export function terms(node, against = false) {
-  const turned = against !== node.negated;
+  const isAgainst = against !== node.negated;
   return node.kind === "group"
-    ? node.operands.flatMap((x) => terms(x, turned))
-    : [{ node, against: turned }];
+    ? node.operands.flatMap((x) => terms(x, isAgainst))
+    : [{ node, against: isAgainst }];
 }
 
 /** Return, as an object, those of some [name, value] pairs that a text or a tree mentions. */
-export function named(query, pairs) {
+export function mentionedIn(query, pairs) {
   const words = new Set(JSON.stringify(query).toLowerCase().match(/\w+/g));
   return Object.fromEntries(pairs.filter(([name]) => words.has(name)));
 }
 
-export const added = (root, operator, node) => (root ? joined(operator, [root, node]) : node);
+/** Return a tree with `node` joined to it by an operator. */
+export const append = (root, operator, node) => (root ? joined(operator, [root, node]) : node);
 
+/** Remove a node from a tree, in place. Return the tree, or null if nothing is left. */
 export function without(node, removed) {
   if (node === removed) return null;
   if (node.operands) node.operands = node.operands.map((x) => without(x, removed)).filter(Boolean);
@@ -42,22 +44,23 @@ export function without(node, removed) {
 }
 
 /** Join the operands at `place` and after it by AND, OR, "same" or a relation. */
-export function rejoin(node, place, operator) {
+export function setOperator(node, place, operator) {
   const pair = joined(operator, node.operands.slice(place, place + 2));
-  if (node.operands.length === 2) become(node, pair);
+  if (node.operands.length === 2) replaceNode(node, pair);
   else node.operands.splice(place, 2, pair);
 }
 
+/** Wrap a node, in place, in `count(...) >= 2`. */
 export function count(node) {
   const operands = [{ ...node, ...plain }];
-  become(node, { kind: "count", operands, comparison: ">=", number: 2, ...plain });
+  replaceNode(node, { kind: "count", operands, comparison: ">=", number: 2, ...plain });
 }
 
-/** Take a `count` or a `same` away from round its operand. */
-export const unwrap = (node) => become(node, node.operands[0]);
+/** Replace a `count` or a `same`, in place, with its operand. */
+export const unwrap = (node) => replaceNode(node, node.operands[0]);
 
 /** Return a tree with no group of one, no needless nesting, and weights only in groups. */
-export const tidied = (root) => root && Object.assign(flattened(root), { weight: 1 });
+export const normalize = (root) => root && Object.assign(flattened(root), { weight: 1 });
 
 function joined(operator, operands) {
   if (operator === "same") return { kind: "same", operands: [joined("AND", operands)], ...plain };
@@ -65,8 +68,8 @@ function joined(operator, operands) {
   return { kind, operator, operands, ...plain };
 }
 
-/** Let a node be another, and keep the NOT and the WEIGHT that it has. */
-function become(node, other) {
+/** Replace a node's contents with another's, keeping its NOT and its WEIGHT. */
+function replaceNode(node, other) {
   const fields = { ...other, negated: node.negated !== other.negated, weight: node.weight };
   for (const name of Object.keys(node)) delete node[name];
   return Object.assign(node, fields);
@@ -79,7 +82,7 @@ function flattened(node) {
   node.operands =
     node.kind === "group"
       ? node.operands.map(flattened).flatMap((x) => (merges(x) ? x.operands : [x]))
-      : node.operands.map(tidied);
+      : node.operands.map(normalize);
   const [first, second] = node.operands;
   const needed = node.kind === "count" || (node.kind === "same" ? first.operands : second);
   return needed ? node : Object.assign(first, lifted(first, node));

@@ -1,12 +1,12 @@
-// Take a photo that is dropped, pasted or chosen, and show its blobs.
+// Uploading a photo that is dropped, pasted or chosen, and opening it in the inspector.
 
-import { $, awaiting, complain } from "./dom.js";
+import { $, showError, withStatus } from "./dom.js";
 import { inspect } from "./inspector.js";
 import { state } from "./state.js";
 import * as uploads from "./uploads.js";
 
 const LONGEST_PAUSE = 700; // ms between the events of a drag that is still over the page
-let fading;
+let hideTimer;
 const hide = () => $("#drop").hidePopover();
 
 $("#open-photo").onclick = () => $("#file").click();
@@ -20,8 +20,8 @@ addEventListener("dragover", (event) => {
   if (!event.dataTransfer.types.includes("Files")) return;
   event.preventDefault();
   $("#drop").showPopover();
-  clearTimeout(fading);
-  fading = setTimeout(hide, LONGEST_PAUSE);
+  clearTimeout(hideTimer);
+  hideTimer = setTimeout(hide, LONGEST_PAUSE);
 });
 addEventListener("dragleave", (event) => event.relatedTarget || hide());
 addEventListener("drop", (event) => {
@@ -33,8 +33,8 @@ addEventListener("drop", (event) => {
 async function open(file) {
   if (!file || !state.collection) return;
   try {
-    inspect(await awaiting(`Finding the blobs of ${file.name}…`, uploads.addPhoto(file)));
+    inspect(await withStatus(`Finding the blobs of ${file.name}…`, uploads.addPhoto(file)));
   } catch (error) {
-    complain({ message: `can't use ${file.name}: ${error.message}`, hint: error.hint });
+    showError({ message: `can't use ${file.name}: ${error.message}`, hint: error.hint });
   }
 }

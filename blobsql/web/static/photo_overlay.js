@@ -1,8 +1,8 @@
-// A picture whose blobs light up under the pointer, and on which a box can be dragged.
+// A picture with an SVG overlay that highlights blobs, and lets the user click one or drag a box.
 
 import { clamp, html, pointIn, svg } from "./dom.js";
 import { blobsAt, boxPath, outline } from "./outlines.js";
-import { summary } from "./pictures.js";
+import { summary } from "./picture_cache.js";
 
 const SHORTEST_DRAG = 8; // screen pixels
 const THINNEST = 0.01; // of the picture
@@ -12,7 +12,7 @@ const MOST_OUTLINED = 24; // of blobs that overlap
 const WHOLE = [0, 0, 1, 1];
 
 /** The proportions of a picture's frame. A panorama or a tall strip is fitted inside it. */
-export const ratio = ({ labels }) => clamp(labels.columns / labels.rows, 0.66, 2);
+export const aspectRatio = ({ labels }) => clamp(labels.columns / labels.rows, 0.66, 2);
 
 export const thumbnail = (picture, alt = "") =>
   html("img", { src: picture.thumbnail, alt, draggable: "false", decoding: "sync" });
@@ -56,7 +56,7 @@ export class Photo {
       this.#veil,
       this.#lit,
     );
-    const style = { "--ratio": ratio(picture) };
+    const style = { "--ratio": aspectRatio(picture) };
     this.element = html(
       "div",
       { class: "photo", style },
@@ -78,8 +78,8 @@ export class Photo {
     this.#marked = marks;
     const wanted = marks.filter((x) => !x.against).map((x) => x.blob);
     this.#marks.replaceChildren(
-      ...(wanted.length ? veil(this.picture, wanted) : []),
-      ...marks.flatMap((mark, place) => line(this.picture, mark, marks.slice(place + 1))),
+      ...(wanted.length ? dimOutside(this.picture, wanted) : []),
+      ...marks.flatMap((mark, place) => markOutline(this.picture, mark, marks.slice(place + 1))),
     );
   }
 
@@ -144,7 +144,7 @@ export class Photo {
 
 let serial = 0; // for the ids by which SVG refers to clips
 
-/** Return what shows some elements only within a path. */
+/** Return SVG elements that show `elements` only inside the path `d`. */
 function clipped(d, ...elements) {
   const id = `clip${serial++}`;
   return [
@@ -156,7 +156,7 @@ function clipped(d, ...elements) {
 const outside = (picture, blob) => boxPath(picture, WHOLE) + outline(picture, blob);
 
 /** Dim all of a picture but some blobs, which may overlap. */
-const veil = (picture, [first, ...others]) =>
+const dimOutside = (picture, [first, ...others]) =>
   others.reduce(
     (dimmed, blob) => clipped(outside(picture, blob), dimmed),
     [svg("path", { class: "veil", d: outside(picture, first) })],
@@ -165,8 +165,8 @@ const veil = (picture, [first, ...others]) =>
 const isSmallBox = ({ mask, box: [left, top, right, bottom] }) =>
   mask?.length === 0 && Math.min(right - left, bottom - top) < SMALL_BOX;
 
-/** Return whether two blobs' lines may fall on each other. A partition's lie side by side. */
-const coincide = (a, b) =>
+/** Return whether two blobs' outlines may be drawn over each other. A partition's never are. */
+const outlinesOverlap = (a, b) =>
   a === b ||
   (a.mask &&
     isSmallBox(a) === isSmallBox(b) &&
@@ -174,12 +174,12 @@ const coincide = (a, b) =>
     a.box.some((side, at) => Math.abs(side - b.box[at]) < SAME_EDGE));
 
 /**
- * Draw a line just inside a blob, so that a neighbour's lies beside it, or round a box that it
- * would fill. It is wider for each colour of the `later` marks that may be drawn over it.
+ * Return a blob's outline. It is drawn just inside the blob, so that a neighbour's shows too, but
+ * outside a very small box. It is wider for each colour of the `later` marks that may cover it.
  */
-function line(picture, { blob, color, against }, later) {
+function markOutline(picture, { blob, color, against }, later) {
   const d = outline(picture, blob);
-  const over = later.filter((x) => x.color !== color && coincide(blob, x.blob));
+  const over = later.filter((x) => x.color !== color && outlinesOverlap(blob, x.blob));
   const style = { "--term": color, "--above": new Set(over.map((x) => x.color)).size };
   const path = svg("path", { class: against ? "mark against" : "mark", d, style });
   return clipped(isSmallBox(blob) ? outside(picture, blob) : d, path);

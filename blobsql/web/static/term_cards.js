@@ -1,15 +1,15 @@
-// What a card in the query panel says of its example or label, and the settings that it offers.
+// The contents of one term's card in the query panel: its preview, name, weights and filters.
 
 import * as api from "./api.js";
-import { $, button, html, percent, sentence, slider, toast, trying } from "./dom.js";
+import { $, button, capitalize, catchErrors, html, percent, slider, toast } from "./dom.js";
 import { inspect } from "./inspector.js";
-import * as lessons from "./lessons.js";
-import { closeUp } from "./photo.js";
-import { exampleName, isWhole, savedAs, sourceOf, summary } from "./pictures.js";
+import { closeUp } from "./photo_overlay.js";
+import { exampleName, isWhole, savedName, sourceOf, summary } from "./picture_cache.js";
 import * as search from "./search.js";
-import { swatch, textureOf } from "./shapes.js";
+import { loadVocabulary } from "./search_box.js";
+import { swatch, textureOf } from "./sketch_shapes.js";
 import { state } from "./state.js";
-import { listVocabulary } from "./words.js";
+import * as teaching from "./teaching.js";
 
 const LABELS = {
   semantic: "Meaning",
@@ -19,14 +19,15 @@ const LABELS = {
   categories: "Color names",
   correlogram: "Texture",
 };
-const HEAVIEST = 4; // on a slider; the text takes more
+const MAX_WEIGHT = 4; // on a slider; the text takes more
 
-const originOf = (node) => lessons.of(node)?.from ?? node.example;
+const originOf = (node) => teaching.feedbackOf(node)?.from ?? node.example;
 
+/** Return the name to show for a `like` or `label` node. */
 export const nameOf = (node) => node.label ?? exampleName(originOf(node));
 
 /** Return a card's preview and name. */
-export function identity(node) {
+export function cardTitle(node) {
   const name = nameOf(node);
   const about = html("span", {});
   const named = html("div", { class: "about", title: name }, html("b", {}, name), about);
@@ -35,7 +36,7 @@ export function identity(node) {
     ? "a label"
     : example.phrase
       ? "in words"
-      : savedAs(example.name) && "a saved name";
+      : savedName(example.name) && "a saved name";
   about.textContent = kind ?? "";
   if (kind) return named;
   const preview = html("button", { class: "preview", "aria-label": `Show ${name}` });
@@ -61,27 +62,27 @@ export function identity(node) {
 }
 
 /** Return a card's controls, with its slider for `importance` among them. */
-export function body(node, key, importance) {
+export function cardControls(node, key, importance) {
   if (node.kind === "label") return [labelChoice(node, key), importance];
   const defaults = defaultWeights(node);
   const features = Object.keys(defaults);
-  const isUsual = (x) => defaults[x] > 0 || x === "background" || x in node.settings;
+  const isShown = (x) => defaults[x] > 0 || x === "background" || x in node.settings;
   const weight = (x) =>
     setting(node, key, x, defaults[x], {
-      label: LABELS[x] ?? sentence(x),
-      max: HEAVIEST,
+      label: LABELS[x] ?? capitalize(x),
+      max: MAX_WEIGHT,
       step: 0.1,
     });
   const whole = isWhole(node.example);
   return [
-    lessons.of(node) && lesson(node, key),
-    features.filter(isUsual).map(weight),
+    teaching.feedbackOf(node) && feedbackForm(node, key),
+    features.filter(isShown).map(weight),
     importance,
     html(
       "details",
-      { "data-key": `${key} more`, hidden: whole && features.every(isUsual) },
+      { "data-key": `${key} more`, hidden: whole && features.every(isShown) },
       html("summary", {}, "More"),
-      features.filter((x) => !isUsual(x)).map(weight),
+      features.filter((x) => !isShown(x)).map(weight),
       !whole && filters(node, key),
     ),
   ];
@@ -91,7 +92,7 @@ export function body(node, key, importance) {
 function defaultWeights(node) {
   const { weights, image_weights, attributes } = state.collection;
   const { phrase, name, sketch } = node.example;
-  if (phrase || lessons.of(node) || savedAs(name)?.taught) return {};
+  if (phrase || teaching.feedbackOf(node) || savedName(name)?.taught) return {};
   if (!sketch) return isWhole(node.example) ? image_weights : weights;
   // Which feature takes a colour depends on how it is written, so it is weighed as "color".
   const given = Object.keys(sketch).filter((x) => x in attributes);
@@ -107,7 +108,7 @@ function setting(node, key, name, usual, options) {
     change(value) {
       if (value === usual) delete node.settings[name];
       else node.settings[name] = value;
-      search.adjust(`${key} ${name}`);
+      search.valueChanged(`${key} ${name}`);
     },
   });
 }
@@ -116,7 +117,7 @@ function filters(node, key) {
   function onchange({ target }) {
     if (target.checked) node.settings.center = true;
     else delete node.settings.center;
-    search.adjust();
+    search.valueChanged();
   }
   const area = { max: 1, step: 0.01, show: percent };
   return [
@@ -139,7 +140,7 @@ const labelChoice = (node, key) =>
       "data-key": `${key} label`,
       onchange({ target }) {
         node.label = target.value;
-        search.refine();
+        search.searchFromTop();
       },
     },
     [...new Set([node.label, ...state.vocabulary.labels])]
@@ -147,19 +148,19 @@ const labelChoice = (node, key) =>
       .map((value) => html("option", { value, selected: value === node.label }, value)),
   );
 
-/** Show a term's marks, and offer to forget them or to save what they teach. */
-function lesson(node, key) {
-  const { from, good, bad } = lessons.of(node);
+/** Return a form that counts a term's marks, and can forget them or save them as a name. */
+function feedbackForm(node, key) {
+  const { from, good, bad } = teaching.feedbackOf(node);
   const name = html("input", {
-    value: savedAs(from.name)?.name,
+    value: savedName(from.name)?.name,
     placeholder: "A name, to use it again",
     required: true,
     "aria-label": "Name for what was taught",
     "data-key": `${key} name`,
   });
   function forget() {
-    lessons.forget(node);
-    search.refine();
+    teaching.forget(node);
+    search.searchFromTop();
   }
   function onsubmit(event) {
     event.preventDefault();
@@ -175,16 +176,16 @@ function lesson(node, key) {
   );
 }
 
-const save = trying(async (node, name) => {
-  const { from, ...marks } = lessons.of(node);
-  await listVocabulary();
+const save = catchErrors(async (node, name) => {
+  const { from, ...marks } = teaching.feedbackOf(node);
+  await loadVocabulary();
   // `teach` adds marks to a name that exists, which is meant only if they started from it.
-  const adds = name === from.name && !savedAs(name)?.shared;
-  if (savedAs(name) && name !== from.name) throw new Error(`the name :${name} is taken`);
-  const taught = lessons.binding(adds ? marks : { from, ...marks });
+  const adds = name === from.name && !savedName(name)?.shared;
+  if (savedName(name) && name !== from.name) throw new Error(`the name :${name} is taken`);
+  const taught = teaching.binding(adds ? marks : { from, ...marks });
   await api.post("teach", { name, collection: state.collection.name, ...taught });
-  await Promise.all([listVocabulary(), search.readable()]);
+  await Promise.all([loadVocabulary(), search.untilParsed()]);
   node.example = { name };
   toast(`Saved as :${name}`);
-  search.restructure();
+  search.treeChanged();
 });

@@ -1,26 +1,28 @@
-// The buttons that mark a whole result good or bad, and so teach the terms that put it there.
+// The buttons that mark a whole result good or bad, which teaches the terms that it matched.
 
-import { button, complain, trying } from "./dom.js";
-import * as lessons from "./lessons.js";
-import { bestOther } from "./picking.js";
-import { current, exampleOf, isWhole, title } from "./pictures.js";
+import { bestOtherExample } from "./blob_menu.js";
+import { button, catchErrors, showError } from "./dom.js";
+import { exampleOf, isWhole, reload, title } from "./picture_cache.js";
+import * as trees from "./query_tree.js";
 import * as search from "./search.js";
 import { state } from "./state.js";
-import * as trees from "./tree.js";
+import * as teaching from "./teaching.js";
 
 const SIGNS = { good: "✓", bad: "✕" };
 const ROUNDING = 1e-9;
 
+/** Return a result's two buttons. Pressing the one that is already on removes the mark. */
 export function markButtons(result, matches) {
   const { picture } = result;
   const given = marksOn(picture);
   const verdict = ["bad", "good"].find((kind) => given.some((x) => x.kind === kind));
 
-  const mark = trying(async (kind) => {
-    await Promise.all([current(picture), search.readable()]);
-    for (const { node, example } of marksOn(picture)) await lessons.teach(node, example, null);
-    if (kind !== verdict) await teach(picture, causes(result, matches, kind), kind).catch(complain);
-    search.restructure();
+  const mark = catchErrors(async (kind) => {
+    await Promise.all([reload(picture), search.untilParsed()]);
+    for (const { node, example } of marksOn(picture)) await teaching.teach(node, example, null);
+    if (kind !== verdict)
+      await teach(picture, blobsToMark(result, matches, kind), kind).catch(showError);
+    search.treeChanged();
   });
 
   return Object.entries(SIGNS).map(([kind, sign]) =>
@@ -39,25 +41,25 @@ function marksOn(picture) {
   const examples = [null, ...picture.blobs].map((blob) => exampleOf(picture, blob));
   return trees
     .leaves(state.tree)
-    .filter(lessons.of)
+    .filter(teaching.feedbackOf)
     .flatMap((node) =>
-      examples.map((example) => ({ node, example, kind: lessons.verdict(node, example) })),
+      examples.map((example) => ({ node, example, kind: teaching.markKind(node, example) })),
     )
     .filter((x) => x.kind);
 }
 
 /**
- * Return the blobs that a verdict is about, each with the place of its example in the query.
- * In a good result, all that its score rests on are good. In a bad one, blame the weakest.
+ * Return the blobs to mark for a result, each with the place of its example in the query. For a
+ * good result, those are all that its score depends on. For a bad one, it is the weakest match.
  */
-function causes({ score }, matches, kind) {
+function blobsToMark({ score }, matches, kind) {
   const wanted = matches.filter((x) => !x.against);
   const needed = wanted.filter((x) => x.contribution >= score - ROUNDING);
   const blobsOf = ({ node, place, marks }) =>
     node.example && isWhole(node.example) ? [{ place }] : marks.filter((x) => !x.against);
   const each = (needed.length ? needed : wanted).sort((a, b) => a.contribution - b.contribution);
   const canLearn = ({ place }) =>
-    place >= 0 && lessons.isTeachable(trees.leaves(state.tree)[place]);
+    place >= 0 && teaching.isTeachable(trees.leaves(state.tree)[place]);
   const all = each.map(blobsOf).filter((x) => x.length);
   const taught = all.map((x) => x.filter(canLearn)).filter((x) => x.length);
   if (!taught.length) return all.slice(0, 1).map(([{ blob }]) => ({ blob }));
@@ -73,9 +75,9 @@ async function teach(picture, blobs, kind) {
     let node = trees.leaves(state.tree)[place];
     const example = exampleOf(picture, blob);
     if (!node) {
-      node = trees.like(kind === "good" ? example : bestOther(picture, { blob }));
-      state.tree = trees.added(state.tree, "AND", node);
+      node = trees.like(kind === "good" ? example : bestOtherExample(picture, { blob }));
+      state.tree = trees.append(state.tree, "AND", node);
     }
-    await lessons.teach(node, example, kind);
+    await teaching.teach(node, example, kind);
   }
 }

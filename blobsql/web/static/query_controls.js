@@ -1,11 +1,11 @@
 // The query as controls: a card for each example, and a choice of operator between neighbours.
 
-import { body, identity, nameOf } from "./cards.js";
-import { $, button, html, refill, slider } from "./dom.js";
-import { isWhole } from "./pictures.js";
+import { $, button, html, setChildren, slider } from "./dom.js";
+import { isWhole } from "./picture_cache.js";
+import * as trees from "./query_tree.js";
 import * as search from "./search.js";
 import { on, state, termColor } from "./state.js";
-import * as trees from "./tree.js";
+import { cardControls, cardTitle, nameOf } from "./term_cards.js";
 
 const COMPARISONS = {
   ">=": "At least",
@@ -14,13 +14,19 @@ const COMPARISONS = {
   ">": "More than",
   "<": "Fewer than",
 };
-const FRAMES = { relation: "Two things, arranged", same: "One blob that is", group: "Together" };
+const GROUP_TITLES = {
+  relation: "Two things, arranged",
+  same: "One blob that is",
+  group: "Together",
+};
 
-on("tree vocabulary", () => refill($("#terms"), state.tree && controls(state.tree, { key: "q" })));
+on("tree vocabulary", () =>
+  setChildren($("#terms"), state.tree && controls(state.tree, { key: "q" })),
+);
 
 /**
- * `key` names a node by its place in the tree, so that the focus survives a rebuild.
- * `ofBlob` says that it stands where a formula is taken on one blob.
+ * Return the controls for a node. `place.key` is its position in the tree, by which the focus
+ * survives a rebuild. `place.ofBlob` is true inside a relation, `same` or `count`.
  */
 function controls(node, place) {
   if (!node.operands) return card(node, place);
@@ -31,15 +37,15 @@ function controls(node, place) {
   return html(
     "div",
     { class: framed ? "group framed" : "group" },
-    framed && head(node, place),
+    framed && groupHeader(node, place),
     node.operands.map((operand, at) => [
-      at > 0 && joint(node, at - 1, place),
+      at > 0 && operatorChoice(node, at - 1, place),
       controls(operand, { key: `${key}.${at}`, parent: node, ofBlob }),
     ]),
   );
 }
 
-function head(node, place) {
+function groupHeader(node, place) {
   const wraps = node.operands.length === 1;
   const unwrap = edit(() => trees.unwrap(node));
   return html(
@@ -50,11 +56,11 @@ function head(node, place) {
       {},
       node.kind === "count"
         ? comparison(node, place)
-        : html("span", { class: "tip" }, FRAMES[node.kind]),
-      node.kind !== "group" && counter(node, place),
+        : html("span", { class: "tip" }, GROUP_TITLES[node.kind]),
+      node.kind !== "group" && countButton(node, place),
       negation(node, place),
       wraps &&
-        cross(
+        removeButton(
           node.kind === "count" ? "Stop counting" : "Let them be different blobs",
           unwrap,
           place,
@@ -67,32 +73,32 @@ function head(node, place) {
 function card(node, place) {
   const name = nameOf(node);
   const style = { "--term": termColor(trees.leaves(state.tree).indexOf(node)) };
-  const remove = () => search.refine(trees.without(state.tree, node));
+  const remove = () => search.searchFromTop(trees.without(state.tree, node));
   return html(
     "section",
     { class: "term", "aria-label": name, style },
     html(
       "header",
       {},
-      identity(node),
-      counter(node, place),
+      cardTitle(node),
+      countButton(node, place),
       (node.negated || !place.ofBlob || place.parent.kind === "group") && negation(node, place),
-      cross(`Remove ${name}`, remove, place),
+      removeButton(`Remove ${name}`, remove, place),
     ),
-    body(node, place.key, importance(node, place)),
+    cardControls(node, place.key, importance(node, place)),
   );
 }
 
 /** Return a listener that changes the tree's shape, and searches for it. */
 const edit = (change) => (event) => {
   change(event.target);
-  search.refine();
+  search.searchFromTop();
 };
 
 const isOfBlobs = (node) =>
   !trees.hasCount(node) && !trees.leaves(node).some((x) => x.example && isWhole(x.example));
 
-function joint(node, at, { key, ofBlob }) {
+function operatorChoice(node, at, { key, ofBlob }) {
   const pair = node.operands.slice(at, at + 2);
   const ofBlobs = pair.every(isOfBlobs);
   const operators = new Set([
@@ -109,7 +115,7 @@ function joint(node, at, { key, ofBlob }) {
       class: "joint",
       "aria-label": "Joined by",
       "data-key": `${key} joint${at}`,
-      onchange: edit(({ value }) => trees.rejoin(node, at, value)),
+      onchange: edit(({ value }) => trees.setOperator(node, at, value)),
     },
     [...operators].map((x) =>
       html("option", { value: x, selected: x === node.operator }, words(x)),
@@ -117,7 +123,7 @@ function joint(node, at, { key, ofBlob }) {
   );
 }
 
-const counter = (node, { key, ofBlob }) =>
+const countButton = (node, { key, ofBlob }) =>
   !ofBlob &&
   isOfBlobs(node) &&
   button(
@@ -156,7 +162,7 @@ const comparison = (node, { key }) =>
       oninput({ target }) {
         if (!target.validity.valid) return;
         node.number = target.valueAsNumber;
-        search.adjust(`${key} number`);
+        search.valueChanged(`${key} number`);
       },
     }),
   );
@@ -171,7 +177,7 @@ const importance = (node, { key, parent }) =>
     step: 0.05,
     change(value) {
       node.weight = value;
-      search.adjust(`${key} weight`);
+      search.valueChanged(`${key} weight`);
     },
   });
 
@@ -186,7 +192,7 @@ const negation = (node, { key }) =>
     },
   );
 
-const cross = (label, onclick, { key }) =>
+const removeButton = (label, onclick, { key }) =>
   button("×", onclick, {
     class: "icon",
     title: label,

@@ -1,17 +1,27 @@
-// Judging (second paper, 4 and 6): the best images in random order, ticked for meaning or looks.
+// The Judge view (second paper, 4 and 6): the top results in random order, for people to tick.
 
 import * as api from "./api.js";
-import { $, complain, counted, html, notice, percent, refill, toast, trying } from "./dom.js";
-import * as lessons from "./lessons.js";
-import { ratio, thumbnail } from "./photo.js";
+import {
+  $,
+  catchErrors,
+  counted,
+  html,
+  notice,
+  percent,
+  setChildren,
+  showError,
+  toast,
+} from "./dom.js";
+import { aspectRatio, thumbnail } from "./photo_overlay.js";
+import { leaves } from "./query_tree.js";
 import { on, state } from "./state.js";
-import { leaves } from "./tree.js";
+import * as teaching from "./teaching.js";
 
 const SHOWN = 15;
 const LISTED = 10;
 const form = $("#round");
 const save = form.querySelector("button");
-let dealt = null; // the query and its pictures, in rank order
+let shownRound = null; // the query and its pictures, in rank order
 // The tab keeps this for Back and a reload: the pictures' `order`, the form's fields, and for each
 // criterion the round that was `saved`.
 let draft = null;
@@ -21,15 +31,15 @@ on("answer view", () => {
   const answer = state.error ? null : state.answer;
   const pictures = (answer?.results ?? []).map((x) => x.picture).filter((x) => !isExample(x));
   form.hidden = !pictures.length;
-  if (pictures.length) deal(answer.asked, pictures.slice(0, SHOWN));
-  list().catch(complain);
+  if (pictures.length) startRound(answer.asked, pictures.slice(0, SHOWN));
+  listRounds().catch(showError);
 });
 
-/** A picture that an example or a mark came from matches for free. */
+/** Return whether an example or a mark came from a picture, which then matches trivially. */
 function isExample({ id, blobs }) {
   const marks = leaves(state.answer.tree).flatMap((node) => {
-    const { from = node.example ?? {}, good = [], bad = [] } = lessons.of(node) ?? {};
-    return [lessons.markOf(from), ...good, ...bad];
+    const { from = node.example ?? {}, good = [], bad = [] } = teaching.feedbackOf(node) ?? {};
+    return [teaching.markOf(from), ...good, ...bad];
   });
   return marks.includes(`i${id}`) || blobs.some((blob) => marks.includes(blob.id));
 }
@@ -43,27 +53,27 @@ form.oninput = () => {
   update({ criterion, ticked, judge: fields.get("judge") });
 };
 
-form.onsubmit = trying(async (event) => {
+form.onsubmit = catchErrors(async (event) => {
   event.preventDefault();
   const { criterion, ticked, saved } = draft;
-  const [key, judge] = [dealt.key, draft.judge.trim()];
+  const [key, judge] = [shownRound.key, draft.judge.trim()];
   const id = saved[criterion]?.judge === judge ? saved[criterion].id : crypto.randomUUID();
   save.disabled = true;
   try {
-    await api.post("judgements", { ...dealt.round, criterion, judge, ticked, round_id: id });
-    if (key === dealt.key) saved[criterion] = { id, judge, ticked };
+    await api.post("judgements", { ...shownRound.round, criterion, judge, ticked, round_id: id });
+    if (key === shownRound.key) saved[criterion] = { id, judge, ticked };
   } finally {
     update({});
   }
   toast("Saved. Change the query, the criterion or the name for another round.");
-  await list();
+  await listRounds();
 });
 
-function deal({ query, collection }, pictures) {
+function startRound({ query, collection }, pictures) {
   const round = { query, collection, shown: pictures.map((x) => x.id) };
   const key = `blobsql.judging ${JSON.stringify(round)}`;
-  if (key === dealt?.key) return;
-  dealt = { key, round };
+  if (key === shownRound?.key) return;
+  shownRound = { key, round };
   draft = JSON.parse(sessionStorage.getItem(key)) ?? {
     order: pictures.map(Math.random),
     criterion: form.criterion.value,
@@ -76,7 +86,7 @@ function deal({ query, collection }, pictures) {
   const candidate = (picture, place) =>
     html(
       "li",
-      { class: "card", style: { "--ratio": ratio(picture) } },
+      { class: "card", style: { "--ratio": aspectRatio(picture) } },
       html(
         "label",
         { class: "photo" },
@@ -84,14 +94,14 @@ function deal({ query, collection }, pictures) {
         html("input", { type: "checkbox", name: "ticked", value: picture.id }),
       ),
     );
-  refill($("#candidates"), pictures.toSorted((a, b) => order(a) - order(b)).map(candidate));
+  setChildren($("#candidates"), pictures.toSorted((a, b) => order(a) - order(b)).map(candidate));
   update({});
 }
 
-/** Change the draft, keep it, and show it. */
+/** Apply changes to the draft, save it in session storage, and show it in the form. */
 function update(changes) {
   const { criterion, judge, ticked, saved } = Object.assign(draft, changes);
-  sessionStorage.setItem(dealt.key, JSON.stringify(draft));
+  sessionStorage.setItem(shownRound.key, JSON.stringify(draft));
   form.criterion.value = criterion;
   if (form.judge.value !== judge) form.judge.value = judge;
   for (const box of form.querySelectorAll("[name=ticked]"))
@@ -101,7 +111,7 @@ function update(changes) {
   save.textContent = save.disabled ? "Saved" : `Save ${counted(ticked.length, "tick")}`;
 }
 
-async function list() {
+async function listRounds() {
   const rounds = await api.get("judgements", { collection: state.collection.name });
   const row = ({ query, criterion, judge, shown, ticked }) =>
     html(
@@ -115,7 +125,7 @@ async function list() {
         percent(ticked.length / shown.length),
       ].map((x) => html("td", {}, x)),
     );
-  refill(
+  setChildren(
     $("#rounds"),
     form.hidden &&
       notice(

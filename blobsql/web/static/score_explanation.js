@@ -1,18 +1,18 @@
-// How any stored picture stands in the query: its score and rank, and each term's part in them.
+// The explanation of a stored picture's score: its rank, and each term's score and distances.
 
 import * as api from "./api.js";
-import { advice, counted, html, refill } from "./dom.js";
-import { matchesOf } from "./matches.js";
+import { counted, errorText, html, setChildren } from "./dom.js";
 import { state } from "./state.js";
+import { matchesOf } from "./term_matches.js";
 
-/** Fill an element with a picture's reasons, and give `mark` the blobs that matched. */
-export async function why(element, picture, mark) {
+/** Fill an element with the explanation, and call `mark` with the blobs that matched. */
+export async function showExplanation(element, picture, mark) {
   const { answer, error, collection } = state;
   element.hidden =
     !answer || Boolean(error) || !picture.id || picture.collection !== collection.name;
   if (element.hidden) return;
   const about = { ...answer.asked, image_id: picture.id };
-  refill(element, html("p", { class: "tip" }, "Scoring…"));
+  setChildren(element, html("p", { class: "tip" }, "Scoring…"));
   try {
     const [result, rows] = await Promise.all([
       answer.results.find((x) => x.image_id === picture.id) ??
@@ -28,7 +28,7 @@ export async function why(element, picture, mark) {
         : `below the best 1,000 of ${searched}`;
     const rank = result.rank ? `rank ${result.rank.toLocaleString("en")} of ${searched}` : unranked;
     mark(matches.flatMap((x) => x.marks));
-    refill(
+    setChildren(
       element,
       html("h3", {}, `Scores ${result.score.toFixed(3)}, ${rank}`),
       matches.map((match) =>
@@ -39,7 +39,7 @@ export async function why(element, picture, mark) {
       ),
     );
   } catch (failure) {
-    refill(element, html("p", { class: "tip" }, advice(failure)));
+    setChildren(element, html("p", { class: "tip" }, errorText(failure)));
   }
 }
 

@@ -1,10 +1,21 @@
 // The sketch pad (first paper, 5.3). Its shapes are the query's sketch(...) terms.
 
-import { $, button, clamp, html, percent, pointIn, refill, sentence, slider, svg } from "./dom.js";
+import {
+  $,
+  button,
+  capitalize,
+  clamp,
+  html,
+  percent,
+  pointIn,
+  setChildren,
+  slider,
+  svg,
+} from "./dom.js";
+import * as trees from "./query_tree.js";
 import * as search from "./search.js";
-import { disc, PAINTS, TEXTURES, textureOf } from "./shapes.js";
+import { disc, PAINTS, TEXTURES, textureOf } from "./sketch_shapes.js";
 import { on, state, termColor } from "./state.js";
-import * as trees from "./tree.js";
 
 const pad = $("#pad");
 const { width: WIDTH, height: HEIGHT } = pad.viewBox.baseVal;
@@ -27,7 +38,7 @@ const current = () => selected?.example.sketch ?? brush;
 const rounded = (value) => Math.round(100 * clamp(value)) / 100;
 
 on("tree", () => select(placed().includes(selected) ? selected : null));
-on("text tree", () => ($("#sketch").inert = state.unread)); // as the other controls wait
+on("text tree", () => ($("#sketch").inert = state.unparsed)); // as the other controls wait
 
 pad.onpointerdown = (event) => {
   if (event.button !== 0) return;
@@ -67,34 +78,34 @@ function place({ x, y }) {
     sketch: { ...Object.fromEntries(known), x: rounded(x), y: rounded(y) },
   });
   selected = null;
-  search.restructure(trees.added(state.tree, "AND", node));
+  search.treeChanged(trees.append(state.tree, "AND", node));
   return node;
 }
 
 const focus = (node) =>
   $("#shapes").children[placed().indexOf(node)]?.focus({ preventScroll: true });
-const remove = (node) => search.restructure(trees.without(state.tree, node));
+const remove = (node) => search.treeChanged(trees.without(state.tree, node));
 const toggle = (node) => select(node === selected ? null : node);
 
 function select(node) {
   selected = node;
   draw();
-  refill($("#tools"), tools());
+  setChildren($("#tools"), tools());
 }
 
 function move(node, x, y, gesture) {
   Object.assign(node.example.sketch, { x: rounded(x), y: rounded(y) });
   draw();
-  search.adjust(gesture);
+  search.valueChanged(gesture);
 }
 
 /** Change the selected blob, or else the brush. `cleared` attributes go first. */
 function paint(attributes, cleared = []) {
   for (const name of cleared) delete current()[name];
   Object.assign(current(), attributes);
-  if (!selected) return refill($("#tools"), tools());
+  if (!selected) return setChildren($("#tools"), tools());
   if (!("contrast" in current())) delete selected.settings.texture;
-  search.restructure();
+  search.treeChanged();
 }
 
 function draw() {
@@ -173,7 +184,7 @@ function tools() {
             choice("texture", name, textureOf(sketch) === name, () =>
               paint(attributes, ["contrast", "anisotropy"]),
             ),
-            sentence(name),
+            capitalize(name),
           ),
         ),
       ),
@@ -188,7 +199,7 @@ function tools() {
         change(area) {
           sketch.area = area;
           draw();
-          if (selected) search.adjust("size");
+          if (selected) search.valueChanged("size");
         },
       }),
     html(

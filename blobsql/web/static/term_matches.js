@@ -1,8 +1,8 @@
-// Pair a result's matches with the terms of its query.
+// Matching a result's blobs to the terms of its query, for drawing and for feedback.
 
 import { html } from "./dom.js";
+import { leaves, terms } from "./query_tree.js";
 import { state, termColor } from "./state.js";
-import { leaves, terms } from "./tree.js";
 
 const ANY_TERM = "#fff";
 
@@ -14,14 +14,14 @@ export function matchesOf(tree, { picture, matches }) {
   const all = leaves(tree);
   return terms(tree).map(({ node, against }, at) => {
     const match = matches[at];
-    const marks = used(node, match).map(({ id, leaf, spare }) => ({
+    const marks = blobsUsed(node, match).map(({ id, leaf, spare }) => ({
       blob: picture.blobs.find((x) => x.id === id),
       place: all.indexOf(leaf),
       color: leaf ? termColor(all.indexOf(leaf)) : ANY_TERM,
       against: against !== Boolean(spare),
     }));
-    // What is unwanted is worth pointing out only where it is there.
-    const spoilt = match.score >= state.collection.cutoff ? against : !against;
+    // Outline an unwanted blob only if it is what makes the term fail.
+    const showUnwanted = match.score >= state.collection.cutoff ? against : !against;
     const dot = (leaf) =>
       html("i", {
         class: against !== (leaf !== node && leaf.negated) ? "dot against" : "dot",
@@ -33,23 +33,27 @@ export function matchesOf(tree, { picture, matches }) {
       against,
       place: all.indexOf(roles(node)[0]),
       contribution: match.steps?.at(-1).score ?? match.score,
-      marks: marks.filter((x) => x.blob && (spoilt || !x.against)),
+      marks: marks.filter((x) => x.blob && (showUnwanted || !x.against)),
       dots: () => leaves(node).map(dot),
     };
   });
 }
 
-/** Return the blobs that a term used, each with its example. A `spare` one is one too many. */
-function used(node, { blob_id, other_blob_id, blob_ids = [blob_id] }) {
-  const cast = roles(node);
+/** Return the blobs that a term used, each with its example. `spare` ones exceed a count. */
+function blobsUsed(node, { blob_id, other_blob_id, blob_ids = [blob_id] }) {
+  const examples = roles(node);
   const most = node.kind === "count" && { "<": 0, "<=": 0, "=": node.number }[node.comparison];
-  if (cast.length === 1)
-    return blob_ids.map((id, at) => ({ id, leaf: cast[0], spare: most !== false && at >= most }));
+  if (examples.length === 1)
+    return blob_ids.map((id, at) => ({
+      id,
+      leaf: examples[0],
+      spare: most !== false && at >= most,
+    }));
   // A blob with two roles is listed once, and then only the first two roles are sure.
-  const sure = blob_ids.length === cast.length;
+  const sure = blob_ids.length === examples.length;
   return blob_ids.map((id, at) => ({
     id,
-    leaf: sure || at === 0 || (at === 1 && other_blob_id !== null) ? cast[at] : null,
+    leaf: sure || at === 0 || (at === 1 && other_blob_id !== null) ? examples[at] : null,
     spare: most === 0,
   }));
 }

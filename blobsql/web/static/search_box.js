@@ -1,20 +1,21 @@
-// The box for words, and suggestions from what the collection holds.
+// The search box, with suggestions from the collection's names, labels and words.
 
 import * as api from "./api.js";
-import { $, button, complain, html, refill, trying } from "./dom.js";
+import { $, button, catchErrors, html, setChildren, showError } from "./dom.js";
+import * as trees from "./query_tree.js";
 import * as search from "./search.js";
-import { announce, on, state } from "./state.js";
-import * as trees from "./tree.js";
+import { emit, on, state } from "./state.js";
 
 const MOST_SHOWN = { names: 12, labels: 8, words: 10 };
 const input = $("#words");
 
-export async function listVocabulary() {
+/** Fetch the current collection's names, labels and suggested words into `state`. */
+export async function loadVocabulary() {
   const { collection } = state;
   const vocabulary = await api.get("vocabulary", { collection: collection.name });
   if (collection !== state.collection) return;
   state.vocabulary = vocabulary;
-  announce("vocabulary");
+  emit("vocabulary");
 }
 
 on("collection", () => {
@@ -22,21 +23,21 @@ on("collection", () => {
   if (document.activeElement === document.body) input.focus();
   state.vocabulary = { names: [], labels: [], words: [] };
   suggest();
-  listVocabulary().catch(complain);
+  loadVocabulary().catch(showError);
 });
 
 on("tree", () => ($("#also").hidden = !state.tree));
 on("text", () => (input.value = "")); // another query has replaced what it held
 on("vocabulary", suggest);
 
-$("#asking").onsubmit = trying(async (event) => {
+$("#asking").onsubmit = catchErrors(async (event) => {
   event.preventDefault();
   const query = input.value;
   const read = api.post("parse", { query });
   if (event.submitter?.id === "also") {
     await search.add((await read).tree);
     input.value = "";
-  } else search.refine((await read).tree);
+  } else search.searchFromTop((await read).tree);
 });
 
 function suggest() {
@@ -45,11 +46,11 @@ function suggest() {
   const chip = (kind, text, node) =>
     button(
       text,
-      trying(() => search.add(node())),
+      catchErrors(() => search.add(node())),
       { class: kind, title: `Add this ${kind} to the query` },
     );
   const named = (name) => ({ ...trees.like({ name }), bare: true });
-  refill(
+  setChildren(
     $("#suggestions"),
     names.slice(0, MOST_SHOWN.names).map(({ name }) => chip("name", `:${name}`, () => named(name))),
     labels.slice(0, MOST_SHOWN.labels).map((x) => chip("label", x, () => trees.label(x))),
@@ -61,7 +62,7 @@ function suggest() {
     ...words,
     ...labels.map((x) => `label(${quoted(x)})`),
   ];
-  refill(
+  setChildren(
     $("#completions"),
     typed.map((value) => html("option", { value })),
   );
