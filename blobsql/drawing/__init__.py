@@ -1,1 +1,1 @@
-"""Blobs and results drawn for people: as text, in a terminal, and as pictures."""
+"""Draw blobs and search results: as plain text, in a colour terminal, and as pictures."""

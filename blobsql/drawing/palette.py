@@ -1,4 +1,4 @@
-"""Colours that tell terms, or blobs, apart: bright enough to stand out on a photo."""
+"""Distinct colours for terms or blobs, bright enough to stand out on a photo."""
 
 _COLORS = (
     (255, 196, 0), (0, 200, 255), (255, 77, 166), (110, 230, 80), (255, 122, 51),
@@ -6,6 +6,6 @@ _COLORS = (
 )  # fmt: skip
 
 
-def color(place: int) -> tuple[int, int, int]:
-    """Return the colour for the term or blob at a 0-based place."""
-    return _COLORS[place % len(_COLORS)]
+def color(index: int) -> tuple[int, int, int]:
+    """Return the RGB colour of the term or blob with a 0-based index. They repeat after ten."""
+    return _COLORS[index % len(_COLORS)]

@@ -1,4 +1,4 @@
-"""Pictures of blobs and of results."""
+"""Draw sheets: a photo with its blobs outlined, or a contact sheet of search results."""
 
 import io
 import textwrap
@@ -19,20 +19,31 @@ from blobsql.pictures import labelmaps, thumbnails
 
 Color = tuple[int, int, int]
 
-_PAPER, _INK, _FAINT = (22, 24, 29), (236, 238, 242), (150, 156, 168)
-_TILE, _LARGE, _GAP, _LINE, _COLUMNS = (288, 216), (640, 640), 16, 19, 4
-_MOST_TERMS = 8  # listed under each result
-_MOST_BLOBS = 100  # listed beside a picture
-_THICKNESS, _DASH, _TAG = 2, 5, 17  # of an outline, of a dash where two coincide, and of a name
+_BACKGROUND, _TEXT, _DIM_TEXT = (22, 24, 29), (236, 238, 242), (150, 156, 168)
+_COLUMNS = 4
+_MAX_TERMS = 8  # listed under each result
+_MAX_BLOBS = 100  # listed beside a picture
+
+# Sizes, in pixels.
+_TILE = (288, 216)  # a result's photo
+_LARGE = (640, 640)  # a photo shown alone
+_GAP = 16
+_LINE_HEIGHT = 19
+_OUTLINE_WIDTH = 2
+_DASH = 5  # where two outlines coincide, they alternate in dashes of this length
+_TAG_HEIGHT = 17
 
 
 class _Mark(NamedTuple):
+    """A blob to outline, with its colour and the text of its name tag."""
+
     blob: Blob
     color: Color
     tag: str
 
 
 def photo_of(image: StoredImage) -> Image.Image:
+    """Decode a stored image's thumbnail."""
     return Image.open(io.BytesIO(image.thumbnail)).convert("RGB")
 
 
@@ -43,16 +54,18 @@ def segmentation(photo: Image.Image, labels: Array, blobs: Sequence[Blob]) -> Im
         name = f"b{blob.id}" if blob.id else text_map.letter(blob.number)
         color = palette.color(blob.number - 1)
         marks.append(_Mark(blob, color, f"{name} {blob.label}" if blob.label else name))
-        lines.append((color, f"{name}  {text_map.facts(blob)}"))
-    tile, lines = _outlined(photo, labels, marks, _LARGE), lines[:_MOST_BLOBS]
+        lines.append((color, f"{name}  {text_map.summary(blob)}"))
+    tile, lines = _outlined(photo, labels, marks, _LARGE), lines[:_MAX_BLOBS]
     if unlisted := len(marks) - len(lines):
-        lines.append((_PAPER, f"and {unlisted:,} smaller ones"))
-    height = max(tile.height, len(lines) * _LINE)
-    sheet = Image.new("RGB", (tile.width + 420, height + 2 * _GAP), _PAPER)
+        lines.append((_BACKGROUND, f"and {unlisted:,} smaller ones"))
+    height = max(tile.height, len(lines) * _LINE_HEIGHT)
+    sheet = Image.new("RGB", (tile.width + 420, height + 2 * _GAP), _BACKGROUND)
     sheet.paste(tile, (_GAP, _GAP))
     draw = ImageDraw.Draw(sheet)
-    for line, (color, words) in enumerate(lines):
-        _entry(draw, (tile.width + 2 * _GAP, _GAP + line * _LINE), color, words, 370)
+    for line, (color, text) in enumerate(lines):
+        _draw_legend_line(
+            draw, (tile.width + 2 * _GAP, _GAP + line * _LINE_HEIGHT), color, text, 370
+        )
     return thumbnails.marked(sheet)
 
 
@@ -62,32 +75,36 @@ def results(query: str, rows: Sequence[Result], images: Sequence[StoredImage]) -
     width = columns * (_TILE[0] + _GAP) + _GAP
     heading = textwrap.wrap(query, width // 10, max_lines=4, placeholder=" ...")
     top = 2 * _GAP + 24 * len(heading)
-    terms = min(len(rows[0].matches), _MOST_TERMS) if rows else 0
-    pitch = _TILE[1] + (1 + terms) * _LINE + 8 + _GAP
-    sheet = Image.new("RGB", (width, top + max(-(-len(rows) // columns) * pitch, 40)), _PAPER)
+    terms = min(len(rows[0].matches), _MAX_TERMS) if rows else 0
+    row_height = _TILE[1] + (1 + terms) * _LINE_HEIGHT + 8 + _GAP
+    sheet = Image.new(
+        "RGB", (width, top + max(-(-len(rows) // columns) * row_height, 40)), _BACKGROUND
+    )
     draw = ImageDraw.Draw(sheet)
     for number, line in enumerate(heading):
-        _write(draw, (_GAP, _GAP + 24 * number), line, _INK, width - 2 * _GAP, 18)
+        _draw_text(draw, (_GAP, _GAP + 24 * number), line, _TEXT, width - 2 * _GAP, 18)
     if not rows:
-        _write(draw, (_GAP, top), "No image matches.", _FAINT, width)
+        _draw_text(draw, (_GAP, top), "No image matches.", _DIM_TEXT, width)
 
-    for place, (row, image) in enumerate(zip(rows, images, strict=True)):
-        x, y = _GAP + place % columns * (_TILE[0] + _GAP), top + place // columns * pitch
+    for index, (row, image) in enumerate(zip(rows, images, strict=True)):
+        x, y = _GAP + index % columns * (_TILE[0] + _GAP), top + index // columns * row_height
         tile = _outlined(photo_of(image), image.labels, _marks(row, image), _TILE)
         sheet.paste(tile, (x + (_TILE[0] - tile.width) // 2, y + _TILE[1] - tile.height))
         y += _TILE[1] + 6
         name = (row.path or row.key or "").rpartition("/")[2]
-        _write(
-            draw, (x, y), f"{row.rank}.  {row.score:.3f}   i{row.image_id}  {name}", _INK, _TILE[0]
+        _draw_text(
+            draw, (x, y), f"{row.rank}.  {row.score:.3f}   i{row.image_id}  {name}", _TEXT, _TILE[0]
         )
         for term, match in enumerate(row.matches[:terms]):
-            words = f"{match['score']:.3f}  {match['term']}"
-            _entry(draw, (x, y + (term + 1) * _LINE), palette.color(term), words, _TILE[0])
+            text = f"{match['score']:.3f}  {match['term']}"
+            _draw_legend_line(
+                draw, (x, y + (term + 1) * _LINE_HEIGHT), palette.color(term), text, _TILE[0]
+            )
     return thumbnails.marked(sheet)
 
 
 def _marks(row: Result, image: StoredImage) -> list[_Mark]:
-    """Mark each matching blob in the colour of the term that it scores best for."""
+    """Return a result's matching blobs, each in the colour of its highest-scoring term."""
     colors = {
         blob: palette.color(term)
         for term, match in sorted(enumerate(row.matches), key=lambda pair: pair[1]["score"])
@@ -100,7 +117,7 @@ def _marks(row: Result, image: StoredImage) -> list[_Mark]:
 def _outlined(
     photo: Image.Image, labels: Array, marks: Sequence[_Mark], box: tuple[int, int]
 ) -> Image.Image:
-    """Dim all but the marked blobs, outline each, and name those whose names find room."""
+    """Fit a photo into `box`, outline and tag the marked blobs, and dim the rest of it."""
     scale = min(box[0] / photo.width, box[1] / photo.height)
     size = max(round(photo.width * scale), 1), max(round(photo.height * scale), 1)
     bright = np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
@@ -112,8 +129,8 @@ def _outlined(
         rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
         window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         core = mask = mask[window]
-        for _ in range(_THICKNESS):
-            core = text_map.inner(core)
+        for _ in range(_OUTLINE_WIDTH):
+            core = text_map.eroded(core)
         np.copyto(pixels[window], bright[window], where=(core & ~drawn[window])[..., None])
         outline = mask & ~core & ~(drawn[window] & dashes[window])
         pixels[window][outline] = mark.color
@@ -121,61 +138,68 @@ def _outlined(
         topmost[window][mask] = number
         corners.append((int(columns[0]), int(rows[0])))
     tile = Image.fromarray(pixels)
-    _tag(tile, marks, corners, topmost)
+    _draw_tags(tile, marks, corners, topmost)
     return tile
 
 
 def _mask(labels: Array, blob: Blob, size: tuple[int, int]) -> Mask:
-    if blob.mask is None:  # known only at the working size, whose steps are smoothed
+    """Return a blob's mask at `size`, (width, height)."""
+    if blob.mask is None:  # It comes from the small label map, so smooth its edges.
         smooth = Image.fromarray((labels == blob.number) * np.uint8(255)).resize(size)
         if (mask := np.asarray(smooth) > 127).any():
             return mask
     return labelmaps.mask(labels, blob, size[::-1])
 
 
-def _tag(
+def _draw_tags(
     tile: Image.Image, marks: Sequence[_Mark], corners: Sequence[tuple[int, int]], topmost: Array
 ) -> None:
-    """Put tags deep inside large masks, and above other blobs, but never on a small blob."""
-    small = np.bincount(topmost.ravel(), minlength=len(marks) + 1) < (3 * _TAG) ** 2
+    """Draw the name tags: deep inside large masks, and above boxes and small blobs.
+
+    A tag is left out if it would cover a small blob or another tag. `corners` has each mark's top
+    left corner, and `topmost` the 1-based number of the last mark drawn at each pixel.
+    """
+    small = np.bincount(topmost.ravel(), minlength=len(marks) + 1) < (3 * _TAG_HEIGHT) ** 2
     draw, taken = ImageDraw.Draw(tile), small[topmost] & (topmost > 0)
     for number, (mark, (left, top)) in enumerate(zip(marks, corners, strict=True), 1):
-        words = _fitted(mark.tag, 140, 12)
-        width, top = round(_font(12).getlength(words)) + 8, top - _TAG
+        text = _truncated(mark.tag, 140, 12)
+        width, top = round(_font(12).getlength(text)) + 8, top - _TAG_HEIGHT
         if mark.blob.mask != b"" and not small[number]:
-            row, column = text_map.heart(topmost == number, step=4)
-            left, top = column - width // 2, row - _TAG // 2
+            row, column = text_map.interior_point(topmost == number, step=4)
+            left, top = column - width // 2, row - _TAG_HEIGHT // 2
         x = max(min(left, tile.width - width), 0)
-        for shift in (0, -_TAG, _TAG):
-            y = max(min(top + shift, tile.height - _TAG), 0)
-            if not (spot := taken[y : y + _TAG, x : x + width]).any():
+        for shift in (0, -_TAG_HEIGHT, _TAG_HEIGHT):
+            y = max(min(top + shift, tile.height - _TAG_HEIGHT), 0)
+            if not (spot := taken[y : y + _TAG_HEIGHT, x : x + width]).any():
                 spot[:] = True
-                draw.rounded_rectangle((x, y, x + width - 1, y + _TAG - 1), 3, mark.color)
-                draw.text((x + 4, y + _TAG // 2), words, _PAPER, _font(12), anchor="lm")
+                draw.rounded_rectangle((x, y, x + width - 1, y + _TAG_HEIGHT - 1), 3, mark.color)
+                draw.text((x + 4, y + _TAG_HEIGHT // 2), text, _BACKGROUND, _font(12), anchor="lm")
                 break
 
 
-def _entry(
-    draw: ImageDraw.ImageDraw, at: tuple[int, int], color: Color, words: str, width: int
+def _draw_legend_line(
+    draw: ImageDraw.ImageDraw, at: tuple[int, int], color: Color, text: str, width: int
 ) -> None:
+    """Draw a line of a legend: a colour swatch, then text."""
     draw.rounded_rectangle((at[0], at[1] + 3, at[0] + 10, at[1] + 13), 2, color)
-    _write(draw, (at[0] + 17, at[1]), words, _FAINT, width - 17)
+    _draw_text(draw, (at[0] + 17, at[1]), text, _DIM_TEXT, width - 17)
 
 
-def _write(
+def _draw_text(
     draw: ImageDraw.ImageDraw,
     at: tuple[int, int],
-    words: str,
+    text: str,
     color: Color,
     width: int,
     size: int = 13,
 ) -> None:
-    draw.text(at, _fitted(words, width, size), color, _font(size))
+    draw.text(at, _truncated(text, width, size), color, _font(size))
 
 
-def _fitted(words: str, width: int, size: int) -> str:
+def _truncated(text: str, width: int, size: int) -> str:
+    """Return text in ASCII, shortened to fit `width` pixels at a font `size`."""
     # Pillow's own font has little beyond ASCII, so accents go and other letters become "?".
-    plain = "".join(x for x in normalize("NFKD", words[:200]) if not "\u0300" <= x <= "\u036f")
+    plain = "".join(x for x in normalize("NFKD", text[:200]) if not "\u0300" <= x <= "\u036f")
     plain = "".join(x if " " <= x <= "~" else "?" for x in plain)
     while len(plain) > 4 and _font(size).getlength(plain) > width:
         plain = plain[:-5] + "..."

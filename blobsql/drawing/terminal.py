@@ -1,4 +1,4 @@
-"""Blobs and results in a terminal."""
+"""Print blobs and search results in a terminal."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def segmentation(photo: "Image.Image", labels: "Array", blobs: "Sequence[Blob]") -> None:
-    """Print a picture beside its blobs where there is colour, and else the blobs as letters."""
+    """Print a photo beside a map of its blobs. Without colour, print the blobs as letters."""
     from blobsql.drawing import text_map
 
     console = Console(highlight=False, soft_wrap=True)
@@ -36,16 +36,20 @@ def segmentation(photo: "Image.Image", labels: "Array", blobs: "Sequence[Blob]")
 def _side_by_side(
     photo: "Image.Image", labels: "Array", blobs: "Sequence[Blob]", width: int
 ) -> Iterator[Text]:
-    """Each character is two pixels, one above the other."""
+    """Yield lines that show a photo, at two pixels to a character, beside a map of its blobs."""
     import numpy as np
 
     from blobsql.drawing import text_map
     from blobsql.pictures import labelmaps
 
-    rows, columns = shape = text_map.cells(labels, width)
+    rows, columns = shape = text_map.grid_shape(labels, width)
     cells = labelmaps.shapes(labels, blobs).on(shape).paint(shape)
     pixels = np.asarray(photo.resize((columns, 2 * rows))).tolist()
-    marks = {text_map.heart(cells == n): text_map.letter(n) for n in np.unique(cells).tolist() if n}
+    letters = {
+        text_map.interior_point(cells == n): text_map.letter(n)
+        for n in np.unique(cells).tolist()
+        if n
+    }
     for row, numbers in enumerate(cells.tolist()):
         line = Text()
         for upper, lower in zip(pixels[2 * row], pixels[2 * row + 1], strict=True):
@@ -53,7 +57,7 @@ def _side_by_side(
         line.append("  ")
         for column, number in enumerate(numbers):
             style = f"bold black on {_rgb(palette.color(number - 1))}" if number else ""
-            line.append(marks.get((row, column), " "), style)
+            line.append(letters.get((row, column), " "), style)
         yield line
 
 
@@ -78,7 +82,7 @@ def results(rows: "Sequence[Result]") -> None:
 
 
 def aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    """Pad cells into columns. The last is left as it is, so that no path is ever cut or wrapped."""
+    """Return a table's rows as lines, with the cells padded into columns. No cell is ever cut."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 

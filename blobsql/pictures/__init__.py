@@ -1,1 +1,1 @@
-"""From files, bytes and arrays to upright sRGB pictures at working size."""
+"""Decode files, bytes and arrays into upright sRGB pictures, and read their metadata."""

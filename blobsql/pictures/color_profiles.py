@@ -19,9 +19,10 @@ _KNEE = 0.8  # the share of paper white above which HDR light is compressed
 
 
 def to_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
-    """Return an L, LA, RGB, RGBA or CMYK image as sRGB, without alpha, by the file's `info`.
+    """Return an L, LA, RGB, RGBA or CMYK image as sRGB, without alpha.
 
-    As in a browser, a profile that is damaged, or is for other channels, counts as none.
+    `info` is Pillow's, with the file's ICC profile or colour tags. As in a browser, a profile is
+    ignored if it is damaged or is for other channels.
     """
     if "A" in image.mode:
         image = image.convert(image.mode.removesuffix("A"))
@@ -29,7 +30,7 @@ def to_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
     if isinstance(profile, bytes) and (transform := _transform(profile, image.mode)):
         return transform.apply(image)
     image = image if image.mode == "RGB" else image.convert("RGB")
-    return _by_tags(image, tags) if tags else image
+    return _from_tags(image, tags) if tags else image
 
 
 # A library's pictures share a few profiles, and a transform costs more to build than to apply.
@@ -46,25 +47,26 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
-def _by_tags(image: Image.Image, tags: Mapping[str, Any]) -> Image.Image:
+def _from_tags(image: Image.Image, tags: Mapping[str, Any]) -> Image.Image:
+    """Convert to sRGB from the primaries and transfer function that H.273 tags name."""
     transfer, wide = tags["transfer_characteristics"], tags["color_primaries"] not in _AS_SRGB
-    if not wide and transfer not in _TO_LIGHT:
+    if not wide and transfer not in _TO_LINEAR:
         return image
-    light = _TO_LIGHT.get(transfer, _from_srgb)(np.asarray(image) / 255)
+    light = _TO_LINEAR.get(transfer, _from_srgb)(np.asarray(image) / 255)
     if wide:
         corners = [[tags[f"color_primary_{c}_{x}"] for x in "xy"] for c in ("red", "green", "blue")]
         if np.any(corners):  # libheif gives zeros for a code that it doesn't know
             light = light @ np.linalg.solve(_to_xyz(_SRGB_PRIMARIES), _to_xyz(corners)).T
     if transfer in (_PQ, _HLG):
-        # Highlights are bent towards white's level by their strongest channel, so hues stay.
+        # Tone mapping: compress highlights below white. All channels scale alike, so hues stay.
         peak = np.maximum(light.max(axis=2, keepdims=True), _KNEE)
         over, room = peak - _KNEE, 1 - _KNEE
         light *= (_KNEE + room * over / (over + room)) / peak
-    return from_light(light)
+    return from_linear(light)
 
 
-def from_light(light: Array) -> Image.Image:
-    """Return the sRGB image of linear light, (rows, columns, 3), in which white is 1."""
+def from_linear(light: Array) -> Image.Image:
+    """Encode linear RGB, (rows, columns, 3) with white at 1, as an 8-bit sRGB image."""
     light = light.clip(0, 1)
     coded = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
     return Image.fromarray((coded * 255).round().astype(np.uint8))
@@ -82,7 +84,7 @@ def _from_srgb(coded: Array) -> Array:
 
 
 def _from_pq(coded: Array) -> Array:
-    """ITU-R BT.2100, table 4."""
+    """Decode PQ to linear light, by ITU-R BT.2100, table 4."""
     power = coded ** (1 / 78.84375)
     share = np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)
     light: Array = share ** (1 / 0.1593017578125) * 10_000 / _PAPER_WHITE
@@ -90,7 +92,7 @@ def _from_pq(coded: Array) -> Array:
 
 
 def _from_hlg(coded: Array) -> Array:
-    """ITU-R BT.2100, table 5, for a display of 1,000 cd/m²."""
+    """Decode HLG to linear light, by ITU-R BT.2100, table 5, for a display of 1,000 cd/m²."""
     bright = (np.exp((coded - 0.55991073) / 0.17883277) + 0.28466892) / 12
     scene = np.where(coded <= 0.5, coded**2 / 3, bright)
     luminance = scene @ [0.2627, 0.6780, 0.0593]
@@ -98,9 +100,9 @@ def _from_hlg(coded: Array) -> Array:
     return light
 
 
-# From coded values to linear light, with paper white at 1. As in a browser, the curves of video
-# count as sRGB's.
-_TO_LIGHT: dict[int, Callable[[Array], Array]] = {
+# For each H.273 code, the transfer function to linear light, with paper white at 1. As in a
+# browser, the other codes, which are those of ordinary video, are treated as sRGB.
+_TO_LINEAR: dict[int, Callable[[Array], Array]] = {
     4: lambda coded: coded**2.2,
     5: lambda coded: coded**2.8,
     8: lambda coded: coded,

@@ -7,17 +7,17 @@ from PIL import Image
 
 from blobsql.pictures import color_profiles, metadata, sidecars
 from blobsql.pictures.opening import Readable, opened
+from blobsql.pictures.orientation import inverse, oriented, oriented_size
 from blobsql.pictures.picture import Picture
-from blobsql.pictures.readers import Pixels, Size, turn, turned_size
+from blobsql.pictures.readers import Pixels, Size
 from blobsql.pictures.size_limit import check_size
 
 __all__ = ["Readable", "read"]
 
-OPAQUE = 128  # the least alpha of a pixel that counts
+OPAQUE = 128  # a pixel with less alpha than this counts as transparent
 BACKDROP = 255  # the grey level put in place of transparent pixels
 
-_UNDOING = {6: 8, 8: 6}  # Each other orientation undoes itself.
-_DEEP_GREY = ("I", "F")
+_DEEP_GREY = ("I", "F")  # how Pillow's modes for grey of over 8 bits begin
 
 
 def read(
@@ -25,9 +25,9 @@ def read(
 ) -> Picture:
     """Decode `source`, upright and in sRGB, reduced so that its longer side is at most `side`.
 
-    `meta` holds the place where it was taken only if `gps` is set. An EXIF `orientation`, which for
-    a path is its sidecar's by default, replaces the file's own. Raise PictureError with the cause
-    if it can't be read.
+    The result's `meta` includes the GPS position only if `gps` is set. `orientation` is an EXIF
+    code, 1 to 8, that replaces the file's own. For a path, the default is that of its sidecar.
+    Raise PictureError with the cause if the picture can't be read.
     """
     with opened(source) as reader:
         if orientation is None and isinstance(source, str | os.PathLike):
@@ -39,9 +39,9 @@ def read(
         pixels = reader.pixels(size)
         small = _reduced(pixels, size)
         orientation = orientation or reader.orientation()
-        if orientation != pixels.turned:
-            for step in (_UNDOING.get(pixels.turned, pixels.turned), orientation):
-                small, full = turn(small, step), turned_size(full, step)
+        if orientation != pixels.applied_orientation:
+            for step in (inverse(pixels.applied_orientation), orientation):
+                small, full = oriented(small, step), oriented_size(full, step)
         rgb = np.asarray(color_profiles.to_srgb(small, pixels.image.info))
         meta, later_pages = metadata.describe(reader, gps=gps), reader.later_pages()
 
@@ -55,13 +55,14 @@ def read(
 
 
 def _reduced(pixels: Pixels, size: Size) -> Image.Image:
-    """Bring decoded pixels to `size`. The mode is L, LA, RGB, RGBA or CMYK."""
-    plain = _eight_bit(pixels.image)
-    # Colour is weighted by alpha while it is averaged, so that what is hidden doesn't bleed.
-    weighted = _in_mode(plain, plain.mode.replace("A", "a"))
-    # Whole boxes first, as in a JPEG's reduced decoding, so that all formats keep the same texture.
-    small = weighted.resize(size, Image.Resampling.HAMMING, pixels.box, reducing_gap=1)
-    return _in_mode(small, plain.mode)
+    """Resize decoded pixels to `size`, as an 8-bit image in mode L, LA, RGB, RGBA or CMYK."""
+    image = _eight_bit(pixels.image)
+    # Premultiply by alpha, so that the colour of transparent pixels doesn't bleed into others.
+    premultiplied = _in_mode(image, image.mode.replace("A", "a"))
+    # `reducing_gap` averages whole blocks first, as a JPEG's reduced decoding does. That gives
+    # the same texture in every format.
+    small = premultiplied.resize(size, Image.Resampling.HAMMING, pixels.box, reducing_gap=1)
+    return _in_mode(small, image.mode)
 
 
 def _in_mode(image: Image.Image, mode: str) -> Image.Image:
@@ -69,6 +70,7 @@ def _in_mode(image: Image.Image, mode: str) -> Image.Image:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
+    """Convert an image of any Pillow mode to L, LA, RGB, RGBA or CMYK."""
     if image.mode.startswith(_DEEP_GREY):
         return _from_deep_grey(image)
     if image.mode == "CMYK":
@@ -80,7 +82,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def _from_deep_grey(image: Image.Image) -> Image.Image:
-    """Scale 16-bit, 32-bit or float grey, which Pillow's own conversion would clip to white."""
+    """Scale 16-bit, 32-bit or float grey to 8 bits. Pillow's own conversion would clip it."""
     values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
     alpha = None
     if "transparency" in image.info:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 
 class Format(NamedTuple):
-    """A format: its files' endings, a pattern for their first bytes, and what reads them.
+    """A picture format. `signature` is a regular expression for a file's first bytes.
 
-    `reader` names a callable in this package that makes a `Reader` from a stream.
+    `suffixes` are its extensions, separated by spaces. `reader` names a callable in this package
+    that makes a `Reader` from a stream; its module is imported only when a file needs it.
     """
 
     name: str
@@ -17,7 +18,7 @@ class Format(NamedTuple):
 
 
 # fmt: off
-# Most raw files begin as TIFF files do, and are told from them by their tags.
+# Most raw files have TIFF's signature. `tiff.reader` recognises those by their tags.
 RAW = Format(
     "camera raw",
     ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .fff .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef"
@@ -36,7 +37,7 @@ FORMATS = (
     Format("GIF", ".gif", rb"GIF8[79]a", "readers:Gif"),
     Format("BMP", ".bmp", rb"BM.{13}\0\0\0", "readers:Bmp"),
     Format("PNM", ".pnm .pbm .pgm .ppm", rb"P[1-6]\s", "readers:Pnm"),
-    # AVIF is a kind of HEIF, and may say so first, so it is tried first.
+    # An AVIF file may also match HEIC's signature, so AVIF comes first.
     Format("AVIF", ".avif .avifs", rb"....ftyp(....)*?avi[fs]", "heif:Avif"),
     HEIC,
     Format("JPEG XL", ".jxl", rb"\xff\x0a|\0\0\0\x0cJXL ", "jpegxl:JpegXl"),
@@ -44,7 +45,7 @@ FORMATS = (
 # fmt: on
 SUFFIXES = frozenset(suffix for known in FORMATS for suffix in known.suffixes.split())
 HEAD_SIZE = 48
-OUR_MARK = "blobsql (a sheet or a crop)"  # the EXIF Software of the pictures that we draw
+OUR_MARK = "blobsql (a sheet or a crop)"  # the EXIF Software tag of the pictures that we write
 
 
 def identify(head: bytes) -> Format | None:

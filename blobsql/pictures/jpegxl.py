@@ -1,4 +1,4 @@
-"""JPEG XL, through libjxl."""
+"""Read JPEG XL files with libjxl."""
 
 import io
 import re
@@ -11,22 +11,26 @@ import numpy as np
 import pillow_jxl
 from PIL import Image
 
-from blobsql.pictures.readers import Jpeg, Pixels, Reader, Size, turn, turned_size
+from blobsql.pictures.orientation import oriented, oriented_size
+from blobsql.pictures.readers import Jpeg, Pixels, Reader, Size
 from blobsql.pictures.size_limit import check_size
 
-_MOST_METADATA = 2**24  # bytes in a compressed box
-_EXIF_START = re.compile(rb"II\*\0|MM\0\*")  # after an offset, which some writers leave out
+_MAX_METADATA = 2**24  # bytes in a compressed metadata box, after decompression
+_EXIF_START = re.compile(rb"II\*\0|MM\0\*")  # Some writers omit the offset to it.
 
 
 class JpegXl(Reader):
-    """The decoder turns the picture upright, whatever EXIF says. A repacked JPEG is read as one."""
+    """Reads a JPEG XL. libjxl applies the file's own orientation, whatever EXIF says.
+
+    A losslessly recompressed JPEG is restored, and read as a JPEG.
+    """
 
     def __init__(self, stream: BinaryIO) -> None:
         self._content = stream.read()
 
     def size(self) -> Size:
-        # pillow_jxl tells nothing until it has decoded all. imagecodecs, given no room for the
-        # pixels in an array of the right type, says how much it needs.
+        # Neither library can read just the header. But if imagecodecs is given an empty output
+        # array of the right type, its error message names the shape that it needs.
         for kind in (np.uint8, np.uint16, np.float16, np.float32):
             try:
                 imagecodecs.jpegxl_decode(self._content, index=0, out=np.empty(0, kind))
@@ -35,12 +39,12 @@ class JpegXl(Reader):
                     return int(needed[2]), int(needed[1])
         raise ValueError("its size can't be read")
 
-    def pixels(self, least: Size) -> Pixels:
+    def pixels(self, min_size: Size) -> Pixels:
         orientation = self.orientation()
         if not isinstance(self._decoded, Jpeg):
-            return self._decoded.pixels(least)._replace(turned=orientation)
-        image = self._decoded.pixels(turned_size(least, orientation)).image
-        return Pixels(turn(image, orientation), None, orientation)
+            return self._decoded.pixels(min_size)._replace(applied_orientation=orientation)
+        image = self._decoded.pixels(oriented_size(min_size, orientation)).image
+        return Pixels(oriented(image, orientation), None, orientation)
 
     def exif(self) -> Image.Exif:
         return self._decoded.exif()
@@ -50,12 +54,12 @@ class JpegXl(Reader):
 
     @cached_property
     def _decoded(self) -> Reader:
-        check_size(*self.size())  # since even its tags can't be had without its pixels
+        check_size(*self.size())  # Even reading the tags decodes all the pixels.
         is_jpeg, header, data, profile, boxes = pillow_jxl.Decoder(num_threads=0)(self._content)
         if is_jpeg:
             return Jpeg(io.BytesIO(data))
         mode, size = header.mode.replace("F;16", "F"), (header.width, header.height)
-        if mode == "LA":  # whose samples may have two bytes, the high one last
+        if mode == "LA":  # If its samples have two bytes, keep the high one, which is last.
             depth = len(data) // (2 * header.width * header.height)
             data = data[depth - 1 :: depth]
         image = Image.frombytes(mode, size, data)
@@ -64,7 +68,7 @@ class JpegXl(Reader):
             with suppress(Exception):
                 kind, body = box.box_type, box.data
                 if kind == b"brob":
-                    kind, body = body[:4], imagecodecs.brotli_decode(body[4:], out=_MOST_METADATA)
+                    kind, body = body[:4], imagecodecs.brotli_decode(body[4:], out=_MAX_METADATA)
                 if kind == b"Exif" and (start := _EXIF_START.search(body)):
                     image.info["exif"] = body[start.start() :]
                 elif kind == b"xml ":

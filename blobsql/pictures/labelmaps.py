@@ -1,4 +1,4 @@
-"""Label maps: the pixels of an image's blobs, and the 8-bit grey PNG files that hold them.
+"""Label maps, which give each pixel the number of its blob, and are stored as grey PNG files.
 
 The database server reads and writes these, so they need only numpy and zlib: each file has one
 data chunk, and no row is filtered.
@@ -35,26 +35,30 @@ def encode(labels: Bytes) -> bytes:
 
 
 def decode(data: bytes) -> Bytes:
-    """Return the labels in what `encode` gave, read-only. Other PNG files are not understood."""
+    """Return the read-only labels in a file that `encode` wrote. It reads no other PNG files."""
     columns, rows = _SIZE.unpack_from(data, _SIZE_AT)
     lines = zlib.decompressobj().decompress(data[_PIXELS_AT:], rows * (1 + columns))
     return np.frombuffer(lines, np.uint8).reshape(rows, 1 + columns)[:, 1:]
 
 
 def shapes(labels: Array, blobs: Sequence[Blob]) -> Rectangles:
-    """Return some of an image's blobs in 0..1, each as finely as it is known."""
+    """Return the shapes of some of an image's blobs, in coordinates from 0 to 1.
+
+    Each comes from the blob's own mask or box if it has one, and else from the label map.
+    """
     masks = [_runs(labels, blob) for blob in blobs]
     return Rectangles.of([blob.box for blob in blobs], masks)
 
 
 def _runs(labels: Array, blob: Blob) -> Runs | None:
+    """Return a blob's run-length mask, or None if the blob is a plain box."""
     if blob.mask is None:
         return Runs.of(labels == blob.number)
     return Runs.decode(blob.mask) if blob.mask else None
 
 
 def mask(labels: Array, blob: Blob, shape: Sequence[int] | None = None) -> Mask:
-    """Return all of a blob, at the size of `labels` or at `shape`, (rows, columns)."""
+    """Return a blob's mask, with the `shape` (rows, columns), by default that of `labels`."""
     shape = shape or labels.shape
     return shapes(labels, [blob]).on(shape).paint(shape).view(bool)
 

@@ -1,6 +1,7 @@
-"""When, where and with what a picture was taken: the best valid value that any of its tags gives.
+"""Read a picture's date, camera and GPS position from EXIF, XMP and sidecars.
 
-A damaged or senseless field is passed over, and fails nothing.
+Each value comes from the first source that has a valid one. An invalid field is skipped, and is
+never an error. docs/pictures.md lists the order of the sources.
 """
 
 import re
@@ -17,55 +18,59 @@ from blobsql.pictures import sidecars
 from blobsql.pictures.readers import Reader
 
 T = TypeVar("T")
-Place = dict[str, float]
+Position = dict[str, float]
 
-_LONGEST_TEXT = 100
-_FIRST_PHOTO = 1826
-_LARGEST_OFFSET = timedelta(hours=14)
-_UNSET = ("1904-01-01T00:00:00", "1970-01-01T00:00:00")  # the zeros of common clocks
+_MAX_TEXT = 100
+_EARLIEST_YEAR = 1826
+_MAX_OFFSET = timedelta(hours=14)
+_UNSET = ("1904-01-01T00:00:00", "1970-01-01T00:00:00")  # what a clock that was never set says
 _START = "0000-01-01T00:00:00"  # completes a date that lacks its later parts
-_SAME_MOMENT = timedelta(days=1)  # Takeout's times are in UTC, and a camera's in any zone.
+_SAME_TIME = timedelta(days=1)  # Takeout's times are in UTC, and a camera's in any zone.
 
 
 def describe(reader: Reader, *, gps: bool, notes: sidecars.Notes | None = None) -> dict[str, Any]:
-    """Return those of `taken`, `camera` and, on request, `gps` that are known, fit for jsonb."""
-    beside, takeout, _ = notes or sidecars.Notes()
-    exif = _first(reader.exif)
+    """Return a picture's `taken` and `camera`, and its `gps` if that is asked for, as JSON values.
+
+    Keys without a valid value are left out. `notes` is what the picture's sidecars say.
+    """
+    sidecar, takeout, _ = notes or sidecars.Notes()
+    exif = _first_valid(reader.exif)
 
     @cache
     def xmp() -> Mapping[str, str]:
         packet = reader.xmp().rstrip(b"\0")
         return sidecars.xmp_properties(packet) if packet else {}
 
-    own = _first(
-        lambda: _exif_moment(exif, Base.DateTimeOriginal, Base.OffsetTimeOriginal),
-        lambda: _xmp_moment(xmp()),
-        lambda: _exif_moment(exif, Base.DateTimeDigitized, Base.OffsetTimeDigitized),
-        lambda: _moment(xmp()["xmp:CreateDate"]),
+    own = _first_valid(
+        lambda: _exif_date(exif, Base.DateTimeOriginal, Base.OffsetTimeOriginal),
+        lambda: _xmp_date(xmp()),
+        lambda: _exif_date(exif, Base.DateTimeDigitized, Base.OffsetTimeDigitized),
+        lambda: _date(xmp()["xmp:CreateDate"]),
     )
-    taken = _first(
-        lambda: _finer(_xmp_moment(beside), own),
-        lambda: _takeout_moment(takeout, own),
+    taken = _first_valid(
+        lambda: _more_detailed(_xmp_date(sidecar), own),
+        lambda: _takeout_date(takeout, own),
         lambda: own,
-        lambda: _moment(beside["xmp:CreateDate"]),
+        lambda: _date(sidecar["xmp:CreateDate"]),
     )
-    camera = _first(
+    camera = _first_valid(
         lambda: _camera(exif, Base.Make, Base.Model),
         lambda: _camera(xmp(), "tiff:Make", "tiff:Model"),
     )
     meta: dict[str, Any] = {"taken": taken and _completed(taken), "camera": camera}
     if gps:
-        meta["gps"] = _first(
-            lambda: _xmp_place(beside),
-            lambda: _exif_place(exif),
-            lambda: _xmp_place(xmp()),
-            lambda: _takeout_place(takeout["geoData"]),
-            lambda: _takeout_place(takeout["geoDataExif"]),
+        meta["gps"] = _first_valid(
+            lambda: _xmp_position(sidecar),
+            lambda: _exif_position(exif),
+            lambda: _xmp_position(xmp()),
+            lambda: _takeout_position(takeout["geoData"]),
+            lambda: _takeout_position(takeout["geoDataExif"]),
         )
     return {key: value for key, value in meta.items() if value}
 
 
-def _first(*readings: Callable[[], T | None]) -> T | None:
+def _first_valid(*readings: Callable[[], T | None]) -> T | None:
+    """Call each function in turn, and return the first result that is not empty or an error."""
     for reading in readings:
         # Any field can be missing or of any type, and Pillow parses them only when asked.
         with suppress(Exception):
@@ -74,73 +79,78 @@ def _first(*readings: Callable[[], T | None]) -> T | None:
     return None
 
 
-def _moment(text: str) -> str | None:
-    """Return a plausible date in ISO 8601, no finer than it is given, with its offset if sound."""
+def _date(text: str) -> str | None:
+    """Parse an EXIF or XMP date into ISO 8601, or return None if it is implausible.
+
+    A year, month or day without a time stays so. An offset that no time zone has is dropped.
+    """
     text = re.sub(r"^(\d{4})[:/.](\d\d)[:/.]", r"\1-\2-", _text(text))
-    coarse = re.fullmatch(r"\d{4}(-\d\d){0,2}", text)
+    date_only = re.fullmatch(r"\d{4}(-\d\d){0,2}", text)
     try:
-        moment = datetime.fromisoformat(_completed(text) if coarse else text)
+        date = datetime.fromisoformat(_completed(text) if date_only else text)
     except ValueError:
-        moment = datetime.fromisoformat(text[: len(_START)])
-    if abs(offset := moment.utcoffset() or timedelta()) > _LARGEST_OFFSET or offset.seconds % 60:
-        moment = moment.replace(tzinfo=None)
-    stated = moment.isoformat(timespec="seconds")
-    if not _FIRST_PHOTO <= moment.year <= datetime.now().year + 1 or stated.startswith(_UNSET):
+        date = datetime.fromisoformat(text[: len(_START)])
+    if abs(offset := date.utcoffset() or timedelta()) > _MAX_OFFSET or offset.seconds % 60:
+        date = date.replace(tzinfo=None)
+    stated = date.isoformat(timespec="seconds")
+    if not _EARLIEST_YEAR <= date.year <= datetime.now().year + 1 or stated.startswith(_UNSET):
         return None
-    return text if coarse else stated
+    return text if date_only else stated
 
 
-def _completed(moment: str) -> str:
-    return moment + _START[len(moment) :]
+def _completed(date: str) -> str:
+    """Extend a year, month or day to its first second."""
+    return date + _START[len(date) :]
 
 
-def _finer(stated: str | None, own: str | None) -> str | None:
-    """Return a sidecar's date, unless it only repeats the file's own with less detail."""
+def _more_detailed(stated: str | None, own: str | None) -> str | None:
+    """Return a sidecar's date, or the file's `own` if that is the same date in more detail."""
     return own if stated and own and own.startswith(stated) else stated
 
 
-def _exif_moment(exif: Any, time: int, offset: int) -> str | None:
+def _exif_date(exif: Any, time: int, offset: int) -> str | None:
     fields = exif.get_ifd(IFD.Exif)
     text = _text(fields.get(time) or exif[time])  # Raw files may have it among the main tags.
-    zone = _first(lambda: re.fullmatch(r"[+-]\d\d:?\d\d|Z", _text(fields[offset])))
-    return _moment(text + (zone[0] if zone else ""))
+    zone = _first_valid(lambda: re.fullmatch(r"[+-]\d\d:?\d\d|Z", _text(fields[offset])))
+    return _date(text + (zone[0] if zone else ""))
 
 
-def _xmp_moment(xmp: Mapping[str, str]) -> str | None:
-    return _first(
-        lambda: _moment(xmp["exif:DateTimeOriginal"]), lambda: _moment(xmp["photoshop:DateCreated"])
+def _xmp_date(xmp: Mapping[str, str]) -> str | None:
+    return _first_valid(
+        lambda: _date(xmp["exif:DateTimeOriginal"]), lambda: _date(xmp["photoshop:DateCreated"])
     )
 
 
-def _takeout_moment(record: Mapping[str, Any], own: str | None) -> str | None:
-    """Return Google's time if the file has none, or if its user has corrected it there."""
+def _takeout_date(record: Mapping[str, Any], own: str | None) -> str | None:
+    """Return Takeout's time if the file has no date, or if the user corrected it at Google."""
     seconds = record["photoTakenTime"]["timestamp"]
-    moment = datetime.fromtimestamp(0, UTC) + timedelta(seconds=int(seconds))
+    date = datetime.fromtimestamp(0, UTC) + timedelta(seconds=int(seconds))
     if own:
-        of_upload = seconds == record.get("creationTime", {}).get("timestamp")
+        is_upload_time = seconds == record.get("creationTime", {}).get("timestamp")
         local = datetime.fromisoformat(_completed(own)).replace(tzinfo=UTC)
-        if of_upload or abs(moment - local) < _SAME_MOMENT:
+        if is_upload_time or abs(date - local) < _SAME_TIME:
             return None
-    return _moment(moment.isoformat())
+    return _date(date.isoformat())
 
 
 def _camera(fields: Any, *keys: int | str) -> str:
+    """Return a camera's name, given the keys of its make and its model."""
     make, model = (_text(fields.get(key, "")) for key in keys)
     # Some makers repeat themselves: "NIKON CORPORATION" makes the "NIKON D90".
     brand = make.partition(" ")[0].lower()
     return model if model.lower().startswith(brand) else f"{make} {model}".strip()
 
 
-def _exif_place(exif: Any) -> Place | None:
+def _exif_position(exif: Any) -> Position | None:
     fields = exif.get_ifd(IFD.GPSInfo)
     latitude = _degrees(fields[GPS.GPSLatitude], _text(fields[GPS.GPSLatitudeRef]))
     longitude = _degrees(fields[GPS.GPSLongitude], _text(fields[GPS.GPSLongitudeRef]))
-    return _place(latitude, longitude, _text(fields.get(GPS.GPSStatus, "")))
+    return _position(latitude, longitude, _text(fields.get(GPS.GPSStatus, "")))
 
 
-def _xmp_place(xmp: Mapping[str, str]) -> Place | None:
+def _xmp_position(xmp: Mapping[str, str]) -> Position | None:
     latitude, longitude = (_xmp_degrees(xmp, f"exif:GPS{x}") for x in ("Latitude", "Longitude"))
-    return _place(latitude, longitude, xmp.get("exif:GPSStatus", ""))
+    return _position(latitude, longitude, xmp.get("exif:GPSStatus", ""))
 
 
 def _xmp_degrees(xmp: Mapping[str, str], name: str) -> float:
@@ -155,11 +165,12 @@ def _xmp_degrees(xmp: Mapping[str, str], name: str) -> float:
     return _degrees(text.removesuffix(letter).split(","), letter or reference)
 
 
-def _takeout_place(record: Mapping[str, Any]) -> Place | None:
-    return _place(float(record["latitude"]), float(record["longitude"]))
+def _takeout_position(record: Mapping[str, Any]) -> Position | None:
+    return _position(float(record["latitude"]), float(record["longitude"]))
 
 
-def _place(latitude: float, longitude: float, status: str = "") -> Place | None:
+def _position(latitude: float, longitude: float, status: str = "") -> Position | None:
+    """Return a position as it is stored, or None if it is not a real GPS fix."""
     on_earth = abs(latitude) <= 90 and abs(longitude) <= 180  # false for NaN too
     # A receiver with no fix says "void", or writes zeros.
     if on_earth and status != "V" and (latitude or longitude):
@@ -176,4 +187,5 @@ def _degrees(parts: Any, hemisphere: str) -> float:
 
 
 def _text(value: str) -> str:
-    return "".join(filter(str.isprintable, value[:_LONGEST_TEXT].partition("\0")[0])).strip()
+    """Return a tag's text up to any NUL, without unprintable characters or outer spaces."""
+    return "".join(filter(str.isprintable, value[:_MAX_TEXT].partition("\0")[0])).strip()

@@ -1,4 +1,4 @@
-"""From a path, bytes or an array to its reader, with a cause for each failure."""
+"""Choose the reader for a path, bytes or an array, and turn any failure into a PictureError."""
 
 import io
 import os
@@ -23,25 +23,25 @@ Readable: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | Array"
 
 @contextmanager
 def opened(source: Readable) -> Iterator[Reader]:
-    """Give the reader of `source`. A file's pixels are not yet decoded.
+    """Open `source` and yield its reader, without decoding a file's pixels.
 
-    Whatever goes wrong in decoding them inside the block becomes a PictureError.
+    Any exception raised inside the block becomes a PictureError.
     """
     with warnings.catch_warnings(), size_limit.instead_of_pillows():
         warnings.filterwarnings("ignore", module=r"PIL\.|pillow_heif\.")
         if isinstance(source, np.ndarray):
             yield Reader(_from_array(source))
         elif isinstance(source, Image.Image):
-            with _explained("PIL image"):
+            with _as_picture_errors("PIL image"):
                 yield Reader(source)
         else:
-            with _stream(source) as stream:
-                found = _format(stream)
-                with _explained(f"{found.name} file"):
+            with _open_stream(source) as stream:
+                found = _detect_format(stream)
+                with _as_picture_errors(f"{found.name} file"):
                     yield resolve_name(f"blobsql.pictures.{found.reader}")(stream)
 
 
-def _stream(source: object) -> BinaryIO:
+def _open_stream(source: object) -> BinaryIO:
     if isinstance(source, bytes | bytearray | memoryview):
         return io.BytesIO(source)
     if not isinstance(source, str | os.PathLike):
@@ -61,8 +61,8 @@ def _stream(source: object) -> BinaryIO:
     raise PictureError("not a regular file")
 
 
-def _format(stream: BinaryIO) -> formats.Format:
-    with _explained("file"):
+def _detect_format(stream: BinaryIO) -> formats.Format:
+    with _as_picture_errors("file"):
         head = stream.read(formats.HEAD_SIZE)
         stream.seek(0)
     if not head:
@@ -74,7 +74,8 @@ def _format(stream: BinaryIO) -> formats.Format:
 
 
 @contextmanager
-def _explained(kind: str) -> Iterator[None]:
+def _as_picture_errors(kind: str) -> Iterator[None]:
+    """Turn any exception into a PictureError about a `kind` of input, such as "PNG file"."""
     try:
         yield
     except PictureError:
@@ -84,11 +85,12 @@ def _explained(kind: str) -> Iterator[None]:
     except MemoryError as error:
         raise PictureError(f"not enough memory to decode this {kind}") from error
     except Exception as error:  # Decoders raise a dozen unrelated types on bad data.
-        said = "".join(filter(str.isprintable, str(error)[:200]))
-        raise PictureError(f"truncated or damaged {kind}: {said}") from error
+        detail = "".join(filter(str.isprintable, str(error)[:200]))
+        raise PictureError(f"truncated or damaged {kind}: {detail}") from error
 
 
 def _from_array(array: Array) -> Image.Image:
+    """Check an array's shape and type, and convert it to an 8-bit image."""
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     if array.ndim != 2 and array.shape[2:] not in ((2,), (3,), (4,)):

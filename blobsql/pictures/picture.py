@@ -1,4 +1,4 @@
-"""A decoded picture, and the layers that later stages compute from it once."""
+"""A decoded picture, with a cache for the layers, such as Lab colour, computed from it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ class Picture:
 
     `rgb` is (rows, columns, 3). `opaque` is (rows, columns), or None if no pixel is transparent.
     `width` and `height` are those of the upright picture at full size. `orientation` is the EXIF
-    code of the turn that made it upright, and `later_pages` counts what else the file holds.
+    orientation that made it upright. `later_pages` counts the file's pages that were not read.
     """
 
     rgb: Bytes
@@ -30,7 +30,7 @@ class Picture:
 
 
 def layer(compute: Callable[[Picture], T]) -> Callable[[Picture], T]:
-    """Keep a function's result with the picture, so that a segmenter and features share it."""
+    """Cache a function's result in its picture, so that the segmenter and features share it."""
 
     @wraps(compute)
     def cached(picture: Picture) -> T:

@@ -1,4 +1,4 @@
-"""What every format's reader gives, and the readers that need only Pillow.
+"""The `Reader` interface that every format has, and the readers that need only Pillow.
 
 They use Pillow's classes directly, so that no file reaches a decoder for another format.
 """
@@ -19,59 +19,45 @@ from blobsql.errors import PictureError
 
 Size: TypeAlias = tuple[int, int]
 
-MOST_TEXT = 2**27  # bytes of a PNG file's metadata, once it is inflated
-
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
-
-def turn(image: Image.Image, orientation: int) -> Image.Image:
-    """Apply an EXIF orientation."""
-    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
-
-
-def turned_size(size: Size, orientation: int) -> Size:
-    return (size[1], size[0]) if orientation > 4 else size
+MAX_PNG_TEXT = 2**27  # bytes of a PNG file's metadata, after decompression
 
 
 class Pixels(NamedTuple):
     """A decoded image, whose `info` has its colour profile.
 
-    `box` is the part that shows the picture, if not all does. `turned` is the EXIF orientation
-    that the decoder has applied by itself.
+    `box` is the part of the image that holds the picture, if the decoder has padded it.
+    `applied_orientation` is the EXIF orientation that the decoder has already applied.
     """
 
     image: Image.Image
     box: tuple[float, float, float, float] | None = None
-    turned: int = 1
+    applied_orientation: int = 1
 
 
 class Reader:
-    """A picture whose size and tags can be had before its pixels. This one reads a PIL image."""
+    """Gives a picture's size, tags and pixels. Only `pixels` needs to decode it.
+
+    This base class wraps a PIL image. Each file format has a subclass.
+    """
 
     def __init__(self, image: Image.Image) -> None:
         self._image = image
 
     def size(self) -> Size:
-        """Return the full width and height, the same way up as `pixels`."""
+        """Return the full width and height, in the orientation of the result of `pixels`."""
         return self._image.size
 
-    def pixels(self, least: Size) -> Pixels:
-        """Decode the picture: in full or, where that is quicker, at no less than `least`."""
+    def pixels(self, min_size: Size) -> Pixels:
+        """Decode the picture. Where that is quicker, it may be reduced as far as `min_size`."""
         self._image.load()
         return Pixels(self._image)
 
     def exif(self) -> Image.Exif:
+        """Return the EXIF tags, which may be empty."""
         return self._image.getexif()
 
     def xmp(self) -> bytes:
+        """Return the embedded XMP packet, which may be empty."""
         return bytes(self._image.info.get("xmp") or b"")
 
     def orientation(self) -> int:
@@ -82,11 +68,12 @@ class Reader:
         return 1
 
     def later_pages(self) -> int:
+        """Return how many pages the file has besides the one that is read."""
         return 0
 
 
 class PillowFile(Reader):
-    """A file that the Pillow class called `plugin` reads."""
+    """Reads a file with one of Pillow's classes. A subclass names that class in `plugin`."""
 
     plugin: str
 
@@ -94,8 +81,8 @@ class PillowFile(Reader):
         self._stream = stream
         super().__init__(resolve_name(self.plugin)(stream))
 
-    def pixels(self, least: Size) -> Pixels:
-        drafted = self._image.draft(None, least)
+    def pixels(self, min_size: Size) -> Pixels:
+        drafted = self._image.draft(None, min_size)
         self._image.load()
         return Pixels(self._image, drafted[1] if drafted else None)
 
@@ -121,50 +108,54 @@ class Pnm(PillowFile):
 
 
 class Jpeg(PillowFile):
-    """Some phones put a video, or notes of their own, where the end marker belongs."""
+    """Reads a JPEG, even without an end marker: some phones put a video or other data there."""
 
     plugin = "PIL.JpegImagePlugin:JpegImageFile"
     _END = b"\xff\xd9"
-    # The first marker that can't stand inside a scan, or among a progressive file's scans.
+    # These find the end of the pixel data: the first marker that can't be part of a scan, or
+    # of a progressive file's series of scans.
     _AFTER_SCAN = re.compile(rb"\xff[^\0\xff\xd0-\xd7]|\Z")
     _AFTER_SCANS = re.compile(rb"\xff[^\0\xff\xd0-\xd7\xc4\xda\xdd]|\Z")
     _FILLERS = (bytes(64), b"\xad\x5a" * 32)
 
-    def pixels(self, least: Size) -> Pixels:
+    def pixels(self, min_size: Size) -> Pixels:
         start, progressive = self._stream.tell(), self._image.info.get("progressive")
         try:
-            return super().pixels(least)
+            return super().pixels(min_size)
         except OSError:
             content = self._content()
             after = (self._AFTER_SCANS if progressive else self._AFTER_SCAN).search(content, start)
             assert after
             scans = content[: after.start()]
-            # They are complete if what follows them changes no pixel. A progressive file's last
-            # scans show only at full size.
-            tried = None if progressive else least
-            if len({self._digest(scans + x + self._END, tried) for x in self._FILLERS}) > 1:
+            # The scans are complete if appending different filler gives the same pixels. A
+            # progressive file is compared at full size, since its last scans add only fine detail.
+            test_size = None if progressive else min_size
+            if len({self._digest(scans + x + self._END, test_size) for x in self._FILLERS}) > 1:
                 raise
         self._image = JpegImagePlugin.JpegImageFile(io.BytesIO(scans + self._END))
-        return super().pixels(least)
+        return super().pixels(min_size)
 
     @staticmethod
     def _digest(content: bytes, size: Size | None) -> bytes:
+        """Return a hash of the pixels that a JPEG file decodes to."""
         image = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
         image.draft(None, size)
         return sha256(image.tobytes()).digest()
 
 
 class Png(PillowFile):
+    """Reads a PNG, allowing more metadata than Pillow does by default."""
+
     plugin = "PIL.PngImagePlugin:PngImageFile"
     _LIMITS = ("MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY")
-    _raising = Lock()
+    _limits_lock = Lock()
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self._with_room(self._open)
+        self._with_text_limit(self._open)
 
-    def pixels(self, least: Size) -> Pixels:
-        self._with_room(self._load)  # metadata may follow the pixels too
+    def pixels(self, min_size: Size) -> Pixels:
+        self._with_text_limit(self._load)  # metadata may follow the pixels too
         return Pixels(self._image)
 
     def exif(self) -> Image.Exif:
@@ -189,8 +180,8 @@ class Png(PillowFile):
     def _load(self) -> None:
         self._image.load()
 
-    def _with_room(self, step: Callable[[], Any]) -> None:
-        """Take a step. If Pillow's limits on metadata stop it, raise them while it is retaken."""
+    def _with_text_limit(self, step: Callable[[], Any]) -> None:
+        """Run `step`. If it hits Pillow's limits on metadata, retry with them briefly raised."""
         try:
             step()
             return
@@ -198,15 +189,17 @@ class Png(PillowFile):
             if "MAX_TEXT" not in str(error):
                 raise
         settings = vars(PngImagePlugin)
-        with self._raising:
+        with self._limits_lock:
             before = {name: settings[name] for name in self._LIMITS}
-            settings.update(dict.fromkeys(self._LIMITS, MOST_TEXT))
+            settings.update(dict.fromkeys(self._LIMITS, MAX_PNG_TEXT))
             try:
                 self._open()
                 step()
             except ValueError as error:
                 if "MAX_TEXT" not in str(error):
                     raise
-                raise PictureError(f"too large: over {MOST_TEXT >> 20} MiB of metadata") from None
+                raise PictureError(
+                    f"too large: over {MAX_PNG_TEXT >> 20} MiB of metadata"
+                ) from None
             finally:
                 settings.update(before)

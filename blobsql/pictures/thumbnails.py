@@ -1,4 +1,4 @@
-"""The pictures that blobsql writes: stored thumbnails, and sheets and crops for users."""
+"""Make the thumbnails that are stored, and mark the sheets and crops that are saved for users."""
 
 import io
 
@@ -29,7 +29,7 @@ def downscaled(picture: Picture, side: int) -> Image.Image:
 
 
 def marked(image: Image.Image) -> Image.Image:
-    """Return a sheet or a crop, set to be saved with a mark that keeps it out of ingests."""
+    """Return `image`, set to be saved with an EXIF tag that makes ingests skip the file."""
     exif = Image.Exif()
     exif[Base.Software] = OUR_MARK
     image.encoderinfo = {"exif": exif.tobytes()}

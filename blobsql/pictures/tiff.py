@@ -1,4 +1,4 @@
-"""TIFF: the usual layouts through Pillow, and the others through tifffile."""
+"""Read TIFF files: the usual layouts with Pillow, and the others with tifffile."""
 
 import logging
 from contextlib import suppress
@@ -11,7 +11,8 @@ from PIL.ExifTags import Base
 
 from blobsql.errors import PictureError
 from blobsql.model.arrays import Array, Bytes
-from blobsql.pictures.readers import PillowFile, Pixels, Reader, Size, turned_size
+from blobsql.pictures.orientation import oriented_size
+from blobsql.pictures.readers import PillowFile, Pixels, Reader, Size
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -19,41 +20,42 @@ if TYPE_CHECKING:
 # The photometric interpretations, and the Pillow mode of each without alpha.
 _WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB, _MOSAIC = 0, 1, 2, 3, 5, 6, 8, 32803
 _MODES = {_WHITE_IS_ZERO: "L", _GREY: "L", _RGB: "RGB", _CMYK: "CMYK", _LAB: "LAB"}
-_ALPHAS = {1: "a", 2: "A"}  # by the kind of the first extra sample: multiplied in, or not
-_PREVIEW, _MASK = 1, 4  # bits of a page's type
-_MOST_BYTES = 2**32  # of decoded samples
-_HIGHLIGHTS = 99  # the percentile of an HDR picture's values that becomes white
-_QUIET = logging.NullHandler()  # or tifffile's remarks would be printed
+_ALPHAS = {1: "a", 2: "A"}  # Pillow's band for each ExtraSamples code: premultiplied, or not
+_PREVIEW, _MASK = 1, 4  # bits of a page's NewSubfileType
+_MAX_BYTES = 2**32  # of decoded samples
+_WHITE_PERCENTILE = 99  # the percentile of an HDR picture's values that becomes white
+_QUIET = logging.NullHandler()  # keeps tifffile's warnings from being printed
 
 
 def reader(stream: BinaryIO) -> Reader:
-    """Choose what reads a file that begins as a TIFF file does."""
-    usual = None
+    """Return the reader for a file with TIFF's signature, which may be a camera's raw file."""
+    pillow = None
     with suppress(SyntaxError):
-        usual = Tiff(stream)
-    if usual and usual.is_plain():
-        return usual
+        pillow = Tiff(stream)
+    if pillow and pillow.is_plain():
+        return pillow
     pages = _pages(stream)
     first = pages[0]
-    whole = [x for x in (*pages, *(first.pages or ())) if _is_page(x) and x.imagewidth]
-    # A raw file's first page is its mosaic, or a preview of what looks like no colour picture.
-    of_camera = Base.Make in first.tags and first not in whole[:1]
+    full_pages = [x for x in (*pages, *(first.pages or ())) if _is_full_page(x) and x.imagewidth]
+    # A raw file says that it is a DNG, or starts with the sensor's mosaic, or starts with a
+    # camera's preview and has no full-size RGB page.
+    starts_with_preview = Base.Make in first.tags and first not in full_pages[:1]
     if (
         Base.DNGVersion in first.tags
         or first.photometric == _MOSAIC
-        or (of_camera and not any(x.photometric == _RGB for x in whole))
+        or (starts_with_preview and not any(x.photometric == _RGB for x in full_pages))
     ):
         from blobsql.pictures.raw import Raw
 
         return Raw(stream)
-    page = whole[0] if whole else first
-    if usual and page is first and page.photometric == _YCBCR:
-        return usual
-    return DeepTiff(stream, page, max(len(whole) - 1, 0))
+    page = full_pages[0] if full_pages else first
+    if pillow and page is first and page.photometric == _YCBCR:
+        return pillow
+    return DeepTiff(stream, page, max(len(full_pages) - 1, 0))
 
 
 class Tiff(PillowFile):
-    """Pillow turns it upright by itself."""
+    """Reads a TIFF with Pillow, which applies the EXIF orientation as it decodes."""
 
     plugin = "PIL.TiffImagePlugin:TiffImageFile"
 
@@ -64,7 +66,7 @@ class Tiff(PillowFile):
         self._orientation = super().orientation()
 
     def is_plain(self) -> bool:
-        """Return whether this is a layout that Pillow reads rightly, and no raw file's preview."""
+        """Return whether Pillow decodes this layout correctly, and it is no raw file's preview."""
         tags = self._tags
         return (
             max(tags.get(Base.BitsPerSample, [1])) <= 8
@@ -75,10 +77,10 @@ class Tiff(PillowFile):
         )
 
     def size(self) -> Size:
-        return turned_size(self._stored, self._orientation)
+        return oriented_size(self._stored, self._orientation)
 
-    def pixels(self, least: Size) -> Pixels:
-        return super().pixels(least)._replace(turned=self._orientation)
+    def pixels(self, min_size: Size) -> Pixels:
+        return super().pixels(min_size)._replace(applied_orientation=self._orientation)
 
     def orientation(self) -> int:
         return self._orientation
@@ -86,12 +88,12 @@ class Tiff(PillowFile):
     def later_pages(self) -> int:
         if getattr(self._image, "is_animated", False):
             with suppress(Exception):
-                return sum(map(_is_page, _pages(self._stream)[1:]))
+                return sum(map(_is_full_page, _pages(self._stream)[1:]))
         return 0
 
 
 class DeepTiff(Reader):
-    """A page with more than 8 bits a sample, in separate planes, or otherwise beyond Pillow."""
+    """Reads a page that Pillow can't, such as one of 16-bit colour or in separate planes."""
 
     def __init__(self, stream: BinaryIO, page: "TiffPage", later_pages: int) -> None:
         self._stream, self._page, self._later_pages = stream, page, later_pages
@@ -99,19 +101,19 @@ class DeepTiff(Reader):
     def size(self) -> Size:
         return self._page.imagewidth, self._page.imagelength
 
-    def pixels(self, least: Size) -> Pixels:
+    def pixels(self, min_size: Size) -> Pixels:
         page = self._page
         if page.photometric not in (*_MODES, _PALETTE):
             raise PictureError(f"a TIFF file in an unsupported colour space, {page.photometric:d}")
-        if page.nbytes > _MOST_BYTES:
-            raise PictureError(f"too large: over {_MOST_BYTES >> 30} GiB of samples")
+        if page.nbytes > _MAX_BYTES:
+            raise PictureError(f"too large: over {_MAX_BYTES >> 30} GiB of samples")
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         samples = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
         if page.photometric == _PALETTE:
             colours = (np.asarray(page.colormap).T >> 8).astype(np.uint8)
             image = Image.fromarray(colours[samples[..., 0]])
         else:
-            image = self._image_of(samples)
+            image = self._to_image(samples)
         image.info["icc_profile"] = page.iccprofile
         return Pixels(image)
 
@@ -127,17 +129,18 @@ class DeepTiff(Reader):
     def later_pages(self) -> int:
         return self._later_pages
 
-    def _image_of(self, samples: Array) -> Image.Image:
+    def _to_image(self, samples: Array) -> Image.Image:
+        """Convert the page's samples, (rows, columns, channels), to an 8-bit image."""
         page = self._page
         mode = _MODES[page.photometric]
         count = Image.getmodebands(mode)
-        levels = partial(_levels, bits=page.bitspersample, is_grey=mode == "L")
-        bands = levels(samples[..., :count])
+        to_bytes = partial(_to_bytes, bits=page.bitspersample, is_grey=mode == "L")
+        bands = to_bytes(samples[..., :count])
         if page.photometric == _WHITE_IS_ZERO:
             bands = ~bands
-        extra = page.extrasamples[0] if page.extrasamples else 2  # as writers that omit it mean
+        extra = page.extrasamples[0] if page.extrasamples else 2  # if unstated, plain alpha
         if mode in ("L", "RGB") and samples.shape[2] > count and extra in _ALPHAS:
-            bands = np.dstack([bands, levels(samples[..., count])])
+            bands = np.dstack([bands, to_bytes(samples[..., count])])
             mode += _ALPHAS[extra]
         image = Image.frombytes(mode, self.size(), bands.tobytes())
         return image.convert(mode.upper()) if mode.endswith("a") else image
@@ -148,23 +151,24 @@ def _pages(stream: BinaryIO) -> "list[TiffPage]":
 
     tifffile.logger().addHandler(_QUIET)
     stream.seek(0)
-    # Its special ways with microscopes' files would read some pages as mere frames.
+    # tifffile's modes for microscope files would load some pages without their tags.
     file = tifffile.TiffFile(stream, is_lsm=False, is_ndpi=False, is_scanimage=False)
     return [page.aspage() for page in file.pages]
 
 
-def _is_page(page: "TiffPage") -> bool:
+def _is_full_page(page: "TiffPage") -> bool:
+    """Return whether a page is a picture in its own right, not a preview or a mask."""
     return not page.subfiletype & (_PREVIEW | _MASK)
 
 
-def _levels(samples: Array, bits: int, is_grey: bool) -> Bytes:
-    """Bring samples of any type to 0..255."""
+def _to_bytes(samples: Array, bits: int, is_grey: bool) -> Bytes:
+    """Scale integer or float samples to 0..255."""
     if samples.dtype.kind == "u" and bits == 16 and not is_grey:
         return (samples >> 8).astype(np.uint8)
     values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
     white: float
     if samples.dtype.kind == "f":
-        brightest = values.max() if is_grey else np.percentile(values[::4, ::4], _HIGHLIGHTS)
+        brightest = values.max() if is_grey else np.percentile(values[::4, ::4], _WHITE_PERCENTILE)
         white = max(1, float(brightest))
     elif samples.dtype.kind == "i" and values.min() < 0:
         values += 2 ** (bits - 1)

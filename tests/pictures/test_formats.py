@@ -319,7 +319,7 @@ def test_a_png_with_much_metadata(last, monkeypatch):
         content = content[:start] + content[end:-12] + content[start:end] + content[-12:]
     assert difference(content) == 0
     assert read(content, SIDE).meta == {"taken": "2018-05-06T07:08:09"}
-    monkeypatch.setattr(readers, "MOST_TEXT", 2 * limit)
+    monkeypatch.setattr(readers, "MAX_PNG_TEXT", 2 * limit)
     with pytest.raises(PictureError, match="too large: over 2 MiB of metadata"):
         read(content, SIDE)
     assert limit == PngImagePlugin.MAX_TEXT_CHUNK
