@@ -43,10 +43,8 @@ class Location:
             outer = outer if "://" in outer else os.path.abspath(os.path.expanduser(outer))
             self._prefix, self._archive_suffix = f"{kind}://{path}", f"::{outer}"
             known = version(Location(outer).info())
-            self._system, self.path = (
-                _open_archive(kind, outer, known, get_ident()),
-                path.strip("/"),
-            )
+            self._system = _open_archive(kind, outer, known, get_ident())
+            self.path = path.strip("/")
         elif _CHAINED_URL.match(url):
             self._system, self.path = fsspec.url_to_fs(url)
         elif url.startswith(("http://", "https://")):
@@ -59,9 +57,7 @@ class Location:
 
     def child_url(self, relative: str) -> str:
         """Return the URL of a path that is relative to this folder."""
-        return (
-            self._prefix + "/" * (not self._prefix.endswith("/")) + relative + self._archive_suffix
-        )
+        return f"{self._prefix.removesuffix('/')}/{relative}{self._archive_suffix}"
 
     def info(self) -> Info:
         """Return fsspec's current description of it, with its type, size and version."""
@@ -85,12 +81,9 @@ class Location:
             root = self.path.rstrip("/") + "/" if self.path else ""
             # Two things are listed recursively: an archive, since that is quicker, and a bucket's
             # folder with an empty name, as in a//b.jpg, which `ls` can't enter.
-            found = (
-                []
-                if self._archive_suffix
-                else _with_retries(self._system.ls, root + folder, detail=True)
-            )
-            if self._archive_suffix or any(_is_nameless(x, root + folder) for x in found):
+            in_archive = bool(self._archive_suffix)
+            found = [] if in_archive else _with_retries(self._system.ls, root + folder, detail=True)
+            if in_archive or any(_is_nameless(x, root + folder) for x in found):
                 found = _with_retries(self._system.find, root + folder, detail=True).values()
             self._system.invalidate_cache()  # or it would keep every listing
             tree: dict[str, Entries] = defaultdict(lambda: ({}, set()), {folder: ({}, set())})
@@ -106,9 +99,8 @@ def version(info: Info) -> str:
 
     If the file system reports no such field the text is random, so every ingest reads the file.
     """
-    return next(
-        (str(info[name]) for name in _VERSION_FIELDS.split() if info.get(name)), uuid4().hex
-    )
+    versions = (str(info[name]) for name in _VERSION_FIELDS.split() if info.get(name))
+    return next(versions, uuid4().hex)
 
 
 def error_message(error: BaseException, censor: Callable[[str], str]) -> str:

@@ -92,9 +92,9 @@ def _find_header(text: str, wanted: tuple[str, ...]) -> _Header:
     for delimiter in _DELIMITERS:
         for line, cells in islice(_rows(text, delimiter, strict=False), _MOST_TITLE_ROWS):
             folded = list(map(fold, cells))
-            key_column = [folded.index(name) for name in wanted if name in folded]
-            if key_column and sum(map(bool, cells)) > 1:
-                headers.append(_Header(line, cells, key_column[0], delimiter))
+            candidates = [folded.index(name) for name in wanted if name in folded]
+            if candidates and sum(map(bool, cells)) > 1:
+                headers.append(_Header(line, cells, candidates[0], delimiter))
                 break
     if not headers:
         raise UsageError(

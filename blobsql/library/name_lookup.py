@@ -30,9 +30,8 @@ def find_sources(
     if not names:
         return {}
     rows = sources.named(session, collection, names | set(map(posixpath.basename, names)))
-    by_name = _group_by_names(rows, lambda x: _path_suffixes(x.path or "")) | _group_by_names(
-        rows, lambda x: [x.key]
-    )
+    by_name = _group_by_names(rows, lambda x: _path_suffixes(x.path or ""))
+    by_name |= _group_by_names(rows, lambda x: [x.key])
     found = {name: by_name[name] for name in names if name in by_name}
     if others := names - found.keys():
         found |= _find_loosely(session, collection, others, strict)
