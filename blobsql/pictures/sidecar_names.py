@@ -44,16 +44,41 @@ class Folder(NamedTuple):
 
 
 def sidecars_of(picture: str, folder: Folder) -> list[str]:
-    """Return the names of a picture's sidecars, the most specific first."""
-    stem, extension = splitext(normalize("NFC", picture))  # macOS may have decomposed its accents
-    readings = (_takeout_sidecars(x, extension, n, folder) for x, n in _takeout_originals(stem))
-    return xmp_sidecars_of(picture, folder) + next(filter(None, readings), [])
+    """Return the names of a picture's sidecars, the most specific first.
+
+    A picture with a long name and no Takeout sidecar of its own gets the one that has its truncated
+    name. `describes_another` rejects that, so the picture is stored without any date from it.
+    """
+    takeout = _own_takeout_sidecars(picture, folder)
+    if not takeout and (shared := _shared_name(picture)) and (found := folder.find(shared)):
+        takeout = [found]
+    return xmp_sidecars_of(picture, folder) + takeout
+
+
+def describes_another(sidecar: str, title: str | None, picture: str) -> bool:
+    """Return whether a Takeout sidecar has a picture's truncated name, but is another picture's."""
+    if normalize("NFC", sidecar).lower() != _shared_name(picture).lower():
+        return False
+    alone = Folder(lambda x: x if x == _shared_name(picture) else None, lambda _: title)
+    return not _own_takeout_sidecars(picture, alone)
 
 
 def xmp_sidecars_of(picture: str, folder: Folder) -> list[str]:
     """Return the names of a picture's XMP sidecars, the most specific first."""
     names = dict.fromkeys([f"{picture}.xmp", f"{splitext(picture)[0]}.xmp"])
     return [found for name in names if (found := folder.find(name))]
+
+
+def _shared_name(picture: str) -> str:
+    """Return the sidecar name that all pictures whose long names start alike share, or else ""."""
+    stem = splitext(normalize("NFC", picture))[0]
+    return _takeout_name(stem, 0) if len(stem) >= _MAX_SIDECAR_NAME else ""
+
+
+def _own_takeout_sidecars(picture: str, folder: Folder) -> list[str]:
+    stem, extension = splitext(normalize("NFC", picture))  # macOS may have decomposed its accents
+    readings = (_takeout_sidecars(x, extension, n, folder) for x, n in _takeout_originals(stem))
+    return next(filter(None, readings), [])
 
 
 def _takeout_originals(stem: str) -> Iterator[tuple[str, int]]:

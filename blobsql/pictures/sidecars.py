@@ -69,8 +69,11 @@ def notes(picture: str, contents: Iterable[tuple[str, bytes]]) -> Notes:
     takeout: dict[str, Any] = {}
     orientation = None
     for path, content in contents:
-        if path.endswith(".json"):
-            takeout = _takeout_record(content) | takeout
+        if (name := _file_name(path)).endswith(".json"):
+            if not sidecar_names.describes_another(
+                name, takeout_title(content), _file_name(picture)
+            ):
+                takeout = _takeout_record(content) | takeout
             continue
         stated = xmp_properties(content)
         xmp = stated | xmp
@@ -110,6 +113,11 @@ def _takeout_record(content: bytes) -> dict[str, Any]:
     return {}
 
 
+def _file_name(path: str) -> str:
+    """Return the name in a path or URL. That of zip://a.jpg::photos.zip is a.jpg."""
+    return os.path.basename(re.sub(r"(://.*?)::.*", r"\1", path))
+
+
 def _locate(path: str) -> tuple[str, str, sidecar_names.Folder]:
     """Split a local path into its folder's prefix and its name, and add a view of that folder."""
     name = os.path.basename(path)
@@ -132,11 +140,11 @@ def _is_of_original(xmp: Mapping[str, str], sidecar: str, picture: str) -> bool:
     if writer.startswith("icloudpd"):  # It writes the same sidecar beside every version.
         return True
     # In digiKam, which writes with Exiv2, a user may really have rotated the edit.
-    if _RENDERED_EDIT.search(os.path.basename(picture)) and "Exiv2" not in writer:
+    if _RENDERED_EDIT.search(_file_name(picture)) and "Exiv2" not in writer:
         return True
 
     # a.xmp is shared by a.jpg and by the raw or HEIC file that it was converted from.
-    extension = os.path.splitext(picture)[1].lower()
+    extension = os.path.splitext(_file_name(picture))[1].lower()
     if meant_for := xmp.get("photoshop:SidecarForExtension"):
         return f".{meant_for.lower()}" != extension
     if extension in RAW.suffixes.split():

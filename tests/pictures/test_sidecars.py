@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from os.path import basename
 
@@ -13,7 +14,7 @@ from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
 import blobsql
-from blobsql.library import file_types, folder_walk
+from blobsql.library import file_types, folder_walk, urls
 from blobsql.pictures import metadata, opening, sidecars
 from blobsql.pictures.decoding import read
 from cameras import dng, saved, scene, tiff, xmp
@@ -203,18 +204,32 @@ EXPORTS = {
 
 
 @pytest.mark.parametrize("export", EXPORTS)
-def test_no_picture_takes_another_pictures_takeout_sidecar(export, tmp_path):
+@pytest.mark.parametrize("way", ["named", "folder", "archive"])
+def test_no_picture_takes_another_pictures_takeout_sidecar(export, way, tmp_path):
+    folder, expected = tmp_path / "Takeout", {}
+    folder.mkdir()
     for picture, sidecar, title in EXPORTS[export]:
         if picture:
-            (tmp_path / picture).touch()
+            (folder / picture).touch()
+            expected[picture] = sidecar
         if sidecar:
-            (tmp_path / sidecar).write_bytes(takeout(1, title=title))
-    expected = {x: [sidecar] if sidecar else [] for x, sidecar, _ in EXPORTS[export] if x}
-    assert {
-        x: list(map(basename, sidecars.beside(f"{tmp_path}/{x}"))) for x in expected
-    } == expected
-    found = (x for x in folder_walk.files(str(tmp_path)) if isinstance(x, folder_walk.Found))
-    assert {basename(x.path): list(map(basename, x.sidecars)) for x in found} == expected
+            (folder / sidecar).write_bytes(takeout(1, title=title, description=sidecar))
+
+    load = sidecars.load
+    if way == "named":
+        files = [folder_walk.named(str(folder / x), (folder / x).stat()) for x in expected]
+    elif way == "folder":
+        files = folder_walk.files(str(folder))
+    else:
+        pytest.importorskip("fsspec")
+        archive = shutil.make_archive(str(folder), "zip", tmp_path, "Takeout")
+        files, load = urls.files(f"zip://Takeout::{archive}"), urls.read
+    used = {}
+    for file in files:
+        if isinstance(file, folder_walk.Found):
+            notes = sidecars.notes(file.path, ((x, load(x)) for x in file.sidecars))
+            used[basename(file.path.partition("::")[0])] = notes.takeout.get("description")
+    assert used == expected
 
 
 def test_names_that_differ_only_in_case_keep_their_own_sidecars():
