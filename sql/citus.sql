@@ -95,7 +95,3 @@ FROM blobsql.collection
 LEFT JOIN (
     SELECT collection AS name, count(*) AS images FROM blobsql.images GROUP BY 1
 ) counts USING (name);
-
-CREATE OR REPLACE VIEW blobsql.examples WITH (security_barrier, check_option = local) AS
-SELECT collection, name, image_id, blob, words, shared, learned, marks, marked_images
-FROM blobsql.example;

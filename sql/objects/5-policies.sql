@@ -1,5 +1,24 @@
--- Users put their own policies on `image` alone. These make every other table follow it.
--- Policies rather than security-barrier views, which joins can't use indexes through.
+-- Row-level security. Users put their own policies on `image` alone, and the policies here make
+-- every other table follow those. (Security-barrier views would keep joins from using indexes.)
+-- The names of blobsql's own policies begin with `follow_`.
+
+CREATE OR REPLACE FUNCTION blobsql.policy_columns(policy oid) RETURNS name[]
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT attname FROM pg_policy JOIN pg_attribute ON attrelid = polrelid
+        WHERE pg_policy.oid = policy AND attnum > 0 AND NOT attisdropped AND (
+            polqual::text LIKE '%:varattno 0 %'  -- the whole row, which pg_depend doesn't record
+            OR attnum = ANY(ARRAY(
+                SELECT refobjsubid FROM pg_depend
+                WHERE (classid, objid, refobjid) = ('pg_policy'::regclass, policy, 'blobsql.image'::regclass)
+            ))
+        )
+    );
+END
+$$;
+COMMENT ON FUNCTION blobsql.policy_columns IS 'Internal: the columns of image that a policy tests';
 
 CREATE OR REPLACE FUNCTION blobsql.has_per_image_policy() RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
@@ -9,20 +28,117 @@ BEGIN
         SELECT FROM pg_class JOIN pg_policy ON polrelid = pg_class.oid
         WHERE pg_class.oid = 'blobsql.image'::regclass AND relrowsecurity
             AND polname <> 'follow_shared'
-            AND (
-                polqual::text LIKE '%:varattno 0 %'  -- a whole row, which no dependency records
-                OR EXISTS (
-                    SELECT FROM pg_depend
-                    JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
-                    WHERE (classid, objid) = ('pg_policy'::regclass, pg_policy.oid)
-                        AND refobjid = polrelid AND attname <> 'collection'
-                )
-            )
+            AND NOT blobsql.policy_columns(pg_policy.oid) <@ '{collection}'
     );
 END
 $$;
 COMMENT ON FUNCTION blobsql.has_per_image_policy IS
-    'Internal: whether a policy can tell two images of one collection apart';
+    'Internal: whether a policy tests a column other than collection, so that tenants may share one';
+
+CREATE OR REPLACE FUNCTION blobsql.role_policies() RETURNS SETOF pg_policy
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
+AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM pg_policy
+    WHERE polrelid = 'blobsql.image'::regclass AND polname <> 'follow_shared'
+        AND EXISTS (SELECT FROM unnest(polroles) role WHERE role = 0 OR pg_has_role(role, 'USAGE'));
+END
+$$;
+COMMENT ON FUNCTION blobsql.role_policies IS 'Internal: the users'' policies on image that apply to you';
+
+-- Evaluate the policies on a row that is not in the table. `image` holds some of its columns, and
+-- a policy that tests any other column counts as false. `command` is a letter of pg_policy.polcmd:
+-- r for SELECT, a for INSERT, w for UPDATE and d for DELETE.
+CREATE OR REPLACE FUNCTION blobsql.policies_allow(image jsonb, command "char") RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+SET client_min_messages = error  -- or debug_print_plan would show the row to a role that may not see it
+AS $$
+DECLARE
+    condition text;
+    allowed boolean;
+BEGIN
+    SELECT format(
+        '(%s) AND %s',
+        coalesce(string_agg(test, ' OR ') FILTER (WHERE polpermissive), 'false'),
+        coalesce(string_agg(test, ' AND ') FILTER (WHERE NOT polpermissive), 'true')
+    ) INTO condition
+    FROM (
+        SELECT polpermissive, CASE WHEN image ?& blobsql.policy_columns(oid)::text[]
+            THEN pg_get_expr(coalesce(CASE command WHEN 'a' THEN polwithcheck END, polqual), polrelid)
+            ELSE 'false'
+        END AS test
+        FROM blobsql.role_policies() WHERE polcmd IN ('*', command)
+    ) policies;
+    EXECUTE format(
+        'SELECT %s FROM jsonb_populate_record(NULL::blobsql.image, $1) image', condition
+    ) INTO allowed USING image;
+    RETURN allowed IS TRUE;
+END
+$$;
+COMMENT ON FUNCTION blobsql.policies_allow IS
+    'Internal: whether the policies would let you run a command on an image with these columns';
+
+-- A tenant is identified by all that the policies read from a session: the role, the settings that
+-- they name, and the results of the functions that they call without arguments. Two sessions with
+-- the same identity are treated alike by the policies. So a session that uses SET to take another's
+-- identity learns nothing by it that the policies don't already show it.
+CREATE OR REPLACE FUNCTION blobsql.tenant() RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+AS $$
+DECLARE
+    conditions text;  -- of all the policies, as SQL
+    trees text;  -- the same as parse trees, which give the oids of functions and tables
+    functions oid[];
+    input text;
+    result jsonb;
+    inputs jsonb := jsonb_build_object('role', current_user);
+BEGIN
+    IF NOT row_security_active('blobsql.image'::regclass) THEN
+        RETURN NULL;
+    END IF;
+    SELECT string_agg(pg_get_expr(tree, polrelid), ' '), string_agg(tree::text, ' ')
+    INTO conditions, trees
+    FROM blobsql.role_policies(), LATERAL (VALUES (polqual), (polwithcheck)) clauses (tree);
+    functions := ARRAY(SELECT id[1]::oid FROM regexp_matches(trees, ':(?:op)?funcid ([0-9]+)', 'g') id);
+
+    -- Give up if a policy may read the session in a way that can't be seen from here: through a
+    -- setting whose name is computed, a function with arguments, a view, or a table with policies.
+    IF conditions ~ $re$current_setting\((?!'[\w.]+'::text[,)])$re$ OR EXISTS (
+        SELECT FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
+        WHERE pg_proc.oid = ANY(functions) AND pronargs > 0
+            AND (provolatile = 'v' OR pronamespace <> 'pg_catalog'::regnamespace
+                AND NOT (provolatile = 'i' AND lanname IN ('c', 'internal')))
+    ) OR EXISTS (
+        SELECT FROM pg_class
+        WHERE oid = ANY(ARRAY(SELECT id[1]::oid FROM regexp_matches(trees, ':relid ([0-9]+)', 'g') id))
+            AND (relkind NOT IN ('r', 'p', 'm') OR relrowsecurity)
+    ) THEN
+        RETURN NULL;
+    END IF;
+
+    FOR input IN
+        SELECT format('current_setting(%L, true)', name[1])
+        FROM regexp_matches(conditions, $re$current_setting\('([\w.]+)'$re$, 'g') name
+        UNION
+        SELECT 'session_user' WHERE conditions LIKE '%SESSION_USER%'
+        UNION
+        SELECT oid::regprocedure::text FROM pg_proc
+        WHERE oid = ANY(functions) AND pronargs = 0
+            AND prorettype <> 'timestamptz'::regtype  -- the time is the same for everyone
+    LOOP
+        BEGIN
+            EXECUTE format('SELECT jsonb_agg(x ORDER BY x::text) FROM (SELECT %s) input (x)', input)
+            INTO result;
+        EXCEPTION WHEN OTHERS THEN
+            RETURN NULL;  -- a function that the policy doesn't reach in this session
+        END;
+        inputs := inputs || jsonb_build_object(input, result);
+    END LOOP;
+    RETURN encode(sha256(convert_to(inputs::text, 'UTF8')), 'hex');
+END
+$$;
+COMMENT ON FUNCTION blobsql.tenant IS
+    'A hash of what the policies read from your session. NULL if none applies, or that can''t be known';
 
 -- Locking a row applies the UPDATE policies as well as those for SELECT.
 CREATE OR REPLACE FUNCTION blobsql.may_change(image_id bigint) RETURNS boolean
@@ -37,44 +153,13 @@ END
 $$;
 COMMENT ON FUNCTION blobsql.may_change IS 'Internal: whether the policies let you update an image';
 
--- An empty collection has no row for the policies to pass, so they are tried on its name alone.
--- That is exact unless they keep images apart. `command` is a letter of pg_policy.polcmd.
-CREATE OR REPLACE FUNCTION blobsql.admits(collection text, command "char") RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
-AS $$
-DECLARE
-    condition text;
-    admitted boolean;
-BEGIN
-    SELECT format(
-        '(%s) AND %s',
-        coalesce(string_agg(test, ' OR ') FILTER (WHERE polpermissive), 'false'),
-        coalesce(string_agg(test, ' AND ') FILTER (WHERE NOT polpermissive), 'true')
-    ) INTO condition
-    FROM pg_policy, pg_get_expr(
-        coalesce(CASE command WHEN 'a' THEN polwithcheck END, polqual), polrelid
-    ) test
-    WHERE polrelid = 'blobsql.image'::regclass AND polname <> 'follow_shared'
-        AND polcmd IN ('*', command)
-        AND EXISTS (SELECT FROM unnest(polroles) role WHERE role = 0 OR pg_has_role(role, 'USAGE'));
-    EXECUTE format(
-        'SELECT %s FROM jsonb_populate_record(NULL::blobsql.image, $1) image', condition
-    ) INTO admitted USING jsonb_build_object('collection', collection);
-    RETURN admitted IS TRUE;
-END
-$$;
-COMMENT ON FUNCTION blobsql.admits IS 'Internal: whether the policies pass a collection''s name';
-
 CREATE OR REPLACE FUNCTION blobsql.may_change_collection(name text) RETURNS boolean
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    IF NOT row_security_active('blobsql.image'::regclass) THEN
-        RETURN true;
-    ELSIF blobsql.has_per_image_policy() THEN
-        RETURN EXISTS (SELECT FROM blobsql.image WHERE collection = name FOR KEY SHARE);
-    END IF;
-    RETURN blobsql.admits(name, 'w');
+    RETURN NOT row_security_active('blobsql.image'::regclass)
+        OR blobsql.policies_allow(jsonb_build_object('collection', name), 'w')
+        OR EXISTS (SELECT FROM blobsql.image WHERE collection = name FOR KEY SHARE);
 END
 $$;
 COMMENT ON FUNCTION blobsql.may_change_collection IS
@@ -84,7 +169,7 @@ CREATE OR REPLACE FUNCTION blobsql.shows_collection(name text) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
-    -- A policy that reads `collection` would come back here without end.
+    -- A policy that reads the table `collection` would call this function again, without end.
     IF EXISTS (
         SELECT FROM pg_policy
         JOIN pg_depend ON (classid, objid) = ('pg_policy'::regclass, pg_policy.oid)
@@ -94,12 +179,14 @@ BEGIN
     ELSIF blobsql.has_per_image_policy() THEN
         RETURN false;
     END IF;
-    RETURN blobsql.admits(name, 'r');
+    -- An empty collection has no row to test, so the policies are evaluated on its name.
+    RETURN blobsql.policies_allow(jsonb_build_object('collection', name), 'r');
 END
 $$;
 COMMENT ON FUNCTION blobsql.shows_collection IS 'Internal: whether a collection is listed for you';
 
--- Where tenants can share a collection, a newcomer must be able to use it before it has an image.
+-- Where tenants can share a collection, a new tenant must be able to use it before it has an image
+-- there, and so before the collection is listed for it.
 CREATE OR REPLACE FUNCTION blobsql.shared_collection(name text)
 RETURNS TABLE (recipe json, frozen bytea, words bytea)
 LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -107,7 +194,7 @@ AS $$
     SELECT c.recipe, c.frozen, c.words FROM blobsql.collection c
     WHERE c.name = shared_collection.name AND blobsql.has_per_image_policy()
 $$;
-COMMENT ON FUNCTION blobsql.shared_collection IS 'Internal: see named_collection';
+COMMENT ON FUNCTION blobsql.shared_collection IS 'Internal: any collection, if tenants may share one';
 REVOKE EXECUTE ON FUNCTION blobsql.shared_collection FROM PUBLIC;
 
 CREATE OR REPLACE FUNCTION blobsql.named_collection(name text)
@@ -124,18 +211,20 @@ BEGIN
     END IF;
 END
 $$;
-COMMENT ON FUNCTION blobsql.named_collection IS 'Internal: a collection that you may use by name';
+COMMENT ON FUNCTION blobsql.named_collection IS 'Internal: a collection that you may use, listed or not';
 
 -- Changing a policy locks its table against readers, so each is created only where it is missing.
 DO $$
 DECLARE
-    free text := '(SELECT NOT row_security_active(''blobsql.image''::regclass))';
-    seen text := 'EXISTS (SELECT FROM blobsql.image WHERE image.id = %1$I.image_id)';
-    alike text := 'EXISTS (SELECT FROM blobsql.image WHERE image.id = source.image_id '
+    -- The conditions that the policies are made of. %1$I stands for the table.
+    unrestricted text := '(SELECT NOT row_security_active(''blobsql.image''::regclass))';
+    image_visible text := 'EXISTS (SELECT FROM blobsql.image WHERE image.id = %1$I.image_id)';
+    source_visible text := 'EXISTS (SELECT FROM blobsql.image WHERE image.id = source.image_id '
         'AND image.collection = source.collection)';
-    own text := 'blobsql.may_change(%1$I.image_id)';
+    image_changeable text := 'blobsql.may_change(%1$I.image_id)';
     -- An image's picture is written last. Until then, a role that may only insert can add to it.
-    unfinished text := 'NOT EXISTS (SELECT FROM blobsql.picture WHERE image_id = %1$I.image_id)';
+    image_unfinished text := 'NOT EXISTS (SELECT FROM blobsql.picture WHERE image_id = %1$I.image_id)';
+    name_allowed text := 'blobsql.policies_allow(jsonb_build_object(''collection'', name), %L)';
     policy record;
 BEGIN
     IF to_regclass('blobsql.shard') IS NOT NULL THEN
@@ -143,22 +232,27 @@ BEGIN
     END IF;
     FOR policy IN
         SELECT * FROM (
-            SELECT name, command, format('%s OR %s', free, format(condition, name))
+            SELECT name, command, format('%s OR %s', unrestricted, format(condition, name))
             FROM unnest(ARRAY['source', 'blob', 'scene', 'picture', 'judgement']) name,
-                LATERAL (SELECT CASE name WHEN 'source' THEN alike ELSE seen END) AS its (shown),
+                LATERAL (
+                    SELECT CASE name WHEN 'source' THEN source_visible ELSE image_visible END
+                ) AS visibility (visible),
                 LATERAL (VALUES
-                    ('SELECT', shown),
-                    ('INSERT', CASE name WHEN 'picture' THEN shown
-                        ELSE format('%s AND (%s OR %s)', shown, unfinished, own) END),
-                    ('UPDATE', format('%s AND %s', shown, own)),
-                    ('DELETE', own)
+                    ('SELECT', visible),
+                    ('INSERT', CASE name WHEN 'picture' THEN visible
+                        ELSE format('%s AND (%s OR %s)', visible, image_unfinished, image_changeable) END),
+                    ('UPDATE', format('%s AND %s', visible, image_changeable)),
+                    ('DELETE', image_changeable)
                 ) AS commands (command, condition)
             UNION ALL
             VALUES
-                ('tally', 'SELECT', 'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') AND ' || free),
-                ('collection', 'SELECT', free || ' OR blobsql.shows_collection(name)'),
-                ('collection', 'INSERT', free || ' OR blobsql.has_per_image_policy() OR blobsql.admits(name, ''a'')'),
-                ('collection', 'DELETE', free || ' OR NOT blobsql.has_per_image_policy() AND blobsql.admits(name, ''d'')')
+                ('tally', 'SELECT',
+                    'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') AND ' || unrestricted),
+                ('collection', 'SELECT', unrestricted || ' OR blobsql.shows_collection(name)'),
+                ('collection', 'INSERT',
+                    unrestricted || ' OR blobsql.has_per_image_policy() OR ' || format(name_allowed, 'a')),
+                ('collection', 'DELETE',
+                    unrestricted || ' OR NOT blobsql.has_per_image_policy() AND ' || format(name_allowed, 'd'))
         ) AS policies (relation, command, condition)
         WHERE NOT EXISTS (
             SELECT FROM pg_policies

@@ -68,7 +68,13 @@ FUNCTIONS = {
     "read_words": ["'x', 1"],
     "hold_words": ["'x'"],
     "has_per_image_policy": [""],
-    "admits": ["'{collection}', 'r'"],
+    "policy_columns": ["0"],
+    "role_policies": [],  # which gives rows of pg_policy, with their oids
+    "policies_allow": ["'{{\"collection\": \"{collection}\"}}', 'r'"],
+    "tenant": [""],
+    "example_image": ["'{collection}', {n}, '{{}}'"],
+    "shows_example": ["'{collection}', {n}, NULL, '{{}}'"],
+    "may_change_example": ["'{collection}', {n}, '{{}}', NULL"],
     "may_change": ["{n}"],
     "may_change_collection": ["'{collection}'"],
     "shows_collection": ["'{collection}'"],
@@ -154,7 +160,10 @@ CALLS = {
     "collections": lambda db, x: db.collections(),
     "collection": lambda db, x: db.collection(x.collection).images(),
     "forget_example": lambda db, x: db.forget_example(x.name),
-    "remove": lambda db, x: db.remove([blobsql.image(x.n)]),
+    "remove": lambda db, x: [
+        db.remove([blobsql.image(x.n)]),
+        db.connection.execute("SELECT name FROM blobsql.examples ORDER BY 1").fetchall(),
+    ],
     "drop": lambda db, x: db.collection(x.collection).drop(),
     "init": lambda db, x: db.init(),
     "distribute": lambda db, x: db.distribute(),
@@ -178,7 +187,10 @@ def _rounded(found):
 
 @contextmanager
 def world(new_database, logins, policy, crowded):
-    """Yield the owner's and Ann's connections. Her ids are the same, whoever else is there."""
+    """Yield the owner's and Ann's connections. Her ids are the same, whoever else is there.
+
+    Each tenant has names that were made from images that have since been removed.
+    """
     with new_database() as url, ExitStack() as stack:
         name = conninfo_to_dict(url)["dbname"]
         with psycopg.connect(url, autocommit=True) as admin:
@@ -192,6 +204,9 @@ def world(new_database, logins, policy, crowded):
         sql(f"CREATE POLICY own ON blobsql.image USING ({POLICIES[policy]})")
         ingest(owner, [source(n, key, ANN) for n, key in enumerate(["mine", "p1", "p2"])])
         owner.save_example("mine", 1)
+        (removed,) = ingest(owner, [source(3, "removed", ANN)]).ids
+        owner.teach("outlives", [1], [owner.image(removed).blobs[0].id])
+        owner.remove(removed)
         if crowded:
             sql(RESTART.format(HIDDEN))
             theirs = [source(50, "secret", BOB), *(source(n, f"q{n}", BOB) for n in range(40, 58))]
@@ -202,6 +217,11 @@ def world(new_database, logins, policy, crowded):
                 blob = owner.image(first).blobs[0].id
                 owner.save_example("secret", blob)
                 owner.judge(f"like(b{blob})", "looks", [first], [first], "bob")
+                kept, removed = (owner.image(x, collection=collection) for x in ("q40", "q41"))
+                owner.save_example("removed", removed.blobs[0].id)
+                owner.teach("partly", [kept.blobs[0].id], [removed.blobs[0].id])
+                owner.teach("mixed", [1], [removed.blobs[0].id], collection=collection)
+                owner.remove(removed.id)
             sql("ANALYZE blobsql.image, blobsql.blob, blobsql.source, blobsql.collection")
         sql(RESTART.format(2 * HIDDEN))
         yield owner, ann
@@ -271,7 +291,19 @@ def test_others_change_nothing_that_a_tenant_gets(new_database, url, policy, man
     alone, among_others = found
     refused = {name for name in CALLS if re.match(r"\w{5} ", alone[name, 1])}
     assert refused == {"init", "distribute", "share_example", "embeddings"}
+    assert "('outlives',)" in alone["remove", 1]  # though both of its images are gone by then
     assert [(x, alone[x], among_others[x]) for x in alone if alone[x] != among_others[x]] == []
+
+
+def test_a_tenant_gets_no_name_from_others_who_removed_all_their_images(new_database, url):
+    names = "SELECT t::text FROM blobsql.examples t ORDER BY 1"
+    with (
+        accounts.login(url, "IN ROLE blobsql_reader") as reader,
+        world(new_database, (url, reader), "meta", crowded=True) as (owner, ann),
+    ):
+        before = ann.connection.execute(names).fetchall()
+        owner.connection.execute("DELETE FROM blobsql.image WHERE meta ->> 'owner' = 'bob'")
+        assert len(before) == 2 and ann.connection.execute(names).fetchall() == before
 
 
 def test_a_session_forgets_what_it_has_read_on_taking_a_tenants_role(new_database, url):
