@@ -21,11 +21,11 @@ GRANT USAGE ON SCHEMA blobsql TO blobsql_reader, blobsql_writer;
 GRANT SELECT ON ALL TABLES IN SCHEMA blobsql TO blobsql_reader, blobsql_writer;
 REVOKE ALL ON blobsql.example, blobsql.lock_slot, blobsql.words_part
     FROM blobsql_reader, blobsql_writer;
-GRANT EXECUTE ON FUNCTION blobsql.shared_collection, blobsql.read_words
+GRANT EXECUTE ON FUNCTION blobsql.shared_collection, blobsql.text_model_parts, blobsql.read_text_model_part
     TO blobsql_reader, blobsql_writer;
 
 GRANT USAGE ON ALL SEQUENCES IN SCHEMA blobsql TO blobsql_writer;
-GRANT EXECUTE ON FUNCTION blobsql.lock_slots, blobsql.hold_words TO blobsql_writer;
+GRANT EXECUTE ON FUNCTION blobsql.lock_slots, blobsql.lock_text_model_part TO blobsql_writer;
 GRANT INSERT, UPDATE (key, path, meta, regions, shared, retired, former, modified), DELETE
     ON blobsql.image TO blobsql_writer;
 GRANT INSERT, UPDATE, DELETE ON blobsql.source, blobsql.blob, blobsql.examples TO blobsql_writer;

@@ -50,6 +50,7 @@ def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Fin
                 _check_row_security,
             ):
                 yield check(database.session)
+            yield from _check_name_owners(database.session)
             yield from _check_index(database.session)
     except Error as error:
         text = "\n".join(filter(None, [error.message, error.detail]))
@@ -156,6 +157,16 @@ def _check_row_security(session: ClientSession) -> Finding:
     return Finding(
         "note", f"row-level security is on, and {applies} to role {_current_role(session)}"
     )
+
+
+def _check_name_owners(session: ClientSession) -> Iterator[Finding]:
+    if names := health.names_without_owner(session):
+        listed = ", ".join(f":{name}" for name in names[:10]) + ", ..." * (len(names) > 10)
+        yield Finding(
+            "note",
+            f"these names have no known owner, so tenants may not see them: {listed}",
+            "Set their owner in the view blobsql.examples to the tenant's blobsql.tenant().",
+        )
 
 
 def _check_index(session: ClientSession) -> Iterator[Finding]:

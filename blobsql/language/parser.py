@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from importlib.util import cache_from_source
 from itertools import product
 from pathlib import Path
@@ -47,7 +47,6 @@ _EXPECTED_ALONE = {
 }
 
 
-@lru_cache(maxsize=64)  # an application mostly repeats a few texts, with other bindings
 def parse(text: str) -> tree.Query:
     """Return the tree of a query, or raise a QueryError that points at the fault."""
     with located(text):

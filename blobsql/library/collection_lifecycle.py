@@ -73,9 +73,9 @@ def enter(session: Writer, name: str, recipe: Recipe) -> None:
     `recipe` must be prepared. Raise UsageError if the collection has another.
     """
     if (stored := hold(session, name)) is None:
-        from blobsql.store import phrases
+        from blobsql.store import text_models
 
-        catalog.create(session, name, recipe, phrases.install(session, recipe))
+        catalog.create(session, name, recipe, text_models.install(session, recipe))
         stored = catalog.stored_recipe(session, name, frozen=False)
     if stored is None:
         raise catalog.unknown(name)

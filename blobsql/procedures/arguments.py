@@ -1,4 +1,4 @@
-"""Checks on arguments, which come from SQL or from Python as JSON."""
+"""Validate the procedures' arguments, which arrive as JSON. A bad one raises UsageError."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -13,12 +13,12 @@ from blobsql.procedures.query_preparation import Request
 from blobsql.store.blobs import LARGEST_ID
 from blobsql.text import quoted
 
-UNSET = -(2**63)  # the default of `k` in SQL, where null already stands for all
-_USUAL = 20
+UNSET = -(2**63)  # the default of `k` in SQL. It can't be NULL, which means no limit
+_DEFAULT_K = 20
 
 
 def decoded(text: str) -> dict[str, Any]:
-    """Read a procedure's arguments. PostgreSQL's JSON may hold more than Python will read."""
+    """Parse a procedure's arguments. PostgreSQL accepts some JSON that Python's parser refuses."""
     try:
         return dict(json.loads(text))
     except RecursionError:
@@ -28,34 +28,36 @@ def decoded(text: str) -> dict[str, Any]:
 
 
 def request(query: object, **options: Any) -> Request:
+    """Return the Request for a query and its `bindings`, `collection` and `confined`."""
     if not isinstance(query, str | tree.Query):
         raise UsageError("the query is missing")
     if not isinstance(options.get("confined", False), bool):
-        raise _wrong("confined", options["confined"], "Use true or false.")
+        raise _invalid("confined", options["confined"], "Use true or false.")
     return Request(query, **options)
 
 
-def whole(name: str, value: object, lowest: int = 0, highest: int = LARGEST_ID) -> int:
+def integer(name: str, value: object, lowest: int = 0, highest: int = LARGEST_ID) -> int:
+    """Check that the argument called `name` is an integer within some limits, and return it."""
     if type(value) is not int or not lowest <= value <= highest:
         limits = f"from {lowest} to {highest}" if highest < LARGEST_ID else f"of {lowest} or more"
-        raise _wrong(name, value, f"Use a whole number {limits}.")
+        raise _invalid(name, value, f"Use a whole number {limits}.")
     return value
 
 
 def limit(value: object) -> int | None:
-    """Check `k`, where None stands for all."""
-    return None if value is None else whole("k", value)
+    """Check and return `k`. None means no limit."""
+    return None if value is None else integer("k", value)
 
 
-def extent(k: object, min_score: object) -> tuple[int | None, float]:
-    """Check `k` and `min_score`. No `k` means all if there is a `min_score`, and else 20."""
+def k_and_min_score(k: object, min_score: object) -> tuple[int | None, float]:
+    """Check and return both. If `k` is not given, it is 20, or unlimited with a `min_score`."""
     if k == UNSET:
-        k = _USUAL if min_score is None else None
+        k = _DEFAULT_K if min_score is None else None
     return limit(k), fraction("min_score", min_score or 0)
 
 
 def ids(name: str, values: Sequence[object]) -> Ints:
-    """Check a list of ids. Null, or a number that no id can be, becomes 0, which matches none."""
+    """Return a list of image ids as an array. A null or out-of-range id becomes 0: no image."""
     if wrong := [x for x in values if not isinstance(x, int | None)]:
         raise UsageError(f"{name} takes image ids, not {quoted(wrong[0])}")
     return np.array(
@@ -64,20 +66,21 @@ def ids(name: str, values: Sequence[object]) -> Ints:
 
 
 def fraction(name: str, value: object) -> float:
+    """Check that the argument called `name` is a number from 0 to 1, and return it."""
     if not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise _wrong(name, value, "Use a number from 0 to 1.")
+        raise _invalid(name, value, "Use a number from 0 to 1.")
     return value
 
 
 def like(example: builder.Example, weights: object) -> tree.Like:
-    """Return the term for an example with feature weights such as {"color": 1}."""
+    """Return a `like` term for an example, with feature weights such as {"color": 1}."""
     weights = weights or {}
     if not isinstance(weights, Mapping) or not all(
         isinstance(x, int | float) and abs(x) < 1e300 for x in weights.values()
     ):
-        raise _wrong("weights", weights, 'Use an object such as {"color": 1, "texture": 0}.')
+        raise _invalid("weights", weights, 'Use an object such as {"color": 1, "texture": 0}.')
     return builder.like(example, **weights)
 
 
-def _wrong(name: str, value: object, hint: str) -> UsageError:
+def _invalid(name: str, value: object, hint: str) -> UsageError:
     return UsageError(f"{name} can't be {'null' if value is None else quoted(value)}", hint=hint)

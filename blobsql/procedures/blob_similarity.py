@@ -1,4 +1,4 @@
-"""Procedures about blobs rather than images."""
+"""Procedures that compare two blobs, rank blobs, and find near-duplicate pairs."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -21,10 +21,12 @@ from blobsql.vision import features
 
 
 def distance(session: Session, **options: Any) -> list[float]:
+    """Return one row: the weighted distance between blobs `a` and `b`."""
     return [_compare(session, **options)[1]]
 
 
 def similarity(session: Session, **options: Any) -> list[float]:
+    """Return one row: the score, from 0 to 1, that `like(a)` gives blob `b`."""
     match, distance = _compare(session, **options)
     return [float(match.curve.scores(np.array([distance]))[0])]
 
@@ -32,11 +34,12 @@ def similarity(session: Session, **options: Any) -> list[float]:
 def _compare(
     session: Session, a: int, b: int, weights: object, **options: Any
 ) -> tuple[Match, float]:
-    request = Request(arguments.like(arguments.whole("a", a), weights), **options)
+    """Return the plan of `like(a)`, and the distance from blob `a` to blob `b` under it."""
+    request = Request(arguments.like(arguments.integer("a", a), weights), **options)
     match, collection = prepare(session, request)
     assert isinstance(match, Match)
     other = blobs.require(
-        session, arguments.whole("b", b), collection.name if request.confined else None
+        session, arguments.integer("b", b), collection.name if request.confined else None
     )
     if other["collection"] != collection.name:
         signature = catalog.find(session, other["collection"]).recipe.signature
@@ -57,9 +60,12 @@ def similar_blobs(
     weights: object = None,
     **options: Any,
 ) -> Iterator[result_pages.Page]:
-    """Rank the blobs for an expression, or the other blobs for one blob."""
-    k, min_score = arguments.extent(k, min_score)
-    if isinstance(blob, str) and blob.isdecimal():  # as a driver sends an id that has no type
+    """Return the blobs that best match `blob`, best first.
+
+    `blob` is a stored blob's id, which is left out of the results; a blob as JSON; or query text.
+    """
+    k, min_score = arguments.k_and_min_score(k, min_score)
+    if isinstance(blob, str) and blob.isdecimal():  # some drivers send an id as text
         blob = getattr(tree.reference(blob, tree.BlobId), "id", None)
     query: str | tree.Query
     if isinstance(blob, str):
@@ -69,10 +75,10 @@ def similar_blobs(
     elif isinstance(blob, Mapping):
         query, options["bindings"] = arguments.like(":blob", weights), {"blob": blob}
     else:
-        query = arguments.like(arguments.whole("blob", blob), weights)
-    step, collection = prepare(session, arguments.request(query, **options), by_blob=True)
+        query = arguments.like(arguments.integer("blob", blob), weights)
+    plan, collection = prepare(session, arguments.request(query, **options), by_blob=True)
     others = Selection(exclude=np.array([blob]) if isinstance(blob, int) else None)
-    found = index.of(session, collection).rank(step, k, min_score, others, by_blob=True)
+    found = index.of(session, collection).rank(plan, k, min_score, others, by_blob=True)
     return result_pages.write(
         rank=np.arange(1, len(found.paths) + 1),
         blob_id=found.scored.ids,
@@ -90,6 +96,7 @@ def similar_pairs(
     min_area: float | None,
     among: "Ints | None" = None,
 ) -> Iterator[Row]:
+    """Return the pairs of blobs whose similarity is at least `min_score`."""
     from blobsql.engine import similar_pairs
 
     min_score = arguments.fraction("min_score", min_score)
@@ -105,8 +112,8 @@ def similar_pairs(
             raise UsageError(f"{quoted(setting)} is out of range; use 0 to {MAX_WEIGHT}")
         chosen[setting.name] = float(setting.value)
     parts = [similar_pairs.Factor(x, w, features.find(x).space) for x, w in chosen.items() if w]
-    held, selection = index.of(session, found).visible_packs(Selection(among))
-    ids, scores = similar_pairs.find(parts, held, min_score, min_area, selection, session.pulse)
+    packs, selection = index.of(session, found).visible_packs(Selection(among))
+    ids, scores = similar_pairs.find(parts, packs, min_score, min_area, selection, session.pulse)
     names = ("blob_id", "image_id", "other_blob_id", "other_image_id")
     return (
         dict(zip(names, row.tolist(), strict=True), score=float(score))

@@ -1,4 +1,4 @@
-"""Procedures about blobs' labels."""
+"""Procedures that label blobs from examples, and that find doubtful labels."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,12 +17,16 @@ from blobsql.store import blobs, catalog, descriptor_arrays, index
 from blobsql.store.session import Row, Session
 from blobsql.vision import features
 
-_AT_ONCE = 64  # examples in one search, which keeps a score for each of them and each blob
+_BATCH = 64  # examples per search, since a search holds a score for each example and blob
 
 
 def classify(
     session: Session, labels: object, min_score: float | None, weights: object, **options: Any
 ) -> Iterator[Row]:
+    """Return each blob that scores `min_score` or more, with the label of its nearest example.
+
+    `labels` maps each label to its examples, which are blob ids or saved names.
+    """
     examples = [
         (label, example)
         for label, given in (labels.items() if isinstance(labels, Mapping) else ())
@@ -34,38 +38,39 @@ def classify(
             hint='For example: {"tiger": [12, 40], "grass": [":grass"]}',
         )
     best: dict[int, Row] = {}
-    home = None
-    for start in range(0, len(examples), _AT_ONCE):
-        some = examples[start : start + _AT_ONCE]
-        query = tree.Junction.of("OR", *(arguments.like(example, weights) for _, example in some))
-        step, collection = prepare(session, Request(query, **options), by_blob=True)
-        if home not in (None, collection.name):
+    searched = None
+    for start in range(0, len(examples), _BATCH):
+        batch = examples[start : start + _BATCH]
+        query = tree.Junction.of("OR", *(arguments.like(example, weights) for _, example in batch))
+        plan, collection = prepare(session, Request(query, **options), by_blob=True)
+        if searched not in (None, collection.name):
             raise UsageError(
                 "the examples are in several collections", hint="Name the one to label."
             )
-        home, cutoff = collection.name, collection.recipe.cutoff
-        floor = arguments.fraction("min_score", cutoff if min_score is None else min_score)
-        found = index.of(session, collection).rank(step, None, floor, by_blob=True)
+        searched, cutoff = collection.name, collection.recipe.cutoff
+        threshold = arguments.fraction("min_score", cutoff if min_score is None else min_score)
+        found = index.of(session, collection).rank(plan, None, threshold, by_blob=True)
         scored = found.scored
         columns = scored.ids, found.image_ids, scored.term_scores.argmax(axis=1), scored.scores
         for blob, image, place, score in zip(
             *(np.asarray(x).tolist() for x in columns), strict=True
         ):
             if blob not in best or score > best[blob]["score"]:
-                label = some[place][0]
+                label = batch[place][0]
                 best[blob] = {"blob_id": blob, "image_id": image, "label": label, "score": score}
     return iter(sorted(best.values(), key=lambda row: (-row["score"], row["blob_id"])))
 
 
 def audit(session: Session, collection: str | None, k: int | None) -> list[Row]:
+    """Return the `k` blobs whose labels are most doubtful, each with a suggested label."""
     k, found = arguments.limit(k), catalog.find(session, collection or catalog.DEFAULT)
     weights = {name: weight for name, weight in found.recipe.weights.items() if weight}
     spaces = {name: features.find(name).space.of(found.recipe.model) for name in weights}
     rows = descriptor_arrays.labelled(session, found.name, weights)
     for name, space in spaces.items():
-        rows = list(compress(rows, space.sound(*descriptor_arrays.joined(rows, name))))
+        rows = list(compress(rows, space.sound(*descriptor_arrays.concatenate(rows, name))))
 
-    # A label goes by its commonest spelling.
+    # Spellings of one label count as one, and are reported by the commonest.
     spellings = Counter(row["label"] for row in rows)
     names = {fold(label): label for label, _ in reversed(spellings.most_common())}
     if len(names) < 2:
@@ -74,7 +79,7 @@ def audit(session: Session, collection: str | None, k: int | None) -> list[Row]:
     labels = np.array([numbers[fold(row["label"])] for row in rows])
     parts = [
         label_audit.Measured(
-            weights[name], space, space.stack(*descriptor_arrays.joined(rows, name))
+            weights[name], space, space.stack(*descriptor_arrays.concatenate(rows, name))
         )
         for name, space in spaces.items()
     ]
@@ -95,5 +100,5 @@ def audit(session: Session, collection: str | None, k: int | None) -> list[Row]:
             "path": origin["path"],
         }
         for rank, place in enumerate(worst.tolist(), 1)
-        if (origin := origins.get(rows[place]["id"]))  # a client may see it removed meanwhile
+        if (origin := origins.get(rows[place]["id"]))  # unless it has just been removed
     ]

@@ -15,7 +15,7 @@ from blobsql.store import index
 from blobsql.store.index import contents
 from blobsql.store.session import Row, Session
 
-_AT_ONCE = 512  # images
+_BATCH = 512  # images
 
 
 def matched_blobs(
@@ -27,17 +27,18 @@ def matched_blobs(
     **options: Any,
 ) -> list[Row]:
     """Return the best images that score above 0, each with the `blobs` that match its terms."""
-    floor = None if min_score is None else arguments.fraction("min_score", min_score)
-    step, collection = prepare(session, arguments.request(text, **options))
-    found = index.of(session, collection)
-    scored = found.rank(step, arguments.limit(k), floor or 0, Selection(among)).scored
+    threshold = None if min_score is None else arguments.fraction("min_score", min_score)
+    plan, collection = prepare(session, arguments.request(text, **options))
+    searcher = index.of(session, collection)
+    scored = searcher.rank(plan, arguments.limit(k), threshold or 0, Selection(among)).scored
     ids = scored.ids[scored.scores > 0]
-    blobs, joins = defaultdict(list), planner.suppresses_duplicates(collection.recipe)
-    for start in range(0, len(ids), _AT_ONCE):
-        for pack in contents.temporary_packs(
-            session, collection.recipe, np.sort(ids[start:][:_AT_ONCE])
-        ):
-            matching = explanation.matching_blobs(step, pack, floor, joins, session.pulse)
+    blobs, suppress_duplicates = defaultdict(list), planner.suppresses_duplicates(collection.recipe)
+    for start in range(0, len(ids), _BATCH):
+        batch = np.sort(ids[start : start + _BATCH])
+        for pack in contents.temporary_packs(session, collection.recipe, batch):
+            matching = explanation.matching_blobs(
+                plan, pack, threshold, suppress_duplicates, session.pulse
+            )
             for image, blob, term, score in matching:
                 blobs[image].append({"blob_id": blob, "term": term, "score": score})
     return [{"image_id": image, "blobs": blobs[image]} for image in ids.tolist()]

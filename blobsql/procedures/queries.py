@@ -1,4 +1,4 @@
-"""Procedures that take query text."""
+"""Procedures that run, profile, compile and explain a query."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -33,19 +33,23 @@ def query(
     stages: Stages | None = None,
     **options: Any,
 ) -> Iterator[Page]:
-    (k, min_score), skip = arguments.extent(k, min_score), arguments.whole("skip", skip or 0)
+    """Return the images that best match a query, best first. `after` is a result's cursor."""
+    (k, min_score), skip = (
+        arguments.k_and_min_score(k, min_score),
+        arguments.integer("skip", skip or 0),
+    )
     selection = Selection(among, arguments.ids("exclude", exclude) if exclude else None)
-    passed = 0
+    last_rank = 0
     if after is not None:
-        score, image_id, passed = result_pages.position(after)
+        score, image_id, last_rank = result_pages.position(after)
         selection = selection._replace(after=(score, image_id))
-    step, collection = prepare(session, arguments.request(text, **options))
+    plan, collection = prepare(session, arguments.request(text, **options))
     if stages:
         stages.end("plan", 0)
     wanted = None if k is None else skip + k
-    found = index.of(session, collection).rank(step, wanted, min_score, selection, stages)
-    ranks = np.arange(passed + 1, passed + len(found.paths) + 1)[skip:]
-    return _pages(step, found.take(slice(skip, None)), ranks)
+    found = index.of(session, collection).rank(plan, wanted, min_score, selection, stages)
+    ranks = np.arange(last_rank + 1, last_rank + len(found.paths) + 1)[skip:]
+    return _pages(plan, found.take(slice(skip, None)), ranks)
 
 
 def profile(session: Session, **options: Any) -> list[Row]:
@@ -69,20 +73,21 @@ def query_groups(
     min_score: float | None = 0,
     **options: Any,
 ) -> Iterator[Page]:
+    """Return the best `k` images of each group. `groups` gives the group of each of `image_ids`."""
     k, min_score = arguments.limit(k), arguments.fraction("min_score", min_score or 0)
     image_ids, groups = image_ids or [], groups or []
     if len(image_ids) != len(groups):
         raise UsageError(f"got {len(image_ids)} image ids and {len(groups)} groups")
     if not all(isinstance(name, str | None) for name in groups):
         raise UsageError("groups must be text")
-    step, collection = prepare(session, arguments.request(text, **options))
+    plan, collection = prepare(session, arguments.request(text, **options))
     names = sorted(set(groups), key=lambda name: (name is None, name))
     numbers = {name: number for number, name in enumerate(names)}
     ids = arguments.ids("image_ids", image_ids)
-    found = index.of(session, collection).rank(step, None, min_score, Selection(ids))
+    found = index.of(session, collection).rank(plan, None, min_score, Selection(ids))
     scored = found.scored
 
-    # Each member is a group and a place in the overall ranking, so sorting them ranks each group.
+    # Sort the pairs of (group, place in the overall ranking), which ranks each group's images.
     ranked = listed(ids, scored.ids)
     by_id = scored.ids.argsort()
     places = by_id[scored.ids.searchsorted(ids[ranked], sorter=by_id)]
@@ -92,29 +97,32 @@ def query_groups(
     kept = ranks <= (len(ranks) if k is None else k)
 
     categories = np.array(names, object)[group[kept]]
-    return _pages(step, found.take(places[kept]), ranks[kept], category=categories)
+    return _pages(plan, found.take(places[kept]), ranks[kept], category=categories)
 
 
 def compile(session: Session, text: str, **options: Any) -> list[str]:
+    """Return one row: the query as a SELECT statement."""
     from blobsql.language.compiler import compile_plan
 
-    step, collection = prepare(session, arguments.request(text, **options))
-    return [compile_plan(step, collection.name, session.pulse)]
+    plan, collection = prepare(session, arguments.request(text, **options))
+    return [compile_plan(plan, collection.name, session.pulse)]
 
 
 def explain(session: Session, text: str, image_id: int, **options: Any) -> Iterator[Row]:
-    step, collection = prepare(session, arguments.request(text, **options))
+    """Return how one image got its score: a row for each feature of each blob that a term used."""
+    plan, collection = prepare(session, arguments.request(text, **options))
     if not blobs.image_descriptors(
-        session, [arguments.whole("image_id", image_id)], collection.name
+        session, [arguments.integer("image_id", image_id)], collection.name
     ):
         raise UsageError(f'unknown image i{image_id} in collection "{collection.name}"')
     found = contents.temporary_packs(session, collection.recipe, np.array([image_id]))
-    return chain(*(explanation.explain(step, pack, session.pulse) for pack in found))
+    return chain(*(explanation.explain(plan, pack, session.pulse) for pack in found))
 
 
-def _pages(step: Plan, found: Ranking, ranks: Ints, **more: Array) -> Iterator[Page]:
+def _pages(plan: Plan, found: Ranking, ranks: Ints, **more: Array) -> Iterator[Page]:
+    """Encode results as pages. `more` gives any further columns."""
     return result_pages.write(
-        lambda some: explanation.findings(step, found.scored.take(some)),
+        lambda some: explanation.findings(plan, found.scored.take(some)),
         rank=ranks,
         image_id=found.image_ids,
         path=found.paths,

@@ -17,7 +17,8 @@ from blobsql.language.query_errors import SpanError, located
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.store import blobs, catalog, descriptor_arrays, phrases, saved_names
+from blobsql.procedures import phrases
+from blobsql.store import blobs, catalog, descriptor_arrays, saved_names
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -135,10 +136,10 @@ def _saved(
 ) -> dict[tree.Example, _Resolved]:
     """Read the saved or taught meaning of each `:name` that has no binding."""
     names = {node: x.name for node, x in targets.items() if isinstance(x, tree.Bound)}
-    saved = saved_names.saved(session, list(names.values()), collection)
+    saved = saved_names.find(session, list(names.values()), collection)
     if not collection and (missing := set(names.values()).difference(x.name for x in saved)):
         with suppress(UsageError):  # the default collection, if there is one, may use shared names
-            saved += saved_names.saved(session, list(missing), catalog.DEFAULT)
+            saved += saved_names.find(session, list(missing), catalog.DEFAULT)
     found = {}
     for node, name in names.items():
         if not (meanings := [x for x in saved if x.name == name]):
@@ -150,6 +151,7 @@ def _saved(
 
 
 def _unstored(blob: Blob) -> _Resolved:
+    """Return the example for a blob that the caller passed by value. Number 0 is a whole image."""
     example = Example("blob" if blob.number else "image", blob.descriptors)
     return _Resolved(example, None, str(blob.recipe))
 
@@ -157,6 +159,7 @@ def _unstored(blob: Blob) -> _Resolved:
 def _phrases(
     session: Session, collection: Snapshot, nodes: list[tree.Phrase]
 ) -> dict[tree.Example, Example]:
+    """Return each phrase's example. A refused phrase raises an error that points at it."""
     try:
         described = phrases.descriptors(session, collection, [node.text for node in nodes])
     except PhraseError as error:

@@ -1,4 +1,4 @@
-"""Procedures that give a name its meaning."""
+"""Procedures that store a `:name`: `save_example` from one blob, and `teach` from marks."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ from blobsql.errors import UsageError
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.procedures import arguments
+from blobsql.procedures import arguments, phrases
 from blobsql.procedures.query_preparation import resolve_marks
-from blobsql.store import blobs, catalog, phrases, saved_names
+from blobsql.store import blobs, catalog, saved_names
 from blobsql.store.saved_names import Mark
 from blobsql.store.session import Session
 from blobsql.text import quoted
@@ -18,21 +18,22 @@ from blobsql.vision import features, learning
 def save_example(
     session: Session, name: str | None, blob: Any, collection: str | None = None
 ) -> list[str]:
-    """Save a stored blob in its own collection, or any other blob in `collection`."""
-    name, image_id = saved_names.checked(name or ""), None
+    """Save a blob as a name. One given by id is saved in its own collection."""
+    name, image_id = saved_names.checked_name(name or ""), None
     if isinstance(blob, dict | str):
         example, target = Blob.from_json(blob), catalog.find(session, collection or catalog.DEFAULT)
-        _check(example, target.recipe)
+        _check_blob(example, target.recipe)
     else:
-        row = blobs.require(session, arguments.whole("blob", blob), collection)
+        row = blobs.require(session, arguments.integer("blob", blob), collection)
         image_id, target = row["image_id"], catalog.find(session, row["collection"])
         example = blobs.to_blob(row, target.recipe)
-    saved_names.hold(session, target.name, name)
+    saved_names.lock_and_read_marks(session, target.name, name)
     saved_names.save(session, target.name, name, example, image_id)
     return [f":{name}"]
 
 
-def _check(blob: Blob, recipe: Recipe) -> None:
+def _check_blob(blob: Blob, recipe: Recipe) -> None:
+    """Raise UsageError unless a caller's blob has valid descriptors for a recipe."""
     if blob.recipe != recipe.signature:
         raise UsageError(
             f"the blob is of recipe {quoted(blob.recipe)}, not {quoted(recipe.signature)}"
@@ -55,12 +56,13 @@ def teach(
     collection: str | None = None,
     confined: bool = False,
 ) -> list[str]:
-    name, good, bad = saved_names.checked(name or ""), good or [], bad or []
+    """Add marks to a name, or replace its words, and learn its example again from all of them."""
+    name, good, bad = saved_names.checked_name(name or ""), good or [], bad or []
     if not isinstance(words, str | None):
         raise UsageError("words must be text")
     given, target = resolve_marks(session, [*good, *bad], collection, confined)
-    earlier, said = saved_names.hold(session, target.name, name)
-    recipe, words = target.recipe, said if words is None else words
+    earlier_marks, earlier_words = saved_names.lock_and_read_marks(session, target.name, name)
+    recipe, words = target.recipe, earlier_words if words is None else words
 
     stored = [x.stored for x in given if x.stored and x.scope == "blob"]
     images = {x: row["image_id"] for x, row in blobs.by_id(session, stored, None).items()}
@@ -68,7 +70,7 @@ def teach(
         Mark(place < len(good), x, images.get(x.stored or 0) if x.scope == "blob" else x.stored)
         for place, x in enumerate(given)
     ]
-    marks = _latest([*earlier, *new], recipe)
+    marks = _latest_marks([*earlier_marks, *new], recipe)
     phrase = Example("blob", phrases.descriptors(session, target, [words])[0]) if words else None
     learned = learning.learn(
         recipe,
@@ -81,7 +83,7 @@ def teach(
     return [f":{name}"]
 
 
-def _latest(marks: list[Mark], recipe: Recipe) -> list[Mark]:
-    """Keep each blob's last mark. It is known by its descriptors, whether it is stored or not."""
-    bare = (x._replace(example=learning.relevant(x.example, recipe)) for x in marks)
-    return [*{(x.example.scope, *x.example.descriptors.values()): x for x in bare}.values()]
+def _latest_marks(marks: list[Mark], recipe: Recipe) -> list[Mark]:
+    """Keep only the last mark of each blob. Blobs with the same descriptors count as one."""
+    trimmed = (x._replace(example=learning.relevant(x.example, recipe)) for x in marks)
+    return [*{(x.example.scope, *x.example.descriptors.values()): x for x in trimmed}.values()]

@@ -1,4 +1,4 @@
-"""What a collection holds: its images by name or metadata, its labels and its saved names."""
+"""Queries for the web page: find images by name or metadata, and list labels and saved names."""
 
 import re
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ MOST_WORDS = 20
 _WORD = re.compile(r'(?:["“”][^"“”]*["“”]?|[^\s"“”])+')
 
 
-def _may_have(text: str) -> str:
-    """Return a test that rules most text out, at a fraction of the cost of folding it."""
+def _prefilter(text: str) -> str:
+    """Return SQL that tests whether a text contains $5. For ASCII it is far faster than `fold`."""
     folded = f"""
         CASE WHEN octet_length({text}) = length({text}) THEN lower({text} COLLATE "default")
         ELSE blobsql.fold({text}) END
@@ -23,17 +23,18 @@ def _may_have(text: str) -> str:
 
 
 # $2 is the word. If it has an equals sign, $3 is what stands before that and $4 what follows.
-# $5 is a run of its letters and digits, which neither folding nor JSON's escapes can break.
-_HAVING = f"""
+# $5 is its longest run of letters and digits, which looks the same in folded text and in JSON.
+_IMAGES_WITH_WORD = f"""
     SELECT ARRAY(
         SELECT image_id FROM blobsql.source, LATERAL (VALUES (key), (nullif(path, key))) its (name)
-        WHERE collection = $1::text AND CASE WHEN {_may_have("its.name")}
+        WHERE collection = $1::text AND CASE WHEN {_prefilter("its.name")}
             THEN strpos(blobsql.fold(its.name), blobsql.fold($2::text)) > 0 END
     ) || ARRAY(
         SELECT id FROM blobsql.images,  -- a join, since Citus can't plan these in an EXISTS
             jsonb_each(meta) AS field, jsonb_path_query(field.value, 'strict $.**') part
-        WHERE collection = $1::text AND {_may_have("meta::text")}
-        AND {_may_have("field.value::text")} AND jsonb_typeof(part) NOT IN ('object', 'array') AND (
+        WHERE collection = $1::text AND {_prefilter("meta::text")}
+        AND {_prefilter("field.value::text")}
+        AND jsonb_typeof(part) NOT IN ('object', 'array') AND (
             blobsql.fold(part #>> '{{}}') = blobsql.fold($4::text)
                 AND blobsql.fold(field.key) = blobsql.fold($3::text)
             OR strpos(blobsql.fold(part #>> '{{}}'), blobsql.fold($2::text)) > 0
@@ -43,27 +44,27 @@ _HAVING = f"""
 
 
 def images(session: Session, collection: str, text: str) -> list[int]:
-    """Return the images, by rising id, that have every word of a text, however it is spelled.
+    """Return the sorted ids of the images that match every word of a text, ignoring case.
 
-    A word is part of a key, a path or a value of the metadata; `field=value`; or an id such as
-    i42. Double quotes keep words together.
+    A word matches any part of a key, a path or a metadata value. It can also be `field=value`, or
+    an id such as i42. Double quotes keep words together.
     """
     words = {re.sub('["“”]', "", word) for word in _WORD.findall(text)}
     if len(words) > MOST_WORDS or not storable(text):
         raise UsageError(f"can't look for {quoted(text)}", hint=f"Type up to {MOST_WORDS} words.")
-    found = set(_ids(session, collection))
+    found = set(_all_image_ids(session, collection))
     for word in words:
         field, _, value = word.partition("=")
         run = max(re.split(r"[\W_]+", normalize("NFKC", value or field)), key=len)
         pair = (field, value) if value else (None, None)
-        (row,) = session.execute(_HAVING, collection, word, *pair, run)
+        (row,) = session.execute(_IMAGES_WITH_WORD, collection, word, *pair, run)
         named = tree.reference(word)
         found &= {*row["ids"], named.id if isinstance(named, tree.ImageId) else None}
     return sorted(found)
 
 
 def labels(session: Session, collection: str, most: int) -> list[str]:
-    """Return the commonest labels, each in one of its spellings."""
+    """Return up to `most` labels, commonest first. Spellings of one label count together."""
     sql = """
         SELECT min(label) AS label FROM (
             SELECT label, count(*) FROM blobsql.descriptors
@@ -75,7 +76,11 @@ def labels(session: Session, collection: str, most: int) -> list[str]:
 
 
 def names(session: Session, collection: str, signature: str) -> Sequence[Row]:
-    """Return each usable `name`, and whether it is `taught`, `whole` or `shared` from elsewhere."""
+    """Return each `name` that a collection's queries can use, with three flags.
+
+    They say whether it was `taught` rather than saved, stands for a `whole` image rather than a
+    blob, and is `shared` by another collection.
+    """
     sql = """
         SELECT DISTINCT ON (name)
             name, learned IS NOT NULL AS taught, blob -> 'number' = '0' AS whole, shared
@@ -91,7 +96,7 @@ def names(session: Session, collection: str, signature: str) -> Sequence[Row]:
 
 
 def sample(session: Session, collection: str, feature: str, count: int) -> Sequence[Row]:
-    """Return `image_id`, `area` and `descriptor` for the blobs of `count` images at random."""
+    """Return `image_id`, `area` and `descriptor` for the blobs of `count` arbitrary images."""
     sql = f"""
         SELECT image_id, area, "{feature}" AS descriptor FROM blobsql.blob
         WHERE image_id = ANY(ARRAY(
@@ -102,7 +107,7 @@ def sample(session: Session, collection: str, feature: str, count: int) -> Seque
     return session.execute(sql, collection, count)
 
 
-def _ids(session: Session, collection: str) -> list[int]:
+def _all_image_ids(session: Session, collection: str) -> list[int]:
     sql = """
         SELECT ARRAY(SELECT id FROM blobsql.images WHERE collection = $1::text ORDER BY id) AS ids
     """

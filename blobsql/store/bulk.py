@@ -11,16 +11,16 @@ from blobsql.text import plain
 def insert(
     session: Writer, table: str, columns: Mapping[str, str], values: Sequence[Sequence[Any]]
 ) -> None:
-    """Insert rows, whose `columns` are given with their types. A jsonb value is its text."""
+    """Insert rows. `columns` maps each name to its type. Give a jsonb value as JSON text."""
     target = f"blobsql.{table}"
     if not values:
         return
-    # COPY is refused under a policy, and every role but the owner is under those of most tables.
-    guarded = "SELECT true WHERE row_security_active($1::text)"
-    if len(values) > 1 and session.can_copy and not session.execute(guarded, target):
-        documents = [place for place, kind in enumerate(columns.values()) if kind == "jsonb"]
+    # PostgreSQL refuses COPY under a policy, and most tables have one for all but their owner.
+    restricted = "SELECT true WHERE row_security_active($1::text)"
+    if len(values) > 1 and session.can_copy and not session.execute(restricted, target):
+        jsonb_columns = [place for place, kind in enumerate(columns.values()) if kind == "jsonb"]
         kinds = {name: "text" if kind == "jsonb" else kind for name, kind in columns.items()}
-        session.copy(target, kinds, (_versioned(row, documents) for row in values))
+        session.copy(target, kinds, (_with_jsonb_version(row, jsonb_columns) for row in values))
     else:
         sql = f"INSERT INTO {target} ({_names(columns)}) SELECT * FROM {_unnested(columns)}"
         session.execute(sql, *_arrays(columns, values))
@@ -33,7 +33,10 @@ def update(
     values: Sequence[Sequence[Any]],
     formulas: Mapping[str, str] | None = None,
 ) -> None:
-    """Set the rows that the first column names to the other values, or to `formulas` of them."""
+    """Update rows by their first column, a bigint id, setting the other columns to `values`.
+
+    `formulas` maps a column to SQL to set it to instead, in which `new` is the row of values.
+    """
     first, *others = columns
     settings = {name: f'new."{name}"' for name in others} | dict(formulas or {})
     sql = f"""
@@ -46,7 +49,7 @@ def update(
 
 
 def literal(numbers: Sequence[float | None]) -> str:
-    """Return an array's text, which json writes many times faster than psycopg."""
+    """Return numbers as a PostgreSQL array literal. This is many times faster than psycopg."""
     return "{" + json.dumps(numbers, default=plain)[1:-1] + "}"
 
 
@@ -59,7 +62,7 @@ def _unnested(columns: Mapping[str, str]) -> str:
 
 
 def _arrays(columns: Mapping[str, str], values: Sequence[Sequence[Any]]) -> Iterator[object]:
-    """Yield each column as a parameter. psycopg takes ten times as long to write most of them."""
+    """Yield each column as an array parameter, as a literal where psycopg would be slower."""
     for kind, column in zip(columns.values(), zip(*values, strict=True), strict=True):
         if kind == "bytea":
             yield "{" + ",".join("NULL" if x is None else r"\\x" + x.hex() for x in column) + "}"
@@ -67,9 +70,9 @@ def _arrays(columns: Mapping[str, str], values: Sequence[Sequence[Any]]) -> Iter
             yield list(column) if kind in ("text", "jsonb") else literal(column)
 
 
-def _versioned(row: Sequence[Any], documents: Sequence[int]) -> list[Any]:
-    """Return a row for binary COPY, in which jsonb is its text after the number of its format."""
+def _with_jsonb_version(row: Sequence[Any], jsonb_columns: Sequence[int]) -> list[Any]:
+    """Put the version byte that binary COPY expects before each jsonb value of a row."""
     values = list(row)
-    for place in documents:
+    for place in jsonb_columns:
         values[place] = values[place] and "\1" + values[place]
     return values

@@ -1,4 +1,4 @@
-"""The schema's version, and collections."""
+"""Read the schema's format version, and look up and create collections."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,12 +15,12 @@ _LONGEST_NAME = 100
 
 
 class Snapshot(NamedTuple):
-    """A collection as one statement saw it. `restricted` is whether a policy may hide images."""
+    """A collection as the current statement and role see it."""
 
     name: str
     recipe: Recipe
-    restricted: bool
-    distributed: bool = False  # over a Citus cluster, whose shards hold the packs
+    restricted: bool  # whether row-level security applies to the role
+    distributed: bool = False  # whether the database is a Citus cluster
 
 
 def version(session: Session) -> int:
@@ -37,7 +37,7 @@ def version(session: Session) -> int:
 
 
 def check_version(session: Session) -> None:
-    """Refuse a database that is not set up, or is of another format."""
+    """Raise SetupError if the database is not set up, or has another format."""
     if (found := version(session)) < FORMAT:
         if not found and citus.is_distributed(session):
             raise SetupError(
@@ -49,6 +49,7 @@ def check_version(session: Session) -> None:
 
 
 def check_name(name: str) -> str:
+    """Return a collection's name unchanged, or raise UsageError if it is not valid."""
     if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable() or "\\" in name:
         raise UsageError(
             f"{quoted(name)} can't name a collection",
@@ -58,7 +59,10 @@ def check_name(name: str) -> str:
 
 
 def find(session: Session, name: str) -> Snapshot:
-    """Return a collection. Its recipe comes without `frozen`, which only segmenting needs."""
+    """Return a collection, or raise UsageError if it is unknown.
+
+    Its recipe comes without the large `frozen` arrays, which only describing a picture needs.
+    """
     rows = session.execute(
         """
         SELECT recipe::text, row_security_active('blobsql.image'::regclass) AS restricted,
@@ -75,12 +79,13 @@ def find(session: Session, name: str) -> Snapshot:
 
 
 def require(session: Session, name: str) -> None:
-    """Refuse a collection that is not there, whatever its recipe."""
+    """Raise UsageError if a collection is unknown. Unlike `find`, this doesn't parse its recipe."""
     if not session.execute("SELECT true FROM blobsql.named_collection($1::text)", name):
         raise unknown(name)
 
 
 def unknown(name: str) -> UsageError:
+    """Return the error for a collection that doesn't exist, or is hidden."""
     return UsageError(
         f"unknown collection {quoted(name)}",
         hint='Ingest images into it, or name another: "blobsql collections" lists them.',
@@ -88,7 +93,7 @@ def unknown(name: str) -> UsageError:
 
 
 def stored_recipe(session: Session, name: str, frozen: bool = True) -> Recipe | None:
-    """Return a collection's recipe, or None if there is no such collection."""
+    """Return a collection's recipe, with its `frozen` arrays if asked; None if it is unknown."""
     rows = session.execute(
         """
         SELECT recipe::text, CASE WHEN $2::boolean THEN frozen ELSE '' END AS frozen
@@ -101,7 +106,7 @@ def stored_recipe(session: Session, name: str, frozen: bool = True) -> Recipe | 
 
 
 def create(session: Session, name: str, recipe: Recipe, words: bytes | None = None) -> None:
-    """Create a collection, unless someone else just has. `words` names its stored text model."""
+    """Create a collection, unless it exists. `words` is the digest of its stored text model."""
     session.execute(
         """
         INSERT INTO blobsql.collection (name, recipe, frozen, words)
@@ -116,7 +121,7 @@ def create(session: Session, name: str, recipe: Recipe, words: bytes | None = No
 
 @lru_cache(maxsize=64)
 def parsed_recipe(text: str) -> Recipe:
-    """Read a stored recipe, which any writer may have made up."""
+    """Parse a stored recipe and check it, since a writer can store any JSON there."""
     from blobsql.vision import features
 
     try:

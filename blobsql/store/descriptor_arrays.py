@@ -12,7 +12,7 @@ from blobsql.store import blobs, catalog
 from blobsql.store.session import Row, Session
 from blobsql.vision import features
 
-_PAGE = 8192
+_PAGE_ROWS = 8192
 
 
 class Embeddings(NamedTuple):
@@ -23,7 +23,7 @@ class Embeddings(NamedTuple):
 
 
 def embeddings(session: Session, collection: str | None, ids: Iterable[int] | None) -> Embeddings:
-    """Return those of some blobs in the order given, or of all a collection's by rising id."""
+    """Return the embeddings of the blobs with `ids`, in that order, or else of all, by id."""
     wanted = None if ids is None else [int(x) for x in ids]
     if wanted and not collection:
         collection = blobs.require(session, wanted[0], None)["collection"]
@@ -35,31 +35,31 @@ def embeddings(session: Session, collection: str | None, ids: Iterable[int] | No
     if space is None:
         raise UsageError(
             f"recipe {found.recipe.name} has no learned descriptor",
-            hint="The recipes objects, semantic and own have one.",
+            hint="The recipes objects, semantic and own found_ids one.",
         )
     pages = _pages(session, found.name, f'id, "{name}"', "true", wanted)
-    read = [(np.array([row["id"] for row in page]), joined(page, name)[0]) for page in pages]
-    have = np.concatenate([np.empty(0, np.int64), *(x for x, _ in read)])
+    read = [(np.array([row["id"] for row in page]), concatenate(page, name)[0]) for page in pages]
+    found_ids = np.concatenate([np.empty(0, np.int64), *(x for x, _ in read)])
     codes = np.concatenate([np.empty(0, np.uint8), *(x for _, x in read)])
-    codes = codes.view(np.int8).reshape(len(have), space.dimensions or 0)
+    codes = codes.view(np.int8).reshape(len(found_ids), space.dimensions or 0)
     if wanted is not None:
-        if unknown := set(wanted).difference(have.tolist()):
+        if unknown := set(wanted).difference(found_ids.tolist()):
             raise UsageError(f"unknown blob b{min(unknown)}")
-        places = have.searchsorted(wanted)
-        have, codes = have[places], codes[places]
+        places = found_ids.searchsorted(wanted)
+        found_ids, codes = found_ids[places], codes[places]
     vectors = codes.astype(np.float32)
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
-    return Embeddings(have, vectors)
+    return Embeddings(found_ids, vectors)
 
 
 def labelled(session: Session, collection: str, names: Iterable[str]) -> list[Row]:
-    """Return the id, image, label and some descriptors of each blob that has a label."""
+    """Return each labelled blob's id, image id and label, and the features in `names`."""
     columns = ", ".join(["id, image_id, label", *(f'"{name}"' for name in names)])
     return [x for page in _pages(session, collection, columns, "label IS NOT NULL") for x in page]
 
 
-def joined(rows: Sequence[Row], name: str) -> tuple[Bytes, Ints]:
-    """Return one feature's descriptors end to end, and their sizes."""
+def concatenate(rows: Sequence[Row], name: str) -> tuple[Bytes, Ints]:
+    """Return the descriptors in the rows' column `name` as one array, and the size of each."""
     descriptors = [row[name] or b"" for row in rows]
     return np.frombuffer(b"".join(descriptors), np.uint8), np.fromiter(map(len, descriptors), int)
 
@@ -67,23 +67,24 @@ def joined(rows: Sequence[Row], name: str) -> tuple[Bytes, Ints]:
 def _pages(
     session: Session, collection: str, columns: str, condition: str, ids: list[int] | None = None
 ) -> Iterator[Sequence[Row]]:
+    """Yield blobs' rows in batches, by id. Without `ids`, retired images are left out."""
     select = (
         f"SELECT {columns} FROM blobsql.descriptors WHERE collection = $1::text AND {condition}"
     )
     if ids is not None:
         ids = sorted(set(blobs.ids_in_range(ids)))
-        for start in range(0, len(ids), _PAGE):
+        for start in range(0, len(ids), _PAGE_ROWS):
             sql = f"{select} AND id = ANY($2::bigint[]) ORDER BY id"
-            yield session.execute(sql, collection, ids[start : start + _PAGE])
+            yield session.execute(sql, collection, ids[start : start + _PAGE_ROWS])
         return
-    sql, after = f"{select} AND NOT retired AND id > $2::bigint ORDER BY id LIMIT {_PAGE}", 0
+    sql, after = f"{select} AND NOT retired AND id > $2::bigint ORDER BY id LIMIT {_PAGE_ROWS}", 0
     while page := session.execute(sql, collection, after):
         yield page
         after = page[-1]["id"]
 
 
 def ids_with_label(session: Session, collection: str, label: str) -> tuple[Ints, Ints]:
-    """Return the sorted ids of the blobs that have a label, and those of their images.
+    """Return the sorted ids of the blobs that found_ids a label, and those of their images.
 
     Labels can change, so they are read from the table and not from the index.
     """

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from blobsql.store.session import Row, Session
 
+# The privilege that searching, ingesting and indexing need on each table and view.
 READING = dict.fromkeys(
     [
         *("format", "collection", "image", "source", "blob", "scene", "picture", "pack"),
@@ -16,7 +17,7 @@ _PACKING = dict.fromkeys(["pack", "pack_part"], "INSERT")
 
 
 def lacking(session: Session, needed: Mapping[str, str]) -> list[str]:
-    """Return the tables and views on which this role lacks the privilege given."""
+    """Return the tables and views in `needed` on which this role lacks the privilege it gives."""
     rows = session.execute(
         """
         SELECT name FROM unnest($1::text[], $2::text[]) needed (name, privilege)
@@ -41,15 +42,34 @@ def can_index(session: Session) -> bool:
 
 
 def shares_images(session: Session) -> bool:
-    """Return whether an image has several sources, though a policy could tell them apart."""
+    """Return whether an image still has several sources, though a per-image policy exists."""
     sql = "SELECT true FROM blobsql.image WHERE shared AND blobsql.has_per_image_policy() LIMIT 1"
     return bool(session.execute(sql))
 
 
-def row_security(session: Session) -> Row:
-    """Say if it is `enabled`, `forced` and `active`, with how many `policies`; and what is `open`.
+def names_without_owner(session: Session) -> list[str]:
+    """Return the unshared names that a per-image policy hides, since nothing says whose they are.
 
-    A table is open if it has a policy that follows the images', and that is switched off.
+    They have no `owner`, and either have no image or lost one before format 3.
+    """
+    sql = """
+        SELECT DISTINCT name FROM blobsql.example
+        WHERE blobsql.has_per_image_policy() AND owner IS NULL AND NOT shared AND (
+            image_id IS NULL
+            OR EXISTS (SELECT FROM jsonb_each(removed_images) WHERE NOT value ? 'hash')
+        )
+        ORDER BY name
+    """
+    if lacking(session, {"example": "SELECT"}):
+        return []
+    return [row["name"] for row in session.execute(sql)]
+
+
+def row_security(session: Session) -> Row:
+    """Return the state of row-level security on the table `image`.
+
+    The row says whether it is `enabled`, `forced`, and `active` for this role, and counts the
+    user's `policies`. `open` lists blobsql's other tables on which it has been switched off.
     """
     return session.execute(
         """

@@ -139,7 +139,7 @@ def drop(session: Writer, name: str) -> None:
 
     Under a per-image policy the collection itself stays, since other tenants may have images in it.
     """
-    # First, since a policy shows an example only while it shows the example's image.
+    # First, so that the images' rows are not copied into examples that are about to go.
     session.execute("DELETE FROM blobsql.examples WHERE collection = $1::text", name)
     if not citus.is_distributed(session):  # in order of id, as `locks.lock_images` takes them
         sql = "SELECT FROM blobsql.image WHERE collection = $1::text ORDER BY id FOR UPDATE"

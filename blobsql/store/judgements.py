@@ -1,4 +1,4 @@
-"""Store and read what people ticked among a query's results."""
+"""Store and read relevance judgements: which of a query's results a person ticked."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from blobsql.store.session import Session
 class Round(NamedTuple):
     """One judge's verdict on one query. `shown` and `ticked` are image ids, in rank order.
 
-    One that is read back also has its `collection`, and the images that its `examples` came from.
+    A round that is read from the database also has its `collection`, and in `examples` the ids of
+    the images that its query's examples came from.
     """
 
     query: str
@@ -23,7 +24,7 @@ class Round(NamedTuple):
 
 
 def put(session: Session, round_id: UUID, judged: Round) -> None:
-    """Store a round, in place of what was stored under its id for the same images."""
+    """Store a round. It replaces any judgements of the same images that have the same id."""
     sql = "DELETE FROM blobsql.judgement WHERE image_id = ANY($2::bigint[]) AND round = $1::uuid"
     session.execute(sql, round_id, judged.shown)
     session.execute(

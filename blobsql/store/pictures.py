@@ -1,4 +1,4 @@
-"""Read an image's stored pictures and blobs."""
+"""Read stored images, with their thumbnails, label maps and blobs."""
 
 import json
 from collections.abc import Iterable
@@ -14,7 +14,8 @@ from blobsql.store.session import Session
 def read(session: Session, ids: Iterable[int], collection: str | None) -> list[StoredImage]:
     """Return images in the order of `ids`. Raise UsageError for one that is unknown.
 
-    Where blobs may overlap, `labels` is blank until it is `painted`: they carry their own shapes.
+    If a recipe's blobs can overlap, each has its own mask, and the label map `labels` is blank.
+    `painted` fills it in.
     """
     ids = list(ids)
     rows = session.execute(
@@ -47,7 +48,7 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
 
 
 def painted(image: StoredImage) -> StoredImage:
-    """Return an image whose `labels` show its blobs."""
+    """Return an image with its label map, drawing that from the blobs' masks if it is blank."""
     if image.labels.any():
         return image
     shape = image.labels.shape
@@ -55,7 +56,7 @@ def painted(image: StoredImage) -> StoredImage:
 
 
 def originals(session: Session, ids: list[int]) -> dict[int, Original]:
-    """Return where those of some images that are there came from, in the order of `ids`."""
+    """Return what is known of images' original files, in the order of `ids`. Skip unknown ids."""
     rows = session.execute(
         """
         SELECT image.id, coalesce(image.key, '') AS key, path, size, hash,

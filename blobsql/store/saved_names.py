@@ -1,4 +1,7 @@
-"""Names with a stored meaning: saved examples, and what has been taught."""
+"""Read and write the `:names` that `save_example` and `teach` store.
+
+Who may see and change a name is decided in sql/objects/7-examples.sql.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -15,11 +18,11 @@ from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 
 _LONGEST_NAME = 100
-_IT = "collection = $1::text AND name = $2::text"
+_BY_KEY = "collection = $1::text AND name = $2::text"
 
 
-class Saved(NamedTuple):
-    """What a name means. One that is shared from elsewhere has no `collection`."""
+class SavedName(NamedTuple):
+    """A name and its example. `collection` is None if another collection shares it."""
 
     name: str
     collection: str | None
@@ -28,66 +31,77 @@ class Saved(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """A blob, or a whole image, that is or is not what a name means."""
+    """A blob or a whole image, marked as a good or a bad example. `image_id` is where it was."""
 
     good: bool
     example: Example
     image_id: int | None
 
 
-def saved(session: Session, names: Sequence[str], collection: str | None) -> list[Saved]:
-    """Return the meanings of some names in all collections, or in one and then in shared ones."""
+def find(session: Session, names: Sequence[str], collection: str | None) -> list[SavedName]:
+    """Return those of some names that exist in a collection, or in all if `collection` is None.
+
+    A name that the given collection lacks is looked for among the shared names of its recipe.
+    """
+    if not names:
+        return []
     sql = """
         SELECT name, collection, blob::text, learned::text FROM blobsql.examples
-        WHERE name = ANY($1::text[]) AND collection = coalesce($2::text, collection)
+        WHERE name = ANY($1::text[])
     """
-    found = [*map(_saved, session.execute(sql, list(names), collection) if names else ())]
+    if collection is None:
+        rows = session.execute(sql, list(names))
+    else:  # a plain equality, which PostgreSQL tests before the view's costlier condition
+        rows = session.execute(f"{sql} AND collection = $2::text", list(names), collection)
+    found = [_from_row(row) for row in rows]
     if collection and (missing := set(names).difference(x.name for x in found)):
         sql = """
             SELECT name, NULL::text AS collection, blob::text, learned::text
             FROM blobsql.shared_examples WHERE name = ANY($1::text[]) AND recipe = $2::text
         """
         signature = catalog.find(session, collection).recipe.signature
-        found += map(_saved, session.execute(sql, list(missing), signature))
+        found += map(_from_row, session.execute(sql, list(missing), signature))
     return found
 
 
-def _saved(row: Row) -> Saved:
+def _from_row(row: Row) -> SavedName:
     blob, learned = Blob.from_json(row["blob"]), json.loads(row["learned"] or "{}")
     curve = Curve(*learned["curve"]) if learned.get("curve") else None
     scope: Scope = "blob" if blob.number else "image"
     example = Example(scope, blob.descriptors, None, learned.get("weights"), curve)
-    return Saved(row["name"], row["collection"], blob.recipe, example)
+    return SavedName(row["name"], row["collection"], blob.recipe, example)
 
 
-def checked(name: str) -> str:
-    """Return a name as it is stored."""
+def checked_name(name: str) -> str:
+    """Return a name in the lower-case form in which it is stored. Raise if it is not valid."""
     name = folded(name)
     if not name.isidentifier() or len(name) > _LONGEST_NAME:
         raise UsageError(f"{quoted(name)} can't name an example", hint="Use letters, digits and _.")
     return name
 
 
-def hold(session: Session, collection: str, name: str) -> tuple[list[Mark], str | None]:
-    """Keep other writers from a name until the transaction ends, and return its marks and words.
+def lock_and_read_marks(
+    session: Session, collection: str, name: str
+) -> tuple[list[Mark], str | None]:
+    """Lock a name against other writers until the transaction ends; return its marks and words.
 
-    An example that was saved, not taught, is one good mark.
+    A name that was saved, not taught, counts as one good mark. A new name has none.
     """
     locks.lock_collection(session, collection)
     locks.lock_names(session, collection, [f"example {name}"])
     catalog.find(session, collection)  # again, since it may have been dropped meanwhile
     sql = f"""
         SELECT name, collection, image_id, blob::text, learned::text, marks::text, words
-        FROM blobsql.examples WHERE {_IT}
+        FROM blobsql.examples WHERE {_BY_KEY}
     """
     for row in session.execute(sql, collection, name):
-        meant = _saved(row).example
+        example = _from_row(row).example
         if row["marks"] is None:
-            return [Mark(True, meant, row["image_id"])], None
+            return [Mark(True, example, row["image_id"])], None
         return [
             Mark(
                 x["good"],
-                Example(meant.scope, descriptors_from_text(x["descriptors"])),
+                Example(example.scope, descriptors_from_text(x["descriptors"])),
                 x["image_id"],
             )
             for x in json.loads(row["marks"])
@@ -96,7 +110,7 @@ def hold(session: Session, collection: str, name: str) -> tuple[list[Mark], str 
 
 
 def save(session: Session, collection: str, name: str, blob: Blob, image_id: int | None) -> None:
-    """Store a blob under a name, which the caller has locked with `hold`."""
+    """Store a blob under a name. Call `lock_and_read_marks` first."""
     _write(session, collection, name, {"blob": blob.to_dict() | {"id": None}, "image_id": image_id})
 
 
@@ -108,7 +122,7 @@ def teach(
     marks: Sequence[Mark],
     words: str | None,
 ) -> None:
-    """Store what was learned, with its marks and words, under a name that `hold` has locked."""
+    """Store a learned example, with its marks and words. Call `lock_and_read_marks` first."""
     blob = Blob(collection.recipe.signature, learned.descriptors, int(learned.scope == "blob"))
     columns = {
         "blob": blob.to_dict(),
@@ -129,6 +143,7 @@ def teach(
 
 
 def _write(session: Session, collection: str, name: str, columns: Mapping[str, Any]) -> None:
+    """Update a name's row, or insert it. Raise if the name exists but a policy hides it."""
     new = """
         json_to_record($3::text::json)
         AS new (
@@ -139,7 +154,7 @@ def _write(session: Session, collection: str, name: str, columns: Mapping[str, A
     update = f"""
         UPDATE blobsql.examples SET (image_id, blob, learned, marks, words, marked_images)
             = (new.image_id, new.blob, new.learned, new.marks, new.words, new.marked_images)
-        FROM {new} WHERE {_IT} RETURNING name
+        FROM {new} WHERE {_BY_KEY} RETURNING name
     """
     insert = f"""
         INSERT INTO blobsql.examples
@@ -152,10 +167,10 @@ def _write(session: Session, collection: str, name: str, columns: Mapping[str, A
 
 
 def share(session: Session, collection: str | None, name: str, shared: bool) -> None:
-    """Say whether every collection of the same recipe may use a name."""
-    found = _only(session, collection, name)
+    """Set whether every collection of the same recipe may use a name."""
+    found = _find_one(session, collection, name)
     sql = "SELECT true FROM blobsql.shared_examples WHERE name = $1::text AND recipe = $2::text"
-    update = f"UPDATE blobsql.examples SET shared = $3::boolean WHERE {_IT}"
+    update = f"UPDATE blobsql.examples SET shared = $3::boolean WHERE {_BY_KEY}"
     session.execute(update, found.collection, found.name, False)
     if shared and session.execute(sql, found.name, found.signature):
         raise UsageError(f"another collection already shares :{found.name}")
@@ -163,14 +178,15 @@ def share(session: Session, collection: str | None, name: str, shared: bool) -> 
 
 
 def forget(session: Session, collection: str | None, name: str) -> None:
-    """Delete a name's meaning."""
-    found = _only(session, collection, name)
-    session.execute(f"DELETE FROM blobsql.examples WHERE {_IT}", found.collection, found.name)
+    """Delete a name."""
+    found = _find_one(session, collection, name)
+    session.execute(f"DELETE FROM blobsql.examples WHERE {_BY_KEY}", found.collection, found.name)
 
 
-def _only(session: Session, collection: str | None, name: str) -> Saved:
+def _find_one(session: Session, collection: str | None, name: str) -> SavedName:
+    """Return a name from a collection, or else from the only one that has it."""
     name = folded(name)
-    if len(found := [x for x in saved(session, [name], collection) if x.collection]) != 1:
+    if len(found := [x for x in find(session, [name], collection) if x.collection]) != 1:
         problem = "several collections have an example" if found else "no example is"
         raise UsageError(f"{problem} saved as {name!r}")
     return found[0]

@@ -19,7 +19,7 @@ def words(session: Session, collection: str, recipe: Recipe) -> list[str]:
     rows = browsing.sample(session, collection, "objects", _SAMPLE)
     if not rows:
         return []
-    descriptors = descriptor_arrays.joined(rows, "descriptor")[0].reshape(len(rows), -1)
+    descriptors = descriptor_arrays.concatenate(rows, "descriptor")[0].reshape(len(rows), -1)
     widths: dict[str, dict[int, float]] = {}  # by word, then by image
     for row, word in zip(rows, nearest_words(descriptors, recipe), strict=True):
         if word:

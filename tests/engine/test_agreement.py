@@ -15,7 +15,8 @@ from blobsql import Source, procedures
 from blobsql.engine import candidates, proxy_index, relations_and_counts, search, single_term
 from blobsql.model import result_pages
 from blobsql.model.region import Region
-from blobsql.store import catalog, phrases
+from blobsql.procedures import phrases
+from blobsql.store import catalog
 from blobsql.store.index import contents, packs
 from blobsql.vision import plugins
 from reference import Reference

@@ -65,8 +65,9 @@ FUNCTIONS = {
     "index_images": ["'{collection}', {n}, true"],
     "read_as_owner": [""],
     "write_as_owner": [""],
-    "read_words": ["'x', 1"],
-    "hold_words": ["'x'"],
+    "text_model_parts": ["'x'"],
+    "read_text_model_part": ["'x'"],
+    "lock_text_model_part": ["'x'"],
     "has_per_image_policy": [""],
     "policy_columns": ["0"],
     "role_policies": [],  # which gives rows of pg_policy, with their oids

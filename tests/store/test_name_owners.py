@@ -11,6 +11,7 @@ import accounts
 import blobsql
 import paintings
 from blobsql import UsageError
+from blobsql.client.doctor import examine
 
 SETTING = "current_setting('app.tenant', true)"
 # Each tenant has a role of its own only in the first. The last looks each image up by its id.
@@ -112,6 +113,7 @@ def test_a_column_that_a_removed_image_never_had_does_not_count_as_null(site, db
 def test_an_administrator_hands_over_a_name_that_has_no_image(site, db, sql):
     db.save_example("logo", db.segment(paintings.paint(9)).blobs[0])
     assert names(site.ann) == []
+    assert [x.verdict for x in examine(db.connection) if ":logo" in x.text] == ["note"]
     (tenant,) = site.ann.connection.execute("SELECT blobsql.tenant()").fetchone()
     sql("UPDATE blobsql.examples SET owner = %s", tenant)
     assert (names(site.ann), names(site.bob)) == (["logo"], [])

@@ -15,8 +15,9 @@ import paintings
 import towers
 from blobsql import disk_cache
 from blobsql.errors import Error, UsageError
+from blobsql.procedures import phrases
 from blobsql.server import embedded
-from blobsql.store import catalog, phrases
+from blobsql.store import catalog, text_models
 from blobsql.vision import features
 from blobsql.vision.words.conversion import converted
 from blobsql.vision.words.text_encoder import TextEncoder
@@ -28,11 +29,6 @@ QUERY = "'red ball' AND NOT '犬'"
 @pytest.fixture(scope="module")
 def options(tmp_path_factory):
     return towers.write(tmp_path_factory.mktemp("towers"))
-
-
-@pytest.fixture(autouse=True)
-def _small_parts(monkeypatch):
-    monkeypatch.setattr(phrases, "_PART", 2**15)
 
 
 def create(db, name, options):
@@ -137,14 +133,33 @@ def test_a_replica_reads_new_phrases_without_torch(options):
     assert not {"torch", "transformers", "tokenizers", "safetensors", "PIL"} & set(loaded)
 
 
-def test_a_phrase_is_computed_once_for_all_connections_and_collections(db, url, options):
+def test_a_phrase_is_computed_once_for_all_connections(db, url, options):
     create(db, "things", options)
-    create(db, "others", options)
     expected = described(db, "dog")
     shutil.rmtree(model := db.session.cache_folder() / "words")
     with blobsql.connect(url) as other:
-        assert described(other, "DOG ", collection="others") == expected and not model.exists()
+        assert described(other, "DOG ") == expected and not model.exists()
         assert described(other, "cat") != expected and model.exists()
+
+
+def test_one_tenants_phrase_is_not_cached_for_another(db, url, sql, options):
+    def runs_the_model(tenant, collection="things"):
+        shutil.rmtree(model := db.session.cache_folder() / "words", ignore_errors=True)
+        app.connection.execute(f"SET app.tenant = {tenant}")
+        described(app, "dog", collection=collection)
+        return model.exists()
+
+    create(db, "things", options)
+    create(db, "others", options)
+    with accounts.login(url, "IN ROLE blobsql_reader") as login, blobsql.connect(login) as app:
+        assert [runs_the_model("ann", x) for x in ("things", "others", "things")] == [1, 1, 0]
+        sql(
+            "ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;"
+            "CREATE POLICY own ON blobsql.image USING (key = current_setting('app.tenant'))"
+        )
+        assert [runs_the_model(x) for x in ("ann", "bob", "ann", "bob")] == [1, 1, 0, 0]
+        sql("ALTER POLICY own ON blobsql.image USING (key = current_setting(collection, true))")
+        assert [runs_the_model("ann") for _ in range(2)] == [1, 1]
 
 
 def test_a_damaged_cache_is_made_again(db, options):
@@ -169,7 +184,7 @@ def test_a_model_is_stored_once_and_goes_with_its_last_collection(db, options, t
     first = create(db, "first", options)
     once = stored_bytes(db)
     second = create(db, "second", options)
-    assert stored_bytes(db) == once > 4 * phrases._PART
+    assert stored_bytes(db) == once > 0
     described(db, "dog", collection="first")
     (file,) = db.session.cache_folder().glob("words/" + "?" * 64)
 
@@ -240,8 +255,8 @@ def test_a_tenant_cannot_change_what_anothers_phrases_mean(db, url, options, tmp
     [
         ("UPDATE blobsql.collection SET words = NULL", "created without its text model"),
         (
-            "UPDATE blobsql.collection SET words = "
-            "(SELECT digest FROM blobsql.words_part WHERE previous IS NULL)",
+            "INSERT INTO blobsql.words_part VALUES (sha256(sha256('') || 'x'), NULL, 'x');"
+            "UPDATE blobsql.collection SET words = sha256(sha256('') || 'x')",
             "missing or damaged",
         ),
         (
@@ -258,11 +273,28 @@ def test_a_broken_model_is_named(db, options, statement, message):
         described(db, "dog")
 
 
-def test_the_memo_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "_FILES", 2)
-    values = {b"%d" % n: n.to_bytes(256) for n in range(500)}
+def test_a_model_in_parts_is_read_whole_and_deleted_whole(db, sql):
+    parts = [bytes([n]) * (100 + n) for n in range(5)]
+    db.create_collection("things", "blobworld")
+    digest = text_models.insert(db.session, parts)
+    sql("UPDATE blobsql.collection SET words = %s", digest)
+    assert text_models.mapped(db.session, digest)[:] == b"".join(parts)
+
+    shutil.rmtree(db.session.cache_folder())
+    sql("SET session_replication_role = replica")
+    sql("DELETE FROM blobsql.words_part WHERE previous IS NULL")
+    sql("RESET session_replication_role")
+    with pytest.raises(Error, match="missing or damaged"):
+        text_models.mapped(db.session, digest)
+    db.collection("things").drop()
+    assert stored_bytes(db) == 0
+
+
+def test_the_disk_cache_is_bounded_and_keeps_the_newest(tmp_path):
+    values = {b"%d" % n: n.to_bytes(8192) for n in range(5000)}  # 80 MB, as it is written
     for key, value in values.items():
-        disk_cache.keep(tmp_path, key, value)
-        assert disk_cache.recall(tmp_path, key) == value
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 2 * (disk_cache._FULL + 600)
-    assert all(disk_cache.recall(tmp_path, key) in (None, value) for key, value in values.items())
+        disk_cache.put(tmp_path, key, value)
+        assert disk_cache.get(tmp_path, key) == value
+    sizes = [path.stat().st_size for path in tmp_path.iterdir()]
+    assert len(sizes) <= disk_cache.FILES and max(sizes) < disk_cache.FILE_BYTES + 17_000
+    assert all(disk_cache.get(tmp_path, key) in (None, value) for key, value in values.items())

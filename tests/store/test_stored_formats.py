@@ -272,6 +272,36 @@ def test_a_database_of_format_2_opens_whole(new_database, reindex):
         assert [x.id for x in db.remove("21.png")] == [6, 9]  # with its earlier version
 
 
+@pytest.mark.usefixtures("url")
+def test_names_of_format_2_stay_with_the_tenant_whose_images_they_have(new_database):
+    def names(tenant):
+        app.execute(f"SET app.owner = {tenant}")
+        sql = "SELECT name FROM blobsql.examples WHERE collection = 'default' AND name ~ '^of_'"
+        return [name for (name,) in app.execute(sql)]
+
+    with new_database() as url, blobsql.connect(url) as db:
+        restore("format-2.sql.xz", url)
+        db.connection.execute(
+            """
+            DROP POLICY IF EXISTS own ON blobsql.image;
+            UPDATE blobsql.image
+            SET meta = jsonb_build_object('owner', CASE id WHEN 1 THEN 'ann' ELSE 'bob' END);
+            ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;
+            CREATE POLICY own ON blobsql.image
+                USING (meta ->> 'owner' = current_setting('app.owner'));
+            INSERT INTO blobsql.example (collection, name, image_id, blob)
+            VALUES ('default', 'of_ann', 1, '{}'), ('default', 'of_unknown', 999, '{}')
+            """
+        )
+        db.init()
+        db.connection.execute("DROP SCHEMA public CASCADE; DELETE FROM blobsql.image WHERE id = 1")
+        db.connection.execute("SELECT setval('blobsql.image_id_seq', 998)")
+        assert paintings.ingest(db, [77], {"owner": "bob"}) == [999]
+        with accounts.login(url, "IN ROLE blobsql_reader") as login, psycopg.connect(login) as app:
+            assert (names("ann"), names("bob")) == (["of_ann"], [])
+        assert [x.verdict for x in examine(url) if ":of_unknown" in x.text] == ["note"]
+
+
 # Columns and privileges come in the order of their history, so each is a row of its own.
 DEFINITIONS = """
     WITH ours AS (SELECT * FROM pg_class WHERE relnamespace = 'blobsql'::regnamespace)

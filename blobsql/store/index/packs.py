@@ -1,9 +1,9 @@
 """Open the packs that a search reads: the stored ones, and one built from the pending images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,9 @@ _PACKS_AND_PENDING = """
     SELECT false, sha256(string_agg(uuid_send(token), '')), string_agg(int8send(image_id), '')
     FROM {pending} WHERE collection = $1::text
         AND EXISTS (SELECT FROM {image} WHERE id = image_id OFFSET 0)
+"""
+_FROM_PARTS = """
+    FROM {pack_part} WHERE pack_id = (SELECT min(id) FROM {pack} WHERE digest = $1::bytea)
 """
 _MAX_OPEN_PACKS = 200  # of other collections; each mapped file holds a file descriptor
 
@@ -79,24 +82,36 @@ def open_packs(tables: Tables, collection: Snapshot) -> list[Pack]:
     return packs + pending
 
 
-def read_parts(tables: Tables, digest: bytes) -> Iterator[bytes]:
-    """Yield a pack's bytes, and then raise an error if they don't match its digest."""
-    sql = """
-        SELECT data FROM {pack_part}
-        WHERE pack_id = (SELECT min(id) FROM {pack} WHERE digest = $1::bytea)
-            AND number = $2::integer
-    """
-    read = sha256()
-    for number in count():
-        if not (rows := tables.execute(sql, digest, number)):
-            break
-        read.update(rows[0]["data"])
-        yield rows[0]["data"]
-    if read.digest() != digest:
-        raise Error(
-            f"pack {digest.hex()[:12]} of the index is missing or damaged",
-            hint='Rebuild the index with "blobsql init --reindex".',
-        )
+@dataclass
+class StoredPack:
+    """A pack's rows, as a `mapped_files.StoredFile`."""
+
+    tables: Tables
+    digest: bytes
+
+    def part_sizes(self) -> list[int]:
+        sql = f"SELECT octet_length(data) AS size {_FROM_PARTS} ORDER BY number"
+        return [row["size"] for row in self.tables.execute(sql, self.digest)]
+
+    def read_part(self, number: int) -> bytes:
+        sql = f"SELECT data {_FROM_PARTS} AND number = $2::integer"
+        return b"".join(row["data"] for row in self.tables.execute(sql, self.digest, number))
+
+    def verify(self, parts: Iterable[bytes]) -> None:
+        found = sha256()
+        for part in parts:
+            found.update(part)
+        if found.digest() != self.digest:
+            raise Error(
+                f"pack {self.digest.hex()[:12]} of the index is missing or damaged",
+                hint='Rebuild the index with "blobsql init --reindex".',
+            )
+
+    def read(self) -> bytes:
+        """Return the pack's verified bytes from the database, without using the cache."""
+        parts = [self.read_part(number) for number in range(len(self.part_sizes()))]
+        self.verify(parts)
+        return b"".join(parts)
 
 
 def _pack_keys(listed: Sequence[Row]) -> list[tuple[bytes, bytes | None]]:
@@ -112,7 +127,7 @@ def _open(
         return cached
     stored = cache(lambda: {row["digest"] for row in tables.execute("SELECT digest FROM {pack}")})
     buffer = mapped_files.mapped(
-        tables.session, folder, digest, lambda: read_parts(tables, digest), lambda x: x in stored()
+        tables.session, folder, StoredPack(tables, digest), lambda x: x in stored()
     )
     return _OpenPack(
         mapped_files.inode(folder, digest), _without(Pack(buffer), contents.decode_ids(stale))

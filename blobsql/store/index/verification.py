@@ -47,7 +47,7 @@ def verify(session: Session, collection: Snapshot) -> IndexProblems:
     stored, damaged, different = tables.execute(sql, name), False, []
     for row in stored:
         try:
-            pack = Pack(b"".join(packs.read_parts(tables, row["digest"])))
+            pack = Pack(packs.StoredPack(tables, row["digest"]).read())
         except Error:  # unless it has just been merged into another
             damaged |= len(_live_images(tables, row["id"])) > 0
         else:

@@ -179,10 +179,10 @@ def _digest(path: Path, state: bytes) -> bytes:
     from blobsql import paths
 
     with suppress(OSError):  # the cache's folder may be one that can't be made
-        if known := disk_cache.recall(paths.cache_folder() / "digests", state):
+        if known := disk_cache.get(paths.cache_folder() / "digests", state):
             return known
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
     with suppress(OSError):
-        disk_cache.keep(paths.cache_folder() / "digests", state, digest)
+        disk_cache.put(paths.cache_folder() / "digests", state, digest)
     return digest
