@@ -3,7 +3,9 @@
 DROP FUNCTION IF EXISTS blobsql.take_turns;
 DROP FUNCTION IF EXISTS blobsql.part_sources;
 
--- Policies depend on this one, so it is renamed rather than dropped.
+-- Policies depend on this one, so it is renamed rather than dropped. One of them has the old name as
+-- a column alias, and is created again.
+DROP POLICY IF EXISTS follow_shared ON blobsql.image;
 DO $$
 BEGIN
     IF to_regproc('blobsql.keeps_apart') IS NOT NULL THEN
