@@ -15,7 +15,9 @@ DECLARE
     changed_shard bigint := nullif(split_part(TG_TABLE_NAME, '_', 2), '');
     ids bigint[];
 BEGIN
-    IF TG_OP = 'TRUNCATE' THEN
+    IF TG_OP = 'TRUNCATE' AND changed_shard IS NOT NULL THEN
+        RETURN NULL;  -- a shard gets this trigger when it is moved, but the coordinator's does the work
+    ELSIF TG_OP = 'TRUNCATE' THEN
         DELETE FROM blobsql.pack;
         DELETE FROM blobsql.pending;
         INSERT INTO blobsql.pending (image_id, shard, collection)

@@ -28,6 +28,13 @@ COPY_OF_B1 = f"""
         {COLUMNS}
     FROM blobsql.blob WHERE id = 1
 """
+MOVE_A_SHARD = """
+    SELECT citus_move_shard_placement(shardid, source.nodeid, target.nodeid, 'block_writes')
+    FROM pg_dist_shard JOIN pg_dist_placement USING (shardid)
+    JOIN pg_dist_node source USING (groupid)
+    JOIN pg_dist_node target ON target.groupid NOT IN (0, source.groupid)
+    WHERE logicalrelid = 'blobsql.image'::regclass LIMIT 1
+"""
 
 
 def assert_right(db):
@@ -52,6 +59,7 @@ def anywhere(request):
         citus.join(url, coordinator)
         with blobsql.connect(url) as db:
             db.distribute(2)
+            citus.run(url, MOVE_A_SHARD)  # which gets its triggers in another way
             yield db, partial(citus.run, url)
 
 
