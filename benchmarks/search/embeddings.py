@@ -6,21 +6,21 @@
 `stock.py --like` makes the collection from a real one, and `queries.py` says what PREFIX is. Each
 query runs as SQL, timed by the clock, and in this process on one core, timed by its CPU time. FAISS
 runs right after it, timed both ways. Phrases name things that go together; examples are unrelated
-blobs of other photos. With --real it also compares how many rows the ceilings keep in the two.
+blobs of other photos. With --real it also compares how many rows the scan keeps in the two.
 """
 
 import argparse
 import time
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 
 import blobsql
 from benchmarks.search import peers
 from benchmarks.search.queries import HNSW, K, ours, shortlists, timed
-from blobsql.engine import coarse_index, threads
+from blobsql.engine import quantized_index
 from blobsql.engine.search import Selection, Stages, search
+from blobsql.engine.tuning import Tuning
 from blobsql.language.plan import matches
 from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store import catalog
@@ -55,7 +55,8 @@ NEAREST = """
 EXACT_AND = """
     SELECT image_id, 0 FROM {table} GROUP BY 1 ORDER BY least({A}, greatest({B}, {C})) DESC LIMIT 20
 """
-RANKS = (200, 20)  # a floor is the cosine that one image in so many reaches
+RANKS = (200, 20)  # thresholds are the cosines that one image in this many reaches
+ONE_THREAD = Tuning(rows_for_second_thread=2**62)
 
 
 def operands(db, collection, count, examples=None):
@@ -106,14 +107,15 @@ def against_faiss(db, collection, feature, kinds, forms):
             times = []
             for number, given in enumerate(lists[: 3 if "20" in form else None]):
                 text = FORMS[form].format(*given)
-                step, (in_sql,) = plan(db, collection, text), ours(db, collection.name, [text])
-                alone = partial(search, step, packs, K, 0, Selection(), lambda: None, Stages())
+                planned, (in_sql,) = plan(db, collection, text), ours(db, collection.name, [text])
+                alone = partial(
+                    search, planned, packs, K, 0, Selection(), lambda: None, Stages(), ONE_THREAD
+                )
                 if not number:  # so that the files are mapped in both processes
                     assert [row[1] for row in in_sql()] == alone().ids.tolist()
-                examples = [np.frombuffer(x.parts[0].descriptor, np.int8) for x in matches(step)]
+                examples = [np.frombuffer(x.parts[0].descriptor, np.int8) for x in matches(planned)]
                 queries = np.float32(examples)
-                with patch.object(threads, "one_is_free", bool):
-                    mine = both_times(in_sql)[0], both_times(alone)[1]
+                mine = both_times(in_sql)[0], both_times(alone)[1]
                 if "20" in form:
                     theirs = both_times(partial(shared_scan, columns, queries))
                 else:
@@ -129,18 +131,18 @@ def against_faiss(db, collection, feature, kinds, forms):
             )
     print("The peer is one FAISS scan for each term; for twenty terms, one numpy scan for all.")
     held = sum(
-        x.tables["blob"].coarse[feature].codes.nbytes for x in packs if x.tables["blob"].coarse
+        x.tables["blob"].quantized[feature].codes.nbytes
+        for x in packs
+        if x.tables["blob"].quantized
     )
-    print(
-        f"Coarse copies are {held / sum(x.nbytes for x in columns):.0%} of the embeddings' bytes."
-    )
+    print(f"Quantization keeps {held / sum(x.nbytes for x in columns):.0%} of the bytes.")
 
 
 def kept(db, collection, feature, kinds):
-    """Print what share of the largest pack's rows the ceilings keep."""
+    """Print what share of the largest pack's rows the quantized scan keeps."""
     table = max(peers.packs_of(db, collection), key=len).tables["blob"]
     column = table.columns[feature]
-    index = table.coarse.get(feature) or coarse_index.Coarse.of(column, lambda: None)
+    index = table.quantized.get(feature) or quantized_index.Quantized.of(column, lambda: None)
     for kind, lists in kinds.items():
         shares = []
         for operand in dict.fromkeys(x for given in lists for x in given[:3]):
@@ -148,11 +150,12 @@ def kept(db, collection, feature, kinds):
             unit = (part.point / np.linalg.norm(part.point)).astype(np.float32)
             cosines = np.einsum("ij,j", column.codes, unit) / np.sqrt(column.squares)
             best = np.maximum.reduceat(cosines, table.starts[:-1].clip(max=table.size - 1))
-            floors = [
-                (coarse_index.Ceiling(unit, index), np.quantile(best, 1 - 1 / x)) for x in RANKS
+            queries = [
+                (quantized_index.CosineBound(unit, index), np.quantile(best, 1 - 1 / x))
+                for x in RANKS
             ]
-            found = coarse_index.reaching(
-                index, table.size, range(table.size), floors, lambda: None
+            found = quantized_index.scan(
+                index, table.size, range(table.size), queries, lambda: None
             )
             shares.append([len(rows) / table.size for rows in found])
         medians = zip(RANKS, np.median(shares, axis=0), strict=True)

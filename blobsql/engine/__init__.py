@@ -1,1 +1,1 @@
-"""Exact search over packs of arrays: pure functions of a plan and packs, with no SQL."""
+"""Exact top-k search: functions of a query plan and packs of arrays. Nothing here runs SQL."""

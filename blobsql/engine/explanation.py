@@ -1,4 +1,4 @@
-"""Why images scored as they did."""
+"""Explain scores: each term's score, the blobs that gave it, and their distances."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from blobsql.engine import scoring
-from blobsql.engine.batch import Batch, Pulse, split
+from blobsql.engine.batch import Batch, batches
 from blobsql.engine.pack import Pack
-from blobsql.engine.relations_and_counts import Things
+from blobsql.engine.relations_and_counts import RankedBlobs
+from blobsql.engine.tuning import CancelCheck, Context
 from blobsql.language.operators import complement
 from blobsql.language.plan import (
     Combination,
@@ -29,73 +30,90 @@ from blobsql.language.plan import (
 )
 from blobsql.language.tree import literal
 from blobsql.model.arrays import Floats
-from blobsql.model.result_pages import Findings, Heading
+from blobsql.model.result_pages import TermLayout, TermResults
 
-Trail: TypeAlias = list[tuple[str, Floats]]  # a term's scores, then each step with those after it
+# A term's own scores, then the name and resulting scores of each NOT or WEIGHT applied to it.
+ScoreSteps: TypeAlias = list[tuple[str, Floats]]
 
 _NO_FEATURE: dict[str, Any] = {"feature": None, "distance": None, "weight": None}
 
 
-def findings(step: Plan, scored: scoring.Scored) -> Findings:
-    """Return all that results say of each term."""
-    headings, columns = [], []
-    for term, trail in zip(terms(step), _trails(step, iter(scored.term_scores.T)), strict=True):
-        count, (names, scores) = len(blob_roles(term)), zip(*trail, strict=True)
+def findings(plan: Plan, scored: scoring.Scored) -> TermResults:
+    """Return each term's scores and blobs, from which the `matches` of results are made."""
+    layouts, columns = [], []
+    for term, term_steps in zip(
+        terms(plan), _score_steps(plan, iter(scored.term_scores.T)), strict=True
+    ):
+        count, (names, scores) = len(blob_roles(term)), zip(*term_steps, strict=True)
         listed = count > 1 or isinstance(term, CountTerm)
-        headings.append(
-            Heading(term.text, count, isinstance(term, RelationTerm), listed, [*names[1:]])
+        layouts.append(
+            TermLayout(term.text, count, isinstance(term, RelationTerm), listed, [*names[1:]])
         )
-        columns += [scores[0], *map(scoring.settled, scores[1:])]
-    return Findings(headings, np.array(columns).T, scored.blobs)
+        columns += [scores[0], *map(scoring.round_scores, scores[1:])]
+    return TermResults(layouts, np.array(columns).T, scored.blobs)
 
 
-def explain(step: Plan, pack: Pack, pulse: Pulse) -> Iterator[dict[str, Any]]:
-    """Score a pack of one image, and give a row for each feature of each blob that a term used."""
+def explain(plan: Plan, pack: Pack, check_cancel: CancelCheck) -> Iterator[dict[str, Any]]:
+    """Score a pack of one image, and yield a row for each feature of each blob that a term used."""
     batch = Batch(pack, np.array([0]))
-    return _rows(step, scoring.score(step, batch, pulse), pack, scoring.Scorer(batch, lambda: None))
+    scored = scoring.score(plan, batch, Context(check_cancel))
+    return _rows(plan, scored, pack, scoring.Scorer(batch, Context(lambda: None)))
 
 
 def matching_blobs(
-    step: Plan, pack: Pack, floor: float | None, joins: bool, pulse: Pulse
+    plan: Plan,
+    pack: Pack,
+    min_score: float | None,
+    suppress_duplicates: bool,
+    check_cancel: CancelCheck,
 ) -> Iterator[tuple[int, int, str, float]]:
-    """Yield image id, blob id, term and score for all the things that the terms ask for.
+    """Yield the image id, blob id, term and score of each blob that matches a positive term.
 
-    They are those that reach `floor` or, without one, the score that the term took. Each comes with
-    its partners. `joins` is whether the recipe's blobs can be one thing.
+    A blob matches if it scores at needed `min_score` or, if that is None, as much as the term does
+    in its image. Its partners in any relations are yielded too. If `suppress_duplicates` is true,
+    non-maximum suppression leaves one blob for each thing.
     """
-    for batch in split(pack, np.arange(len(pack)), step):
-        scorer, (rows, _) = scoring.Scorer(batch, pulse), batch.rows()
-        for term, expression, n in _asked_for(step):
-            scores = scoring.settled(scorer.blobs(expression))
-            things = Things(batch, scores, joins, pulse)
-            least = things.nth(things.best(n), n)[batch.owners] if floor is None else floor
-            (places,) = things.standing(scores >= least).nonzero()
-            places = places[np.argsort(-scores[places], kind="stable")]
-            used = np.array([places, *scorer.partners(expression, places)])
+    context = Context(check_cancel)
+    for batch in batches(pack, np.arange(len(pack)), plan):
+        scorer, (rows, _) = scoring.Scorer(batch, context), batch.rows()
+        for term, expression, n in _positive_terms(plan):
+            scores = scoring.round_scores(scorer.blob_scores(expression))
+            ranked = RankedBlobs(batch, scores, suppress_duplicates, context)
+            needed = (
+                ranked.nth_score(ranked.best(n), n)[batch.owners]
+                if min_score is None
+                else min_score
+            )
+            (positions,) = ranked.unsuppressed(scores >= needed).nonzero()
+            positions = positions[np.argsort(-scores[positions], kind="stable")]
+            used = np.array([positions, *scorer.partners(expression, positions)])
             each, first = np.unique(used, return_index=True)
             each, first = each[each >= 0], first[each >= 0]
             yield from zip(
                 pack.ids[batch.images[batch.owners[each]]].tolist(),
                 pack.blobs.ids[rows[each]].tolist(),
                 repeat(term.text),
-                np.broadcast_to(scores[places], used.shape).flat[first].tolist(),
+                np.broadcast_to(scores[positions], used.shape).flat[first].tolist(),
             )
 
 
 def _rows(
-    step: Plan, scored: scoring.Scored, pack: Pack, scorer: scoring.Scorer
+    plan: Plan, scored: scoring.Scored, pack: Pack, scorer: scoring.Scorer
 ) -> Iterator[dict[str, Any]]:
+    """Yield the rows of `explain` for one scored image."""
     scores, blobs = scored.term_scores[0].tolist(), iter(scored.blobs[0].tolist())
-    _, decider = _decider(step, iter(enumerate(scores)))
-    trails = _trails(step, iter(scored.term_scores.T))
-    for place, (term, trail) in enumerate(zip(terms(step), trails, strict=True)):
-        steps = [{"step": name, "score": float(scoring.settled(x)[0])} for name, x in trail[1:]]
+    _, deciding = _deciding_term(plan, iter(enumerate(scores)))
+    all_steps = _score_steps(plan, iter(scored.term_scores.T))
+    for index, (term, term_steps) in enumerate(zip(terms(plan), all_steps, strict=True)):
+        steps = [
+            {"step": name, "score": float(scoring.round_scores(x)[0])} for name, x in term_steps[1:]
+        ]
         overall = {
-            "score": scores[place],
-            "decided": place == decider,
+            "score": scores[index],
+            "decided": index == deciding,
             "image_score": float(scored.scores[0]),
             "steps": steps,
-            "contribution": steps[-1]["score"] if steps else scores[place],
+            "contribution": steps[-1]["score"] if steps else scores[index],
         }
         used = list(zip(blob_roles(term), islice(blobs, len(blob_roles(term))), strict=True))
         for role, blob in [(role, blob) for role, blob in used if blob] or used[:1]:
@@ -104,44 +122,46 @@ def _rows(
                     yield {"term": term.text, "blob_id": blob or None} | row | overall
 
 
-def _trails(step: Plan, scores: Iterator[Floats]) -> list[Trail]:
-    """Take each term's scores through the NOTs and weights round it.
+def _score_steps(plan: Plan, scores: Iterator[Floats]) -> list[ScoreSteps]:
+    """Return each term's scores before and after each NOT and WEIGHT that applies to it.
 
-    An image's score is that of one of its terms after the last step.
+    An image's score equals the last of these for one of its terms.
     """
-    match step:
+    match plan:
         case Negation(operand, cutoff):
-            return [[*x, ("NOT", complement(x[-1][1], cutoff))] for x in _trails(operand, scores)]
+            return [
+                [*x, ("NOT", complement(x[-1][1], cutoff))] for x in _score_steps(operand, scores)
+            ]
         case Combination(operator, operands):
             return [
                 x if w == 1 else [*x, (f"WEIGHT {literal(w)}", operator.weigh(x[-1][1], w))]
                 for operand, w in operands
-                for x in _trails(operand, scores)
+                for x in _score_steps(operand, scores)
             ]
         case _:
             return [[("", next(scores))]]
 
 
-def _asked_for(step: Plan) -> list[tuple[Term, Expression, int]]:
-    """Return each term whose blobs raise a plan's score, its expression, and how many it wants."""
+def _positive_terms(plan: Plan) -> list[tuple[Term, Expression, int]]:
+    """Return each term whose blobs raise the score, with its expression and the blobs it needs."""
     asked: dict[Term, tuple[Term, Expression, int]] = {}
 
-    def note(term: Term, n: int, rising: bool) -> Floats:
-        if rising and n and not (isinstance(term, Match) and term.scope == "image"):
+    def note(term: Term, n: int, positive: bool) -> Floats:
+        if positive and n and not (isinstance(term, Match) and term.scope == "image"):
             asked[term] = (term, term.operand if isinstance(term, CountTerm) else term, n)
         return np.zeros(1)
 
-    def visit(term: Term, rising: bool) -> Floats:
+    def visit(term: Term, positive: bool) -> Floats:
         return combine_scores(
-            term.formula if isinstance(term, CountTerm) else 1, partial(note, term), rising
+            term.formula if isinstance(term, CountTerm) else 1, partial(note, term), positive
         )
 
-    combine_scores(step, visit)
+    combine_scores(plan, visit)
     return list(asked.values())
 
 
 def _examples(expression: Expression) -> list[Match | LabelTerm]:
-    """Return what an expression compares its own blob with."""
+    """Return the matches and labels that apply to an expression's own blob, not to partners."""
     match expression:
         case Match() | LabelTerm():
             return [expression]
@@ -154,9 +174,10 @@ def _examples(expression: Expression) -> list[Match | LabelTerm]:
 def _features(
     example: Match | LabelTerm, blob: int, pack: Pack, scorer: scoring.Scorer
 ) -> list[dict[str, Any]]:
+    """Return a row for each feature of an example, with its distance to a blob or the image."""
     scope = example.scope if isinstance(example, Match) else "blob"
     row = np.flatnonzero(pack.blobs.ids == blob) if scope == "blob" else np.array([0])
-    score = float(scoring.settled(scorer.blobs(example)[row])[0]) if len(row) else None
+    score = float(scoring.round_scores(scorer.blob_scores(example)[row])[0]) if len(row) else None
     columns = pack.tables[scope].columns
     parts = [
         {
@@ -170,17 +191,17 @@ def _features(
     return [part | about for part in parts or [_NO_FEATURE]]
 
 
-def _decider(step: Plan, scores: Iterator[tuple[int, float]]) -> tuple[Floats, int]:
-    """Return a plan's score and the place of the term that it took it from."""
-    match step:
+def _deciding_term(plan: Plan, scores: Iterator[tuple[int, float]]) -> tuple[Floats, int]:
+    """Return a plan's score, and the index of the term that decided it."""
+    match plan:
         case Negation(operand, cutoff):
-            score, place = _decider(operand, scores)
-            return complement(score, cutoff), place
+            score, index = _deciding_term(operand, scores)
+            return complement(score, cutoff), index
         case Combination(operator, operands):
-            each = [(*_decider(operand, scores), weight) for operand, weight in operands]
+            each = [(*_deciding_term(operand, scores), weight) for operand, weight in operands]
             weighed = np.array([operator.weigh(score, weight) for score, _, weight in each])
             score = operator.combine.reduce(weighed)
             return score, each[int((weighed == score).argmax())][1]
         case _:
-            place, value = next(scores)
-            return np.array([value]), place
+            index, value = next(scores)
+            return np.array([value]), index

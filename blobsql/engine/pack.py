@@ -2,14 +2,15 @@
 
 Take three images with 2, 1 and 3 blobs, and cells of four slots:
 
-    image    0      1    2            a place in `Pack.ids`
+    image    0      1    2            an index into `Pack.ids`
     row      0  1   2    3  4  5      a blob; `starts` is 0 2 3 6
     cell     0             1          a group of similar rows
     slot     0  1  2  3    4  5  6  7
     its row  4  0  2  5    1  3  1  3    a cell that is not full repeats its rows
 
-Descriptors, coarse copies and facts are kept by row, so that an image's are read together. Proxies
-are kept by slot, so that a cell's are. The table of whole images has one row for each image.
+Descriptors, quantized embeddings and geometry are stored in row order, so that an image's are read
+together. Proxies are stored in slot order, so that a cell's are. A pack has two tables: that of
+blobs, and that of whole images, which has one row for each image.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,8 +21,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.coarse_index import Coarse
 from blobsql.engine.proxy_index import Cells, Proxies
+from blobsql.engine.quantized_index import Quantized
 from blobsql.errors import Error
 from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, listed, packed, spread, unpacked
 from blobsql.model.recipe import SCOPES, Scope
@@ -38,7 +39,7 @@ class OutdatedPack(Error):
 
 
 class BlobFacts(NamedTuple):
-    """What is known of each blob besides its descriptors, by row."""
+    """Each blob's id and geometry, and whether a user supplied it, by row."""
 
     ids: Ints
     area: Floats
@@ -50,11 +51,14 @@ class BlobFacts(NamedTuple):
 
 
 class Borders(NamedTuple):
-    """For each row of a partition, a byte for each blob number. Overlapping regions have none."""
+    """How much of each blob's outline runs along each other blob of its image.
+
+    A row has a byte for each blob number, in 255ths. Regions that may overlap have no bytes.
+    """
 
     shares: Bytes
-    starts: Ints  # by row, and last where they end; only (0,) if no row has any
-    numbers: Ints  # by row
+    starts: Ints  # each row's offset in `shares`, then the end; just (0,) if no row has any
+    numbers: Ints  # each row's blob number
 
     def known(self, rows: Ints) -> Mask:
         """Return which rows have borders."""
@@ -64,19 +68,19 @@ class Borders(NamedTuple):
         """Return the share of row j's outline that runs along row k, of the same image."""
         if not len(self.shares):
             return np.zeros(len(j))
-        places = self.starts.take(j) + self.numbers.take(k) - 1
-        return self.shares.take(places, mode="clip") * (places < self.starts.take(j + 1)) / 255
+        indexes = self.starts.take(j) + self.numbers.take(k) - 1
+        return self.shares.take(indexes, mode="clip") * (indexes < self.starts.take(j + 1)) / 255
 
 
 class Table:
-    """The blobs of a pack, or its whole images. Rows are in the order of images, then numbers."""
+    """The descriptors and indexes of a pack's blobs, or of its whole images, in image order."""
 
     def __init__(self, scope: Scope, records: Mapping[str, Record]) -> None:
         def by_feature(kind: str) -> Iterator[tuple[str, Record]]:
             folder = f"{scope}/{kind}/"
             return ((at[len(folder) :], x) for at, x in records.items() if at.startswith(folder))
 
-        self.starts: Ints  # each image's first row, and last the row count
+        self.starts: Ints  # each image's first row, then the number of rows
         self.starts, self._owners = records[f"{scope}/rows"]
         self.size = len(self._owners)
         self.columns: dict[str, Record] = {
@@ -85,10 +89,11 @@ class Table:
         cells = records.get(f"{scope}/cells")
         self.cells = Cells(*cells) if cells else None
         self.proxies = {name: Proxies(*x) for name, x in by_feature("proxies")}
-        self.coarse = {name: Coarse(*x) for name, x in by_feature("coarse")}
+        # "coarse" is the name of the quantized embeddings in a stored pack.
+        self.quantized = {name: Quantized(*x) for name, x in by_feature("coarse")}
 
     def rows(self, images: Ints) -> tuple[Ints, Ints]:
-        """Return the rows of some images, and where each image's run of them starts."""
+        """Return the rows of some images, and the offsets at which each image's rows start."""
         starts = self.starts.take(images)
         return spread(starts, self.starts[1:].take(images) - starts)
 
@@ -106,7 +111,7 @@ class Table:
 
 
 class Pack:
-    """Images are numbered from 0 within a pack, in the order of their `ids`."""
+    """A read-only view of a pack's buffer. Its images are numbered from 0, in order of `ids`."""
 
     def __init__(self, buffer: bytes | mmap) -> None:
         if buffer[: len(_STAMP)] != _STAMP:
@@ -128,6 +133,11 @@ class Pack:
     def source(self) -> "Pack":
         """The pack that `by_blob` was called on, or this one."""
         return self if self._source is None else self._source
+
+    @property
+    def ranks_blobs(self) -> bool:
+        """Whether this is a result of `by_blob`, in which each blob counts as an image."""
+        return self._source is not None
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine import coarse_index
-from blobsql.engine.batch import Pulse
 from blobsql.engine.pack import BlobFacts, Borders
-from blobsql.engine.proxy_index import Cells, Proxies, Reduced
+from blobsql.engine.proxy_index import Cells, Proxies, RowProxies
+from blobsql.engine.quantized_index import Quantized
+from blobsql.engine.tuning import DEFAULT_TUNING, CancelCheck, Context, Tuning
 from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, offsets_of, reduce_runs
-from blobsql.model.distances import Directions, Space
+from blobsql.model.distances import EmbeddingColumn, Space, WeightedFeature
 from blobsql.model.recipe import Recipe, Scope
 from blobsql.vision import features
 
 
 class Packed(NamedTuple):
-    """Values of bytes, end to end."""
+    """Byte strings concatenated in `data`, and the size of each."""
 
     data: Bytes
     sizes: Ints
@@ -39,7 +39,7 @@ class Contents(NamedTuple):
 
 
 def sound(contents: Contents, recipe: Recipe) -> Mask:
-    """Return which images are fit for a pack. SQL can put any bytes and numbers in a row."""
+    """Return which images have well-formed rows. SQL can put any bytes and numbers in a row."""
     area, x, y, box = contents.blobs.area, contents.blobs.x, contents.blobs.y, contents.blobs.box
     rows: dict[Scope, Mask] = {
         "blob": np.isfinite(np.column_stack([area, x, y, box])).all(axis=1)
@@ -53,9 +53,13 @@ def sound(contents: Contents, recipe: Recipe) -> Mask:
 
 
 def build(
-    contents: Contents, recipe: Recipe, indexed: bool = True, pulse: Pulse = lambda: None
+    contents: Contents,
+    recipe: Recipe,
+    indexed: bool = True,
+    check_cancel: CancelCheck = lambda: None,
+    tuning: Tuning = DEFAULT_TUNING,
 ) -> Iterator[tuple[str, Record]]:
-    """Yield a pack's records, each with its name. One that is not `indexed` is searched in full."""
+    """Yield a pack's named records. A search of a pack that isn't `indexed` scores every image."""
     yield "images", (contents.ids, contents.widths, contents.heights)
     yield "blobs", contents.blobs
     shares, sizes = contents.borders
@@ -63,6 +67,7 @@ def build(
     starts, numbers = offsets_of(sizes[rows]), contents.numbers[rows]
     yield "borders", Borders(shares, starts.astype(np.uint32), numbers.astype(np.int16))
 
+    context = Context(check_cancel, tuning)
     ones = np.ones(len(contents.ids), np.intp)
     tables: dict[Scope, tuple[Ints, Floats, Mask]] = {
         "blob": (contents.counts, contents.blobs.area, contents.blobs.center),
@@ -71,22 +76,25 @@ def build(
     for scope, (counts, area, center) in tables.items():
         owners = np.arange(len(counts), dtype=np.int32).repeat(counts)
         yield f"{scope}/rows", (offsets_of(counts), owners)
-        weights, reduced = recipe.weights_of(scope), {}
+        size, weights, proxies = len(owners), recipe.weights_of(scope), {}
         for name in weights:
             space = _space(recipe, scope, name)
             column = space.stack(*contents.descriptors.pop((scope, name)))
             yield f"{scope}/column/{name}", column
             if indexed and space.index == "proxies":
-                reduced[name] = Reduced.of(
-                    space, column, np.arange(len(owners)), weights[name], pulse
-                )
-            elif indexed and isinstance(column, Directions) and len(owners) >= coarse_index.FEWEST:
-                yield f"{scope}/coarse/{name}", coarse_index.Coarse.of(column, pulse)
+                feature, every_row = WeightedFeature(name, weights[name], space), np.arange(size)
+                proxies[name] = RowProxies.of(feature, column, every_row, check_cancel)
+            elif (
+                indexed
+                and isinstance(column, EmbeddingColumn)
+                and size >= tuning.min_rows_to_quantize
+            ):
+                yield f"{scope}/coarse/{name}", Quantized.of(column, check_cancel)
         if indexed:
-            cells = Cells.of(list(reduced.values()), owners, area, center, pulse)
+            cells = Cells.of(list(proxies.values()), owners, area, center, context)
             yield f"{scope}/cells", cells
-            for name in list(reduced):
-                yield f"{scope}/proxies/{name}", Proxies.of(reduced.pop(name), cells)
+            for name in list(proxies):
+                yield f"{scope}/proxies/{name}", Proxies.of(proxies.pop(name), cells)
 
 
 def _space(recipe: Recipe, scope: Scope, name: str) -> Space:

@@ -1,45 +1,50 @@
-"""The index of short descriptors and histograms: a proxy for each row, and cells of similar rows.
+"""The index of short descriptors and histograms: a k-d tree over a proxy of each row.
 
-A proxy is a short vector, and two proxies are never farther apart than the points they stand for.
-A point of few dimensions is its own proxy. A longer one is reduced to its first principal
-components, its head, and the length of what they leave out, its rest. The squared distance of two
-points is that of their heads plus that of their rests, and by the triangle inequality the rests
-are at least the difference of their lengths apart, and at most their sum.
+A proxy is a short vector that stands for a point. Two proxies are never farther apart than their
+points. A point of few dimensions is its own proxy. A longer one is reduced to its first principal
+components and the length of the residual that they leave out. The squared distance between two
+points is that between their components plus that between their residuals. By the triangle
+inequality, the residuals are at least the difference of their lengths apart, and at most the sum.
 
-A cell's box holds its rows' proxies, so none of them is nearer to anything than the box is.
+A cell is a leaf of the tree. Its bounding box holds its rows' proxies, so the distance from an
+example to the box is a lower bound for all of them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from blobsql.engine.tuning import CancelCheck, Context
 from blobsql.model.arrays import Floats, Ints, Mask, Record
-from blobsql.model.distances import Space
+from blobsql.model.distances import Space, WeightedFeature
 
-CELL = 128  # slots in a cell
-_STEPS = np.iinfo(np.int16).max
+_LARGEST_CODE = np.iinfo(np.int16).max
 _ROUNDING = 1e-5  # allows for float32, in proportion to 1 + the proxy's squared length
-_SAMPLE = 8192  # rows that principal axes are fitted to
-_WIDEST = 512  # dimensions whose principal axes are quick to find
+_SAMPLE_SIZE = 8192  # rows that principal axes are fitted to
+_MAX_EXACT_PCA = 512  # with more dimensions, the principal axes are only approximated
 _SPLIT_SAMPLE = 512  # rows that choose a split's axis
-_CHUNK = 512
+_ROWS_PER_STEP = 512
 
 
-class Reduced(NamedTuple):
-    """A column's proxies by row, before the cells are known."""
+class RowProxies(NamedTuple):
+    """One feature's proxies in row order, from which the cells and the stored proxies are made."""
 
     proxies: Floats
     mean: Floats
     basis: Floats
-    scale: float  # what the feature's weight does to a coordinate
+    scale: float  # multiplying the proxies by this applies the feature's weight
 
     @classmethod
     def of(
-        cls, space: Space, column: Record, rows: Ints, weight: float, pulse: Callable[[], None]
-    ) -> "Reduced":
-        wide = space.points(column, rows[:0]).shape[1] > _WIDEST
-        sample = space.points(column, rows[:: len(rows) // (_CHUNK if wide else _SAMPLE) + 1])
+        cls, feature: WeightedFeature, column: Record, rows: Ints, check_cancel: CancelCheck
+    ) -> "RowProxies":
+        """Fit principal axes to some rows of a column, and compute those rows' proxies."""
+        space = feature.space
+        wide = space.points(column, rows[:0]).shape[1] > _MAX_EXACT_PCA
+        sample = space.points(
+            column, rows[:: len(rows) // (_ROWS_PER_STEP if wide else _SAMPLE_SIZE) + 1]
+        )
         mean, basis = np.empty(0), np.empty((0, 0))
         if sample.shape[1] > space.axes:
             mean = sample.sum(axis=0) / max(len(sample), 1)
@@ -49,46 +54,47 @@ class Reduced(NamedTuple):
             else:
                 basis = np.linalg.eigh(centered.T @ centered)[1][:, : -space.axes - 1 : -1]
         proxies = []
-        for some in np.array_split(rows, len(rows) // _CHUNK + 1):
-            pulse()
+        for some in np.array_split(rows, len(rows) // _ROWS_PER_STEP + 1):
+            check_cancel()
             proxies.append(project(space.points(column, some), mean, basis).astype(np.float32))
-        return cls(np.concatenate(proxies), mean, basis, weight ** (1 / space.power))
+        return cls(np.concatenate(proxies), mean, basis, feature.scale)
 
 
 class Cells(NamedTuple):
     """The leaves of a k-d tree over a table's proxies."""
 
     rows: Ints  # (cells, slots in each)
-    images: Ints  # likewise: the image of each of those rows
+    images: Ints  # in the same shape: the image of each of those rows
     slots: Ints  # by row: one slot that holds it
-    area: Floats  # by cell: that of its largest blob
-    center: Mask  # by cell: centre blobs have cells of their own, as a query can ask for them alone
+    area: Floats  # by cell: the area of its largest blob
+    center: Mask  # by cell: whether it holds centre blobs, which get cells of their own
 
     @classmethod
     def of(
         cls,
-        features: Sequence[Reduced],
+        features: Sequence[RowProxies],
         owners: Ints,
         area: Floats,
         center: Mask,
-        pulse: Callable[[], None],
+        context: Context,
     ) -> "Cells":
-        """Halve the rows along their widest axis, again and again, until they fit a cell.
+        """Split the rows in half along the axis of most variance, until each part fits a cell.
 
-        Only the features that have weight decide, or else the first.
+        Only features that have weight are considered. If none has, the first feature is.
         """
-        weighed = [x.proxies * x.scale for x in features if x.scale]
-        proxies = np.hstack(weighed or [x.proxies for x in features[:1]] or [area[:, None]])
-        leaves = [np.empty((0, CELL), np.intp)]
+        weighted = [x.proxies * x.scale for x in features if x.scale]
+        proxies = np.hstack(weighted or [x.proxies for x in features[:1]] or [area[:, None]])
+        size = context.tuning.cell_size
+        leaves = [np.empty((0, size), np.intp)]
         waiting = [rows for rows in (np.flatnonzero(center), np.flatnonzero(~center)) if len(rows)]
         while waiting:
-            pulse()
+            context.check_cancel()
             rows = waiting.pop()
-            if len(rows) <= CELL:
-                leaves.append(np.resize(rows, (1, CELL)))
+            if len(rows) <= size:
+                leaves.append(np.resize(rows, (1, size)))
                 continue
             sample = proxies.take(rows[:: len(rows) // _SPLIT_SAMPLE + 1], axis=0)
-            half = CELL * ((len(rows) + CELL - 1) // CELL // 2)
+            half = size * ((len(rows) + size - 1) // size // 2)
             rows = rows[proxies[rows, sample.var(axis=0).argmax()].argpartition(half)]
             waiting += [rows[half:], rows[:half]]
         rows, slots = np.concatenate(leaves, dtype=np.int32), np.empty(len(owners), np.int32)
@@ -97,20 +103,21 @@ class Cells(NamedTuple):
 
 
 class Proxies(NamedTuple):
-    """One feature's proxies in a table."""
+    """One feature's proxies as a pack stores them: as 16-bit integers, in slot order."""
 
-    codes: Ints  # (slots, axes + 1): a proxy and its squared length, so a product gives distances
+    codes: Ints  # (slots, axes + 1): a proxy, then its squared length
     steps: Floats  # what a code of 1 stands for, in each of those columns
     lows: Floats  # (axes, cells): one corner of each cell's box
-    highs: Floats  # and the other
-    mean: Floats  # what points are measured from; empty if they are their own proxies
-    basis: Floats  # (dimensions, axes − 1): the principal axes; likewise
+    highs: Floats  # the opposite corner
+    mean: Floats  # subtracted before projecting; empty if points are their own proxies
+    basis: Floats  # (dimensions, axes − 1): the principal axes; empty in the same case
 
     @classmethod
-    def of(cls, reduced: Reduced, cells: Cells) -> "Proxies":
+    def of(cls, reduced: RowProxies, cells: Cells) -> "Proxies":
+        """Quantize some proxies, put them in slot order, and find the cells' bounding boxes."""
         proxies, mean, basis, _ = reduced
         columns = [*proxies.T, np.einsum("ij,ij->i", proxies, proxies)]
-        steps = np.array([abs(x).max(initial=1e-6) / _STEPS for x in columns], np.float32)
+        steps = np.array([abs(x).max(initial=1e-6) / _LARGEST_CODE for x in columns], np.float32)
         codes = np.empty((len(columns), cells.rows.size), np.int16)
         lows, highs = np.empty((2, len(columns), len(cells.rows)), np.float32)
         for axis, column in enumerate(columns):
@@ -125,29 +132,29 @@ def project(points: Floats, mean: Floats, basis: Floats) -> Floats:
     if not basis.size:
         return points
     centered = points - mean
-    head = centered @ basis
-    rest = np.vecdot(centered, centered) - np.vecdot(head, head)
-    return np.concatenate([head, np.sqrt(np.maximum(rest, 0))[..., None]], axis=-1)
+    components = centered @ basis
+    residual = np.vecdot(centered, centered) - np.vecdot(components, components)
+    return np.concatenate([components, np.sqrt(np.maximum(residual, 0))[..., None]], axis=-1)
 
 
-def gaps(lows: Floats, highs: Floats, proxy: Floats) -> Floats:
-    """Return the way from a proxy to the nearest point of (axes, cells) boxes, as (cells, axes)."""
+def box_gaps(lows: Floats, highs: Floats, proxy: Floats) -> Floats:
+    """Return (cells, axes) vectors from a proxy to the nearest point of (axes, cells) boxes."""
     nearest = np.maximum(lows, proxy[:, None])
     np.minimum(nearest, highs, out=nearest)
     nearest -= proxy[:, None]
     return nearest.T
 
 
-def rounding(squared_length: float) -> float:
-    """Return how far a distance from a proxy, computed in float32, may be off."""
+def rounding_error(squared_length: float) -> float:
+    """Return the largest float32 error in a distance from a proxy of this squared length."""
     return _ROUNDING * (1 + squared_length)
 
 
-class Probe:
+class ProxyQuery:
     """An example's proxy for one feature, to be compared with those of one table.
 
-    Stored proxies are rounded to their steps, and the arithmetic is float32. `_slack` is the most
-    that the two can change a distance: it is taken from lower bounds, and added to upper ones.
+    Stored proxies are quantized, and the arithmetic is float32. `_slack` is the most that the two
+    can change a distance. It is subtracted from lower bounds, and added to upper ones.
     """
 
     def __init__(self, space: Space, point: Floats, weight: float, index: Proxies) -> None:
@@ -158,22 +165,25 @@ class Probe:
         self._proxy = (proxy if self._by_product else np.where(given, proxy, 0)).astype(np.float32)
         self._weights = given * np.float32(weight)
         norm, steps = float(self._proxy @ self._proxy), index.steps
-        self._slack = weight * rounding(norm)
+        self._slack = weight * rounding_error(norm)
         if self._by_product:  # |p − x|² = |p|² − 2·p·x + |x|²
             self._constant = weight * norm
             self._factors = steps * np.float32(weight)
             self._factors[:-1] *= -2 * self._proxy
             self._slack += float(np.add.reduce(abs(self._factors))) / 2  # half a step in each
         else:
-            reach = abs(self._proxy) + _STEPS * steps[:-1]  # the largest that a difference can be
+            reach = (
+                abs(self._proxy) + _LARGEST_CODE * steps[:-1]
+            )  # the largest that a difference can be
             self._slack += weight * float(steps[:-1] @ reach ** (space.power - 1))
 
-    def to_cells(self) -> Floats:
-        """Return a weighted distance that nothing in each cell is nearer than."""
+    def cell_distances(self) -> Floats:
+        """Return for each cell a lower bound of the weighted distance to its rows."""
         index = self._index
-        return self._total(gaps(index.lows, index.highs, self._proxy)) - self._slack
+        return self._total(box_gaps(index.lows, index.highs, self._proxy)) - self._slack
 
     def read(self, slots: Ints) -> Floats:
+        """Return some slots' stored proxies, in the form that `bound` takes."""
         return self._index.codes.take(slots, axis=0).astype(np.float32)
 
     def bound(self, codes: Floats, lower: bool) -> Floats:
@@ -185,8 +195,8 @@ class Probe:
             return self._total(differences.T) + slack
         factors = self._factors
         if not lower and self._index.basis.size:
-            # The last axis is the rest's length. Turning the example's round makes (r − s)²,
-            # as near as two rests can be, into (r + s)², as far as they can be.
+            # The last axis is the residual's length. Negating the example's turns (r − s)², the
+            # least distance between two residuals, into (r + s)², the greatest.
             factors = factors.copy()
             factors[-2] *= -1
         bounds: Floats = codes @ factors
@@ -194,6 +204,7 @@ class Probe:
         return bounds
 
     def _total(self, differences: Floats) -> Floats:
+        """Return the weighted distance for each row of differences, overwriting them."""
         (np.square if self._power == 2 else np.abs)(differences, out=differences)
         total: Floats = differences @ self._weights
         return total

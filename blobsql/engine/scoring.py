@@ -1,12 +1,13 @@
-"""Exact scores: the definition of the language, on arrays."""
+"""Compute exact scores for a batch of images. This is the query language's meaning, on arrays."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.batch import Batch, Pulse, Reading, greatest, pick, split
-from blobsql.engine.relations_and_counts import Sides, Things
+from blobsql.engine.batch import Batch, RowReader, batches
+from blobsql.engine.relations_and_counts import RankedBlobs, RelationScorer
+from blobsql.engine.tuning import Context
 from blobsql.language.operators import AND
 from blobsql.language.plan import (
     Combination,
@@ -23,174 +24,179 @@ from blobsql.language.plan import (
     combine_scores,
     terms,
 )
-from blobsql.model.arrays import Floats, Ints, Mask
+from blobsql.model.arrays import Floats, Ints, Mask, max_of_runs, take_or
 
-_BITS = 36
+_SCORE_BITS = 36
 
 
 class Scored(NamedTuple):
-    """Images with their scores, each term's score, and the ids of the blobs used, 0 for none."""
+    """Images with their scores, each term's score, and the blobs that gave those scores."""
 
     ids: Ints
     scores: Floats
     term_scores: Floats  # (images, terms)
-    blobs: Ints  # (images, roles): those of each term in turn
+    blobs: Ints  # (images, roles): blob ids for each term's `blob_roles` in turn, 0 for none
 
     @classmethod
-    def empty(cls, step: Plan) -> "Scored":
-        widths = [len(blob_roles(term)) for term in terms(step)]
+    def empty(cls, plan: Plan) -> "Scored":
+        """Return no images, in arrays of the widths that a plan needs."""
+        widths = [len(blob_roles(term)) for term in terms(plan)]
         blobs = np.empty((0, sum(widths)), np.int64)
         return cls(np.empty(0, np.int64), np.empty(0), np.empty((0, len(widths))), blobs)
 
     def take(self, chosen: "Ints | Mask | slice") -> "Scored":
+        """Return some of the images."""
         ids, scores, term_scores, blobs = self
         return Scored(ids[chosen], scores[chosen], term_scores[chosen], blobs[chosen])
 
 
-def score(step: Plan, batch: Batch, pulse: Pulse, floor: float = 0) -> Scored:
-    """Score a batch of images. Those that don't pass `floor` may be given less than they score."""
-    scorer, floors = Scorer(batch, pulse), dict(_floors(step, floor))
+def score(plan: Plan, batch: Batch, context: Context, threshold: float = 0) -> Scored:
+    """Score a batch of images. A score that is no more than `threshold` may come out too low."""
+    scorer, thresholds = Scorer(batch, context), dict(_term_thresholds(plan, threshold))
     columns: list[Floats] = []
-    places: list[Ints] = []
+    positions: list[Ints] = []
 
-    def score_term(term: Term, _rising: bool) -> Floats:
-        scores, used = scorer.term(term, floors.get(term, 0))
+    def score_term(term: Term, _positive: bool) -> Floats:
+        scores, used = scorer.image_scores(term, thresholds.get(term, 0))
         columns.append(scores)
-        places.append(used)
+        positions.append(used)
         return scores
 
-    total = combine_scores(step, score_term)
-    scores = settled(np.array([total, *columns])).T
-    blobs = pick(batch.pack.blobs.ids.take(batch.rows()[0]), np.concatenate(places).T, absent=0)
+    total = combine_scores(plan, score_term)
+    scores = round_scores(np.array([total, *columns])).T
+    blob_ids = batch.pack.blobs.ids.take(batch.rows()[0])
+    blobs = take_or(blob_ids, np.concatenate(positions).T, default=0)
     return Scored(batch.pack.ids.take(batch.images), scores[:, 0], scores[:, 1:], blobs)
 
 
-def _floors(step: Plan, floor: float) -> Iterator[tuple[Term, float]]:
-    """Yield the terms that must pass some score for a plan to pass `floor`, with that score."""
-    match step:
+def _term_thresholds(plan: Plan, threshold: float) -> Iterator[tuple[Term, float]]:
+    """Yield each term that must exceed some score for a plan to exceed `threshold`, with it."""
+    match plan:
         case Combination(operator, operands):
-            for operand, weight in operands if operator is AND else ():
-                yield from _floors(operand, AND.unweigh(floor, weight)) if weight else ()
+            for operand, weight in operands:
+                if operator is AND and weight:
+                    yield from _term_thresholds(operand, AND.unweigh(threshold, weight))
         case Negation():
             pass
         case term:
-            yield term, max(floor, 0)
+            yield term, max(threshold, 0)
 
 
-def settled(scores: Floats) -> Floats:
-    """Drop the last bits, so that scores which differ only by rounding tie, and ids decide."""
+def round_scores(scores: Floats) -> Floats:
+    """Round to 36 significant bits, so that scores which differ only by rounding errors tie."""
     fractions, exponents = np.frexp(scores)
-    rounded: Floats = np.ldexp(np.rint(fractions * 2.0**_BITS), exponents - _BITS)
+    rounded: Floats = np.ldexp(np.rint(fractions * 2.0**_SCORE_BITS), exponents - _SCORE_BITS)
     return rounded
 
 
-def labelled(label: LabelTerm, batch: Batch) -> Floats:
+def label_scores(label: LabelTerm, batch: Batch) -> Floats:
     """Return 1 for each blob of a batch that has a label, and 0 for the others."""
     ids = batch.pack.blobs.ids.take(batch.rows()[0])
     return (label.blobs.searchsorted(ids, "right") - label.blobs.searchsorted(ids)).astype(float)
 
 
 class Scorer:
-    """A plan's terms against one batch."""
+    """Scores terms and blob expressions on one batch, computing each expression only once."""
 
-    def __init__(self, batch: Batch, pulse: Pulse) -> None:
-        self._batch, self._pulse = batch, pulse
-        self._readings: dict[str, Reading] = {}
-        self._scores: dict[Expression, Floats] = {}
+    def __init__(self, batch: Batch, context: Context) -> None:
+        self._batch, self._context = batch, context
+        self._readers: dict[str, RowReader] = {}
+        self._blob_scores: dict[Expression, Floats] = {}
         self._partners: dict[RelationTerm, Ints] = {}
 
-    def term(self, term: Term, least: float) -> tuple[Floats, Ints]:
-        """Return each image's score, and (roles, images) places of the blobs used, −1 for none.
+    def image_scores(self, term: Term, threshold: float = 0) -> tuple[Floats, Ints]:
+        """Return each image's score for a term, and the positions of the blobs that gave it.
 
-        A score up to `least` may come out lower.
+        The positions are (roles, images), with −1 for none. A score that is no more than
+        `threshold` may come out too low.
         """
         batch = self._batch
         match term:
-            case Match():  # the curve is applied last, and only to the nearest
-                runs = batch.rows(term.scope)[1]
-                nearness, places = greatest(-self._distances(term), runs, -np.inf)
-                used = places if term.scope == "blob" else np.full_like(places, -1)
+            case Match():  # only each image's nearest row needs to go through the curve
+                offsets = batch.rows(term.scope)[1]
+                nearness, best = max_of_runs(-self._distances(term), offsets, -np.inf)
+                used = best if term.scope == "blob" else np.full_like(best, -1)
                 return term.curve.scores(-nearness), used[None]
-            case RelationTerm() if term not in self._scores and batch.pack is batch.pack.source:
-                scores, partners = self._sides(term).by_image(least)
-                scores, places = greatest(scores, batch.rows()[1])
-                return scores, np.array([places, *self._paired(term, places, partners)])
+            case RelationTerm() if term not in self._blob_scores and not batch.pack.ranks_blobs:
+                scores, partners = self._relation(term).best_blobs(threshold)
+                scores, best = max_of_runs(scores, batch.rows()[1])
+                return scores, np.array([best, *self._relation_partners(term, best, partners)])
             case LabelTerm() | SameTerm() | RelationTerm():
-                scores, places = greatest(self.blobs(term), batch.rows()[1])
-                return scores, np.array([places, *self.partners(term, places)])
+                scores, best = max_of_runs(self.blob_scores(term), batch.rows()[1])
+                return scores, np.array([best, *self.partners(term, best)])
             case CountTerm():
-                return self._tally(term, least)
+                return self._count(term, threshold)
 
-    def blobs(self, expression: Expression) -> Floats:
-        """Return each blob's score."""
-        if expression not in self._scores:
-            self._scores[expression] = self._score_blobs(expression)
-        return self._scores[expression]
+    def blob_scores(self, expression: Expression) -> Floats:
+        """Return each blob's score for an expression."""
+        if expression not in self._blob_scores:
+            self._blob_scores[expression] = self._compute_blob_scores(expression)
+        return self._blob_scores[expression]
 
-    def _score_blobs(self, expression: Expression) -> Floats:
-        match expression:
-            case Match():
-                return expression.curve.scores(self._distances(expression))
-            case LabelTerm():
-                return labelled(expression, self._batch)
-            case SameTerm():
-                return combine_scores(expression.formula, lambda inner, _: self.blobs(inner))
-            case RelationTerm() if self._batch.pack is not self._batch.pack.source:
-                return self._among_neighbours(expression)
-            case RelationTerm():
-                scores, self._partners[expression] = self._sides(expression).by_blob()
-                return scores
+    def partners(self, expression: Expression, positions: Ints) -> list[Ints]:
+        """Return the blobs that an expression's relations paired with those at `positions`.
 
-    def _distances(self, match: Match) -> Floats:
-        self._pulse()
-        if (scope := match.scope) not in self._readings:
-            self._readings[scope] = Reading(self._batch.pack, self._batch.rows(scope)[0])
-        return self._readings[scope].distances(match)
-
-    def _sides(self, pair: RelationTerm) -> Sides:
-        first, second = self.blobs(pair.first), self.blobs(pair.second)
-        things = (
-            Things(self._batch, first, True, self._pulse)
-            if pair.suppress_duplicates and pair.same_kind
-            else None
-        )
-        return Sides(
-            self._batch, pair.relation, first, second, pair.suppress_duplicates, self._pulse, things
-        )
-
-    def _among_neighbours(self, pair: RelationTerm) -> Floats:
-        """Score a relation where blobs stand for images, by scoring their real images."""
-        source, (rows, _) = self._batch.pack.source, self._batch.rows()
-        scores = np.zeros(len(rows))
-        for batch in split(source, np.unique(source.tables["blob"].owners(rows)), pair):
-            _, here, there = np.intersect1d(rows, batch.rows()[0], True, return_indices=True)
-            scores[here] = Scorer(batch, self._pulse).blobs(pair).take(there)
-        return scores
-
-    def _tally(self, tally: CountTerm, least: float) -> tuple[Floats, Ints]:
-        scores = self.blobs(tally.operand)
-        if isinstance(tally.formula, int):  # a count that only asks for enough
-            scores = scores * (scores > least)
-        things = Things(self._batch, scores, tally.suppress_duplicates, self._pulse)
-        places = things.best(tally.most)
-        each = np.array([places.T, *self.partners(tally.operand, places.T)])
-        used = np.full((len(blob_roles(tally)), len(places)), -1)
-        used[: each.shape[0] * each.shape[1]] = each.swapaxes(0, 1).reshape(-1, len(places))
-        return combine_scores(tally.formula, lambda n, _: things.nth(places, n)), used
-
-    def partners(self, expression: Expression, places: Ints) -> list[Ints]:
-        """Return the places of the other blobs that it used, as `blob_roles` lists them."""
+        There is an array of positions for each of the expression's `blob_roles` after the first.
+        """
         match expression:
             case Match() | LabelTerm():
                 return []
             case SameTerm():
                 inner = terms(expression.formula)
-                return [x for term in inner for x in self.partners(term, places)]
+                return [x for term in inner for x in self.partners(term, positions)]
             case RelationTerm():
                 partners = self._partners.get(expression, np.empty(0, np.intp))
-                return self._paired(expression, places, partners)
+                return self._relation_partners(expression, positions, partners)
 
-    def _paired(self, pair: RelationTerm, places: Ints, partners: Ints) -> list[Ints]:
-        others = pick(partners, places)
-        beyond = self.partners(pair.second, others)
-        return [others, *beyond, *self.partners(pair.first, places)]
+    def _relation_partners(self, term: RelationTerm, positions: Ints, partners: Ints) -> list[Ints]:
+        """Do as `partners` does for a relation, given the partner of every blob."""
+        seconds = take_or(partners, positions)
+        nested = [*self.partners(term.second, seconds), *self.partners(term.first, positions)]
+        return [seconds, *nested]
+
+    def _compute_blob_scores(self, expression: Expression) -> Floats:
+        match expression:
+            case Match():
+                return expression.curve.scores(self._distances(expression))
+            case LabelTerm():
+                return label_scores(expression, self._batch)
+            case SameTerm():
+                return combine_scores(expression.formula, lambda inner, _: self.blob_scores(inner))
+            case RelationTerm() if self._batch.pack.ranks_blobs:
+                return self._relation_in_real_images(expression)
+            case RelationTerm():
+                scores, self._partners[expression] = self._relation(expression).all_blobs()
+                return scores
+
+    def _distances(self, match: Match) -> Floats:
+        self._context.check_cancel()
+        if (scope := match.scope) not in self._readers:
+            self._readers[scope] = RowReader(self._batch.pack, self._batch.rows(scope)[0])
+        return self._readers[scope].distances(match)
+
+    def _relation(self, term: RelationTerm) -> RelationScorer:
+        batch, context, suppress = self._batch, self._context, term.suppress_duplicates
+        first, second = self.blob_scores(term.first), self.blob_scores(term.second)
+        ranked = RankedBlobs(batch, first, True, context) if suppress and term.same_kind else None
+        return RelationScorer(batch, term.relation, first, second, suppress, context, ranked)
+
+    def _relation_in_real_images(self, term: RelationTerm) -> Floats:
+        """Score a relation in a pack that ranks blobs, by scoring the images that they are in."""
+        source, (rows, _) = self._batch.pack.source, self._batch.rows()
+        scores = np.zeros(len(rows))
+        for batch in batches(source, np.unique(source.tables["blob"].owners(rows)), term):
+            _, here, there = np.intersect1d(rows, batch.rows()[0], True, return_indices=True)
+            scores[here] = Scorer(batch, self._context).blob_scores(term).take(there)
+        return scores
+
+    def _count(self, term: CountTerm, threshold: float) -> tuple[Floats, Ints]:
+        """Do as `image_scores` does for a count."""
+        scores = self.blob_scores(term.operand)
+        if isinstance(term.formula, int):  # for "at least n", blobs that score low can't matter
+            scores = scores * (scores > threshold)
+        ranked = RankedBlobs(self._batch, scores, term.suppress_duplicates, self._context)
+        best = ranked.best(term.most)
+        each = np.array([best.T, *self.partners(term.operand, best.T)])
+        used = np.full((len(blob_roles(term)), len(best)), -1)
+        used[: each.shape[0] * each.shape[1]] = each.swapaxes(0, 1).reshape(-1, len(best))
+        return combine_scores(term.formula, lambda n, _: ranked.nth_score(best, n)), used

@@ -1,7 +1,14 @@
-"""The exact top k: score some images to set a floor, rule out what can't reach it, score the rest.
+"""The search loop, which finds the exact top k images for a plan.
 
-Cells can point to images that are likely to score well, so a search by cells starts with those.
-Coarse copies can't, so a search of embeddings takes the images in order, in ever longer stretches.
+Each pack is searched in chunks of growing size. For each chunk:
+
+1. the k-th best score so far is the threshold;
+2. the index filters out the images that can't reach the threshold;
+3. the remaining candidates are scored exactly, which raises the threshold for the next chunk.
+
+That suffices for any plan. A plan without embeddings has three shortcuts, because cells can say
+which images are near an example: its first chunks are such images (seeds), its candidates are
+scored from the highest upper bound down, and a single term reads only its nearest rows.
 """
 
 from collections import deque
@@ -14,36 +21,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.batch import Pulse, split, split_rows
-from blobsql.engine.bounds import Bounds, Clause, cost
-from blobsql.engine.candidates import embedded
+from blobsql.engine.batch import batches, batches_of_rows
+from blobsql.engine.bounds import Bounds
+from blobsql.engine.candidates import embedding_part
+from blobsql.engine.filters import Clause, Filters, clause_cost
 from blobsql.engine.pack import Pack
+from blobsql.engine.scanner import Scanner
 from blobsql.engine.scoring import Scored, score
-from blobsql.engine.single_term import deciding_rows
-from blobsql.engine.threads import Cores, Job
-from blobsql.engine.top_k import Leaders
+from blobsql.engine.single_term import nearest_rows
+from blobsql.engine.threads import Job, JobRunner
+from blobsql.engine.top_k import TopK
+from blobsql.engine.tuning import DEFAULT_TUNING, CancelCheck, Context, Tuning
 from blobsql.language.plan import Match, Plan, matches
 from blobsql.model.arrays import Ints, Mask, listed
 
-_FEW = 72  # so few images are scored sooner than they are bounded
-_GUESSES_ALONE, _GUESSES = 2, 36  # images guessed at first for each one wanted
-_GROWTH = 6  # of each further guess
-_WORTH = 70  # slots that the full search must cost, for each image of a further guess
-_SCORED_FOR_EACH = 2  # images that a stretch is sized to leave for scoring, for each one wanted
-_CROWDED = 4  # times that many
-# These count embeddings times matches:
-_SCORED = 2**11  # scoring less than this costs less than the rest of a stretch does
-_LONGEST = 2**22  # bounds memory
-# A second core joins when so many embeddings are done, and so many left. In shorter stretches two
-# threads mostly wait for each other.
-_SETTLED, _LONG = 2**15, 2**20
-_MARGIN = 1e-9  # allows for `settled`, and for undoing weights
+_MARGIN = 1e-9  # allows for the rounding of scores, and for that of undoing weights
 
 
 class Selection(NamedTuple):
-    """The images to search: those `among` some ids, or all if None, less any to `exclude`.
+    """The images to search: those `among` some ids (all if None), except those in `exclude`.
 
-    `after` is the score and id of a result: only what ranks behind it is wanted.
+    For paging, `after` is the score and id of a result. Only what ranks below it is returned.
     """
 
     among: "Ints | None" = None
@@ -51,228 +49,261 @@ class Selection(NamedTuple):
     after: tuple[float, int] | None = None
 
     def mask(self, pack: Pack) -> Mask:
+        """Return which of a pack's images are selected and not hidden."""
         allowed = np.ones(len(pack), bool) if self.among is None else listed(pack.ids, self.among)
         allowed.put(pack.hidden, False)
         return allowed if self.exclude is None else allowed & ~listed(pack.ids, self.exclude)
 
 
 class Stages:
-    """How many images each stage kept, and the seconds it took, over all packs."""
+    """A search's profile: for each stage, the images that it kept and the seconds that it took."""
 
     def __init__(self) -> None:
         self.totals: dict[str, tuple[int, float]] = {}
         self._since, self._lock = perf_counter(), Lock()
 
     def end(self, stage: str, images: int) -> None:
-        """Count the time since the last call, and `images`, to a stage."""
+        """Add `images`, and the time since the previous call, to a stage's totals."""
         with self._lock:
             now = perf_counter()
             self.add(stage, images, now - self._since)
             self._since = now
 
     def add(self, stage: str, images: int, seconds: float) -> None:
+        """Add to a stage's totals."""
         count, taken = self.totals.get(stage, (0, 0))
         self.totals[stage] = (count + images, taken + seconds)
 
 
 def search(
-    step: Plan,
+    plan: Plan,
     packs: Sequence[Pack],
     k: int | None,
     min_score: float,
     selection: Selection,
-    pulse: Pulse,
+    check_cancel: CancelCheck,
     stages: Stages,
+    tuning: Tuning = DEFAULT_TUNING,
 ) -> Scored:
     """Return the best `k` (all if None) of the selected images that score at least `min_score`."""
-    leaders = Leaders(k, min_score, step, selection.after)
-    # The largest pack sets the highest floor for the others.
+    top, runner = TopK(k, min_score, plan, selection.after), JobRunner(check_cancel)
+    context = Context(runner.check_cancel, tuning)
+    # The largest pack goes first, since it gives the highest threshold for the others.
     packs = sorted(packs, key=len, reverse=True) if k != 0 else []
-    if embeddings := [x for x in matches(step) if embedded(x)]:
-        cores = Cores(pulse)
-        searches = (_PackSearch(step, x, selection, leaders, cores.pulse, stages) for x in packs)
-        stretches = _Stretches(deque(searches), embeddings, k)
-        cores.run(stretches, stretches.worth_sharing)
-    else:
-        for pack in packs:
-            _PackSearch(step, pack, selection, leaders, pulse, stages).by_guessing()
-    return leaders.ranking()
+    searches = deque(_PackSearch(plan, x, selection, top, context, stages) for x in packs)
+    chunks = _Chunks(plan, searches, top, tuning)
+    runner.run(chunks.jobs(), chunks.worth_a_second_thread)
+    return top.ranking()
+
+
+class _Chunks:
+    """Divides a search into chunks. Each is chosen only when needed, by what has been found."""
+
+    def __init__(
+        self, plan: Plan, searches: deque["_PackSearch"], top: TopK, tuning: Tuning
+    ) -> None:
+        self._searches, self._top, self._tuning = searches, top, tuning
+        self._selectivity = _Selectivity()
+        self._done, self._left = 0, sum(x.selected_count for x in searches)  # images
+        scopes = [match.scope for match in matches(plan) if embedding_part(match)]
+        self._has_embeddings = bool(scopes)
+        comparisons = sum(x.pack.tables[scope].size for x in searches for scope in scopes)
+        per_image = max(comparisons / max(sum(len(x.pack) for x in searches), 1), 1)
+        self._rows_per_image = per_image / max(len(scopes), 1)
+        self._min_size = max(2 * (top.k or self._left), int(tuning.min_chunk / per_image))
+        self._max_size = ceil(tuning.max_chunk / per_image)
+
+    def jobs(self) -> Iterator[Job]:
+        """Yield a job for each chunk of each pack."""
+        while self._searches:
+            search = self._searches.popleft()  # so that its working memory is freed once it is done
+            if not search.search_single_term():
+                chunks = self._in_order if self._has_embeddings else self._seeds_first
+                yield from (partial(self._search, search, chunk) for chunk in chunks(search))
+
+    def worth_a_second_thread(self) -> bool:
+        """Return whether the threshold has settled, and enough embeddings are left to share."""
+        tuning, rows = self._tuning, self._rows_per_image
+        settled = self._done * rows >= tuning.rows_before_second_thread or not self._top.k
+        enough = self._left * rows >= tuning.rows_for_second_thread
+        return self._has_embeddings and settled and enough
+
+    def _search(self, search: "_PackSearch", chunk: Mask) -> None:
+        search.search_chunk(chunk, self._min_size, self._selectivity)
+        self._done += _count(chunk)
+
+    def _in_order(self, search: "_PackSearch") -> Iterator[Mask]:
+        """Yield a pack's images in order, each chunk twice as large as all before it together.
+
+        Such a chunk has about 2k images that beat the threshold, however large it is.
+        """
+        (waiting,) = search.selected.nonzero()
+        while len(waiting):
+            size = min(max(self._min_size, 2 * self._done), self._max_size)
+            size = size if size * 1.5 < len(waiting) else len(waiting)
+            images, waiting, self._left = waiting[:size], waiting[size:], self._left - size
+            yield search.mask_of(images)
+
+    def _seeds_first(self, search: "_PackSearch") -> Iterator[Mask]:
+        """Yield ever larger chunks of images near the examples, and then all the other images.
+
+        A higher threshold makes the last chunk cheaper, so seeds go on while they cost less.
+        """
+        top, tuning, count = self._top, self._tuning, search.selected_count
+        waiting, size = search.selected, (top.k or count) * tuning.seeds_per_result
+        while 2 * size < count and search.worth_filtering(count):
+            if top.full and search.filter_cost() <= size * tuning.seed_cost:
+                break
+            seeds = search.seeds(size, waiting)
+            waiting, size = waiting & ~seeds, size * 6
+            yield seeds
+        yield waiting
 
 
 class _PackSearch:
-    """The search of one pack. `open` marks the images that it has yet to look at."""
+    """The search of one pack. Two threads may search different chunks of it at once."""
 
     def __init__(
         self,
-        step: Plan,
+        plan: Plan,
         pack: Pack,
         selection: Selection,
-        leaders: Leaders,
-        pulse: Pulse,
+        top: TopK,
+        context: Context,
         stages: Stages,
     ) -> None:
-        self._step, self.pack, self.open = step, pack, selection.mask(pack)
-        self._leaders, self._pulse, self._stages = leaders, pulse, stages
-        self.count = _count(self.open)
-        stages.end("selected", self.count)
+        self._plan, self._top, self._context, self._stages = plan, top, context, stages
+        self.pack, self.selected = pack, selection.mask(pack)
+        self.selected_count = _count(self.selected)
+        images, rows = len(self.selected), pack.tables["blob"].size
+        self._few_images = context.tuning.few_rows * (images / rows if rows > images else 1)
+        stages.end("selected", self.selected_count)
 
-    @cached_property
-    def _bounds(self) -> Bounds:
-        return Bounds(self._step, self.pack, self._pulse)
+    def search_chunk(self, chunk: Mask, batch_size: int, selectivity: "_Selectivity") -> None:
+        """Filter some images, score the candidates, and update the top k.
 
-    @property
-    def _floor(self) -> float:
-        return self._leaders.floor - _MARGIN
-
-    def _worth_bounding(self, count: int, few: float) -> bool:
-        leaders = self._leaders
-        most_wanted = count <= 2 * (leaders.k or count) and leaders.floor <= 0
-        return count > few and self.pack.indexed and not most_wanted
-
-    def by_guessing(self) -> None:
-        leaders, count = self._leaders, self.count
-        if not self._worth_bounding(count, _FEW):
-            self._score(self.open.nonzero()[0])
+        `batch_size` is how many candidates are worth scoring before the rest are filtered again.
+        """
+        if not self.worth_filtering(_count(chunk)):
+            self._score(chunk.nonzero()[0])
             return
-        if self._by_rows():
-            return
-        bounds, alone = self._bounds, isinstance(self._step, Match)
-        guesses = (leaders.k or count) * (_GUESSES_ALONE if alone else _GUESSES)
-        clauses = bounds.clauses(self._floor)
-        # A higher floor makes the full search cheaper, so guess while that costs far less.
-        while guesses * 2 < count and (
-            not leaders.full or min(map(cost, clauses), default=np.inf) > guesses * _WORTH
-        ):
-            if bounds.wanted:
-                guessed = bounds.promising(guesses, self.open)
-            else:
-                guessed = self.open & (np.arange(len(self.open)) % (count // guesses) == 0)
-            self._stages.end("guessed", _count(guessed))
-            self._examine(clauses, guessed)
-            clauses, guesses = bounds.clauses(self._floor), guesses * _GROWTH
-        self._examine(clauses, self.open.copy())
+        candidates = self._filter(chunk, selectivity)
+        if len(candidates) > self._few_images and self._scanner.bounds_every_match:
+            self._score_best_first(candidates)
+        else:
+            self._score_in_order(candidates, batch_size, selectivity)
 
-    def _by_rows(self) -> bool:
-        """Search for a lone match by its nearest rows alone, and return whether that was done."""
-        match, pack, leaders = self._step, self.pack, self._leaders
-        if not isinstance(match, Match) or match.constant or leaders.after:
+    def search_single_term(self) -> bool:
+        """Search the whole pack by the shortcut for one match. Return False if it doesn't apply."""
+        match, pack, top = self._plan, self.pack, self._top
+        if not isinstance(match, Match) or match.constant or embedding_part(match) or top.after:
             return False
-        rows = deciding_rows(match, pack, self.open, leaders.k, self._floor, self._pulse)
+        if not self.worth_filtering(self.selected_count):
+            return False
+        rows = nearest_rows(match, pack, self.selected, top.k, self._threshold, self._context)
         if rows is None:
             return False
-        for batch in split_rows(pack, match, rows):
+        for batch in batches_of_rows(pack, match, rows):
             self._stages.end("cells", len(batch.images))
-            leaders.add(score(match, batch, self._pulse))
+            top.add(score(match, batch, self._context))
             self._stages.end("scored", len(batch.images))
         return True
 
-    def _examine(self, clauses: list[Clause], chosen: Mask) -> None:
-        """Let those of some images that belong among the leaders join them."""
-        self.open &= ~chosen
-        images = self._passing(clauses, chosen, _FEW, _Strictness())
-        if len(images) <= _FEW:
-            self._score(images)
-            return
+    def worth_filtering(self, count: int) -> bool:
+        """Return whether the index may rule out enough of `count` images to repay its use."""
+        top = self._top
+        most_are_results = count <= 2 * (top.k or count) and top.threshold <= 0
+        return count > self._few_images and self.pack.indexed and not most_are_results
 
-        # Score from the highest ceiling down, until none can reach the floor.
-        batches = split(self.pack, images, self._step)
-        ceilings = np.concatenate([self._bounds.ceilings(x, self._floor) for x in batches])
-        self._stages.end("bounds", _count(ceilings >= self._floor))
-        size = (self._leaders.k or len(images)) * 3 // 2 + 1
-        while len(kept := (ceilings >= self._floor).nonzero()[0]) > 2 * size:
-            kept = kept[(-ceilings[kept]).argpartition(size)]
-            self._score(images[kept[:size]])
-            images, ceilings, size = images[kept[size:]], ceilings[kept[size:]], size * 3
-        self._score(images[kept])
+    def filter_cost(self) -> float:
+        """Estimate the cost of filtering the whole pack at the present threshold."""
+        return min(map(clause_cost, self._filters.clauses(self._threshold)), default=np.inf)
 
-    def stretch(self, images: Ints, some: int, strictness: "_Strictness") -> None:
-        """Let those of some images that belong among the leaders join them, without ceilings."""
-        few = _FEW * 4 * len(self.pack) / max(self.pack.tables["blob"].size, len(self.pack))
+    def seeds(self, count: int, allowed: Mask) -> Mask:
+        """Choose about `count` of the allowed images that are likely to score well."""
+        seeds = self._filters.seeds(count, allowed)
+        self._stages.end("guessed", _count(seeds))
+        return seeds
 
-        def passing(images: Ints) -> Ints:
-            chosen = np.zeros(len(self.open), bool)
-            chosen[images] = True
-            return self._passing(self._bounds.clauses(self._floor), chosen, few, strictness)
+    def mask_of(self, images: Ints) -> Mask:
+        """Return a mask of the pack in which only these images are set."""
+        mask = np.zeros(len(self.pack), bool)
+        mask[images] = True
+        return mask
 
-        if self._worth_bounding(len(images), few):
-            images = passing(images)
-            # A stretch may be far better than all before it. Then `some` of it raise the floor.
-            while len(images) > _CROWDED * some:
-                floor = self._floor
-                self._score(images[:some])
-                images = passing(images[some:]) if self._floor > floor else images[some:]
-                some *= _CROWDED
-        self._score(images)
+    @property
+    def _threshold(self) -> float:
+        return self._top.threshold - _MARGIN
 
-    def _passing(
-        self, clauses: list[Clause], chosen: Mask, few: float, strictness: "_Strictness"
-    ) -> Ints:
-        """Narrow some images by one clause after another, until few are left."""
-        count = _count(chosen)
-        for place in strictness.order(clauses):
-            if count <= few:
+    @cached_property
+    def _scanner(self) -> Scanner:
+        return Scanner(self.pack, matches(self._plan), self._context)
+
+    @cached_property
+    def _filters(self) -> Filters:
+        return Filters(self._plan, self.pack, self._scanner)
+
+    def _filter(self, images: Mask, selectivity: "_Selectivity") -> Ints:
+        """Apply one clause after another until few images are left, and return those."""
+        clauses, count = self._filters.clauses(self._threshold), _count(images)
+        for number in selectivity.order(clauses):
+            if count <= self._few_images:
                 break
-            chosen = self._bounds.passing(clauses[place], chosen)
-            strictness.note(place, count, count := _count(chosen))
+            images = self._filters.apply(clauses[number], images)
+            before, count = count, _count(images)
+            selectivity.record(number, before, count)
         self._stages.end("cells", count)
-        return chosen.nonzero()[0]
+        return images.nonzero()[0]
+
+    def _score_in_order(self, candidates: Ints, size: int, selectivity: "_Selectivity") -> None:
+        """Score candidates. While they are many, score `size` of them and filter the rest again.
+
+        They are many when a chunk is far better than all before it.
+        """
+        while len(candidates) > 4 * size:
+            threshold = self._threshold
+            self._score(candidates[:size])
+            candidates, size = candidates[size:], 4 * size
+            if self._threshold > threshold:
+                candidates = self._filter(self.mask_of(candidates), selectivity)
+        self._score(candidates)
+
+    def _score_best_first(self, candidates: Ints) -> None:
+        """Score candidates from the highest upper bound down, until none can reach the top k."""
+        bounds = Bounds(self._scanner, self._threshold, self._context)
+        upper = np.concatenate(
+            [bounds.upper(self._plan, x) for x in batches(self.pack, candidates, self._plan)]
+        )
+        self._stages.end("bounds", _count(upper >= self._threshold))
+        size = (self._top.k or len(candidates)) * 3 // 2 + 1
+        while len(kept := (upper >= self._threshold).nonzero()[0]) > 2 * size:
+            kept = kept[(-upper[kept]).argpartition(size)]
+            self._score(candidates[kept[:size]])
+            candidates, upper, size = candidates[kept[size:]], upper[kept[size:]], size * 3
+        self._score(candidates[kept])
 
     def _score(self, images: Ints) -> None:
-        for batch in split(self.pack, images, self._step):
-            self._leaders.add(score(self._step, batch, self._pulse, self._floor))
+        """Score these images exactly, and update the top k."""
+        for batch in batches(self.pack, images, self._plan):
+            self._top.add(score(self._plan, batch, self._context, self._threshold))
         self._stages.end("scored", len(images))
 
 
-class _Strictness:
-    """The share of images that each of a plan's clauses has ruled out, by its place among them."""
+class _Selectivity:
+    """The share of images that each of a plan's clauses ruled out when it was last applied."""
 
     def __init__(self) -> None:
         self._shares: dict[int, float] = {}
 
     def order(self, clauses: list[Clause]) -> list[int]:
-        """Return some clauses' places, from the one that rules out an image most cheaply."""
-        return sorted(range(len(clauses)), key=lambda n: cost(clauses[n]) / self._shares.get(n, 1))
+        """Return the clauses' numbers, from the lowest cost for each image ruled out."""
+        return sorted(
+            range(len(clauses)), key=lambda n: clause_cost(clauses[n]) / self._shares.get(n, 1)
+        )
 
-    def note(self, place: int, before: int, after: int) -> None:
-        self._shares[place] = (before - after + 1) / (before + 2)
-
-
-class _Stretches:
-    """The jobs of a search of embeddings. Each is sized when it is taken, by what has been done."""
-
-    def __init__(
-        self, searches: deque[_PackSearch], embeddings: list[Match], k: int | None
-    ) -> None:
-        self._searches, self._k, self._strictness = searches, k, _Strictness()
-        self._done, self._left = 0, sum(x.count for x in searches)
-        work = sum(x.pack.tables[match.scope].size for x in searches for match in embeddings)
-        self._each = max(work / max(sum(len(x.pack) for x in searches), 1), 1)  # an image's work
-        self._rows = self._each / len(embeddings)
-        self._scored = max(_SCORED_FOR_EACH * (k or self._left), int(_SCORED / self._each))
-
-    def worth_sharing(self) -> bool:
-        """Return whether the floor has settled, and enough is left for two."""
-        settled = self._done * self._rows >= _SETTLED or not self._k
-        return settled and self._left * self._rows >= _LONG
-
-    def __iter__(self) -> Iterator[Job]:
-        while self._searches:
-            search = self._searches.popleft()
-            (waiting,) = search.open.nonzero()
-            while len(waiting):
-                size = self._size()
-                size = size if size * 1.5 < len(waiting) else len(waiting)
-                images, waiting, self._left = waiting[:size], waiting[size:], self._left - size
-                yield partial(self._search, search, images)
-
-    def _size(self) -> int:
-        """Return how many images to take. Of as many again as are done, about k beat the floor."""
-        size = max(self._scored, self._done * _SCORED_FOR_EACH)
-        return min(size, ceil(_LONGEST / self._each))
-
-    def _search(self, search: _PackSearch, images: Ints) -> None:
-        search.stretch(images, self._scored, self._strictness)
-        self._done += len(images)
+    def record(self, number: int, before: int, after: int) -> None:
+        """Note that a clause left `after` of `before` images."""
+        self._shares[number] = (before - after + 1) / (before + 2)
 
 
 def _count(mask: Mask) -> int:

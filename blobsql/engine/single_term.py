@@ -1,55 +1,55 @@
-"""The search of a query that is one match, found by cells.
+"""The shortcut for a query that is a single match without an embedding.
 
-An image's score is then that of its nearest row, and its other rows need never be read. Scoring
-an image by only some of its rows can't give it too much, so such scores also set a floor.
+An image's score is then that of its nearest row, so its other rows need not be read. Scoring an
+image by only some of its rows can't give too high a score, so that also gives a valid threshold.
 """
 
 import numpy as np
 
-from blobsql.engine.batch import Pulse, split_rows
+from blobsql.engine.batch import batches_of_rows
 from blobsql.engine.candidates import CellFinder
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scorer
+from blobsql.engine.tuning import Context
 from blobsql.language.plan import Match
 from blobsql.model.arrays import Ints, Mask
 
-_TRIED = 2  # rows scored to set the floor, for each image wanted
-_GROWTH = 5  # of each further trial, which is made while so many times its rows are left
-_CHEAP = 4096  # slots that are searched sooner than a trial is made
-_MARGIN = 1 - 1e-9  # allows for `settled`
+_MARGIN = 1 - 1e-9  # allows for the rounding of scores
 
 
-def deciding_rows(
-    match: Match, pack: Pack, allowed: Mask, k: int | None, floor: float, pulse: Pulse
+def nearest_rows(
+    match: Match, pack: Pack, allowed: Mask, k: int | None, threshold: float, context: Context
 ) -> "Ints | None":
-    """Return some rows, among them the nearest of the best `k` allowed images that reach `floor`.
+    """Return candidate rows that include the nearest row of each of the top `k` allowed images.
 
-    Return None if it finds no distance that those are within, as when most images score 0.
+    Images that score under `threshold` may be left out. Return None if no distance is found that
+    the top k lie within, as when most images score 0.
     """
-    finder, limit = CellFinder(match, pack, pulse), match.curve.distance_at(floor)
+    finder, radius = CellFinder(match, pack, context), match.curve.distance_at(threshold)
     wanted = min(k or len(pack), len(pack))
-    count = wanted * _TRIED
+    count, growth = 2 * wanted, context.tuning.nearest_rows_growth
 
-    def reach(slots: Ints) -> float:
-        """Return a distance that the best images, and all that tie with them, are within."""
-        batches = split_rows(pack, match, finder.cells.rows.take(slots))
-        each = (Scorer(batch, pulse).term(match, 0)[0] for batch in batches)
-        scores = np.concatenate([np.zeros(wanted), *each])
+    def radius_from(slots: Ints) -> float:
+        """Score some slots, and return the distance of the k-th best image among them."""
+        each = batches_of_rows(pack, match, finder.cells.rows.take(slots))
+        found = (Scorer(batch, context).image_scores(match)[0] for batch in each)
+        scores = np.concatenate([np.zeros(wanted), *found])
         scores.partition(-wanted)
         return match.curve.distance_at(scores[-wanted] * _MARGIN)
 
-    def chosen(slots: Ints) -> Mask:
+    def is_allowed(slots: Ints) -> Mask:
         return allowed.take(finder.cells.images.take(slots))
 
-    if count < len(pack) and (limit == np.inf or finder.cost(limit) > _CHEAP):
+    if count < len(pack) and (radius == np.inf or finder.cost(radius) > context.tuning.few_slots):
         slots = finder.nearest(count, allowed)
-        limit = min(limit, reach(slots[chosen(slots)]))
-    if limit == np.inf:
+        radius = min(radius, radius_from(slots[is_allowed(slots)]))
+    if radius == np.inf:
         return None
-    slots, bounds = finder.candidates(limit, allowed)
-    kept = chosen(slots)
-    while len(slots := slots[kept]) > count * _GROWTH:
-        bounds = bounds[kept]
-        limit = min(limit, reach(slots.take(bounds.argpartition(count)[:count])))
-        kept, count = bounds <= limit, count * _GROWTH
+    slots, lower_bounds = finder.candidates(radius, allowed)
+    kept = is_allowed(slots)
+    # While there are many candidates, the nearest of them shrink the radius for the others.
+    while len(slots := slots[kept]) > count * growth:
+        lower_bounds = lower_bounds[kept]
+        radius = min(radius, radius_from(slots.take(lower_bounds.argpartition(count)[:count])))
+        kept, count = lower_bounds <= radius, count * growth
     return finder.cells.rows.take(slots)

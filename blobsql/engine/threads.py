@@ -1,4 +1,4 @@
-"""Share a long search with a second core."""
+"""Run a search's jobs, with a second thread when the search is long and a core is idle."""
 
 import os
 import signal
@@ -9,89 +9,92 @@ from pathlib import Path
 from time import monotonic
 from typing import TypeAlias
 
-from blobsql.engine.batch import Pulse
+from blobsql.engine.tuning import CancelCheck
 
 Job: TypeAlias = Callable[[], None]
 
-_PULSE = 0.03  # seconds
+_CHECK_INTERVAL = 0.03  # seconds between checks for a cancel
 
 
-def one_is_free() -> bool:
-    """Return whether a core is idle now. Only Linux tells; elsewhere it is taken to be."""
+def core_is_idle() -> bool:
+    """Return whether a core is idle now. Outside Linux, assume so if there are several."""
     with suppress(OSError):
         running = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
         return running < (os.cpu_count() or 1) and len(os.sched_getaffinity(0)) > 1
     return (os.cpu_count() or 1) > 1 and os.name == "posix"
 
 
-class Cores:
-    """Runs some jobs in this thread, and in another too once that is worth it and a core is free.
+class JobRunner:
+    """Runs jobs in the calling thread, and in a second one once that is worthwhile.
 
-    PostgreSQL expects one thread. So the other takes no signals, never calls the given `pulse`, and
-    stands still while this one does, since a backend that is told to end does so inside that call.
-    The jobs call this object's `pulse` instead.
+    PostgreSQL expects one thread. So the second thread takes no signals and never calls the given
+    `check_cancel`. It is also paused during that call, because a backend that is told to terminate
+    exits inside it. Jobs must therefore call this object's `check_cancel`.
     """
 
-    def __init__(self, pulse: Pulse) -> None:
-        self._pulse, self._owner = pulse, threading.get_ident()
-        self._running, self._gate = threading.Lock(), threading.Lock()
-        self._due, self._stopped = 0.0, False
+    def __init__(self, check_cancel: CancelCheck) -> None:
+        self._check_cancel, self._first_thread = check_cancel, threading.get_ident()
+        # The second thread holds `_running` while it works. The first holds `_pause` to stop it.
+        self._running, self._pause = threading.Lock(), threading.Lock()
+        self._next_check, self._stopped = 0.0, False
 
-    def pulse(self) -> None:
-        if threading.get_ident() == self._owner:
-            if monotonic() > self._due:
-                with self._gate, self._running:
-                    self._pulse()
-                self._due = monotonic() + _PULSE
+    def check_cancel(self) -> None:
+        """Raise an exception if the search has been cancelled. Either thread may call this."""
+        if threading.get_ident() == self._first_thread:
+            if monotonic() > self._next_check:
+                with self._pause, self._running:
+                    self._check_cancel()
+                self._next_check = monotonic() + _CHECK_INTERVAL
             return
         self._running.release()
-        with self._gate:
+        with self._pause:
             self._running.acquire()
         if self._stopped:
             raise _Stopped
 
-    def run(self, jobs: Iterable[Job], worth_sharing: Callable[[], bool]) -> None:
+    def run(self, jobs: Iterable[Job], worth_a_second_thread: Callable[[], bool]) -> None:
+        """Run all the jobs, and raise the first exception that either thread meets."""
         waiting = iter(jobs)
-        while not (worth_sharing() and one_is_free()):
+        while not (worth_a_second_thread() and core_is_idle()):
             if not (job := next(waiting, None)):
                 return
             job()
-        self._share(waiting)
+        self._run_in_two_threads(waiting)
 
-    def _share(self, waiting: Iterator[Job]) -> None:
-        taking, faults = threading.Lock(), list[BaseException]()
+    def _run_in_two_threads(self, waiting: Iterator[Job]) -> None:
+        queue_lock, errors = threading.Lock(), list[BaseException]()
 
-        def take() -> Job | None:
-            with taking:
-                return None if faults else next(waiting, None)
+        def next_job() -> Job | None:
+            with queue_lock:
+                return None if errors else next(waiting, None)
 
-        def other() -> None:
+        def second_thread() -> None:
             with self._running:
                 try:
-                    while job := take():
+                    while job := next_job():
                         job()
-                except BaseException as fault:
-                    faults.append(fault)
+                except BaseException as error:
+                    errors.append(error)
 
-        thread = threading.Thread(target=other)
+        thread = threading.Thread(target=second_thread)
         try:
             before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             try:
-                thread.start()  # a new thread inherits the mask
+                thread.start()  # a new thread inherits the signal mask
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, before)
-            while job := take():
+            while job := next_job():
                 job()
             while thread.is_alive():
-                thread.join(_PULSE)
-                self.pulse()
+                thread.join(_CHECK_INTERVAL)
+                self.check_cancel()
         finally:
             self._stopped = True
             if thread.is_alive():
                 thread.join()
-        if faults:
-            raise faults[0]
+        if errors:
+            raise errors[0]
 
 
 class _Stopped(Exception):
-    """The first thread has failed, or been cancelled."""
+    """Ends the second thread after the first has failed or been cancelled."""

@@ -1,4 +1,4 @@
-"""The best images that a search has found so far."""
+"""The top k: the best images that a search has found so far."""
 
 from threading import Lock
 
@@ -8,39 +8,45 @@ from blobsql.engine.scoring import Scored
 from blobsql.language.plan import Plan
 
 
-class Leaders:
-    """The best k images so far. `floor` is the score that another needs to join them."""
+class TopK:
+    """Collects scored images, from any thread, and keeps the best `k` (all if None).
+
+    `threshold` is the score that an image needs to get in. It starts at `min_score`, and rises to
+    the k-th best score. `after` is a score and an id: only images that rank below it are kept.
+    """
 
     def __init__(
-        self, k: int | None, floor: float, step: Plan, after: tuple[float, int] | None = None
+        self, k: int | None, min_score: float, plan: Plan, after: tuple[float, int] | None = None
     ) -> None:
-        self.k, self.floor, self.after = k, floor, after
-        self._parts, self._ranked, self._waiting = [Scored.empty(step)], 0, 0
+        self.k, self.threshold, self.after = k, min_score, after
+        self._parts, self._ranked, self._unranked = [Scored.empty(plan)], 0, 0
         self._lock = Lock()
 
     @property
     def full(self) -> bool:
+        """Whether k images have been ranked, so that `threshold` is a real image's score."""
         return self._ranked == self.k
 
     def add(self, scored: Scored) -> None:
-        wanted = scored.scores >= self.floor
+        """Take in those of some images that reach the threshold."""
+        wanted = scored.scores >= self.threshold
         if self.after:
             score, last = self.after
             wanted &= (scored.scores < score) | ((scored.scores == score) & (scored.ids > last))
         scored = scored.take(wanted)
         with self._lock:
             self._parts.append(scored)
-            self._waiting += len(scored.ids)
-            # Ranking waits until it is worth its cost, or a large k would be sorted over and over.
-            if self.k and self._waiting > self.k // 32 and self._ranked + self._waiting >= self.k:
+            self._unranked += len(scored.ids)
+            # Wait for several new images, or a large top k would be sorted over and over.
+            if self.k and self._unranked > max(self.k // 32, self.k - self._ranked - 1):
                 self.ranking()
 
     def ranking(self) -> Scored:
-        """Return the leaders by falling score, then rising id."""
-        if self._waiting:
-            joined = Scored(*map(np.concatenate, zip(*self._parts, strict=True)))
-            best = joined.take(np.lexsort((joined.ids, -joined.scores))[: self.k])
-            self._parts, self._ranked, self._waiting = [best], len(best.ids), 0
+        """Return the top k by falling score, then rising id, and update the threshold."""
+        if self._unranked:
+            every = Scored(*map(np.concatenate, zip(*self._parts, strict=True)))
+            best = every.take(np.lexsort((every.ids, -every.scores))[: self.k])
+            self._parts, self._ranked, self._unranked = [best], len(best.ids), 0
             if self.full:
-                self.floor = float(best.scores[-1])
+                self.threshold = float(best.scores[-1])
         return self._parts[0]

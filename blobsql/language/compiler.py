@@ -148,7 +148,7 @@ class _Statement:
 
     def _similarity(self, match: Match) -> exp.Condition:
         distances = []
-        for feature, weight, *_ in match.parts:
+        for feature, weight in ((part.feature, part.weight) for part in match.parts):
             function = distance_function(feature, match.scope)
             example = f"(SELECT {feature} FROM {self._example(match)})"
             factor = "" if weight == 1 else f"{literal(weight)} * "

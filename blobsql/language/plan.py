@@ -8,12 +8,12 @@ AND, OR and NOT. Nodes compare by identity, and a term that a query repeats is a
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, assert_never, overload
+from typing import Any, Generic, TypeAlias, TypeVar, assert_never, overload
 
 from blobsql.language.operators import Operator, complement
 from blobsql.language.relations import Relation
 from blobsql.model.arrays import Floats, Ints
-from blobsql.model.distances import Measure, Space
+from blobsql.model.distances import Measure, Space, WeightedFeature
 from blobsql.model.recipe import Scope
 from blobsql.model.score_curve import DECAY, Falloff
 
@@ -39,13 +39,11 @@ class Combination(Generic[T]):
 Formula: TypeAlias = T | Negation[T] | Combination[T]
 
 
-class Part(NamedTuple):
-    """One feature's part in a distance."""
+@dataclass(frozen=True, eq=False)
+class Part(WeightedFeature):
+    """One feature's part in a match's distance, with the example's descriptor for that feature."""
 
-    feature: str
-    weight: float
     descriptor: bytes
-    space: Space
     point: Floats
     measure: Measure
 
@@ -53,7 +51,7 @@ class Part(NamedTuple):
     def of(cls, feature: str, space: Space, weight: float, descriptor: bytes) -> "Part":
         """Raise ValueError if the descriptor is not one of that feature."""
         point = space.point(descriptor)
-        return cls(feature, weight, descriptor, space, point, space.measure(descriptor, point))
+        return cls(feature, weight, space, descriptor, point, space.measure(descriptor, point))
 
 
 @dataclass(frozen=True, eq=False)

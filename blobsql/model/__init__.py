@@ -1,1 +1,1 @@
-"""The nouns that every other part shares: blobs, regions, recipes and spaces."""
+"""The data types that all other packages share: blobs, regions, recipes, distances and results."""

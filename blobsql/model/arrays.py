@@ -1,4 +1,7 @@
-"""Names for the arrays that pass between stages, ragged indexing, and arrays in one buffer."""
+"""Array type aliases, helpers for ragged arrays, and the serialization of arrays into one buffer.
+
+A ragged array is flat `values` with `offsets`: run i is `values[offsets[i]:offsets[i + 1]]`.
+"""
 
 import json
 import math
@@ -17,11 +20,11 @@ Record: TypeAlias = tuple[Array, ...]  # arrays that belong together, mostly as 
 
 _ALIGNMENT = 64
 _TRAILER = 8
-_LARGEST_TABLE = 2**25  # bytes, one for each id in a range
+_LARGEST_TABLE = 2**25  # the widest range of ids for which a lookup table is made
 
 
 def offsets_of(sizes: Ints) -> Ints:
-    """Return where each of consecutive runs starts, and last where they all end."""
+    """Return the offsets of consecutive runs of these sizes: each one's start, then the end."""
     offsets = np.zeros(len(sizes) + 1, np.intp)
     sizes.cumsum(out=offsets[1:])
     return offsets
@@ -36,7 +39,8 @@ def spread(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
 
 
 def listed(ids: Ints, wanted: Ints) -> Mask:
-    """Return which ids are wanted. Left alone, numpy sorts if other collections' lie between."""
+    """Return which of `ids` are in `wanted`."""
+    # By default numpy sorts when the wanted ids are sparse, which is slower than a lookup table.
     close = len(wanted) and int(wanted.max()) - int(wanted.min()) < _LARGEST_TABLE
     return np.isin(ids, wanted, kind="table" if close else None)
 
@@ -51,10 +55,36 @@ def reduce_runs(operation: np.ufunc, values: Array, offsets: Ints, empty: float)
     return result
 
 
-def packed(header: dict[str, Any], records: Iterable[tuple[str, Record]]) -> Iterator[memoryview]:
-    """Yield the pieces of a buffer of named records, holding one record at a time.
+def max_of_runs(values: Floats, offsets: Ints, above: float = 0) -> tuple[Floats, Ints]:
+    """Return each run's maximum, and the index in `values` of its first occurrence.
 
-    It holds the arrays, then the header and their layout as JSON, then that JSON's length.
+    The index is −1 where the maximum is `above` or less. An empty run's maximum is `above`.
+    """
+    best = reduce_runs(np.maximum, values, offsets, above)
+    (indexes,) = (values == best.repeat(offsets[1:] - offsets[:-1])).nonzero()
+    return best, take_or(indexes, np.where(best > above, indexes.searchsorted(offsets[:-1]), -1))
+
+
+def take_or(values: Ints, indexes: Ints, default: int = -1) -> Ints:
+    """Return the values at some indexes, and `default` for the index −1."""
+    if not len(values):
+        return np.full(indexes.shape, default)
+    return np.where(indexes < 0, default, values.take(indexes))
+
+
+def split_by_size(sizes: Ints, limit: int) -> Iterator[slice]:
+    """Yield consecutive slices whose sizes sum to `limit` or less. A larger item is left alone."""
+    ends, start = sizes.cumsum(), 0
+    while start < len(sizes):
+        end = max(int(ends.searchsorted(ends[start] - sizes[start] + limit, "right")), start + 1)
+        yield slice(start, end)
+        start = end
+
+
+def packed(header: dict[str, Any], records: Iterable[tuple[str, Record]]) -> Iterator[memoryview]:
+    """Serialize named records, one at a time, and yield the pieces of the buffer.
+
+    The buffer has the arrays, then the header and their layout as JSON, then that JSON's length.
     """
     layout: dict[str, list[object]] = {}
     offset = 0
@@ -71,7 +101,7 @@ def packed(header: dict[str, Any], records: Iterable[tuple[str, Record]]) -> Ite
 
 
 def in_parts(pieces: Iterable[memoryview], size: int) -> Iterator[bytes]:
-    """Yield the same bytes again, in parts of one size but for the last."""
+    """Yield the bytes of some pieces in parts of `size` bytes. The last part may be shorter."""
     waiting = bytearray()
     for piece in pieces:
         for start in range(0, len(piece), size):

@@ -1,4 +1,4 @@
-"""A blob as a value: what is stored of a region, and what a query needs of an example."""
+"""`Blob`: a region of a picture with its descriptors, and its JSON form."""
 
 import json
 from base64 import b64decode, b64encode
@@ -60,6 +60,7 @@ class Blob:
         }
 
     def to_json(self) -> str:
+        """Return `to_dict` as JSON text."""
         return json.dumps(self.to_dict())
 
     @classmethod
@@ -80,10 +81,12 @@ class Blob:
 
 
 def descriptors_to_text(descriptors: Mapping[str, bytes]) -> dict[str, str]:
+    """Encode each descriptor as base64."""
     return {name: _text(value) for name, value in descriptors.items()}
 
 
 def descriptors_from_text(texts: Mapping[str, str]) -> dict[str, bytes]:
+    """Decode each descriptor from base64. Raise ValueError if one is malformed."""
     return {name: b64decode(text, validate=True) for name, text in texts.items()}
 
 

@@ -7,7 +7,9 @@ of their differences raised to the space's `power`. A column holds many descript
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,21 +26,22 @@ from blobsql.model.arrays import (
     reduce_runs,
     spread,
 )
-from blobsql.model.dot_products import Factors
+from blobsql.model.dot_products import Int8Rows
 
+# From what `Space.gather` returned to each of those rows' distance from one example.
 Measure: TypeAlias = Callable[[Any], Floats]
 
 
 class Space(ABC):
-    """A kind of descriptor.
+    """A kind of descriptor: its encoding and its distance.
 
-    `index` is how packs index it: by `proxies` in cells, or by `coarse` copies, which are for
-    embeddings. A proxy keeps up to `axes` principal axes of a point.
+    `index` is how packs index it: by `proxies` in cells or, for embeddings, in `quantized` form.
+    A proxy keeps up to `axes` principal axes of a point.
     """
 
     power = 2
     axes: int
-    index: Literal["proxies", "coarse"] = "proxies"
+    index: Literal["proxies", "quantized"] = "proxies"
     Column: Callable[..., Record]  # the named tuple of arrays that `stack` makes
 
     @abstractmethod
@@ -58,7 +61,7 @@ class Space(ABC):
         """Return the points of some rows of a column, (rows, dimensions)."""
 
     def encode_all(self, vectors: Array) -> list[bytes]:
-        """Return the descriptor of each row, at one go where all are of one size."""
+        """Return the descriptor of each row of `vectors`."""
         data = self.encode(vectors)
         size = len(data) // max(len(vectors), 1)
         return [data[row * size : (row + 1) * size] for row in range(len(vectors))]
@@ -68,22 +71,22 @@ class Space(ABC):
         return self.point(descriptor)
 
     def of(self, model: Mapping[str, Any]) -> "Space":
-        """Return this space with whatever it leaves open taken from a recipe's `model`."""
+        """Return this space for a recipe's `model`, which may set the number of dimensions."""
         return self
 
     def sound(self, data: Bytes, sizes: Ints) -> Mask:
-        """Return which of some descriptors, laid end to end, are fit to be stacked."""
-        sound = self._sound_sizes(sizes)
-        if not sound.all():
-            data, sizes = data[sound.repeat(sizes)], sizes[sound]
-        sound[sound.nonzero()] = self._sound_values(data, sizes)
-        return sound
+        """Return which of some descriptors, laid end to end, are well-formed."""
+        valid = self._valid_sizes(sizes)
+        if not valid.all():
+            data, sizes = data[valid.repeat(sizes)], sizes[valid]
+        valid[valid.nonzero()] = self._valid_values(data, sizes)
+        return valid
 
     @abstractmethod
-    def _sound_sizes(self, sizes: Ints) -> Mask: ...
+    def _valid_sizes(self, sizes: Ints) -> Mask: ...
 
     @abstractmethod
-    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask: ...
+    def _valid_values(self, data: Bytes, sizes: Ints) -> Mask: ...
 
     def lengths(self, differences: Floats) -> Floats:
         """Return the distance that each vector of differences amounts to.
@@ -94,8 +97,19 @@ class Space(ABC):
         lengths: Floats = np.einsum("...i->...", parts)
         return lengths
 
+    def pairwise(self, points: Floats, others: Floats) -> Floats:
+        """Return the (points, others) matrix of distances, computed in the points' precision."""
+        if self.power == 1:
+            gaps = (abs(x[:, None] - y) for x, y in zip(points.T, others.T, strict=True))
+            distances: Floats = reduce(iadd, gaps)
+            return distances
+        distances = (-2 * points) @ others.T  # |x − y|² = |x|² − 2·x·y + |y|²
+        distances += np.vecdot(points, points)[:, None]
+        distances += np.vecdot(others, others)
+        return np.maximum(distances, 0, out=distances)
+
     def gather(self, column: Any, rows: Ints) -> Any:
-        """Read some rows, once for all the examples that will be compared with them."""
+        """Read some rows into the form that a `measure` takes. Many examples can share that."""
         # numpy is slow along a short axis, so each coordinate's values are laid together.
         return self.points(column, rows).astype(np.float64, order="F")
 
@@ -104,14 +118,30 @@ class Space(ABC):
         return lambda points: self.lengths(points - point)
 
 
-class Vectors(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class WeightedFeature:
+    """A feature's name, its weight in a total distance, and its space."""
+
+    feature: str
+    weight: float
+    space: Space
+
+    @property
+    def scale(self) -> float:
+        """The factor on points that multiplies their distances by `weight`."""
+        return math.pow(self.weight, 1 / self.space.power)
+
+
+class VectorColumn(NamedTuple):
+    """A column of short descriptors."""
+
     coordinates: Array  # (rows, dimensions)
 
 
 class Euclidean(Space):
     """A few float32 coordinates, under squared Euclidean distance."""
 
-    Column = Vectors
+    Column = VectorColumn
     _LARGEST = 1e6
 
     def __init__(self, dimensions: int) -> None:
@@ -126,16 +156,16 @@ class Euclidean(Space):
             raise ValueError(f"expected {self.axes} finite numbers")
         return point.astype(np.float64)
 
-    def stack(self, data: Bytes, sizes: Ints) -> Vectors:
-        return Vectors(data.view("<f4").reshape(-1, self.axes))
+    def stack(self, data: Bytes, sizes: Ints) -> VectorColumn:
+        return VectorColumn(data.view("<f4").reshape(-1, self.axes))
 
-    def points(self, column: Vectors, rows: Ints) -> Floats:
+    def points(self, column: VectorColumn, rows: Ints) -> Floats:
         return column.coordinates.take(rows, axis=0)
 
-    def _sound_sizes(self, sizes: Ints) -> Mask:
+    def _valid_sizes(self, sizes: Ints) -> Mask:
         return np.isin(sizes, [4 * self.axes])
 
-    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+    def _valid_values(self, data: Bytes, sizes: Ints) -> Mask:
         return np.asarray((abs(self.stack(data, sizes).coordinates) <= self._LARGEST).all(axis=1))
 
 
@@ -158,20 +188,22 @@ class Shares(Manhattan):
             raise ValueError(f"expected {self.axes} shares")
         return np.frombuffer(descriptor, np.uint8) / self._WHOLE
 
-    def stack(self, data: Bytes, sizes: Ints) -> Vectors:
-        return Vectors(data.reshape(-1, self.axes))
+    def stack(self, data: Bytes, sizes: Ints) -> VectorColumn:
+        return VectorColumn(data.reshape(-1, self.axes))
 
-    def points(self, column: Vectors, rows: Ints) -> Floats:
+    def points(self, column: VectorColumn, rows: Ints) -> Floats:
         return super().points(column, rows) / self._WHOLE
 
-    def _sound_sizes(self, sizes: Ints) -> Mask:
+    def _valid_sizes(self, sizes: Ints) -> Mask:
         return np.isin(sizes, [self.axes])
 
 
-class Histograms(NamedTuple):
-    bins: Bytes  # those in use, row after row
+class HistogramColumn(NamedTuple):
+    """A column of sparse histograms."""
+
+    bins: Bytes  # the bins in use, row after row
     counts: Ints  # of each of those
-    offsets: Ints  # where each row's start, and last where they end
+    offsets: Ints  # where each row's bins start, then the end
     totals: Ints  # by row: the sum of its counts, or 1 for none
     norms: Floats  # by row: its point's squared length
 
@@ -184,10 +216,10 @@ class Histogram(Space):
     """
 
     axes = 14
-    Column = Histograms
+    Column = HistogramColumn
     _ENTRY = np.dtype([("bin", "u1"), ("count", "<u2")])
-    _MOST = 0xFFFF
-    _CHUNK = 512
+    _LARGEST_COUNT = 0xFFFF
+    _ROWS_PER_STEP = 512
 
     def __init__(self, similarity: Callable[[], Floats]) -> None:
         self._similarity = similarity
@@ -204,8 +236,8 @@ class Histogram(Space):
     def encode(self, vector: Array) -> bytes:
         """Encode whole counts as they are, and any other amounts in proportion."""
         most = vector.max()
-        if most > self._MOST or (most > 0 and vector.dtype.kind == "f"):
-            vector = np.rint(vector * (self._MOST / most))
+        if most > self._LARGEST_COUNT or (most > 0 and vector.dtype.kind == "f"):
+            vector = np.rint(vector * (self._LARGEST_COUNT / most))
         (bins,) = vector.nonzero()
         entries = np.empty(len(bins), self._ENTRY)
         entries["bin"], entries["count"] = bins, vector[bins]
@@ -225,50 +257,50 @@ class Histogram(Space):
             raise ValueError(f"expected a histogram of {len(self._root)} bins")
         return self._times(descriptor, self._root)
 
-    def stack(self, data: Bytes, sizes: Ints) -> Histograms:
+    def stack(self, data: Bytes, sizes: Ints) -> HistogramColumn:
         entries = data.view(self._ENTRY)
         offsets = offsets_of(sizes // self._ENTRY.itemsize)
         totals, norms = np.empty(len(sizes), np.uint32), np.empty(len(sizes))
-        column = Histograms(
+        column = HistogramColumn(
             entries["bin"].copy(), entries["count"].copy(), offsets.astype(np.uint32), totals, norms
         )
-        for start in range(0, len(sizes), self._CHUNK):
-            rows = np.arange(start, min(start + self._CHUNK, len(sizes)))
+        for start in range(0, len(sizes), self._ROWS_PER_STEP):
+            rows = np.arange(start, min(start + self._ROWS_PER_STEP, len(sizes)))
             _, counts, runs = self._entries(column, rows)
             totals[rows] = np.maximum(reduce_runs(np.add, counts, runs, 0), 1)
             points = self.points(column, rows)
             norms[rows] = np.einsum("ij,ij->i", points, points)
         return column
 
-    def points(self, column: Histograms, rows: Ints) -> Floats:
+    def points(self, column: HistogramColumn, rows: Ints) -> Floats:
         bins, counts, runs = self._entries(column, rows)
         shares = np.zeros((len(rows), len(self._root)))
         owners = np.arange(len(rows)).repeat(np.diff(runs))
         shares[owners, bins] = counts / column.totals[rows][owners]
         return shares @ self._root
 
-    def gather(self, column: Histograms, rows: Ints) -> tuple[Array, ...]:
+    def gather(self, column: HistogramColumn, rows: Ints) -> tuple[Array, ...]:
         bins, counts, runs = self._entries(column, rows)
         totals, norms = column.totals.take(rows), column.norms.take(rows)
         return bins.astype(np.intp), counts.astype(np.float64), runs, totals, norms
 
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
         # |p − xR|² = |p|² − 2·x(yA) + |xR|² for p = yR, which reads only the bins that x uses.
-        pull, norm = -2 * self._times(descriptor, self._matrix), point @ point
+        coefficients, norm = -2 * self._times(descriptor, self._matrix), point @ point
 
         def distances(gathered: tuple[Array, ...]) -> Floats:
             bins, counts, runs, totals, norms = gathered
-            products = pull.take(bins)
+            products = coefficients.take(bins)
             products *= counts
             found: Floats = reduce_runs(np.add, products, runs, 0) / totals + norms + norm
             return np.maximum(found, 0, out=found)
 
         return distances
 
-    def _sound_sizes(self, sizes: Ints) -> Mask:
+    def _valid_sizes(self, sizes: Ints) -> Mask:
         return np.equal(sizes % self._ENTRY.itemsize, 0)
 
-    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+    def _valid_values(self, data: Bytes, sizes: Ints) -> Mask:
         bins = data.view(self._ENTRY)["bin"]
         offsets = offsets_of(sizes // self._ENTRY.itemsize)
         rising = np.ones(len(bins) + 1, bool)
@@ -285,19 +317,27 @@ class Histogram(Space):
         return product
 
     @staticmethod
-    def _entries(column: Histograms, rows: Ints) -> tuple[Ints, Ints, Ints]:
+    def _entries(column: HistogramColumn, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        """Return some rows' bins and counts, and the offsets at which each row's start."""
         starts = column.offsets.take(rows).astype(np.intp)
         ends = column.offsets[1:].take(rows)
-        if len(rows) and not np.count_nonzero(starts[1:] != ends[:-1]):  # as when all are scored
+        if len(rows) and not np.count_nonzero(starts[1:] != ends[:-1]):  # consecutive rows
             span, runs = slice(starts[0], ends[-1]), offsets_of(ends - starts)
             return column.bins[span], column.counts[span], runs
         entries, runs = spread(starts, ends - starts)
         return column.bins.take(entries), column.counts.take(entries), runs
 
 
-class Directions(NamedTuple):
+class EmbeddingColumn(NamedTuple):
+    """A column of embeddings."""
+
     codes: Ints  # (rows, dimensions) signed bytes
     squares: Ints  # by row: its squared length
+
+    def units(self, rows: "Ints | slice") -> Floats:
+        """Return some rows as float32 vectors of unit length."""
+        units: Floats = self.codes[rows] / np.sqrt(self.squares[rows, None], dtype=np.float32)
+        return units
 
 
 class Embedding(Space):
@@ -307,8 +347,8 @@ class Embedding(Space):
     """
 
     axes = 62
-    index = "coarse"
-    Column = Directions
+    index = "quantized"
+    Column = EmbeddingColumn
     LONGEST = 4096
 
     def __init__(self, dimensions: int | None, scale: float) -> None:
@@ -334,33 +374,35 @@ class Embedding(Space):
         point: Floats = codes * np.sqrt(self.scale / (codes @ codes))
         return point
 
-    def stack(self, data: Bytes, sizes: Ints) -> Directions:
+    def stack(self, data: Bytes, sizes: Ints) -> EmbeddingColumn:
         codes = data.view(np.int8).reshape(-1, self.dimensions or sizes[0])
-        return Directions(codes, np.einsum("ij,ij->i", codes, codes, dtype=np.int32))
+        return EmbeddingColumn(codes, np.einsum("ij,ij->i", codes, codes, dtype=np.int32))
 
-    def points(self, column: Directions, rows: Ints) -> Floats:
+    def points(self, column: EmbeddingColumn, rows: Ints) -> Floats:
         points: Array = column.codes[rows] * np.sqrt(self.scale / column.squares[rows, None])
         return points
 
-    def gather(self, column: Directions, rows: Ints) -> tuple[Factors, Floats]:
-        return Factors(column.codes, rows), np.sqrt(column.squares.take(rows))
+    def gather(self, column: EmbeddingColumn, rows: Ints) -> tuple[Int8Rows, Floats]:
+        return Int8Rows(column.codes, rows), np.sqrt(column.squares.take(rows))
 
     def measure(self, descriptor: bytes, point: Floats) -> Measure:
         codes = np.frombuffer(descriptor, np.int8).astype(np.float32)
         length = math.sqrt(codes.astype(np.float64) @ codes)
 
-        def distances(gathered: tuple[Factors, Floats]) -> Floats:
+        def distances(gathered: tuple[Int8Rows, Floats]) -> Floats:
             others, lengths = gathered
-            if others.length != len(codes):
-                raise UsageError(f"the example has {len(codes)} dimensions, not {others.length}")
-            cosines = others.times(codes) / (lengths * length)
+            if others.dimensions != len(codes):
+                raise UsageError(
+                    f"the example has {len(codes)} dimensions, not {others.dimensions}"
+                )
+            cosines = others.dot(codes) / (lengths * length)
             found: Floats = 2 * self.scale * np.maximum(1 - cosines, 0)
             return found
 
         return distances
 
-    def _sound_sizes(self, sizes: Ints) -> Mask:
+    def _valid_sizes(self, sizes: Ints) -> Mask:
         return np.isin(sizes, [self.dimensions or -1])
 
-    def _sound_values(self, data: Bytes, sizes: Ints) -> Mask:
+    def _valid_values(self, data: Bytes, sizes: Ints) -> Mask:
         return np.asarray(data.reshape(-1, self.dimensions or 1).any(axis=1))

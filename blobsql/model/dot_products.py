@@ -7,31 +7,35 @@ import numpy as np
 from blobsql.model import faiss_loader
 from blobsql.model.arrays import Array, Floats, Ints
 
-_EXACT = 1024  # so many products of bytes sum to at most 2²⁴, which float32 holds exactly
-_MANY = 16384  # rows in a table that repay loading FAISS
+_PIECE_LENGTH = 1024  # this many products of bytes sum to at most 2²⁴, exact in float32
 
 
-class Factors:
-    """Some rows of a table of signed bytes, read once to be multiplied by many vectors."""
+class Int8Rows:
+    """Some rows of a table of signed bytes, read once to be multiplied by many vectors.
 
-    def __init__(self, table: Ints, rows: Ints) -> None:
-        self._by_faiss = len(table) >= _MANY and faiss_loader.available()
+    FAISS is used for a table of `faiss_from` rows or more. A smaller one doesn't repay loading it.
+    """
+
+    def __init__(self, table: Ints, rows: Ints, faiss_from: float = 16384) -> None:
+        self._by_faiss = len(table) >= faiss_from and faiss_loader.available()
         taken = table.take(rows, axis=0)
-        self.length = taken.shape[1]
+        self.dimensions = taken.shape[1]
         if self._by_faiss:
             taken ^= -128  # FAISS keeps a signed byte as that plus 128
         kind = np.int8 if self._by_faiss else np.float32
         self._pieces: list[Array] = [
-            np.ascontiguousarray(taken[:, start : start + _EXACT], kind)
-            for start in range(0, self.length, _EXACT)
+            np.ascontiguousarray(taken[:, start : start + _PIECE_LENGTH], kind)
+            for start in range(0, self.dimensions, _PIECE_LENGTH)
         ]
 
-    def times(self, vector: Floats) -> Floats:
-        """Return each row's product with some signed bytes, given as float32."""
+    def dot(self, vector: Floats) -> Floats:
+        """Return each row's dot product with a vector of signed bytes, given as float32."""
         multiply = _by_faiss if self._by_faiss else np.matmul
         total = np.zeros(len(self._pieces[0]))
-        for start, piece in zip(range(0, self.length, _EXACT), self._pieces, strict=True):
-            total += multiply(piece, vector[start : start + _EXACT])
+        for start, piece in zip(
+            range(0, self.dimensions, _PIECE_LENGTH), self._pieces, strict=True
+        ):
+            total += multiply(piece, vector[start : start + _PIECE_LENGTH])
         return total
 
 

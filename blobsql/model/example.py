@@ -1,4 +1,4 @@
-"""What an example in a query stands for, once it has been looked up."""
+"""`Example`: the descriptors that a query's example resolves to."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

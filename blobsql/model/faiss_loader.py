@@ -1,4 +1,4 @@
-"""FAISS, which has the two inner loops of a search of embeddings: `products` and `lookups`."""
+"""Load FAISS's compiled module, whose kernels `dot_products` and `engine.fast_scan` call."""
 
 import sys
 from collections import defaultdict
@@ -10,7 +10,7 @@ from importlib.util import find_spec, module_from_spec
 from threading import Lock
 from typing import Any, TypeVar
 
-FAISS = "1.16"  # the release whose layout and arithmetic they rely on
+FAISS = "1.16"  # the release whose layout and arithmetic those rely on
 
 T = TypeVar("T")
 _loading = Lock()
@@ -21,8 +21,8 @@ _idle: dict[tuple[object, tuple[int, ...]], list[Any]] = defaultdict(list)
 def available() -> bool:
     """Return whether this process has a FAISS that it can use. Without one, a search is slower.
 
-    Outside Linux, FAISS and torch each bring an OpenMP, and a process that starts both is ended.
-    So there only a server, which never loads torch, uses FAISS.
+    Outside Linux, FAISS and torch each bring their own OpenMP, and a process that starts both is
+    aborted. So there, FAISS is used only in a database backend, which never loads torch.
     """
     faiss = (sys.platform == "linux" or "plpy" in sys.modules) and module()
     return bool(faiss and faiss.VERSION_STRING.startswith(f"{FAISS}."))
@@ -32,7 +32,7 @@ def available() -> bool:
 def module() -> Any:
     """Return FAISS's compiled module, or None. It has a function for each method and field.
 
-    The Python classes round it take twice as long again to import, so they are left out.
+    FAISS's Python classes are not imported, since they would triple the time that this takes.
     """
     package = find_spec("faiss")
     spec = package and PathFinder.find_spec("faiss._swigfaiss", package.submodule_search_locations)
@@ -47,7 +47,10 @@ def module() -> Any:
 
 @contextmanager
 def borrowed(make: Callable[..., T], *sizes: int) -> Iterator[T]:
-    """Give a kernel that no other thread is using. They are few and small, and are never freed."""
+    """Lend the result of `make(*sizes)` from a pool, so that no two threads use one at once.
+
+    The pool's objects are few and small, and are never freed.
+    """
     idle = _idle[make, sizes]
     try:
         kernel = idle.pop()
@@ -65,6 +68,6 @@ def new(kind: str, *arguments: object) -> Any:
 
 
 def assign(made: Any, kind: str, **fields: object) -> None:
-    """Set some of the fields that an object has from the class `kind`."""
+    """Set fields of a FAISS object. `kind` is the class that declares them."""
     for name, value in fields.items():
         getattr(module(), f"{kind}_{name}_set")(made, value)

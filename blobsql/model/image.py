@@ -1,4 +1,4 @@
-"""An image as a value."""
+"""The records of a stored image, and of the file that it came from."""
 
 from typing import Any, NamedTuple
 

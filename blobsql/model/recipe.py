@@ -1,4 +1,4 @@
-"""What a collection stores so that all its images are cut and described alike."""
+"""`Recipe`: the settings by which all of a collection's images are segmented and described."""
 
 import json
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ class Recipe:
     `image_weights` every feature of a whole image. `cutoff` is the score that separates a match
     from a non-match, for NOT.
 
-    `parameters` change only where a picture is cut, so they may differ between ingests. `model`
+    `parameters` change only how a picture is segmented, so they may differ between ingests. `model`
     decides what descriptors mean, so it is fixed once a collection exists. `frozen` holds any
     arrays that the model needs; `model` must name their checksum.
     """
@@ -69,9 +69,10 @@ class Recipe:
                 raise UsageError(f'option "{name}" must be in {lowest:g}..{highest:g}: {value!r}')
 
     def to_json(self) -> str:
-        """Return every field but `frozen`."""
+        """Return every field except `frozen`, as JSON."""
         return json.dumps({key: value for key, value in asdict(self).items() if key != "frozen"})
 
     @classmethod
     def from_json(cls, text: str, frozen: bytes = b"") -> "Recipe":
+        """Rebuild a recipe from what `to_json` gave, and its `frozen` arrays."""
         return cls(**json.loads(text), frozen=frozen)

@@ -1,4 +1,4 @@
-"""A region before it is described: what a user or a detector says is in a picture."""
+"""The regions that a user or a detector supplies for a picture, and their validation."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -53,26 +53,26 @@ class RegionSet(NamedTuple):
 
     @classmethod
     def of(cls, regions: Iterable[Region]) -> "RegionSet":
-        """Raise UsageError for the first region that is wrong."""
+        """Validate and copy some regions. Raise UsageError for the first that is wrong."""
         given = list(regions) if isinstance(regions, Iterable) else [regions]
         _check_count(len(given))
         rows = []
-        for place, region in enumerate(given):
+        for index, region in enumerate(given):
             try:
                 rows.append(_checked(region))
             except UsageError as error:
-                raise _located(error, given, place) from None
+                raise _naming_region(error, given, index) from None
         boxes, masks, labels, keys, metas = zip(*rows, strict=True) if rows else [()] * 5
         seen: dict[str, int] = {}
-        for place, key in enumerate(keys):
-            if key is not None and seen.setdefault(key, place) != place:
+        for index, key in enumerate(keys):
+            if key is not None and seen.setdefault(key, index) != index:
                 raise UsageError(f"two regions have the key {quoted(key)}")
         return cls(np.reshape(boxes, (-1, 4)), masks, labels, keys, metas, _embeddings(given))
 
     @classmethod
     def of_labels(cls, labels: Array) -> "RegionSet":
-        """Make a region of each value of a label map but 0, with the value as its label and key."""
-        labels = _plane(labels, "labels")
+        """Make a region for each non-zero value of a label map, which is also its label and key."""
+        labels = _as_2d_array(labels, "labels")
         if labels.dtype.kind not in "biu":
             raise UsageError(
                 f"labels must be integers or booleans, not {labels.dtype}",
@@ -96,10 +96,10 @@ class RegionSet(NamedTuple):
         """Return the same regions in another order."""
         return RegionSet(
             self.boxes.take(order, axis=0),
-            [self.masks[place] for place in order],
-            [self.labels[place] for place in order],
-            [self.keys[place] for place in order],
-            [self.metas[place] for place in order],
+            [self.masks[index] for index in order],
+            [self.labels[index] for index in order],
+            [self.keys[index] for index in order],
+            [self.metas[index] for index in order],
             None if self.embeddings is None else self.embeddings.take(order, axis=0),
             self.partition,
         )
@@ -113,13 +113,15 @@ def _check_count(count: int) -> None:
         )
 
 
-def _located(error: UsageError, regions: Sequence[Region], place: int) -> UsageError:
-    key = getattr(regions[place], "key", None)
-    name = f"region {place}" if key is None else f"region {quoted(key)}"
+def _naming_region(error: UsageError, regions: Sequence[Region], index: int) -> UsageError:
+    """Return an error whose message first names the region, by its key or else its index."""
+    key = getattr(regions[index], "key", None)
+    name = f"region {index}" if key is None else f"region {quoted(key)}"
     return UsageError(f"{name}: {error.message}", error.detail, error.hint)
 
 
 def _checked(region: Region) -> tuple[Any, ...]:
+    """Validate a region, and return its box, mask, label, key and metadata as JSON."""
     if not isinstance(region, Region):
         raise UsageError(f"expected a Region, not a {type(region).__name__}")
     mask = None if region.mask is None else _runs(region.mask)
@@ -135,6 +137,7 @@ def _checked(region: Region) -> tuple[Any, ...]:
 
 
 def _box(given: Any) -> tuple[float, float, float, float]:
+    """Validate a box, and clip it to the picture."""
     try:
         left, top, right, bottom = map(float, given)
     except (TypeError, ValueError):
@@ -153,8 +156,9 @@ def _box(given: Any) -> tuple[float, float, float, float]:
 
 
 def _runs(mask: "Array | Runs") -> Runs:
+    """Validate a mask, and return it run-length encoded."""
     if not isinstance(mask, Runs):
-        mask = _plane(mask, "mask")
+        mask = _as_2d_array(mask, "mask")
         if mask.dtype.kind not in "biuf" or (mask.dtype.kind == "f" and np.isnan(mask).any()):
             raise UsageError(f"mask must hold booleans or finite numbers; it holds {mask.dtype}")
         mask = Runs.of(mask.astype(bool, copy=False))
@@ -163,7 +167,7 @@ def _runs(mask: "Array | Runs") -> Runs:
     return mask
 
 
-def _plane(given: Array, name: str) -> Array:
+def _as_2d_array(given: Array, name: str) -> Array:
     try:
         plane = np.asarray(given)
     except ValueError as error:
@@ -174,7 +178,7 @@ def _plane(given: Array, name: str) -> Array:
 
 
 def checked_name(value: object, kind: str) -> str | None:
-    """Return a label or a key as text that can be stored."""
+    """Return a label or a key (the `kind`) as text. Raise UsageError if it can't be stored."""
     if value is None:
         return None
     text = str(value)
@@ -192,20 +196,21 @@ def _embeddings(regions: Sequence[Region]) -> "Floats | None":
     if all(region.embedding is None for region in regions):
         return None
     vectors: list[Floats] = []
-    for place, region in enumerate(regions):
+    for index, region in enumerate(regions):
         try:
             vectors.append(_vector(region.embedding, len(vectors[0]) if vectors else None))
         except UsageError as error:
-            raise _located(error, regions, place) from None
+            raise _naming_region(error, regions, index) from None
     stacked: Floats = np.array(vectors)
     largest = abs(stacked).max(axis=1)
-    for place in np.flatnonzero(~np.isfinite(largest) | (largest == 0)).tolist():
-        fault = "holds NaN or infinity" if largest[place] else "is all zeros"
-        raise _located(UsageError(f"its embedding {fault}"), regions, place)
+    for index in np.flatnonzero(~np.isfinite(largest) | (largest == 0)).tolist():
+        fault = "holds NaN or infinity" if largest[index] else "is all zeros"
+        raise _naming_region(UsageError(f"its embedding {fault}"), regions, index)
     return stacked
 
 
 def _vector(given: Any, length: int | None) -> Floats:
+    """Validate one embedding, which must have `length` numbers unless that is None."""
     if given is None:
         raise UsageError("it has no embedding, though other regions have")
     try:

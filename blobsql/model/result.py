@@ -1,4 +1,4 @@
-"""One image in a ranking."""
+"""`Result`: one image in a query's ranking."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -24,11 +24,13 @@ class Result(NamedTuple):
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, list[Any]]) -> list["Result"]:
+        """Make a result for each row of the columns that `result_pages.read` gives."""
         rows = zip(*(columns.get(name, ()) for name in cls._fields), strict=True)
         with gc_paused():
             return [*map(partial(tuple.__new__, cls), rows)]  # as `_make`, without its checks
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields by name."""
         return self._asdict()
 
 

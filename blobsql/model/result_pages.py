@@ -1,4 +1,4 @@
-"""Rankings as they leave a procedure: in pages of columns, so that nothing is done for each row.
+"""Encode and decode rankings as pages of columns, which need no Python work for each row.
 
 A page is text, with a line for each of `_COLUMNS`: its values as JSON, with commas between. A last
 line holds the terms' scores and blobs in binary. SQL parses only the lines that a caller selects.
@@ -22,32 +22,37 @@ Page: TypeAlias = str
 
 # In the order that blobsql.ranking() reads them. A column that a ranking lacks has an empty line.
 _COLUMNS = ("category", "rank", "blob_id", "image_id", "path", "score", "key", "meta")
-_ROWS = 4096  # in a page, or fewer where each has many scores and blobs:
-_CELLS = 2**17
-_FIRST_ROWS = 32  # in the first page, which shows how many that is
+_ROWS = 4096  # the most in a page
+_CELLS = 2**17  # the most term scores and blob ids in a page
+_FIRST_ROWS = 32  # in the first page, from which the number of those in a row is learned
 _CURSOR = np.dtype([("score", ">f8"), ("image_id", ">i8"), ("rank", ">i8")])  # as SQL makes it
 
 
-class Heading(NamedTuple):
-    """What a term's entry in `matches` is made of."""
+class TermLayout(NamedTuple):
+    """The shape of one term's entry in `matches`."""
 
     term: str
-    blobs: int  # how many it can use
+    blobs: int  # how many blobs the term can use
     paired: bool  # whether the second is its `other_blob_id`
     listed: bool  # whether it has `blob_ids`
-    steps: list[str]
+    steps: list[str]  # each NOT or WEIGHT that is applied to it
 
 
-class Findings(NamedTuple):
-    """For each image, each term's score followed by those after its steps, and each one's blobs."""
+class TermResults(NamedTuple):
+    """The terms' scores and blobs for some images, with a row for each image."""
 
-    headings: list[Heading]
-    scores: Floats
-    blobs: Ints
+    layouts: list[TermLayout]
+    scores: Floats  # for each term, its own score and then that after each of its steps
+    blobs: Ints  # for each term, its blobs' ids, with 0 for none
 
 
-def write(findings: Callable[[slice], Findings] | None = None, **columns: Array) -> Iterator[Page]:
-    """Yield the pages of some columns. Those of `meta` are JSON already."""
+def write(
+    findings: Callable[[slice], TermResults] | None = None, **columns: Array
+) -> Iterator[Page]:
+    """Encode a ranking's columns as pages. The values of `meta` must be JSON already.
+
+    `findings` returns the terms' scores and blobs for a slice of the rows.
+    """
     start, size = 0, _FIRST_ROWS
     while start < len(columns["rank"]):
         some, lines = slice(start, start + size), dict.fromkeys(_COLUMNS, "")
@@ -56,17 +61,17 @@ def write(findings: Callable[[slice], Findings] | None = None, **columns: Array)
             lines[name] = ",".join(values) if name == "meta" else _encode(values)[1:-1]
         start, size, found = some.stop, _ROWS, ""
         if findings:
-            headings, scores, blobs = findings(some)
+            layouts, scores, blobs = findings(some)
             arrays = (scores.astype("<f8"), blobs.astype("<i8"))
             texts = [b64encode(array.tobytes()).decode() for array in arrays]
-            found = " ".join([*texts, _encode([*map(tuple, headings)])])
+            found = " ".join([*texts, _encode([*map(tuple, layouts)])])
             size = min(size, _CELLS // (scores.shape[1] + blobs.shape[1]) + 1)
         yield "\n".join([*lines.values(), found])
 
 
 @gc_paused()
 def read(pages: Iterable[Page]) -> dict[str, list[Any]]:
-    """Return the columns of some pages. Those of images gain `matches` and `cursor`."""
+    """Decode pages into columns. A ranking of images also gets `matches` and `cursor`."""
     columns: dict[str, list[Any]] = {}
     for page in pages:
         *lines, found = page.split("\n")
@@ -79,19 +84,20 @@ def read(pages: Iterable[Page]) -> dict[str, list[Any]]:
 
 
 def rows(pages: Iterable[Page]) -> list[dict[str, Any]]:
+    """Decode pages into a dict for each row."""
     columns = read(pages)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def matches(found: str) -> list[list[dict[str, Any]]]:
-    """Return the `matches` of each image of a page."""
-    score_text, blob_text, heading_text = found.split(" ", 2)
-    headings = [Heading(*x) for x in orjson.loads(heading_text)]
-    ids = np.frombuffer(b64decode(blob_text), "<i8").reshape(-1, sum(x.blobs for x in headings))
+    """Decode a page's last line into the `matches` of each of its images."""
+    score_text, blob_text, layout_text = found.split(" ", 2)
+    layouts = [TermLayout(*x) for x in orjson.loads(layout_text)]
+    ids = np.frombuffer(b64decode(blob_text), "<i8").reshape(-1, sum(x.blobs for x in layouts))
     scores = iter(np.frombuffer(b64decode(score_text), "<f8").reshape(len(ids), -1).T.tolist())
     blobs = iter(ids.T.tolist())
     terms = []
-    for term, count, paired, listed, steps in headings:
+    for term, count, paired, listed, steps in layouts:
         used = [*islice(blobs, count)]
         entries: list[dict[str, Any]] = [
             {"term": term, "score": score, "blob_id": blob or None}
@@ -109,7 +115,7 @@ def matches(found: str) -> list[list[dict[str, Any]]]:
 
 
 def matches_json(found: str) -> str | None:
-    """Return `matches` for SQL, or None if that is not a page's `found`."""
+    """Decode a page's last line into `matches` as JSON, or return None if it is malformed."""
     try:
         return _encode(matches(found))
     except (ArithmeticError, LookupError, RecursionError, StopIteration, TypeError, ValueError):

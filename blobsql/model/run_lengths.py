@@ -1,8 +1,8 @@
-"""The shapes of regions. A mask is runs of pixels, and any region is a few rectangles.
+"""Run-length encoded masks, and regions as sets of rectangles.
 
-A box is one rectangle, and a mask has one for each run. Whatever is measured or drawn from
-rectangles therefore serves partitions, boxes and masks alike. The server uses this module, so it
-needs only numpy.
+A box is one rectangle, and a mask has one for each run of pixels. So code that measures or draws
+rectangles serves partitions, boxes and masks alike. The server uses this module, so it may need
+only numpy.
 """
 
 import struct
@@ -26,6 +26,7 @@ class Runs(NamedTuple):
 
     @classmethod
     def of(cls, mask: Mask) -> "Runs":
+        """Find the runs of a boolean mask."""
         lines, _ = scan(mask)
         return cls(mask.shape, lines)
 
@@ -35,12 +36,13 @@ class Runs(NamedTuple):
         return sides
 
     def encode(self) -> bytes:
-        """Return the mask without loss, in about a byte for each run."""
+        """Compress the mask without loss, to about a byte for each run."""
         steps = np.diff(self.lines, axis=0, prepend=0).T.astype("<i4")
         return _HEADER.pack(*self.shape, len(self.lines)) + zlib.compress(steps.tobytes(), 1)
 
     @classmethod
     def decode(cls, data: bytes) -> "Runs":
+        """Read what `encode` gave."""
         rows, columns, count = _HEADER.unpack_from(data)
         steps = zlib.decompressobj().decompress(data[_HEADER.size :], 12 * count)
         return cls((rows, columns), np.frombuffer(steps, "<i4").reshape(3, count).T.cumsum(axis=0))
@@ -91,7 +93,7 @@ class Rectangles(NamedTuple):
 
     @classmethod
     def of_labels(cls, labels: Array, count: int) -> "Rectangles":
-        """Return the pixels of regions 1..count of a map."""
+        """Return regions 1..count of a label map, in pixels."""
         lines, numbers = scan(labels)
         sides = _sides(lines.take(np.argsort(numbers, kind="stable"), axis=0))
         return cls(sides, offsets_of(np.bincount(numbers, minlength=count + 1)[1:]))
@@ -102,7 +104,10 @@ class Rectangles(NamedTuple):
         return np.arange(len(self.offsets) - 1).repeat(np.diff(self.offsets))
 
     def on(self, shape: Sequence[int]) -> "Rectangles":
-        """Return the pixels of a grid whose centres lie in each region: at least one."""
+        """Convert from 0..1 to the pixels of a grid of `shape`.
+
+        A region gets the pixels whose centres lie in it, and always at least one.
+        """
         extent = np.array([shape[1], shape[0]])
         places = self.sides * np.tile(extent, 2)
         sides = np.ceil(places - (0.5 + _TIE)).astype(np.intp)

@@ -1,4 +1,4 @@
-"""Names and labels as people type them. `blobsql.fold` is the same rule in SQL."""
+"""Normalize names and labels for comparison. `blobsql.fold` is the same rule in SQL."""
 
 from unicodedata import normalize
 
@@ -7,9 +7,9 @@ _LOOKALIKES = str.maketrans("‘’‐‒–—−\\", "''-----/", _INVISIBLE)
 
 
 def fold(text: str) -> str:
-    """Return what is the same in all spellings of a name, a label or a path.
+    """Return a normal form that all spellings of a name, a label or a path share.
 
-    They may differ in case, in how accents are composed, in their spaces, apostrophes, dashes and
-    slashes, and in invisible marks.
+    Spellings may differ in case, in how accents are composed, in their spaces, apostrophes, dashes
+    and slashes, and in invisible marks.
     """
     return " ".join(normalize("NFKC", text).translate(_LOOKALIKES).lower().split())

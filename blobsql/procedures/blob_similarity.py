@@ -12,6 +12,7 @@ from blobsql.language.plan import Match
 from blobsql.language.planner import MAX_WEIGHT
 from blobsql.model import result_pages
 from blobsql.model.arrays import Ints
+from blobsql.model.distances import WeightedFeature
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store import blobs, catalog, index
@@ -111,7 +112,7 @@ def similar_pairs(
         if not 0 <= float(setting.value) <= MAX_WEIGHT:
             raise UsageError(f"{quoted(setting)} is out of range; use 0 to {MAX_WEIGHT}")
         chosen[setting.name] = float(setting.value)
-    parts = [similar_pairs.Factor(x, w, features.find(x).space) for x, w in chosen.items() if w]
+    parts = [WeightedFeature(x, w, features.find(x).space) for x, w in chosen.items() if w]
     packs, selection = index.of(session, found).visible_packs(Selection(among))
     ids, scores = similar_pairs.find(parts, packs, min_score, min_area, selection, session.pulse)
     names = ("blob_id", "image_id", "other_blob_id", "other_image_id")

@@ -10,6 +10,7 @@ import numpy as np
 from blobsql.engine import label_audit
 from blobsql.errors import UsageError
 from blobsql.language import tree
+from blobsql.model.distances import WeightedFeature
 from blobsql.model.spelling import fold
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import Request, prepare
@@ -76,14 +77,11 @@ def audit(session: Session, collection: str | None, k: int | None) -> list[Row]:
     if len(names) < 2:
         return []
     numbers = {name: number for number, name in enumerate(names)}
-    labels = np.array([numbers[fold(row["label"])] for row in rows])
-    parts = [
-        label_audit.Measured(
-            weights[name], space, space.stack(*descriptor_arrays.concatenate(rows, name))
-        )
-        for name, space in spaces.items()
-    ]
-    rivals, nearest, scores = label_audit.judge(parts, labels, session.pulse)
+    number_of = {label: numbers[fold(label)] for label in spellings}
+    labels = np.array([number_of[row["label"]] for row in rows])
+    weighted = [WeightedFeature(name, weights[name], space) for name, space in spaces.items()]
+    columns = {x: spaces[x].stack(*descriptor_arrays.concatenate(rows, x)) for x in spaces}
+    rivals, nearest, scores = label_audit.audit_labels(weighted, columns, labels, session.pulse)
     worst = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)][:k]
     suggestions = list(names.values())
     origins = blobs.keys_and_paths(session, [rows[place]["id"] for place in worst])

@@ -1,6 +1,7 @@
 """`query()`, the compiled SQL and a plain reading of the language agree, for every recipe."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -12,12 +13,14 @@ import paintings
 import queries
 import towers
 from blobsql import Source, procedures
-from blobsql.engine import candidates, proxy_index, relations_and_counts, search, single_term
+from blobsql.engine.pack_builder import build
+from blobsql.engine.search import search
+from blobsql.engine.tuning import Tuning
 from blobsql.model import result_pages
 from blobsql.model.region import Region
 from blobsql.procedures import phrases
 from blobsql.store import catalog
-from blobsql.store.index import contents, packs
+from blobsql.store.index import contents, local, packs
 from blobsql.vision import plugins
 from reference import Reference
 
@@ -100,14 +103,20 @@ def test_query_compiled_sql_and_reference_agree(stocked):
 def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     """With tiny cells and no short cuts, a small collection goes through every stage."""
     db, reference = stocked
-    monkeypatch.setattr(relations_and_counts, "_FEW", 2)
-    monkeypatch.setattr(relations_and_counts, "_PAIRS", 500)
-    monkeypatch.setattr(proxy_index, "CELL", 4)
-    monkeypatch.setattr(candidates, "_FIRST_SLOTS", 2)
-    monkeypatch.setattr(search, "_FEW", 2)
-    monkeypatch.setattr(search, "_GUESSES", 2)
-    monkeypatch.setattr(search, "_WORTH", 4)
-    monkeypatch.setattr(search, "_SCORED", 0)
+    tuning = Tuning(
+        cell_size=4,
+        few_rows=8,
+        seeds_per_result=2,
+        seed_cost=4,
+        min_chunk=0,
+        min_nearest_slots=2,
+        few_slots=8,
+        nearest_rows_growth=2,
+        few_blobs=2,
+        pairs_per_step=500,
+    )
+    monkeypatch.setattr(contents, "build", partial(build, tuning=tuning))
+    monkeypatch.setattr(local, "search", partial(search, tuning=tuning))
     recipe = catalog.find(db.session, "default").recipe
     halves = np.array_split(sorted(reference.images), 2)
     small = [
@@ -122,20 +131,18 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
 
     maker = queries.Maker(reference, seed=1)
     for _ in range(120):
-        text, k, floor = str(maker.query()), maker.randint(1, 5), maker.choice([0, 0, 0.5, 0.9])
-        expected = [row for row in run("query", text=text, k=None) if row["score"] >= floor][:k]
-        assert run("query", text=text, k=k, min_score=floor) == expected, text
+        text, k, min_score = str(maker.query()), maker.randint(1, 5), maker.choice([0, 0, 0.5, 0.9])
+        expected = [row for row in run("query", text=text, k=None) if row["score"] >= min_score][:k]
+        assert run("query", text=text, k=k, min_score=min_score) == expected, text
 
-    monkeypatch.setattr(single_term, "_CHEAP", 8)
-    monkeypatch.setattr(single_term, "_GROWTH", 2)
     ids = sorted(reference.images)
     for _ in range(60):
         whole = f"like(i{maker.choice(maker.centered)})"
         text = whole if maker.random() < 0.15 else str(maker.simple())
-        k, floor = maker.choice([1, 2, 4, None]), maker.choice([0, 0, 0.6])
+        k, min_score = maker.choice([1, 2, 4, None]), maker.choice([0, 0, 0.6])
         options = {"text": text, "exclude": maker.sample(ids, maker.choice([0, len(ids) // 3]))}
-        expected = [row for row in run("query", k=None, **options) if row["score"] >= floor][:k]
-        assert run("query", k=k, min_score=floor, **options) == expected, text
+        expected = [row for row in run("query", k=None, **options) if row["score"] >= min_score][:k]
+        assert run("query", k=k, min_score=min_score, **options) == expected, text
 
     for _ in range(15):
         query, k = maker.operand(2), maker.randint(1, 9)

@@ -11,24 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blobsql
-from blobsql.engine import (
-    candidates,
-    coarse_index,
-    fast_scan,
-    pack_builder,
-    search,
-    similar_pairs,
-    threads,
-)
+from blobsql.engine import fast_scan, pack_builder, quantized_index, search, similar_pairs, threads
 from blobsql.engine.candidates import EmbeddingFinder
 from blobsql.engine.pack import BlobFacts, OutdatedPack, Pack, serialize
 from blobsql.engine.pack_builder import Contents, Packed
 from blobsql.engine.search import Selection, Stages
+from blobsql.engine.tuning import DEFAULT_TUNING, Tuning
 from blobsql.language import tree
 from blobsql.language.parser import parse
 from blobsql.language.planner import Planner
 from blobsql.model import dot_products, faiss_loader
-from blobsql.model.distances import Embedding, Euclidean, Histogram, Shares
+from blobsql.model.distances import Embedding, Euclidean, Histogram, Shares, WeightedFeature
 from blobsql.model.example import Example
 from blobsql.model.score_curve import Curve
 from blobsql.vision import features, recipes
@@ -105,6 +98,10 @@ def contents_of(ids, counts, codes):
     return Contents(ids, sides, sides, counts, blobs, numbers, borders, descriptors)
 
 
+def pack_of(contents, recipe, indexed=True, tuning=DEFAULT_TUNING):
+    return Pack(b"".join(serialize(pack_builder.build(contents, recipe, indexed, tuning=tuning))))
+
+
 class Stock:
     """Three packs of 250 images, with and without an index."""
 
@@ -112,15 +109,13 @@ class Stock:
         random, self.recipe = np.random.default_rng(length), recipe_of(length)
         self.counts = random.integers(0, 13 if length <= 300 else 5, 750)
         self.ids, self.codes = np.arange(1, 751), embeddings(random, self.counts.sum(), length)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(coarse_index, "FEWEST", 200)
-            self.packs, self.plain = ([self._pack(n, x) for n in range(3)] for x in (True, False))
+        self.packs, self.plain = ([self._pack(n, x) for n in range(3)] for x in (True, False))
 
     def _pack(self, number, indexed):
         mine = self.ids % 3 == number
         codes = self.codes[mine.repeat(self.counts)]
         contents = contents_of(self.ids[mine], self.counts[mine], codes)
-        return Pack(b"".join(serialize(pack_builder.build(contents, self.recipe, indexed))))
+        return pack_of(contents, self.recipe, indexed, Tuning(min_rows_to_quantize=200))
 
     def plan(self, text, vectors, curve=None, by_blob=False):
         place = np.float32([0.3, 0.6]).tobytes()
@@ -140,10 +135,20 @@ class Stock:
 stock_of = cache(Stock)
 
 
-def top(step, packs, k, min_score=0, stages=None, **selection):
+def top(step, packs, k, min_score=0, stages=None, tuning=DEFAULT_TUNING, **selection):
     stages = stages or Stages()
-    found = search.search(step, packs, k, min_score, Selection(**selection), idle, stages)
+    found = search.search(step, packs, k, min_score, Selection(**selection), idle, stages, tuning)
     return list(zip(found.scores.tolist(), found.ids.tolist(), strict=True))
+
+
+@pytest.fixture
+def compared(monkeypatch):
+    """A list of how faiss_from rows each step of filtering has compared in full."""
+    counts, compare = [], EmbeddingFinder.rows_within
+    monkeypatch.setattr(
+        EmbeddingFinder, "rows_within", lambda *x: counts.append(len(x[2])) or compare(*x)
+    )
+    return counts
 
 
 @needs_faiss
@@ -155,7 +160,7 @@ def test_the_kernel_sums_what_a_plain_loop_does(count, size, queries, data):
     tables = random.integers(min(256, 60000 // count), size=(queries, count, 16))
     tables[..., 3], tables[:, -1, 5] = 0, 255
     for each in tables:  # as much as there is room for
-        spare = fast_scan.room(count) - each.max(axis=1).sum()
+        spare = fast_scan.max_total(count) - each.max(axis=1).sum()
         each[:-1, 7] = (
             each[:-1].max(axis=1) + spare // count + (np.arange(count - 1) < spare % count)
         ).clip(0, 255)
@@ -163,43 +168,42 @@ def test_the_kernel_sums_what_a_plain_loop_does(count, size, queries, data):
     least = sums[np.arange(queries), random.integers(size, size=queries)].clip(1)
     start = data.draw(st.integers(0, size - 1))
     rows = range(start, data.draw(st.integers(start + 1, size)))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fast_scan, "_BYTES_AT_ONCE", count * data.draw(st.sampled_from([48, 1000])))
-        found = fast_scan.reaching(fast_scan.stored(nibbles), size, rows, tables, least, idle)
+    step_bytes = count * data.draw(st.sampled_from([48, 1000]))
+    codes = fast_scan.interleave(nibbles, step_bytes)
+    found = fast_scan.scan(codes, size, rows, tables, least, idle, step_bytes)
     for each, total, limit in zip(found, sums, least, strict=True):
         assert each[each >= start].tolist() == [row for row in rows if total[row] >= limit]
 
 
-@pytest.mark.parametrize("many", [pytest.param(0, marks=needs_faiss), np.inf])
+@pytest.mark.parametrize("faiss_from", [pytest.param(0, marks=needs_faiss), np.inf])
 @pytest.mark.parametrize("length", [*LENGTHS, 1023, 1024])
-def test_products_of_bytes_are_exact(length, many, monkeypatch):
-    monkeypatch.setattr(dot_products, "_MANY", many)
+def test_products_of_bytes_are_exact(length, faiss_from):
     table = np.random.default_rng(length).integers(-128, 128, (40, length), np.int8)
     table[:3] = [[-128], [127], [-127]]
     for rows in (np.arange(37, -1, -1), np.arange(0)):
-        factors = dot_products.Factors(table, rows)
+        factors = dot_products.Int8Rows(table, rows, faiss_from)
         for vector in table[:5]:
             expected = table[rows].astype(int) @ vector
-            assert factors.times(np.float32(vector)).tolist() == expected.tolist()
+            assert factors.dot(np.float32(vector)).tolist() == expected.tolist()
 
 
 @needs_faiss
 @pytest.mark.parametrize("length", LENGTHS)
-def test_no_cosine_is_above_its_ceiling(length):
+def test_no_cosine_is_above_its_upper_bound(length):
     stock = stock_of(length)
     table, kept = stock.packs[0].tables["blob"], []
-    index, codes = table.coarse["own"], table.columns["own"].codes
+    index, codes = table.quantized["own"], table.columns["own"].codes
     assert index.codes.nbytes < (0.4 * length + 24) * (table.size + 31)
     for example in np.vstack([stock.examples(seed) for seed in range(4)]):
         true = cosines(codes, example)
-        ceiling = coarse_index.Ceiling(example / np.linalg.norm(example.astype(float)), index)
-        entries = ceiling.addends.entries
-        assert entries.max(axis=1).sum() <= fast_scan.room(len(entries))
-        floors = [*np.quantile(true, [1, 0.99, 0.9, 0.5, 0], method="lower"), -np.inf, np.inf]
-        asked = [(ceiling, floor) for floor in floors]
-        found = coarse_index.reaching(index, table.size, range(table.size), asked, idle)
-        for floor, rows in zip(floors, found, strict=True):
-            assert set(np.flatnonzero(true >= floor)) <= set(rows)
+        bound = quantized_index.CosineBound(example / np.linalg.norm(example.astype(float)), index)
+        entries = bound.tables.entries
+        assert entries.max(axis=1).sum() <= fast_scan.max_total(len(entries))
+        thresholds = [*np.quantile(true, [1, 0.99, 0.9, 0.5, 0], method="lower"), -np.inf, np.inf]
+        asked = [(bound, threshold) for threshold in thresholds]
+        found = quantized_index.scan(index, table.size, range(table.size), asked, idle)
+        for threshold, rows in zip(thresholds, found, strict=True):
+            assert set(np.flatnonzero(true >= threshold)) <= set(rows)
         if true.max() > 0.99:
             kept.append(len(found[0]) / table.size)
     assert length < 256 or np.median(kept) < 0.05
@@ -236,46 +240,46 @@ def test_the_index_finds_what_scoring_every_image_does(length, text, seed, curve
     skip = data.draw(st.sampled_from([0, 0, 7]))
     after = everything[skip - 1] if skip else None
     expected = [x for x in everything[skip:] if x[0] >= min_score][:k]
+    tuning = Tuning(
+        few_rows=4,
+        min_rows_to_scan=0,
+        read_cost=data.draw(st.sampled_from([1000, -1])),  # always scan, or never
+        min_chunk=0,
+        rows_before_second_thread=0,
+        rows_for_second_thread=data.draw(st.sampled_from([0, 10**9])),
+    )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "_FEW", 1)
-        patch.setattr(candidates, "_FEWEST", 0)
-        patch.setattr(candidates, "_READ", data.draw(st.sampled_from([1000, -1])))  # scan, or don't
-        patch.setattr(search, "_SCORED", 0)
-        patch.setattr(search, "_SETTLED", 0)
-        patch.setattr(search, "_LONG", data.draw(st.sampled_from([0, 10**9])))
-        patch.setattr(threads, "one_is_free", lambda: True)
-        assert top(step, stock.packs, k, min_score, among=among, after=after) == expected
+        patch.setattr(threads, "core_is_idle", lambda: True)
+        found = top(step, stock.packs, k, min_score, tuning=tuning, among=among, after=after)
+    assert found == expected
 
 
-def test_a_pack_whose_best_images_all_come_last_is_not_scored_in_full(monkeypatch):
-    monkeypatch.setattr(search, "_SCORED", 0)  # since this pack is so small
+def test_a_pack_whose_best_images_all_come_last_is_not_scored_in_full():
     random, ids = np.random.default_rng(0), np.arange(1, 3001)
     codes = random.integers(-40, 40, (len(ids), 64), np.int8)
     codes[1000:] += 60
     contents = contents_of(ids, np.ones(len(ids), int), codes.copy())
     stock, stages = Stock(64), Stages()
-    pack = Pack(b"".join(serialize(pack_builder.build(contents, stock.recipe))))
-    found = top(stock.plan("b1", np.ones((1, 64), np.int8)), [pack], 3, stages=stages)
+    pack, tuning = pack_of(contents, stock.recipe), Tuning(min_chunk=0)  # the pack is small
+    found = top(
+        stock.plan("b1", np.ones((1, 64), np.int8)), [pack], 3, stages=stages, tuning=tuning
+    )
     assert [image for _, image in found] == ids[
         cosines(codes, np.ones(64)).argsort()[:-4:-1]
     ].tolist()
     assert stages.totals["scored"][0] < 500
 
 
-def test_an_and_tries_first_the_term_that_rules_out_most(monkeypatch):
-    random, ids, read = np.random.default_rng(0), np.arange(1, 20001), []
+def test_an_and_tries_first_the_term_that_rules_out_most(compared):
+    random, ids = np.random.default_rng(0), np.arange(1, 20001)
     codes = random.integers(-40, 40, (len(ids), 64), np.int8)
     codes[:, :2] = 127
     stock, examples = Stock(64), np.eye(3, 64, dtype=np.int8)
-    with monkeypatch.context() as patch:
-        patch.setattr(coarse_index, "FEWEST", np.inf)  # so that every term costs the same
-        contents = contents_of(ids, np.ones(len(ids), int), codes)
-        pack = Pack(b"".join(serialize(pack_builder.build(contents, stock.recipe))))
-    within = EmbeddingFinder._within
-    monkeypatch.setattr(EmbeddingFinder, "_within", lambda *x: read.append(len(x[2])) or within(*x))
-    monkeypatch.setattr(search, "_SCORED", 0)
-    assert top(stock.plan("b1 AND b2 AND b3", examples), [pack], 30)
-    assert len(ids) * 0.9 < sum(read) < len(ids) * 1.2
+    tuning = Tuning(min_rows_to_quantize=10**9, min_chunk=0)  # so that every term costs the same
+    contents = contents_of(ids, np.ones(len(ids), int), codes)
+    pack = pack_of(contents, stock.recipe, tuning=tuning)
+    assert top(stock.plan("b1 AND b2 AND b3", examples), [pack], 30, tuning=tuning)
+    assert len(ids) * 0.9 < sum(compared) < len(ids) * 1.2
 
 
 def test_blobs_are_ranked_as_images_are_and_hidden_ones_never():
@@ -287,19 +291,16 @@ def test_blobs_are_ranked_as_images_are_and_hidden_ones_never():
 
 
 @needs_faiss
-def test_a_search_compares_few_embeddings_and_needs_no_faiss_to_be_right(monkeypatch):
-    stock, read = stock_of(256), []
+def test_a_search_compares_few_embeddings_and_needs_no_faiss_to_be_right(monkeypatch, compared):
+    stock, tuning = stock_of(256), Tuning(min_rows_to_scan=0)
     step = stock.plan("b1 OR b2", stock.examples(1))
-    within = EmbeddingFinder._within
-    monkeypatch.setattr(EmbeddingFinder, "_within", lambda *x: read.append(len(x[2])) or within(*x))
-    monkeypatch.setattr(candidates, "_FEWEST", 0)
-    found = top(step, stock.packs, None, 0.9)
+    found = top(step, stock.packs, None, 0.9, tuning=tuning)
     assert found
-    assert sum(read) < len(stock.codes) / 4
-    read.clear()
+    assert sum(compared) < len(stock.codes) / 4
+    compared.clear()
     monkeypatch.setattr(faiss_loader, "available", lambda: False)
-    assert top(step, stock.packs, None, 0.9) == found
-    assert sum(read) >= len(stock.codes)
+    assert top(step, stock.packs, None, 0.9, tuning=tuning) == found
+    assert sum(compared) >= len(stock.codes)
 
 
 @pytest.mark.parametrize("length", [17, 1100])
@@ -308,42 +309,42 @@ def test_similar_pairs_of_embeddings_are_all_found(length):
     units = stock.codes / np.linalg.norm(stock.codes.astype(float), axis=1, keepdims=True)
     images = stock.ids.repeat(stock.counts)
     scores = np.exp(-SPACE.scale * (1 - units @ units.T))[images[:, None] < images]
-    parts = [similar_pairs.Factor("own", 1, SPACE)]
+    parts = [WeightedFeature("own", 1, SPACE)]
     _, found = similar_pairs.find(parts, stock.packs, 0.9, 0, Selection(), idle)
     assert len(found) > 1000
     np.testing.assert_allclose(found, np.sort(scores[scores >= 0.9])[::-1], atol=1e-10)
 
 
-def test_the_second_thread_stands_still_for_a_pulse_and_stops_with_it(monkeypatch):
-    monkeypatch.setattr(threads, "one_is_free", lambda: True)
+def test_the_second_thread_pauses_for_a_cancel_check_and_stops_on_a_cancel(monkeypatch):
+    monkeypatch.setattr(threads, "core_is_idle", lambda: True)
 
     class Cancelled(Exception):
         pass
 
-    steps, pulses = [], []
+    steps, checks = [], []
 
     def work():
         while True:
-            both.pulse()
+            runner.check_cancel()
             steps.append(threading.get_ident())
             time.sleep(0.001)
 
-    def pulse():
+    def check_cancel():
         before = len(steps)
         time.sleep(0.01)
-        pulses.append((threading.get_ident(), len(steps) - before))
-        if len(set(steps)) == 2 and len(pulses) > 3:
+        checks.append((threading.get_ident(), len(steps) - before))
+        if len(set(steps)) == 2 and len(checks) > 3:
             raise Cancelled
 
-    running, both = threading.active_count(), threads.Cores(pulse)
+    running, runner = threading.active_count(), threads.JobRunner(check_cancel)
     with pytest.raises(Cancelled):
-        both.run([work] * 5, lambda: True)
-    assert set(pulses) == {(threading.get_ident(), 0)}
+        runner.run([work] * 5, lambda: True)
+    assert set(checks) == {(threading.get_ident(), 0)}
     assert threading.active_count() == running
 
 
 def test_a_fault_in_the_second_thread_is_raised(monkeypatch):
-    monkeypatch.setattr(threads, "one_is_free", lambda: True)
+    monkeypatch.setattr(threads, "core_is_idle", lambda: True)
     failed = threading.Event()
 
     def work():
@@ -354,7 +355,7 @@ def test_a_fault_in_the_second_thread_is_raised(monkeypatch):
             raise KeyError
 
     with pytest.raises(KeyError):
-        threads.Cores(idle).run([work] * 2, lambda: True)
+        threads.JobRunner(idle).run([work] * 2, lambda: True)
 
 
 @pytest.mark.parametrize(
@@ -385,9 +386,11 @@ def test_a_pack_of_another_version_is_refused():
 
 
 @needs_faiss
-def test_a_server_searches_coarse_copies(db, sql):
-    count = coarse_index.FEWEST // 128
-    codes = embeddings(np.random.default_rng(0), coarse_index.FEWEST, 64).reshape(count, 128, 64)
+def test_a_server_scans_quantized_embeddings(db, sql):
+    count = DEFAULT_TUNING.min_rows_to_quantize // 128
+    codes = embeddings(np.random.default_rng(0), DEFAULT_TUNING.min_rows_to_quantize, 64).reshape(
+        count, 128, 64
+    )
     sources = (
         blobsql.Source(
             np.full((8, 8, 3), number, np.uint8),

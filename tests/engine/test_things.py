@@ -10,6 +10,7 @@ import blobsql
 from blobsql import Region, Source
 from blobsql.engine import scoring
 from blobsql.engine.batch import Batch
+from blobsql.engine.tuning import Context
 from blobsql.model.distances import Embedding
 from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store.index import contents
@@ -144,12 +145,12 @@ def test_text_in_a_label_stays_text(shared):
     assert found(shared, "label('*/ /* ''; -- :score %s \\')") == set()
 
 
-def score(db, text, pulse=lambda: None):
+def score(db, text, check_cancel=lambda: None):
     """Score every image in this process."""
     step, collection = prepare(db.session, Request(text))
     ids = np.array([image.id for image in db.images()])
     (pack,) = contents.temporary_packs(db.session, collection.recipe, ids)
-    return scoring.score(step, Batch(pack, np.arange(len(pack))), pulse)
+    return scoring.score(step, Batch(pack, np.arange(len(pack))), Context(check_cancel))
 
 
 def test_matches_read_descriptors_once_whatever_their_areas(shared, monkeypatch):
@@ -177,13 +178,13 @@ def test_a_crowd_is_counted_and_related_in_little_memory_with_many_chances_to_ca
     (row,) = db.query("count(label(cow)) = 1000")
     assert (row.score, len(row.matches[0]["blob_ids"])) == (1, 1000)
 
-    pulses = []
+    checks = []
     tracemalloc.start()
     try:
-        scored = score(db, "same(near(b1, b2))", lambda: pulses.append(1))
+        scored = score(db, "same(near(b1, b2))", lambda: checks.append(1))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert scored.scores[0] == pytest.approx(1, abs=1e-3)
     assert peak < 20e6  # an array of the million pairs would take 8 MB, and it needs dozens
-    assert len(pulses) > 30
+    assert len(checks) > 30

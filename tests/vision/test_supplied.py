@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -234,9 +235,8 @@ def test_the_audit_puts_wrong_labels_first(db, sql, cli, monkeypatch):
     assert db.blob(worst["nearest_blob_id"]).label == "cow"
     assert "shep " in cli("audit").stdout
 
-    monkeypatch.setattr(label_audit, "_SAMPLE", 30)
-    monkeypatch.setattr(label_audit, "_LEAST_SAMPLE", 5)
-    monkeypatch.setattr(label_audit, "_AT_ONCE", 1000)
+    sampling = partial(label_audit.audit_labels, exhaustive_up_to=30)
+    monkeypatch.setattr(label_audit, "audit_labels", sampling)
     assert [row["blob_id"] for row in classification.audit(db.session, None, None)] == [
         ids[0],
         ids[4],

@@ -201,7 +201,7 @@ class Compactor(NamedTuple):
         """Build one pack, and insert its parts and its row."""
         (pack,) = self.tables.execute("SELECT nextval('blobsql.pack_id_seq') AS id")
         digest, shard = sha256(), self.tables.shard or 0
-        records = build(found, self.collection.recipe, pulse=self.tables.session.pulse)
+        records = build(found, self.collection.recipe, check_cancel=self.tables.session.pulse)
         for number, part in enumerate(in_parts(serialize(records), _PART_BYTES)):
             digest.update(part)
             sql = """
