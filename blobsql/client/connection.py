@@ -158,7 +158,7 @@ class ClientSession:
         """Run `work` with this connection's own rights. Only the server can take the owner's."""
         return work()
 
-    def pulse(self) -> None:
+    def check_cancel(self) -> None:
         """Nothing to do: Ctrl-C stops Python by itself."""
 
     def cache_folder(self) -> Path:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blobsql.engine.pack import BlobFacts, Pack
+from blobsql.engine.pack import BlobAttributes, Pack
 from blobsql.language.plan import Match, Plan, blob_roles, matches, terms
 from blobsql.model.arrays import Floats, Ints, Mask, split_by_size
 from blobsql.model.recipe import Scope
@@ -73,7 +73,7 @@ def _max_rows(plan: Plan) -> int:
     return min(_MAX_ROWS, _MAX_NUMBERS // longest)
 
 
-def eligible(match: Match, blobs: BlobFacts, rows: Ints) -> "Mask | None":
+def eligible(match: Match, blobs: BlobAttributes, rows: Ints) -> "Mask | None":
     """Return which rows meet a match's conditions on area and `center`, or None if it has none."""
     if not match.filtered:
         return None

@@ -29,7 +29,7 @@ from blobsql.language.plan import (
     Term,
     terms,
 )
-from blobsql.model.arrays import Mask, listed
+from blobsql.model.arrays import Mask, is_in
 
 
 class Condition(NamedTuple):
@@ -150,7 +150,7 @@ class Filters:
         """Return which images have a blob with a label."""
         if label not in self._label_masks:
             ids = label.blobs if self._pack.ranks_blobs else label.images
-            self._label_masks[label] = listed(self._pack.ids, ids)
+            self._label_masks[label] = is_in(self._pack.ids, ids)
         return self._label_masks[label]
 
     @cached_property

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blobsql.engine.tuning import CancelCheck
-from blobsql.model.arrays import Floats, Ints, Record, offsets_of, spread
+from blobsql.model.arrays import Floats, Ints, Record, concat_ranges, offsets_of
 from blobsql.model.distances import Space, WeightedFeature
 
 NEAREST = 5  # blobs that give the distance to a label
@@ -135,7 +135,7 @@ class _LabelSample:
         for step in _steps(len(blobs), _BLOBS_PER_STEP, self._check_cancel):
             some = by_label[step]
             present, groups = np.unique(labels[some], return_inverse=True)
-            members, offsets = spread(self._offsets[present], self._sizes[present])
+            members, offsets = concat_ranges(self._offsets[present], self._sizes[present])
             members = self._blobs[members]
             distances = self._points.take(blobs[some]).distances_to(self._points.take(members))
             # Keep each blob's distances to its label's members, in rows of one width.
@@ -215,7 +215,7 @@ def _sample_groups(groups: Ints, sizes: Ints, most: int) -> tuple[Ints, Ints]:
     Return the chosen items' indexes, group by group, and the offsets at which the groups start.
     """
     kept = np.minimum(sizes, most)
-    ranks, offsets = spread(np.zeros_like(kept), kept)
+    ranks, offsets = concat_ranges(np.zeros_like(kept), kept)
     chosen = offsets_of(sizes)[:-1].repeat(kept) + ranks * sizes.repeat(kept) // kept.repeat(kept)
     return groups.argsort(kind="stable")[chosen], offsets
 

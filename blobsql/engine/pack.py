@@ -24,7 +24,17 @@ import numpy as np
 from blobsql.engine.proxy_index import Cells, Proxies
 from blobsql.engine.quantized_index import Quantized
 from blobsql.errors import Error
-from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, listed, packed, spread, unpacked
+from blobsql.model.arrays import (
+    Bytes,
+    Floats,
+    Ints,
+    Mask,
+    Record,
+    concat_ranges,
+    deserialize_records,
+    is_in,
+    serialize_records,
+)
 from blobsql.model.recipe import SCOPES, Scope
 from blobsql.vision import features
 
@@ -38,7 +48,7 @@ class OutdatedPack(Error):
     """A pack was written by another version of blobsql."""
 
 
-class BlobFacts(NamedTuple):
+class BlobAttributes(NamedTuple):
     """Each blob's id and geometry, and whether a user supplied it, by row."""
 
     ids: Ints
@@ -95,7 +105,7 @@ class Table:
     def rows(self, images: Ints) -> tuple[Ints, Ints]:
         """Return the rows of some images, and the offsets at which each image's rows start."""
         starts = self.starts.take(images)
-        return spread(starts, self.starts[1:].take(images) - starts)
+        return concat_ranges(starts, self.starts[1:].take(images) - starts)
 
     def owners(self, rows: Ints) -> Ints:
         """Return the image of each row."""
@@ -119,10 +129,10 @@ class Pack:
                 "the index was written by another version of blobsql",
                 hint='Run "blobsql init" to rebuild it.',
             )
-        _, records = unpacked(buffer)
+        _, records = deserialize_records(buffer)
         self.ids: Ints
         self.ids, self.widths, self.heights = records["images"]
-        self.blobs = BlobFacts(*records["blobs"])
+        self.blobs = BlobAttributes(*records["blobs"])
         self.borders = Borders(*records["borders"])
         self.tables: dict[Scope, Table] = {scope: Table(scope, records) for scope in SCOPES}
         self.indexed = "blob/cells" in records
@@ -145,7 +155,7 @@ class Pack:
     def without(self, ids: Ints) -> "Pack":
         """Return this pack with the images that have these ids hidden."""
         pack = copy(self)
-        pack.hidden = np.union1d(self.hidden, np.flatnonzero(listed(self.ids, ids)))
+        pack.hidden = np.union1d(self.hidden, np.flatnonzero(is_in(self.ids, ids)))
         return pack
 
     def by_blob(self) -> "Pack":
@@ -158,4 +168,4 @@ class Pack:
 
 def serialize(records: Iterable[tuple[str, Record]]) -> Iterator[memoryview]:
     """Yield the pieces of a pack's buffer."""
-    return packed({}, chain([("stamp", (np.frombuffer(_STAMP, np.uint8),))], records))
+    return serialize_records({}, chain([("stamp", (np.frombuffer(_STAMP, np.uint8),))], records))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.pack import BlobFacts, Borders
+from blobsql.engine.pack import BlobAttributes, Borders
 from blobsql.engine.proxy_index import Cells, Proxies, RowProxies
 from blobsql.engine.quantized_index import Quantized
 from blobsql.engine.tuning import DEFAULT_TUNING, CancelCheck, Context, Tuning
@@ -15,7 +15,7 @@ from blobsql.model.recipe import Recipe, Scope
 from blobsql.vision import features
 
 
-class Packed(NamedTuple):
+class ByteStrings(NamedTuple):
     """Byte strings concatenated in `data`, and the size of each."""
 
     data: Bytes
@@ -32,13 +32,13 @@ class Contents(NamedTuple):
     widths: Ints
     heights: Ints
     counts: Ints  # of each image's blobs
-    blobs: BlobFacts
+    blobs: BlobAttributes
     numbers: Ints
-    borders: Packed
-    descriptors: dict[tuple[Scope, str], Packed]  # by scope and feature
+    borders: ByteStrings
+    descriptors: dict[tuple[Scope, str], ByteStrings]  # by scope and feature
 
 
-def sound(contents: Contents, recipe: Recipe) -> Mask:
+def valid_images(contents: Contents, recipe: Recipe) -> Mask:
     """Return which images have well-formed rows. SQL can put any bytes and numbers in a row."""
     area, x, y, box = contents.blobs.area, contents.blobs.x, contents.blobs.y, contents.blobs.box
     rows: dict[Scope, Mask] = {
@@ -47,7 +47,7 @@ def sound(contents: Contents, recipe: Recipe) -> Mask:
         "image": (contents.widths > 0) & (contents.heights > 0),
     }
     for (scope, name), values in contents.descriptors.items():
-        rows[scope] &= _space(recipe, scope, name).sound(*values)
+        rows[scope] &= _space(recipe, scope, name).valid(*values)
     blobs = reduce_runs(np.logical_and, rows["blob"], offsets_of(contents.counts), 1)
     return rows["image"] & (blobs > 0)
 

@@ -17,10 +17,10 @@ from blobsql.model.arrays import (
     Floats,
     Ints,
     Mask,
+    concat_ranges,
     max_of_runs,
     reduce_runs,
     split_by_size,
-    spread,
     take_or,
 )
 
@@ -80,7 +80,7 @@ class RankedBlobs:
             return survive
         for some in split_by_size(counts, self._context.tuning.pairs_per_step):
             self._context.check_cancel()
-            better, offsets = spread(chosen[some] - counts[some], counts[some])
+            better, offsets = concat_ranges(chosen[some] - counts[some], counts[some])
             j = self._positions.take(chosen[some]).repeat(counts[some])
             duplicates = may_be_duplicates(self._batch.pairs(j, self._positions.take(better)))
             survive[some] = reduce_runs(np.maximum, duplicates, offsets, 0) == 0
@@ -138,7 +138,7 @@ class RelationScorer(NamedTuple):
         scores, partners = np.zeros(len(firsts)), np.full(len(firsts), -1)
         for some in split_by_size(counts, self.context.tuning.pairs_per_step):
             self.context.check_cancel()
-            indexes, offsets = spread(starts[some], counts[some])
+            indexes, offsets = concat_ranges(starts[some], counts[some])
             j, k = js[some].repeat(counts[some]), ks.take(indexes)
             scores[js[some]], best = max_of_runs(self._pair_scores(j, k), offsets)
             partners[js[some]] = take_or(k, best)

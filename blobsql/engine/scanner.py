@@ -12,7 +12,7 @@ from blobsql.engine.candidates import CellFinder, EmbeddingFinder, Radii, embedd
 from blobsql.engine.pack import Pack
 from blobsql.engine.tuning import Context
 from blobsql.language.plan import Match
-from blobsql.model.arrays import Floats, Ints, Mask, spread
+from blobsql.model.arrays import Floats, Ints, Mask, concat_ranges
 from blobsql.model.recipe import Scope
 
 _ROUND_STARTS = (0, 1, 3, 9, 27)  # the first of an image's rows that each round looks at
@@ -99,7 +99,7 @@ class Scanner:
             counts = (starts[1:].take(images) - begins).clip(0, max(last - first, 0))
             if not counts.any():
                 break
-            rows = self._rows_within(match, spread(begins, counts)[0], radius, lower=False)
+            rows = self._rows_within(match, concat_ranges(begins, counts)[0], radius, lower=False)
             found[table.owners(rows)] = True
             images = images[~found.take(images)]
         return found

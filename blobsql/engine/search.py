@@ -33,7 +33,7 @@ from blobsql.engine.threads import Job, JobRunner
 from blobsql.engine.top_k import TopK
 from blobsql.engine.tuning import DEFAULT_TUNING, CancelCheck, Context, Tuning
 from blobsql.language.plan import Match, Plan, matches
-from blobsql.model.arrays import Ints, Mask, listed
+from blobsql.model.arrays import Ints, Mask, is_in
 
 _MARGIN = 1e-9  # allows for the rounding of scores, and for that of undoing weights
 
@@ -50,9 +50,9 @@ class Selection(NamedTuple):
 
     def mask(self, pack: Pack) -> Mask:
         """Return which of a pack's images are selected and not hidden."""
-        allowed = np.ones(len(pack), bool) if self.among is None else listed(pack.ids, self.among)
+        allowed = np.ones(len(pack), bool) if self.among is None else is_in(pack.ids, self.among)
         allowed.put(pack.hidden, False)
-        return allowed if self.exclude is None else allowed & ~listed(pack.ids, self.exclude)
+        return allowed if self.exclude is None else allowed & ~is_in(pack.ids, self.exclude)
 
 
 class Stages:

@@ -30,7 +30,7 @@ def offsets_of(sizes: Ints) -> Ints:
     return offsets
 
 
-def spread(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
+def concat_ranges(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
     """Concatenate the ranges `start .. start + size`; also return their offsets in the result."""
     offsets = offsets_of(sizes)
     indexes = (starts - offsets[:-1]).repeat(sizes)
@@ -38,7 +38,7 @@ def spread(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
     return indexes, offsets
 
 
-def listed(ids: Ints, wanted: Ints) -> Mask:
+def is_in(ids: Ints, wanted: Ints) -> Mask:
     """Return which of `ids` are in `wanted`."""
     # By default numpy sorts when the wanted ids are sparse, which is slower than a lookup table.
     close = len(wanted) and int(wanted.max()) - int(wanted.min()) < _LARGEST_TABLE
@@ -81,7 +81,9 @@ def split_by_size(sizes: Ints, limit: int) -> Iterator[slice]:
         start = end
 
 
-def packed(header: dict[str, Any], records: Iterable[tuple[str, Record]]) -> Iterator[memoryview]:
+def serialize_records(
+    header: dict[str, Any], records: Iterable[tuple[str, Record]]
+) -> Iterator[memoryview]:
     """Serialize named records, one at a time, and yield the pieces of the buffer.
 
     The buffer has the arrays, then the header and their layout as JSON, then that JSON's length.
@@ -100,7 +102,7 @@ def packed(header: dict[str, Any], records: Iterable[tuple[str, Record]]) -> Ite
     yield memoryview(text + len(text).to_bytes(_TRAILER, "little"))
 
 
-def in_parts(pieces: Iterable[memoryview], size: int) -> Iterator[bytes]:
+def split_bytes(pieces: Iterable[memoryview], size: int) -> Iterator[bytes]:
     """Yield the bytes of some pieces in parts of `size` bytes. The last part may be shorter."""
     waiting = bytearray()
     for piece in pieces:
@@ -112,8 +114,8 @@ def in_parts(pieces: Iterable[memoryview], size: int) -> Iterator[bytes]:
     yield bytes(waiting)
 
 
-def unpacked(buffer: bytes | mmap) -> tuple[dict[str, Any], dict[str, Record]]:
-    """Return the header and the records that were `packed`, without copying their arrays."""
+def deserialize_records(buffer: bytes | mmap) -> tuple[dict[str, Any], dict[str, Record]]:
+    """Return the header and the records of a buffer, without copying their arrays."""
     length = int.from_bytes(buffer[-_TRAILER:], "little")
     header, layout = json.loads(buffer[-_TRAILER - length : -_TRAILER])
     return header, {

@@ -22,9 +22,9 @@ from blobsql.model.arrays import (
     Ints,
     Mask,
     Record,
+    concat_ranges,
     offsets_of,
     reduce_runs,
-    spread,
 )
 from blobsql.model.dot_products import Int8Rows
 
@@ -74,7 +74,7 @@ class Space(ABC):
         """Return this space for a recipe's `model`, which may set the number of dimensions."""
         return self
 
-    def sound(self, data: Bytes, sizes: Ints) -> Mask:
+    def valid(self, data: Bytes, sizes: Ints) -> Mask:
         """Return which of some descriptors, laid end to end, are well-formed."""
         valid = self._valid_sizes(sizes)
         if not valid.all():
@@ -324,7 +324,7 @@ class Histogram(Space):
         if len(rows) and not np.count_nonzero(starts[1:] != ends[:-1]):  # consecutive rows
             span, runs = slice(starts[0], ends[-1]), offsets_of(ends - starts)
             return column.bins[span], column.counts[span], runs
-        entries, runs = spread(starts, ends - starts)
+        entries, runs = concat_ranges(starts, ends - starts)
         return column.bins.take(entries), column.counts.take(entries), runs
 
 

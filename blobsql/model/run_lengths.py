@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.model.arrays import Array, Floats, Ints, Mask, offsets_of, spread
+from blobsql.model.arrays import Array, Floats, Ints, Mask, concat_ranges, offsets_of
 
 _HEADER = struct.Struct("<III")  # rows, columns, runs
 _TIE = 1e-9  # keeps an edge that passes through a pixel's centre on one side of it
@@ -125,7 +125,7 @@ class Rectangles(NamedTuple):
     def take(self, regions: "Ints | list[int]") -> "Rectangles":
         """Return some of the regions, in the order given."""
         starts = self.offsets.take(regions)
-        rows, offsets = spread(starts, self.offsets[1:].take(regions) - starts)
+        rows, offsets = concat_ranges(starts, self.offsets[1:].take(regions) - starts)
         return Rectangles(self.sides.take(rows, axis=0), offsets)
 
     def paint(self, shape: Sequence[int]) -> Array:
@@ -139,7 +139,7 @@ class Rectangles(NamedTuple):
                 labels[top:bottom, left:right] = number
             else:
                 heights = sides[:, 3] - sides[:, 1]
-                rows, _ = spread(sides[:, 1], heights)
+                rows, _ = concat_ranges(sides[:, 1], heights)
                 left, right = sides[:, 0].repeat(heights), sides[:, 2].repeat(heights)
-                labels.ravel()[spread(rows * shape[1] + left, right - left)[0]] = number
+                labels.ravel()[concat_ranges(rows * shape[1] + left, right - left)[0]] = number
         return labels

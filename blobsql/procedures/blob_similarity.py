@@ -114,7 +114,9 @@ def similar_pairs(
         chosen[setting.name] = float(setting.value)
     parts = [WeightedFeature(x, w, features.find(x).space) for x, w in chosen.items() if w]
     packs, selection = index.of(session, found).visible_packs(Selection(among))
-    ids, scores = similar_pairs.find(parts, packs, min_score, min_area, selection, session.pulse)
+    ids, scores = similar_pairs.find(
+        parts, packs, min_score, min_area, selection, session.check_cancel
+    )
     names = ("blob_id", "image_id", "other_blob_id", "other_image_id")
     return (
         dict(zip(names, row.tolist(), strict=True), score=float(score))

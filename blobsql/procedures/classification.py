@@ -69,7 +69,7 @@ def audit(session: Session, collection: str | None, k: int | None) -> list[Row]:
     spaces = {name: features.find(name).space.of(found.recipe.model) for name in weights}
     rows = descriptor_arrays.labelled(session, found.name, weights)
     for name, space in spaces.items():
-        rows = list(compress(rows, space.sound(*descriptor_arrays.concatenate(rows, name))))
+        rows = list(compress(rows, space.valid(*descriptor_arrays.concatenate(rows, name))))
 
     # Spellings of one label count as one, and are reported by the commonest.
     spellings = Counter(row["label"] for row in rows)
@@ -81,7 +81,9 @@ def audit(session: Session, collection: str | None, k: int | None) -> list[Row]:
     labels = np.array([number_of[row["label"]] for row in rows])
     weighted = [WeightedFeature(name, weights[name], space) for name, space in spaces.items()]
     columns = {x: spaces[x].stack(*descriptor_arrays.concatenate(rows, x)) for x in spaces}
-    rivals, nearest, scores = label_audit.audit_labels(weighted, columns, labels, session.pulse)
+    rivals, nearest, scores = label_audit.audit_labels(
+        weighted, columns, labels, session.check_cancel
+    )
     worst = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)][:k]
     suggestions = list(names.values())
     origins = blobs.keys_and_paths(session, [rows[place]["id"] for place in worst])

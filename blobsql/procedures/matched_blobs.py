@@ -37,7 +37,7 @@ def matched_blobs(
         batch = np.sort(ids[start : start + _BATCH])
         for pack in contents.temporary_packs(session, collection.recipe, batch):
             matching = explanation.matching_blobs(
-                plan, pack, threshold, suppress_duplicates, session.pulse
+                plan, pack, threshold, suppress_duplicates, session.check_cancel
             )
             for image, blob, term, score in matching:
                 blobs[image].append({"blob_id": blob, "term": term, "score": score})

@@ -38,7 +38,7 @@ def descriptors(
     if new := {key: x for key, x in zip(keys, phrases, strict=True) if key not in known}:
         space = features.find(feature).space
         vectors = phrase_encoder.read(
-            text_models.mapped(session, digest), recipe, words, new.values(), session.pulse
+            text_models.mapped(session, digest), recipe, words, new.values(), session.check_cancel
         )
         try:
             for key, vector in zip(new, vectors, strict=True):

@@ -11,7 +11,7 @@ from blobsql.engine.search import Selection, Stages
 from blobsql.errors import UsageError
 from blobsql.language.plan import Plan
 from blobsql.model import result_pages
-from blobsql.model.arrays import Array, Ints, listed
+from blobsql.model.arrays import Array, Ints, is_in
 from blobsql.model.result_pages import Page
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import prepare
@@ -88,7 +88,7 @@ def query_groups(
     scored = found.scored
 
     # Sort the pairs of (group, place in the overall ranking), which ranks each group's images.
-    ranked = listed(ids, scored.ids)
+    ranked = is_in(ids, scored.ids)
     by_id = scored.ids.argsort()
     places = by_id[scored.ids.searchsorted(ids[ranked], sorter=by_id)]
     group = np.array([numbers[name] for name in groups], np.int64)[ranked]
@@ -105,7 +105,7 @@ def compile(session: Session, text: str, **options: Any) -> list[str]:
     from blobsql.language.compiler import compile_plan
 
     plan, collection = prepare(session, arguments.request(text, **options))
-    return [compile_plan(plan, collection.name, session.pulse)]
+    return [compile_plan(plan, collection.name, session.check_cancel)]
 
 
 def explain(session: Session, text: str, image_id: int, **options: Any) -> Iterator[Row]:
@@ -116,7 +116,7 @@ def explain(session: Session, text: str, image_id: int, **options: Any) -> Itera
     ):
         raise UsageError(f'unknown image i{image_id} in collection "{collection.name}"')
     found = contents.temporary_packs(session, collection.recipe, np.array([image_id]))
-    return chain(*(explanation.explain(plan, pack, session.pulse) for pack in found))
+    return chain(*(explanation.explain(plan, pack, session.check_cancel) for pack in found))
 
 
 def _pages(plan: Plan, found: Ranking, ranks: Ints, **more: Array) -> Iterator[Page]:

@@ -106,7 +106,7 @@ def _resolve(
         if isinstance(target, tree.Sketch):
             examples[node] = sketches.example(target, collection.recipe)
         elif isinstance(target, Marks):
-            session.pulse()
+            session.check_cancel()
             examples[node] = _learned(session, node, target, examples, collection.recipe)
     return collection, examples
 
@@ -190,7 +190,7 @@ def _learned(
     kept = [example for key, example in good.items() if key not in bad]
     try:
         words = None if marks.words is None else examples[marks.words]
-        return learning.learn(recipe, kept, [*bad.values()], words, session.pulse)
+        return learning.learn(recipe, kept, [*bad.values()], words, session.check_cancel)
     except UsageError as error:
         raise SpanError(node.span, f"{node}: {error.message}", hint=error.hint) from None
 

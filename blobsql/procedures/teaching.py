@@ -77,7 +77,7 @@ def teach(
         [x.example for x in marks if x.good],
         [x.example for x in marks if not x.good],
         phrase,
-        session.pulse,
+        session.check_cancel,
     )
     saved_names.teach(session, target, name, learned, marks, words or None)
     return [f":{name}"]

@@ -71,7 +71,7 @@ class ServerSession:
             raise errors[0]
         return results[0]
 
-    def pulse(self) -> None:
+    def check_cancel(self) -> None:
         # PostgreSQL notices a cancel only while it runs a statement.
         if (now := time.monotonic()) > self._checked + _CANCEL_CHECK_SECONDS:
             self._checked = now

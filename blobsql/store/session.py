@@ -20,7 +20,7 @@ class Session(Protocol):
     def as_owner(self, work: Callable[[], T], writing: bool = False) -> T:
         """Call `work` with the rights of the index's owner. A client keeps its own rights."""
 
-    def pulse(self) -> None:
+    def check_cancel(self) -> None:
         """Raise if the current statement has been cancelled. Call this often in long loops."""
 
     def cache_folder(self) -> Path:

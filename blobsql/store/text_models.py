@@ -14,7 +14,7 @@ from hashlib import sha256
 from mmap import mmap
 
 from blobsql.errors import Error
-from blobsql.model.arrays import in_parts
+from blobsql.model.arrays import split_bytes
 from blobsql.model.recipe import Recipe
 from blobsql.store import catalog, mapped_files
 from blobsql.store.session import Row, Session
@@ -31,7 +31,7 @@ def install(session: Session, recipe: Recipe) -> bytes | None:
     """
     if not (found := phrase_encoder.feature_of(recipe)):
         return None
-    return insert(session, in_parts(phrase_encoder.write(recipe, found[1]), _PART_BYTES))
+    return insert(session, split_bytes(phrase_encoder.write(recipe, found[1]), _PART_BYTES))
 
 
 def insert(session: Session, parts: Iterable[bytes]) -> bytes | None:

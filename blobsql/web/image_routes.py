@@ -12,7 +12,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from blobsql.errors import PictureError
 from blobsql.library import export
 from blobsql.library.inputs import reason
-from blobsql.model.arrays import Array, spread
+from blobsql.model.arrays import Array, concat_ranges
 from blobsql.model.blob import Blob
 from blobsql.model.image import Original
 from blobsql.pictures import formats, labelmaps
@@ -188,7 +188,7 @@ def _mask_runs(labels: Array, blob: Blob) -> list[int]:
     if blob.mask == b"":
         return []
     left, top, right, bottom = labelmaps.shapes(labels, [blob]).on(labels.shape).sides.T
-    rows, _ = spread(top, bottom - top)
+    rows, _ = concat_ranges(top, bottom - top)
     ends = rows * labels.shape[1] + np.repeat([left, right], bottom - top, axis=1)
     places, times = np.unique(ends, return_counts=True)
     edges: list[int] = places[times == 1].tolist()  # a run that ends where another starts goes on

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import blobsql
 from blobsql.engine import fast_scan, pack_builder, quantized_index, search, similar_pairs, threads
 from blobsql.engine.candidates import EmbeddingFinder
-from blobsql.engine.pack import BlobFacts, OutdatedPack, Pack, serialize
-from blobsql.engine.pack_builder import Contents, Packed
+from blobsql.engine.pack import BlobAttributes, OutdatedPack, Pack, serialize
+from blobsql.engine.pack_builder import ByteStrings, Contents
 from blobsql.engine.search import Selection, Stages
 from blobsql.engine.tuning import DEFAULT_TUNING, Tuning
 from blobsql.language import tree
@@ -75,7 +75,7 @@ def cosines(codes, example):
 
 def packed(values):
     data = np.ascontiguousarray(values).view(np.uint8)
-    return Packed(data.ravel(), np.full(len(data), data.shape[1]))
+    return ByteStrings(data.ravel(), np.full(len(data), data.shape[1]))
 
 
 def recipe_of(length):
@@ -88,13 +88,15 @@ def contents_of(ids, counts, codes):
     area, x, y = random.random((3, size), np.float32)
     box = np.column_stack([x - area / 4, y - area / 4, x + area / 4, y + area / 4]).clip(0, 1)
     numbers = np.concatenate([np.arange(1, count + 1) for count in counts])
-    blobs = BlobFacts(ids.repeat(counts) * 100 + numbers, area, x, y, numbers == 1, box, area < 0)
+    blobs = BlobAttributes(
+        ids.repeat(counts) * 100 + numbers, area, x, y, numbers == 1, box, area < 0
+    )
     descriptors = {
         ("blob", "own"): packed(codes),
         ("blob", "position"): packed(np.column_stack([x, y])),
         ("image", "own"): packed(codes[: len(ids)]),
     }
-    sides, borders = np.full(len(ids), 100), Packed(np.empty(0, np.uint8), np.zeros(size, int))
+    sides, borders = np.full(len(ids), 100), ByteStrings(np.empty(0, np.uint8), np.zeros(size, int))
     return Contents(ids, sides, sides, counts, blobs, numbers, borders, descriptors)
 
 
@@ -374,7 +376,7 @@ def test_a_fault_in_the_second_thread_is_raised(monkeypatch):
 def test_malformed_descriptors_are_told_from_sound_ones(space, good, bad):
     values = [*good, *bad, *good]
     data, sizes = np.frombuffer(b"".join(values), np.uint8), np.array([len(x) for x in values])
-    assert space.sound(data, sizes).tolist() == [x in good for x in values]
+    assert space.valid(data, sizes).tolist() == [x in good for x in values]
 
 
 def test_a_pack_of_another_version_is_refused():

@@ -83,11 +83,11 @@ def test_calls_add_up_and_a_later_mark_replaces_an_earlier(db, herd):
 
 
 def test_learning_keeps_asking_whether_to_stop(db, herd, monkeypatch):
-    pulses = []
+    checks = []
     monkeypatch.setattr(db.session, "has_extension", False)
-    monkeypatch.setattr(db.session, "pulse", lambda: pulses.append(True))
+    monkeypatch.setattr(db.session, "check_cancel", lambda: checks.append(True))
     db.teach("cow", herd[:20], herd[20:])
-    assert len(pulses) > 3  # one for each step
+    assert len(checks) > 3  # one for each step
 
 
 def test_the_regression_finds_its_optimum():

@@ -281,12 +281,12 @@ def test_long_work_keeps_asking_whether_to_stop(db, monkeypatch):
     class Cancelled(Exception):
         pass
 
-    def pulse():
+    def check_cancel():
         raise Cancelled
 
     paintings.ingest(db, range(3))
     monkeypatch.setattr(db.session, "has_extension", False)
-    monkeypatch.setattr(db.session, "pulse", pulse)
+    monkeypatch.setattr(db.session, "check_cancel", check_cancel)
     for call in (
         lambda: db.query(QUERY),
         lambda: db.similar_pairs(0.5),

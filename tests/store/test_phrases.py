@@ -173,11 +173,11 @@ def test_a_damaged_cache_is_made_again(db, options):
 def test_a_cancel_stops_a_pass_and_keeps_the_finished_ones(db, options, monkeypatch):
     create(db, "things", options)
     texts = [f"dog {n}" for n in range(40)]
-    pulses = iter(range(len(texts) + 100))
-    monkeypatch.setattr(db.session, "pulse", lambda: next(pulses))
+    checks = iter(range(len(texts) + 100))
+    monkeypatch.setattr(db.session, "check_cancel", lambda: next(checks))
     with pytest.raises(RuntimeError, match="StopIteration"):
         described(db, *texts)
-    assert len(set(described(db, *texts[:16]))) > 1  # with no pulse left to compute them
+    assert len(set(described(db, *texts[:16]))) > 1  # computing them would run out of checks
 
 
 def test_a_model_is_stored_once_and_goes_with_its_last_collection(db, options, tmp_path):

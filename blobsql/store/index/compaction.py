@@ -12,7 +12,7 @@ import numpy as np
 
 from blobsql.engine.pack import VERSION, serialize
 from blobsql.engine.pack_builder import Contents, build
-from blobsql.model.arrays import Ints, in_parts
+from blobsql.model.arrays import Ints, split_bytes
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents
 from blobsql.store.index.contents import ImageSizes, decode_ids
@@ -201,8 +201,10 @@ class Compactor(NamedTuple):
         """Build one pack, and insert its parts and its row."""
         (pack,) = self.tables.execute("SELECT nextval('blobsql.pack_id_seq') AS id")
         digest, shard = sha256(), self.tables.shard or 0
-        records = build(found, self.collection.recipe, check_cancel=self.tables.session.pulse)
-        for number, part in enumerate(in_parts(serialize(records), _PART_BYTES)):
+        records = build(
+            found, self.collection.recipe, check_cancel=self.tables.session.check_cancel
+        )
+        for number, part in enumerate(split_bytes(serialize(records), _PART_BYTES)):
             digest.update(part)
             sql = """
                 INSERT INTO {pack_part} (pack_id, number, data, shard)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.pack import BlobFacts, Pack, serialize
-from blobsql.engine.pack_builder import Contents, Packed, build, sound
-from blobsql.model.arrays import Array, Ints, listed
+from blobsql.engine.pack import BlobAttributes, Pack, serialize
+from blobsql.engine.pack_builder import ByteStrings, Contents, build, valid_images
+from blobsql.model.arrays import Array, Ints, is_in
 from blobsql.model.recipe import SCOPES, Recipe, Scope
 from blobsql.store.index.tables import Tables
 from blobsql.store.session import Row, Session
@@ -90,10 +90,10 @@ def read(tables: Tables, recipe: Recipe, images: ImageSizes) -> Contents | None:
     """
     while len(images.ids):
         contents = _contents(tables, recipe, images)
-        good = sound(contents, recipe)
+        good = valid_images(contents, recipe)
         if len(good) and good.all():
             return contents
-        kept = listed(images.ids, contents.ids[good])
+        kept = is_in(images.ids, contents.ids[good])
         images = ImageSizes(images.ids[kept], images.sizes[kept])
         del contents
     return None
@@ -141,7 +141,7 @@ def _contents(tables: Tables, recipe: Recipe, wanted: ImageSizes) -> Contents:
         images.numbers("width"),
         images.numbers("height"),
         np.bincount(ids.searchsorted(owners), minlength=len(ids)),
-        BlobFacts._make([*facts, box, blobs.numbers("supplied")]),
+        BlobAttributes._make([*facts, box, blobs.numbers("supplied")]),
         blobs.numbers("number"),
         blobs.values("borders"),
         {
@@ -174,5 +174,7 @@ class _ColumnReader:
         sent = np.frombuffer(self._data.pop(name), _DTYPES[self._kinds[name]])
         return sent.astype(sent.dtype.newbyteorder("="))
 
-    def values(self, name: str) -> Packed:
-        return Packed(np.frombuffer(self._data.pop(name), np.uint8), self.numbers(f"{name} size"))
+    def values(self, name: str) -> ByteStrings:
+        return ByteStrings(
+            np.frombuffer(self._data.pop(name), np.uint8), self.numbers(f"{name} size")
+        )

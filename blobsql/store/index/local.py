@@ -12,7 +12,7 @@ from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored
 from blobsql.engine.search import Selection, Stages, search
 from blobsql.language.plan import Plan
-from blobsql.model.arrays import Array, Ints, listed
+from blobsql.model.arrays import Array, Ints, is_in
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents, packs
 from blobsql.store.index.compaction import Compactor
@@ -65,7 +65,7 @@ class LocalIndex(NamedTuple):
         by_blob: bool = False,
     ) -> Ranking:
         """Return the top `k` images, or blobs, widening the search until `k` are visible."""
-        stages, pulse = stages or Stages(), self.tables.session.pulse
+        stages, check_cancel = stages or Stages(), self.tables.session.check_cancel
         # Under a policy, no statement and no count may depend on how a hidden image scores.
         restricted = self.collection.restricted
         loaded = (
@@ -77,7 +77,7 @@ class LocalIndex(NamedTuple):
         while True:
             searched = [x.by_blob() for x in loaded if x.tables["blob"].size] if by_blob else loaded
             inner = Stages() if restricted else stages
-            scored = search(step, searched, wanted, min_score, selection, pulse, inner)
+            scored = search(step, searched, wanted, min_score, selection, check_cancel, inner)
             if restricted:
                 stages.end("scored", len(scored.ids))
             visible = self._visible_results(scored, k, by_blob)
@@ -121,7 +121,7 @@ class LocalIndex(NamedTuple):
             loaded = tables.session.as_owner(lambda: packs.open_packs(tables, collection))
         else:  # A client under a policy can't read the packs, so build some from the visible rows.
             return contents.packs_from_rows(tables, collection.recipe, ids)
-        return [pack.without(pack.ids[~listed(pack.ids, ids)]) for pack in loaded]
+        return [pack.without(pack.ids[~is_in(pack.ids, ids)]) for pack in loaded]
 
     def _visible_results(self, scored: Scored, k: int | None, by_blob: bool) -> Ranking:
         """Look the results' rows up, and return the first `k` that the caller may see."""

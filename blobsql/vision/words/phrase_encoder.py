@@ -6,7 +6,7 @@ from mmap import mmap
 
 import numpy as np
 
-from blobsql.model.arrays import Floats, Record, packed, unpacked
+from blobsql.model.arrays import Floats, Record, deserialize_records, serialize_records
 from blobsql.model.recipe import Recipe
 from blobsql.vision import features
 from blobsql.vision.words.normalization import normalize, too_long
@@ -29,7 +29,7 @@ def write(recipe: Recipe, words: features.Words) -> Iterator[memoryview]:
                 yield f"{role}:{name}", record
         yield "frozen", (np.frombuffer(recipe.frozen, np.uint8),)
 
-    return packed({}, records())
+    return serialize_records({}, records())
 
 
 def read(
@@ -44,7 +44,7 @@ def read(
     A phrase is never truncated. It must fit the text encoder with the longest context, and any
     other encoder that it doesn't fit is skipped.
     """
-    _, records = unpacked(buffer)
+    _, records = deserialize_records(buffer)
     recipe = replace(recipe, frozen=records["frozen"][0].tobytes())
     encoders = {
         role: TextEncoder(
