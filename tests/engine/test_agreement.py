@@ -122,7 +122,7 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     small = [
         x for ids in halves for x in contents.temporary_packs(db.session, recipe, ids, indexed=True)
     ]
-    monkeypatch.setattr(packs, "opened", lambda *_: small)
+    monkeypatch.setattr(packs, "open_packs", lambda *_: small)
 
     def run(name, **arguments):
         with db.session.transaction():
