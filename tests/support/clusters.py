@@ -83,7 +83,7 @@ def debian(plpython=True):
         data.mkdir(mode=0o700)
 
         def run(runner, name, *arguments):
-            runner.take(data)
+            runner.take_ownership(data)
             environment = {"PATH": os.defpath, "LC_ALL": "C.UTF-8", "PGDATA": str(data)}
             runner.run([moved(programs) / name, *arguments], data, environment)
 
