@@ -26,7 +26,8 @@ GRANT EXECUTE ON FUNCTION blobsql.shared_collection, blobsql.text_model_parts, b
 
 GRANT USAGE ON ALL SEQUENCES IN SCHEMA blobsql TO blobsql_writer;
 GRANT EXECUTE ON FUNCTION blobsql.lock_slots, blobsql.lock_text_model_part TO blobsql_writer;
-GRANT INSERT, UPDATE (key, path, meta, regions, shared, retired, former, modified), DELETE
+GRANT INSERT, UPDATE (key, path, meta, regions, shared, retired, former, modified),
+    UPDATE (hash, size, file_meta), DELETE
     ON blobsql.image TO blobsql_writer;
 GRANT INSERT, UPDATE, DELETE ON blobsql.source, blobsql.blob, blobsql.examples TO blobsql_writer;
 GRANT INSERT, UPDATE ON blobsql.scene TO blobsql_writer;

@@ -163,6 +163,8 @@ def _with_progress(outcomes: "Iterator[Outcome]", paths: Sequence[str]) -> "Iter
         for done, outcome in enumerate(outcomes, 1):
             if failure := outcome.failure:
                 note(f"failed: {printable(failure.path)}: {printable(failure.reason)}")
+            for dropped in outcome.dropped:
+                note(f"dropped: {printable(dropped.path)}: {printable(dropped.reason)}")
             if progress and (outcome.status != "unchanged" or done % 512 == 0):
                 progress.update(task, completed=done)
                 # Counting walks the folders again, which a plain rescan should not pay for.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from blobsql.library import file_types
 from blobsql.library.inputs import Failure
+from blobsql.library.outcomes import Dropped
 from blobsql.model.result import Result
 
 if TYPE_CHECKING:
@@ -109,7 +110,8 @@ class Report:
     `added` counts new images, `moved` files found under a new path, and `unchanged` the rest,
     copies included. `changed` counts images whose regions changed, and `removed` pruned sources.
     `skipped` counts what was passed over, by kind. `kept` has the keys that pruning left alone,
-    since only another SELECT, or this one before an edit, gave them.
+    since only another SELECT, or this one before an edit, gave them. `dropped` names the regions
+    and labels that an edited picture could not keep.
     """
 
     added: int = 0
@@ -122,6 +124,7 @@ class Report:
     changed: int = 0
     removed: int = 0
     kept: list[str] = field(default_factory=list, repr=False)
+    dropped: list[Dropped] = field(default_factory=list)
 
     @classmethod
     def of(cls, outcomes: "Iterable[Outcome]", keep_ids: bool = True) -> "Report":
@@ -129,6 +132,7 @@ class Report:
         counts: Counter[str] = Counter()
         skipped: Counter[str] = Counter()
         listed, kept = [], []
+        dropped: list[Dropped] = []
         for outcome in outcomes:
             if outcome.skipped:
                 skipped[outcome.skipped] += 1
@@ -136,12 +140,15 @@ class Report:
             if outcome.later_pages:
                 skipped[file_types.PAGES] += outcome.later_pages
             counts[outcome.status] += 1
+            if outcome.dropped:
+                dropped += outcome.dropped
             if outcome.status == "kept":
                 kept.append(outcome.key)
             elif outcome.failure or (keep_ids and outcome.status != "removed"):
                 listed.append(outcome)
         listed.sort()
         report = cls(counts["added"], counts["unchanged"], counts["moved"], kept=kept)
+        report.dropped = dropped
         report.changed, report.removed = counts["changed"], counts["removed"]
         report.skipped = dict(skipped.most_common())
         report.failed = [x.failure for x in listed if x.failure]
@@ -154,4 +161,6 @@ class Report:
         counts = {"added": self.added, "unchanged": self.unchanged, "moved": self.moved}
         counts |= {name: n for name in ("changed", "removed") if (n := getattr(self, name))}
         details = {"failed": [x._asdict() for x in self.failed], "skipped": self.skipped}
+        if self.dropped:
+            details["dropped"] = [x._asdict() for x in self.dropped]
         return counts | details | ({"kept": self.kept} if self.kept else {})

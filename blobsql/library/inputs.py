@@ -1,9 +1,9 @@
-"""What a caller gives to ingest, and the items that it comes to."""
+"""Turn what a caller gives to ingest (paths, URLs, bytes, rows) into one item for each picture."""
 
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b, file_digest, sha256
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -17,8 +17,11 @@ from blobsql.text import quoted, storable, to_json
 if TYPE_CHECKING:
     from blobsql.library.supplied_regions import Supplied
     from blobsql.model.arrays import Array
+    from blobsql.model.image import StoredImage
     from blobsql.model.region import Region
     from blobsql.pictures.decoding import Readable
+    from blobsql.store.image_reads import ImageRow
+    from blobsql.store.image_writes import Description
 
 LONGEST_KEY = 2000  # bytes; a B-tree entry holds 2,700
 LARGEST_FILE = 2**31  # bytes
@@ -49,9 +52,11 @@ class Stamped(Source):
 
 
 class Item(NamedTuple):
-    """One picture. `stamp` is a hash of all that could change, so a stored one needs no work.
+    """A picture to ingest, before it has been read.
 
-    A file has a `path` (as stored) and its `data` is where to open it. Other data has a `digest`.
+    `stamp` is a hash of all that could change, such as a file's size and times: an item whose stamp
+    is stored needs no work. A file has a `path` (as stored), and its `data` is where to open it.
+    Data in memory has its hash in `digest`.
     """
 
     key: str
@@ -66,10 +71,46 @@ class Item(NamedTuple):
     found: Found | None = None
     orientation: int | None = None
     origin: str | None = None
+    place: int = 0  # in the input
+    previous: "ImageRow | None" = None  # the key's image, when the item was given to a worker
+    previous_picture: "StoredImage | None" = None  # the same, if its regions may have to be kept
+
+    @property
+    def is_file(self) -> bool:
+        """Whether its key is its path, rather than a key that the user chose."""
+        return self.key == self.path
+
+    @property
+    def sidecars(self) -> Sequence[str]:
+        return self.found.sidecars if self.found else ()
+
+    @property
+    def regions_hash(self) -> int:
+        """The hash of its supplied regions, or 0 if it has none."""
+        return stamp_of(self.regions.digest) if self.regions else 0
+
+
+class Content(NamedTuple):
+    """What has been read of an item: its hash, then its decoded picture, then its description.
+
+    `regions` is the hash of the supplied regions that it is described by, or 0. `checksum` is the
+    hash of its thumbnail, and `meta` the JSON of the date, camera and place that its file gives.
+    """
+
+    size: int
+    digest: bytes
+    regions: int = 0
+    thumbnail: bytes | None = None
+    checksum: bytes | None = None
+    width: int = 0
+    height: int = 0
+    meta: str = "{}"
+    later_pages: int = 0
+    description: "Description | None" = None
 
 
 class Unread(NamedTuple):
-    """A source that is stored with this stamp, so that its picture was not even fetched."""
+    """A row whose stamp is stored already, so that its picture was not fetched."""
 
     key: str
     stamp: int
@@ -78,7 +119,7 @@ class Unread(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """A folder or a SELECT. Among an ingest's input, it marks the start of all that it gives."""
+    """A folder or a SELECT. In a stream of entries, it comes just before its own pictures."""
 
     name: str
 
@@ -105,7 +146,7 @@ Stored: TypeAlias = Callable[[str], Mapping[int, int]]  # from an origin to its 
 
 
 class Feed(ABC):
-    """Sources that have an origin, and can leave out the pictures of those that are stored."""
+    """A stream of sources, such as a SELECT's rows, that can avoid fetching the stored ones."""
 
     @abstractmethod
     def entries(self, stored: Stored) -> Generator[Origin | Source | Unread]: ...
@@ -118,10 +159,10 @@ def items(
     seen: dict[int, int] = {}  # the caller's keys, hashed, with their stamps
     given, origin = given.entries(stored) if isinstance(given, Feed) else given, None
     try:
-        for source in _each(given):
+        for source in _as_sources(given):
             if not isinstance(source, Source):
                 origin = source.name if isinstance(source, Origin) else origin
-                yield _once(source, seen) if isinstance(source, Unread) else source
+                yield _unless_key_repeats(source, seen) if isinstance(source, Unread) else source
                 continue
             try:
                 if urls.is_url(source.data):
@@ -131,9 +172,9 @@ def items(
                 else:
                     found = iter([_in_memory(source, origin)])
                 if isinstance(source, Stamped):
-                    found = _restamped(found, source.stamp)
+                    found = _with_stamp(found, source.stamp)
                 plain = source.key is None and not source.meta
-                yield from found if plain else (_once(x, seen) for x in found)
+                yield from found if plain else (_unless_key_repeats(x, seen) for x in found)
             except (OSError, ValueError) as error:  # such as a closed file, or our own
                 yield Failure(_name(source), reason(error))
     finally:
@@ -168,7 +209,7 @@ def reason(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _each(given: Any) -> Iterator[Source | Entry]:
+def _as_sources(given: Any) -> Iterator[Source | Entry]:
     single = isinstance(given, (*_READY, str, bytes, bytearray, memoryview, os.PathLike))
     # An array of one dimension, such as a table's column of paths, is a list.
     pixels = hasattr(given, "tobytes") and getattr(given, "ndim", None) != 1
@@ -190,7 +231,7 @@ def _name(source: Source) -> str:
     return f"<{type(source.data).__name__}>" if source.key in (None, "") else str(source.key)
 
 
-def _once(item: Entry, seen: dict[int, int]) -> Entry:
+def _unless_key_repeats(item: Entry, seen: dict[int, int]) -> Entry:
     if (
         isinstance(item, Item | Unread)
         and seen.setdefault(hash(item.key), item.stamp) != item.stamp
@@ -200,7 +241,7 @@ def _once(item: Entry, seen: dict[int, int]) -> Entry:
     return item
 
 
-def _restamped(entries: Iterator[Entry], stamp: int) -> Iterator[Entry]:
+def _with_stamp(entries: Iterator[Entry], stamp: int) -> Iterator[Entry]:
     return (x._replace(stamp=stamp) if isinstance(x, Item) else x for x in entries)
 
 

@@ -1,6 +1,6 @@
-"""A first look at a file that is new or has changed, before any worker is given it.
+"""Read a file's sidecars, and recognise the pictures that blobsql itself drew.
 
-Sidecars are read here, since what they say belongs to a path: its content may be stored already.
+Sidecars are read before any worker runs, since a file whose content is stored never reaches one.
 """
 
 import json

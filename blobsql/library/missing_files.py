@@ -35,11 +35,6 @@ def has_left(source: SourceRow, size: int | None) -> bool:
     return (status.st_mtime_ns % 2**63, status.st_size) != (source.modified, size)
 
 
-def left_its_folder(source: SourceRow) -> bool:
-    """Return whether a source's file is absent, while the folder that held it is still there."""
-    return paths.is_absent(source.key) and not paths.is_absent(os.path.dirname(source.key))
-
-
 def absent(sources: Iterable[SourceRow], force: bool) -> tuple[list[SourceRow], Counter[str]]:
     """Return the sources whose files were deleted, and counts of those that may be unplugged.
 

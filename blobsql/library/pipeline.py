@@ -1,51 +1,61 @@
-"""Drive an ingest: skip what is stored, keep the workers fed, and commit in batches."""
+"""Run an ingest: skip what is unchanged, keep the workers busy, and commit in batches.
+
+A picture moves one way through these stages, and stops at the first that can settle it:
+
+1. `inputs.items` finds it, as an `Item`. It is unchanged if its stamp is stored.
+2. It is hashed, as `Content`. If that content is stored, `batches.store` is tried without decoding.
+3. A worker decodes and describes it, which completes its `Content`.
+4. `batches.store` writes it with the next batch, and gives its `Outcome`.
+
+Only if another writer changes its image between steps 3 and 4 is a picture retried.
+"""
 
 import os
 import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, partial
 from itertools import accumulate, groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from blobsql import paths
 from blobsql.errors import UsageError
-from blobsql.library import collection_lifecycle, identity, inputs, missing_files
+from blobsql.library import batches, collection_lifecycle, inputs
 from blobsql.library.folder_walk import Skipped
-from blobsql.library.identity import Filed, Verdict
-from blobsql.library.inputs import Entry, Failure, Ingestible, Item, Origin, Unread, digest_of
+from blobsql.library.inputs import Content, Entry, Failure, Ingestible, Item, Origin, Unread
 from blobsql.library.inspecting import inspected
+from blobsql.library.outcomes import Outcome
 from blobsql.library.prune import Pruning
 from blobsql.library.workers import Workers, cores
 from blobsql.store import catalog, image_reads, index, locks, sources
-from blobsql.store.image_writes import Arrival, Content
 from blobsql.store.session import Writer
-from blobsql.store.sources import SourceRow
 
 if TYPE_CHECKING:
     from distributed import Client
 
+__all__ = ["Outcome", "Settings", "run"]
 
-_LOOKED_UP = 4096  # items at once, unless they hold more bytes than this:
-_HELD_BYTES = 2**26
-_PLENTY, _PLENTY_BYTES = 32, 2**22  # so many items are enough once they hold so much
-_LEAST_WEIGHT = 2**14  # what a file counts for, which bounds the copies that wait
-_HASHED_BYTES = 2**28  # read in one go, while the workers get nothing new
-_CHUNK = 8  # pictures in a task
-_AHEAD = 12  # tasks waiting for each worker, enough to last while a batch is committed
-_BATCH, _BATCH_SECONDS = 256, 3  # a commit comes after this many new pictures, or this long
-_BLOB_WEIGHT = 2**12  # what a blob counts for, which bounds those of a batch
-_POSTPONED = 100_000  # files that wait for the end of the walk
+_GROUP_ITEMS = 4096  # items whose stamps are looked up together
+_MEMORY_BYTES = 2**26  # the most that a group, the workers' queue or a batch holds in memory
+_SMALL_GROUP_ITEMS, _SMALL_GROUP_BYTES = 32, 2**22  # a group also ends once it exceeds both
+_LEAST_ITEM_BYTES = 2**14  # what a waiting file counts for, which bounds the number of copies
+_BLOB_BYTES = 2**12  # what a described blob counts for
+_HASHED_BYTES = 2**28  # hashed in one go, during which the workers get nothing new
+_TASK_PICTURES = 8
+_TASKS_PER_WORKER = 12  # enough to last while a batch is committed
+_BATCH_PICTURES, _BATCH_SECONDS = 256, 3  # a commit follows this many pictures, or this long
+_RETRIES = 20
+_MOST_DEFERRED = 100_000  # files that wait for the end of the input
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to ingest. `recipe` and `options` make a new collection, or must suit the one there.
+    """How to ingest. `recipe` and `options` make a new collection, or must suit the existing one.
 
-    To `prune` is to remove what a folder or SELECT no longer gives, by `force` even if that is all.
+    `prune` removes the sources that a folder or SELECT no longer gives. With `force`, it does so
+    even if the folder or SELECT gives nothing at all.
     """
 
     collection: str = catalog.DEFAULT
@@ -59,27 +69,6 @@ class Settings:
     force: bool = False
 
 
-class Outcome(NamedTuple):
-    """What became of the input at `place`.
-
-    The `status` is "added", "changed" (its regions), "unchanged", "moved", "skipped" or "failed",
-    or "removed" or "kept" for a stored source that pruning did not find in the input.
-    """
-
-    place: int
-    key: str
-    status: str
-    image_id: int | None = None
-    failure: Failure | None = None
-    skipped: str | None = None
-    later_pages: int = 0
-
-
-class _Placed(NamedTuple):
-    place: int
-    item: Item
-
-
 def run(
     session: Writer, pictures: "Ingestible | Iterable[Ingestible]", settings: Settings
 ) -> Generator[Outcome]:
@@ -90,32 +79,29 @@ def run(
         pruning = Pruning(session, settings.collection, settings.force, pictures)
     with closing(items), closing(_Ingest(session, settings)) as ingest:
         for start, group in _groups(pruning.watch(items) if pruning else items):
-            yield from ingest.take(start, group)
+            yield from ingest.add(start, group)
         yield from ingest.finish()
     for status, source in pruning.finish() if pruning else ():
         yield Outcome(-1, source.key, status, source.image_id)
 
 
 def _groups(entries: Iterable[Entry]) -> Iterator[tuple[int, list[Entry]]]:
+    """Yield the entries in groups of bounded size, each with the place of its first."""
     group: list[Entry] = []
-    start = held = 0
+    start = size = 0
     for entry in entries:
         if isinstance(entry, Item):
-            held += _bytes(entry) if entry.digest or entry.regions else 0
+            size += _bytes_in_memory(entry) if entry.digest or entry.regions else 0
         elif isinstance(entry, Origin):
             continue
         group.append(entry)
-        full = held > _PLENTY_BYTES and (held > _HELD_BYTES or len(group) >= _PLENTY)
-        if full or len(group) == _LOOKED_UP:
+        full = size > _SMALL_GROUP_BYTES and (
+            size > _MEMORY_BYTES or len(group) >= _SMALL_GROUP_ITEMS
+        )
+        if full or len(group) == _GROUP_ITEMS:
             yield start, group
-            start, group, held = start + len(group), [], 0
+            start, group, size = start + len(group), [], 0
     yield start, group
-
-
-def _portions(waiting: list[_Placed]) -> Iterator[list[_Placed]]:
-    ends = accumulate(item.size for _, item in waiting)
-    for _, some in groupby(waiting, lambda _: next(ends) // _HASHED_BYTES):
-        yield list(some)
 
 
 class _Ingest:
@@ -129,238 +115,254 @@ class _Ingest:
         self._recipe = collection_lifecycle.chosen(
             self._collection, stored, settings.recipe, settings.options
         )
-        self._prepared = stored is not None
-        self._workers: Workers | None = None
-        self._ahead = 0
-        self._few = True
-        self._under_way: dict[int, list[_Placed]] = {}  # each item with its copies, by its id()
-        self._held = 0  # bytes of those that are in memory
-        self._postponed: list[_Placed] = []
-        self._again: list[_Placed] = []  # items that no stored image could serve after all
-        self._batch: list[tuple[_Placed, Arrival]] = []
-        self._described = self._weight = 0  # the batch's new pictures, and its bytes
-        self._committed = time.monotonic()
-        self._written = 0  # images, in all batches
-        self._unsettled = False
-        self._anchor = lru_cache(maxsize=256)(_anchor)
+        self._recipe_prepared = stored is not None
+        self._few_pictures = True
+        self._deferred: list[Item] = []
+        self._retries: list[Item] = []
 
-    def take(self, start: int, group: list[Entry]) -> Iterator[Outcome]:
-        stamps = [x.stamp for x in group if isinstance(x, Item)]
-        self._few &= len(stamps) <= _CHUNK and start == 0
-        by_origin = sources.by_stamp(self._session, self._collection, stamps) if stamps else {}
-        done = {stamp: image for some in by_origin.values() for stamp, image in some.items()}
-        waiting, adopted = [], {}
-        for place, item in enumerate(group, start):
-            if isinstance(item, Item):
-                if image := done.get(item.stamp):
-                    if item.origin and item.stamp not in by_origin.get(item.origin, ()):
-                        adopted[item.stamp] = item.origin, self._anchor_of(item)
-                    yield Outcome(place, item.key, "unchanged", image)
-                    continue
-                item = inspected(item, self._settings.gps)
-            if isinstance(item, Unread):
-                yield Outcome(place, item.key, "unchanged", item.image_id)
-            elif isinstance(item, Item):
-                waiting.append(_Placed(place, item))
-            elif isinstance(item, Skipped):
-                yield Outcome(place, item.path, "skipped", skipped=item.reason)
-            elif isinstance(item, Failure):
-                yield Outcome(place, item.path, "failed", None, item)
-        if adopted:
-            adopt = partial(sources.adopt, self._session, self._collection, adopted)
-            locks.in_transaction(self._session, adopt)
-        self._unsettled |= bool(waiting)
-        for some in _portions(self._postpone(waiting)):
-            yield from self._work_on(self._unknown(some))
-        if len(self._postponed) > _POSTPONED:
-            yield from self._take_postponed()
+        self._workers: Workers | None = None
+        self._most_tasks = 0
+        # By the place of each item that a worker has: its hash if known, and it with its copies.
+        self._in_flight: dict[int, tuple[bytes | None, list[Item]]] = {}
+        self._in_flight_bytes = 0
+
+        self._batch: list[tuple[Item, Content]] = []
+        self._batch_pictures = self._batch_bytes = 0
+        self._last_commit = time.monotonic()
+        self._images_written = 0
+
+    def add(self, start: int, group: list[Entry]) -> Iterator[Outcome]:
+        """Start on a group of entries, and yield the outcomes that are ready meanwhile."""
+        items = yield from self._skip_unchanged(start, group)
+        items = yield from self._read_sidecars(items)
+        items = self._defer_overwritten(items)
+        ends = accumulate(item.size for item in items)
+        for _, some in groupby(items, lambda _: next(ends) // _HASHED_BYTES):
+            yield from self._process(list(some))
+        if len(self._deferred) > _MOST_DEFERRED:
+            yield from self._process_deferred()
 
     def finish(self) -> Iterator[Outcome]:
-        if self._postponed:
-            yield from self._take_postponed()
-        while self._unsettled:
-            yield from self._drain()
-            yield from self._commit(settle=True)
-            self._unsettled = bool(self._again)
+        """Wait for the workers, and commit the rest."""
+        yield from self._process_deferred()
+        for retries_left in reversed(range(_RETRIES + 1)):
+            while self._workers:
+                yield from self._collect()
+            self.close()
+            yield from self._commit(last=True)
+            retries, self._retries = self._retries, []
+            if not (retries and retries_left):
+                break
+            yield from self._process(retries)
+        yield from (Outcome.failed(item, "other writers kept changing it") for item in retries)
 
     def close(self) -> None:
         if self._workers is not None:
             self._workers.close()
 
-    def _postpone(self, waiting: list[_Placed]) -> list[_Placed]:
-        """Hold back files that have replaced stored ones, and return the other items.
+    # Before the workers
 
-        Such a file is an edit only if the one that it replaced doesn't turn up under a new path.
-        """
-        files = {x.key: x.modified for _, x in waiting if x.key == x.path and x.modified}
-        stored = sources.with_keys(self._session, self._collection, files)
-        replacing = {x.key for x in stored if x.modified != files[x.key]}
-        self._postponed += [x for x in waiting if x.item.key in replacing]
-        return [x for x in waiting if x.item.key not in replacing]
+    def _skip_unchanged(
+        self, start: int, group: list[Entry]
+    ) -> Generator[Outcome, None, list[Item]]:
+        """Yield the outcomes of the entries that need no work, and return the other items."""
+        stamps = [x.stamp for x in group if isinstance(x, Item)]
+        self._few_pictures &= len(stamps) <= _TASK_PICTURES and start == 0
+        by_origin = sources.by_stamp(self._session, self._collection, stamps) if stamps else {}
+        images = {stamp: image for some in by_origin.values() for stamp, image in some.items()}
+        changed, new_origins, anchor = [], {}, cache(batches.anchor)
+        for place, entry in enumerate(group, start):
+            if isinstance(entry, Item):
+                if (image := images.get(entry.stamp)) is None:
+                    changed.append(entry._replace(place=place))
+                    continue
+                if (origin := entry.origin) and entry.stamp not in by_origin.get(origin, ()):
+                    folder = os.path.dirname(entry.data) if entry.modified else None
+                    new_origins[entry.stamp] = origin, folder and anchor(folder, origin)
+                yield Outcome(place, entry.key, "unchanged", image)
+            elif isinstance(entry, Unread):
+                yield Outcome(place, entry.key, "unchanged", entry.image_id)
+            elif isinstance(entry, Skipped | Failure):
+                yield _passed_over(place, entry)
+        if new_origins:
+            update = partial(sources.set_origins, self._session, self._collection, new_origins)
+            locks.in_transaction(self._session, update)
+        return changed
 
-    def _take_postponed(self) -> Iterator[Outcome]:
-        # All stored content goes in one batch, and first, so that a chain of renames is seen whole.
-        unknown = self._unknown(self._postponed)
-        self._postponed = []
-        yield from self._work_on(unknown)
-
-    def _unknown(self, waiting: list[_Placed]) -> list[list[_Placed]]:
-        """Put stored content in the batch, and return each other item followed by its copies."""
-        # Content of a new size is new. It needs no hash yet, so only its worker reads it.
-        sizes = Counter(item.size for _, item in waiting if not item.digest)
-        sizes.update(image_reads.sizes(self._session, self._collection, sizes) if sizes else ())
-        digests = [digest_of(x) if x.digest or sizes[x.size] > 1 else None for _, x in waiting]
-        hashes = set(filter(None, digests))
-        stored = image_reads.contents(self._session, self._collection, hashes) if hashes else {}
-        unknown = []
-        for placed, digest in zip(waiting, digests, strict=True):
-            if digest and digest in stored and _regions(placed.item) in (0, *stored[digest]):
-                self._arrive(placed, Content(placed.item.size, digest))
+    def _read_sidecars(self, items: list[Item]) -> Generator[Outcome, None, list[Item]]:
+        """Return the items with what their sidecars say. Yield the outcomes of those that fail."""
+        keys = [item.key for item in items if item.sidecars]
+        stored = image_reads.by_key(self._session, self._collection, keys)
+        readable = []
+        for item in items:
+            gps = self._settings.gps or (item.key in stored and stored[item.key].has_gps)
+            if isinstance(entry := inspected(item, gps), Item):
+                readable.append(entry)
             else:
-                unknown.append((placed, digest))
-        return _with_copies(unknown)
+                yield _passed_over(item.place, entry)
+        return readable
 
-    def _work_on(self, unknown: list[list[_Placed]]) -> Iterator[Outcome]:
-        again, self._again = self._again, []
-        unknown += _with_copies((placed, digest_of(placed.item)) for placed in again)
-        for start in range(0, len(unknown), _CHUNK):
+    def _defer_overwritten(self, items: list[Item]) -> list[Item]:
+        """Set aside the files that have overwritten stored ones, and return the other items.
+
+        Such a file can be judged only once it is known whether the old one has moved elsewhere.
+        """
+        times = {item.key: item.modified for item in items if item.is_file and item.modified}
+        stored = sources.with_keys(self._session, self._collection, times)
+        overwritten = {source.key for source in stored if source.modified != times[source.key]}
+        self._deferred += [item for item in items if item.key in overwritten]
+        return [item for item in items if item.key not in overwritten]
+
+    def _process_deferred(self) -> Iterator[Outcome]:
+        # All in one go, so that a chain of renames is seen whole.
+        deferred, self._deferred = self._deferred, []
+        yield from self._process(deferred)
+
+    def _process(self, items: list[Item]) -> Iterator[Outcome]:
+        """Store the items whose content is stored already, and give the others to the workers."""
+        if not items:
+            return
+        session, collection = self._session, self._collection
+        # Content of a new size is new. It needs no hash yet, so only its worker reads it.
+        sizes = Counter(item.size for item in items if not item.digest)
+        sizes.update(image_reads.stored_sizes(session, collection, sizes) if sizes else ())
+        digests = {x.place: inputs.digest_of(x) for x in items if x.digest or sizes[x.size] > 1}
+        hashes = set(filter(None, digests.values()))
+        stored = image_reads.stored_hashes(session, collection, hashes) if hashes else set()
+
+        known, unknown = [], []
+        for item in items:
+            if (digest := digests.get(item.place)) and digest in stored:
+                known.append((item, Content(item.size, digest, item.regions_hash)))
+            else:
+                unknown.append(item)
+        unknown += yield from self._store(known, last=False)
+        yield from self._submit(sorted(unknown, key=lambda item: item.place), digests)
+
+    # The workers
+
+    def _submit(self, items: list[Item], digests: Mapping[int, bytes | None]) -> Iterator[Outcome]:
+        """Give items to the workers, but only one of those that would give the same result."""
+        previous = image_reads.by_key(self._session, self._collection, (x.key for x in items))
+        groups: dict[object, list[Item]] = {}
+        for item in items:
+            if (image := previous.get(item.key)) != item.previous:
+                item = item._replace(previous=image)
+            likeness = item.regions_hash, item.orientation, image and image.id
+            groups.setdefault((digests.get(item.place) or item.place, likeness), []).append(item)
+
+        waiting = list(groups.values())
+        for start in range(0, len(waiting), _TASK_PICTURES):
             if self._workers is None:
-                self._workers = self._start()
-            chunk = unknown[start : start + _CHUNK]
-            for copies in chunk:
-                self._under_way[id(copies[0].item)] = copies
-                self._held += sum(map(_weight, copies))
-            self._workers.submit([copies[0].item for copies in chunk])
-            while len(self._workers) > self._ahead or self._held > _HELD_BYTES:
+                self._workers = self._start_workers()
+            task = waiting[start : start + _TASK_PICTURES]
+            for copies in task:
+                self._in_flight[copies[0].place] = digests.get(copies[0].place), copies
+                self._in_flight_bytes += _bytes_in_flight(copies)
+            self._workers.submit([self._with_previous_picture(copies[0]) for copies in task])
+            while len(self._workers) > self._most_tasks or self._in_flight_bytes > _MEMORY_BYTES:
                 yield from self._collect()
-                yield from self._commit_if_due()
-        yield from self._commit_if_due()
 
-    def _drain(self) -> Iterator[Outcome]:
-        while self._workers or self._again:
-            yield from self._work_on([])
-            if self._workers:
-                yield from self._collect()
-        self.close()
+    def _with_previous_picture(self, item: Item) -> Item:
+        """Add the stored picture of an item's key, if its supplied regions may be needed."""
+        if item.previous and item.previous.regions and not item.regions:
+            from blobsql.store import pictures
 
-    def _start(self) -> Workers:
+            with suppress(UsageError):  # it has just been removed, which the batch will notice
+                (stored,) = pictures.read(self._session, [item.previous.id], self._collection)
+                return item._replace(previous_picture=stored)
+        return item
+
+    def _start_workers(self) -> Workers:
         from blobsql.library import worker_task
 
         settings = self._settings
-        if not self._prepared or settings.options:
-            self._prepare()
+        if not self._recipe_prepared or settings.options:
+            self._prepare_recipe()
         # A few pictures, such as an upload, take less time than a process takes to start.
-        here = self._few and not (settings.isolated or settings.jobs or settings.executor)
+        here = self._few_pictures and not (settings.isolated or settings.jobs or settings.executor)
         count, executor = 0 if here else settings.jobs or cores(), settings.executor
         if not isinstance(executor, Executor | None):
             from blobsql.library.dask_executor import DaskExecutor
 
             executor = DaskExecutor(executor)
             count = settings.jobs or executor.threads()
-        self._ahead = count * _AHEAD
+        self._most_tasks = count * _TASKS_PER_WORKER
         job = partial(worker_task.process, recipe=self._recipe, gps=settings.gps)
         return Workers(job, count, executor)
 
-    def _prepare(self) -> None:
-        self._recipe, self._prepared = collection_lifecycle.prepared(self._recipe), True
+    def _prepare_recipe(self) -> None:
+        self._recipe, self._recipe_prepared = collection_lifecycle.prepared(self._recipe), True
 
     def _collect(self) -> Iterator[Outcome]:
+        """Wait for the oldest task, add its results to the batch, and commit that if it is due."""
         assert self._workers is not None
-        for item, result in self._workers.collect():
-            copies = self._under_way.pop(id(item))
-            self._held -= sum(map(_weight, copies))
+        for first, result in self._workers.collect():
+            digest, copies = self._in_flight.pop(first.place)
+            self._in_flight_bytes -= _bytes_in_flight(copies)
             if isinstance(result, str):
-                yield from (_failed(placed, result) for placed in copies)
+                yield from (Outcome.failed(item, result) for item in copies)
                 continue
-            self._described += 1
-            for placed in copies:
-                # Hashed again, since the first may have been edited after they were compared.
-                if placed is copies[0] or digest_of(placed.item) == result.digest:
-                    self._arrive(placed, result)
-                else:
-                    self._again.append(placed)
+            if digest != result.digest:  # the file has changed since it was compared with the rest
+                self._retries += copies[1:]
+                copies = copies[:1]
+            blobs = len(result.description.blobs) if result.description else 0
+            self._batch += [(item, result) for item in copies]
+            self._batch_pictures += 1
+            self._batch_bytes += blobs * _BLOB_BYTES + sum(map(_bytes_in_memory, copies))
+        full = self._batch_bytes > _MEMORY_BYTES or len(self._batch) >= _GROUP_ITEMS // 2
+        overdue = self._batch and time.monotonic() > self._last_commit + _BATCH_SECONDS
+        if full or overdue or self._batch_pictures >= _BATCH_PICTURES:
+            yield from self._commit(last=False)
 
-    def _arrive(self, placed: _Placed, content: Content) -> None:
-        item = placed.item
-        where = item.key, item.path, item.stamp, item.modified, item.origin, self._anchor_of(item)
-        arrival = Arrival(
-            SourceRow(0, 0, self._collection, *where, item.meta, "{}"), content, _regions(item)
-        )
-        if content.described:
-            placed = placed._replace(item=item._replace(data=None, regions=None))
-            self._weight += len(content.described.blobs) * _BLOB_WEIGHT
-        else:
-            self._weight += _bytes(item)
-        self._batch.append((placed, arrival))
+    # Writing
 
-    def _anchor_of(self, item: Item) -> str | None:
-        return self._anchor(os.path.dirname(item.data), item.origin) if item.modified else None
-
-    def _commit_if_due(self) -> Iterator[Outcome]:
-        overdue = self._batch and time.monotonic() > self._committed + _BATCH_SECONDS
-        full = self._weight > _HELD_BYTES or len(self._batch) >= _LOOKED_UP // 2
-        if overdue or full or self._described >= _BATCH:
-            yield from self._commit(settle=False)
-
-    def _commit(self, settle: bool) -> Iterator[Outcome]:
-        batch, self._batch, self._described, self._weight = self._batch, [], 0, 0
-        if not batch and not self._written:  # so an ingest that wholly fails decides no recipe
-            return
-        if not self._prepared:  # another ingest has made the collection, and stored the batch
-            self._prepare()
+    def _commit(self, last: bool) -> Iterator[Outcome]:
+        batch, self._batch, self._batch_pictures, self._batch_bytes = self._batch, [], 0, 0
         batch.sort(key=lambda pair: pair[0].place)  # so that new ids follow the input
-        store = partial(self._store, [arrival for _, arrival in batch], settle)
-        verdicts, written = locks.in_transaction(self._session, store)
-        self._committed, self._written = time.monotonic(), self._written + written
-        for (placed, arrival), verdict in zip(batch, verdicts, strict=True):
-            if isinstance(verdict, Filed):
-                pages = arrival.content.later_pages
-                yield Outcome(placed.place, placed.item.key, *verdict, later_pages=pages)
-            elif verdict:
-                yield _failed(placed, verdict)
-            else:
-                self._again.append(placed)
+        self._retries += yield from self._store(batch, last)
+        self._last_commit = time.monotonic()
 
-    def _store(self, arrivals: list[Arrival], settle: bool) -> tuple[list[Verdict], int]:
+    def _store(
+        self, pictures: list[tuple[Item, Content]], last: bool
+    ) -> Generator[Outcome, None, list[Item]]:
+        """Store pictures in one transaction. Yield their outcomes; return those that need a worker.
+
+        The `last` transaction also finishes the index's work for the whole ingest.
+        """
+        if not pictures and not (last and self._images_written):
+            return []  # so an ingest that wholly fails creates no collection
+        if not self._recipe_prepared:  # another ingest has just created the collection
+            self._prepare_recipe()
         session, name = self._session, self._collection
-        if arrivals:
-            collection_lifecycle.enter(session, name, self._recipe)
-        elif not collection_lifecycle.hold(session, name):
-            return [], 0  # it has been dropped since the last batch
-        verdicts, images = identity.store(session, name, self._recipe, arrivals)
-        if images or (settle and self._written):
-            index.update(session, name, self._written + len(images), settle)
-        return verdicts, len(images)
+
+        def work() -> tuple[list[Outcome | None], int]:
+            outcomes: list[Outcome | None] = []
+            written = 0
+            if pictures:
+                collection_lifecycle.enter(session, name, self._recipe)
+                outcomes, written = batches.store(session, name, self._recipe, pictures)
+            elif not collection_lifecycle.hold(session, name):
+                return [], 0  # it has been dropped since the last batch
+            if written or (last and self._images_written):
+                index.update(session, name, self._images_written + written, last)
+            return outcomes, written
+
+        outcomes, written = locks.in_transaction(session, work)
+        self._images_written += written
+        yield from filter(None, outcomes)
+        return [item for (item, _), done in zip(pictures, outcomes, strict=True) if not done]
 
 
-def _with_copies(unknown: Iterable[tuple[_Placed, bytes | None]]) -> list[list[_Placed]]:
-    """Group items, each given with its hash if that is known, by content and regions."""
-    copies: dict[object, list[_Placed]] = {}
-    for placed, digest in unknown:
-        alike = (digest, _regions(placed.item)) if digest else placed.place
-        copies.setdefault(alike, []).append(placed)
-    return list(copies.values())
+def _passed_over(place: int, entry: Skipped | Failure) -> Outcome:
+    if isinstance(entry, Skipped):
+        return Outcome(place, entry.path, "skipped", skipped=entry.reason)
+    return Outcome(place, entry.path, "failed", None, entry)
 
 
-def _regions(item: Item) -> int:
-    return inputs.stamp_of(item.regions.digest) if item.regions else 0
-
-
-def _anchor(folder: str, origin: str | None) -> str:
-    root = origin if origin and Origin(origin).is_folder else None
-    return paths.to_text(missing_files.anchor(folder, root and os.fsdecode(paths.from_text(root))))
-
-
-def _bytes(item: Item) -> int:
-    """Return what an item holds in memory."""
+def _bytes_in_memory(item: Item) -> int:
     return (item.size if item.digest else 0) + (item.regions.size if item.regions else 0)
 
 
-def _weight(placed: _Placed) -> int:
-    """Return the bytes that an item counts for while a worker has it."""
-    return max(_bytes(placed.item), _LEAST_WEIGHT)
-
-
-def _failed(placed: _Placed, reason: str) -> Outcome:
-    item = placed.item
-    return Outcome(placed.place, item.key, "failed", None, Failure(item.path or item.key, reason))
+def _bytes_in_flight(items: Iterable[Item]) -> int:
+    return sum(max(_bytes_in_memory(item), _LEAST_ITEM_BYTES) for item in items)

@@ -132,7 +132,7 @@ class _Removal:
             if x.image_id in ids or x.id in named or (x.id, x.stamp, x.origin) in gone_sources:
                 removing.append(x)
             else:
-                remaining.setdefault(x.image_id, set()).add(user_fields(x.meta))
+                remaining.setdefault(x.image_id, set()).update(_own_meta(x))
         if self._keep_keys:
             removing = [
                 x for x in removing if x.is_file or x.id in named or x.image_id not in remaining
@@ -142,7 +142,7 @@ class _Removal:
         ids.update(inventory.earlier_versions(session, [x.id for x in removing]))
         ids.update(inventory.retired(session, collection) if self._retired else ())
         detached = [x for x in removing if x.image_id in remaining]
-        to_split = [x for x in detached if remaining[x.image_id] != {user_fields(x.meta)}]
+        to_split = [x for x in detached if _own_meta(x) and remaining[x.image_id] - _own_meta(x)]
         self.removed_sources = removing
         plan = _Plan(
             inventory.existing(session, collection, list(ids)), detached, to_split, requested
@@ -170,3 +170,9 @@ class _Removal:
             x for x in self.removed_sources if x.image_id in gone or x.image_id in locked
         ]
         return plan._replace(images=images, sources=detached)
+
+
+def _own_meta(source: SourceRow) -> set[str]:
+    """Return the metadata that a source came with. A file without any shares its original's."""
+    meta = user_fields(source.meta)
+    return set() if source.is_file and meta == "{}" else {meta}

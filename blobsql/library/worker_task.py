@@ -1,4 +1,4 @@
-"""What a worker does: read, hash, decode and segment a few pictures."""
+"""What a worker does: read, hash, decode and describe a few pictures."""
 
 import io
 import json
@@ -11,37 +11,43 @@ import numpy as np
 from PIL import Image
 
 from blobsql.errors import PictureError, SetupError
-from blobsql.library import urls
-from blobsql.library.inputs import LARGEST_FILE, Item, reason
-from blobsql.library.supplied_regions import Supplied
+from blobsql.library import identity, urls
+from blobsql.library.inputs import LARGEST_FILE, Content, Item, reason
+from blobsql.model.meta_json import file_fields, merged
 from blobsql.model.recipe import Recipe
+from blobsql.model.region import RegionSet
 from blobsql.pictures import decoding, labelmaps, thumbnails
 from blobsql.pictures.picture import Picture
-from blobsql.store.image_writes import Content, Described
+from blobsql.store.image_writes import Description
 from blobsql.vision import segmenters
 
-Result: TypeAlias = Content | str  # or the reason why there is none
+Result: TypeAlias = Content | str  # text is the reason for a failure
 
 
 def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
-    """Return a result for each item. One picture's failure is no other's."""
+    """Return a result for each item. One picture's failure doesn't affect the others.
+
+    A picture that its key already has, with the same regions, is decoded but not described.
+    """
     results: dict[int, Result] = {}
-    decoded: dict[int, tuple[Content, Picture]] = {}
+    to_describe: dict[int, tuple[Content, Picture]] = {}
     for place, item in enumerate(items):
         try:
-            data = read(item)
-            content = Content(item.size, item.digest) if item.digest else _hashed(data)
-            picture = decoding.read(data, recipe.side, gps=gps, orientation=item.orientation)
-            decoded[place] = content._replace(later_pages=picture.later_pages), picture
+            content, picture = _decode(item, recipe, gps)
         except Exception as error:
             results[place] = reason(error)
+            continue
+        old = item.previous
+        if old and identity.has_picture(old, content) and content.regions in (0, old.regions):
+            results[place] = content
+        else:
+            to_describe[place] = content, picture
 
-    if decoded:
-        segmenters.precompute([picture for _, picture in decoded.values()], recipe)
-    for place, (content, picture) in decoded.items():
+    if to_describe:
+        segmenters.precompute([picture for _, picture in to_describe.values()], recipe)
+    for place, (content, picture) in to_describe.items():
         try:
-            described = _describe(picture, recipe, items[place].regions)
-            results[place] = content._replace(described=described)
+            results[place] = _describe(items[place], content, picture, recipe)
         except SetupError:
             raise
         except Exception as error:
@@ -59,27 +65,57 @@ def read(item: Item) -> decoding.Readable:
     return data
 
 
-def _hashed(data: object) -> Content:
-    assert isinstance(data, bytes)
-    return Content(len(data), sha256(data).digest())
+def _decode(item: Item, recipe: Recipe, gps: bool) -> tuple[Content, Picture]:
+    data, size, digest = read(item), item.size, item.digest
+    if digest is None:
+        assert isinstance(data, bytes)
+        size, digest = len(data), sha256(data).digest()
+    gps = gps or bool(item.previous and item.previous.has_gps)
+    picture = decoding.read(data, recipe.side, gps=gps, orientation=item.orientation)
+    thumbnail = thumbnails.thumbnail(picture)
+    content = Content(
+        size=size,
+        digest=digest,
+        regions=item.regions_hash,
+        thumbnail=thumbnail,
+        checksum=sha256(thumbnail).digest(),
+        width=picture.width,
+        height=picture.height,
+        meta=file_fields(json.dumps(picture.meta)),
+        later_pages=picture.later_pages,
+    )
+    return content, picture
 
 
-def _describe(picture: Picture, recipe: Recipe, supplied: Supplied | None) -> Described:
+def _describe(item: Item, content: Content, picture: Picture, recipe: Recipe) -> Content:
+    """Segment a picture, or take its supplied regions, and add their descriptors to its content."""
     from blobsql.vision.segmentation import segment_decoded
 
-    found = segment_decoded(picture, recipe, supplied.read(picture) if supplied else None)
-    thumbnail = thumbnails.thumbnail(picture)
+    thumbnail = content.thumbnail
+    assert thumbnail
+    regions = item.regions.read(picture) if item.regions else _previous_regions(item, content)
+    if regions is not None and item.previous and not item.regions:
+        content = content._replace(regions=item.previous.regions)
+    found = segment_decoded(picture, recipe, regions)
     size = Image.open(io.BytesIO(thumbnail), formats=["JPEG"]).size
     if any(blob.borders for blob in found.blobs):
         labels = np.asarray(Image.fromarray(found.labels).resize(size, Image.Resampling.NEAREST))
     else:  # blobs that may overlap carry their own shapes
         labels = np.zeros(size[::-1], np.uint8)
-    return Described(
-        picture.width,
-        picture.height,
-        json.dumps(picture.meta),
-        labelmaps.encode(labels),
-        thumbnail,
-        found.blobs,
-        found.whole,
-    )
+    description = Description(labelmaps.encode(labels), thumbnail, found.blobs, found.whole)
+    return content._replace(description=description)
+
+
+def _previous_regions(item: Item, content: Content) -> RegionSet | None:
+    """Return the regions that were supplied with a key's last picture, if this is an edit of it."""
+    old, stored = item.previous, item.previous_picture
+    if not (old and stored and content.thumbnail):
+        return None
+    if content.digest != old.hash and identity.taken_apart(old, merged(content.meta, item.meta)):
+        return None
+    from blobsql.library import region_matching
+    from blobsql.pictures import alignment
+
+    if (transform := alignment.align(stored.thumbnail, content.thumbnail)) is None:
+        return None
+    return region_matching.transformed(stored.blobs, transform, content.width, content.height)

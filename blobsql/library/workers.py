@@ -1,4 +1,4 @@
-"""Work on items in other processes, and outlive their deaths."""
+"""Run jobs in worker processes, and recover when a worker dies."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,8 @@ def cores() -> int:
 class Workers:
     """A queue of chunks of items, whose results come back in order.
 
-    `executor` is the caller's own, or None for `count` processes, or for none if `count` is 0.
+    Jobs run on the caller's `executor`, or else in a pool of `count` processes. If `count` is 0,
+    they run in this process.
     """
 
     def __init__(self, job: Job, count: int, executor: Executor | None = None) -> None:
@@ -47,16 +48,16 @@ class Workers:
             return zip(items, future.result(), strict=True)
         except BrokenExecutor:
             pass
-        # One death fails all that is under way. Run alone, each item shows if it was the cause.
+        # A worker's death fails every queued chunk. Rerun these items singly to find the cause.
         others = [items for items, _ in self._queue]
         self.close()
-        results = [(item, self._alone(item)) for item in items]
+        results = [(item, self._run_singly(item)) for item in items]
         for chunk in others:
             self.submit(chunk)
         return iter(results)
 
     def close(self) -> None:
-        """Abandon what is under way."""
+        """Cancel the queued chunks, and stop the pool."""
         while self._queue:
             future = self._queue.pop()[1]
             if self._executor:
@@ -65,7 +66,7 @@ class Workers:
             self._pool.close()
             self._pool = None
 
-    def _alone(self, item: "Item") -> "Result":
+    def _run_singly(self, item: "Item") -> "Result":
         try:
             return self._start([item]).result()[0]
         except BrokenExecutor:

@@ -1,12 +1,12 @@
-"""Write images' rows, with their blobs. The caller holds the locks of `turns`."""
+"""Write images' rows, with their blobs. The caller holds the locks (see `locks`)."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
-from zlib import crc32
 
 from blobsql.model.meta_json import FILE_FIELDS, merged
 from blobsql.model.recipe import Recipe
 from blobsql.store import blobs, bulk
+from blobsql.store.image_reads import BlobRow, checksum
 from blobsql.store.session import Session, Writer
 from blobsql.store.sources import SourceRow
 
@@ -18,36 +18,13 @@ _GIVEN = {"label_given": "int4", "meta_given": "int4"}
 _ROWS = 10_000  # in a statement that takes JSON
 
 
-class Described(NamedTuple):
-    """All that is stored of a picture. `meta` is JSON, `labels` a PNG and `thumbnail` a JPEG."""
+class Description(NamedTuple):
+    """What is stored of a picture beside its image's row. `labels` is a PNG, `thumbnail` a JPEG."""
 
-    width: int
-    height: int
-    meta: str
     labels: bytes
     thumbnail: bytes
     blobs: "tuple[Blob, ...]"
     whole: "Blob"
-
-
-class Content(NamedTuple):
-    """A picture's identity, and its description unless an image that is stored may serve."""
-
-    size: int
-    digest: bytes
-    described: Described | None = None
-    later_pages: int = 0
-
-
-class Arrival(NamedTuple):
-    """A source as it is to be stored, but for its ids, and what was found there.
-
-    `regions` is the hash of those that it supplies, or 0.
-    """
-
-    source: SourceRow
-    content: Content
-    regions: int
 
 
 class NewImage(NamedTuple):
@@ -60,16 +37,21 @@ class NewImage(NamedTuple):
     key: str
     path: str | None
     meta: str
+    file_meta: str
     width: int
     height: int
-    shared: bool = False
+    shared: bool
 
 
-_KINDS = ("text", "int8", "bytea", "int8", "text", "text", "jsonb", "int4", "int4", "bool")
+_KINDS = ("text", "int8", "bytea", "int8", "text", "text", "jsonb", "jsonb", "int4", "int4", "bool")
 
 
-def begin(session: Writer, images: Sequence[NewImage]) -> list[tuple[int, int]]:
-    """Insert images, and return each one's id and shard. Their sources come next, then `finish`."""
+def insert_images(session: Writer, images: Sequence[NewImage]) -> list[tuple[int, int]]:
+    """Insert images, and return each one's id and shard.
+
+    Their sources must be inserted next, and their descriptions last: once an image has its picture,
+    a role that may only insert can add nothing more to it.
+    """
     sql = """
         SELECT nextval('blobsql.image_id_seq') AS id, blobsql.shard_of(hash) AS shard
         FROM unnest($1::bytea[]) hash
@@ -81,7 +63,9 @@ def begin(session: Writer, images: Sequence[NewImage]) -> list[tuple[int, int]]:
     return owners
 
 
-def finish(session: Writer, recipe: Recipe, images: Mapping[tuple[int, int], Described]) -> None:
+def insert_descriptions(
+    session: Writer, recipe: Recipe, images: Mapping[tuple[int, int], Description]
+) -> None:
     """Insert the blobs, whole-image descriptors and pictures of images, by id and shard."""
     parts = images.items()
     bulk.insert(
@@ -104,32 +88,27 @@ def finish(session: Writer, recipe: Recipe, images: Mapping[tuple[int, int], Des
     )
 
 
-def redraw(session: Writer, recipe: Recipe, images: Mapping[int, tuple[int, Described]]) -> None:
+def redraw(session: Writer, recipe: Recipe, images: Mapping[int, tuple[int, Description]]) -> None:
     """Give stored images, by id, other regions and their hash.
 
-    A blob keeps its id if a new one has its key or, where it had none, its box. It also keeps a
-    label or metadata that an UPDATE gave it, unless what is supplied for that has changed too.
+    A new blob that has an `id` updates that row, and the image's other blobs are deleted. A label
+    or metadata that a user has updated stays, unless the value that is supplied has changed too.
     """
-    stored: dict[tuple[int, object], list[int]] = {}
-    sql = """
-        SELECT id, image_id, key, ARRAY[x_min, y_min, x_max, y_max] AS box FROM blobsql.blob
-        WHERE image_id = ANY($1::bigint[]) ORDER BY id DESC
-    """
-    for row in session.execute(sql, list(images)):
-        stored.setdefault((row["image_id"], row["key"] or _about(row["box"])), []).append(row["id"])
     sql = "SELECT id, shard FROM blobsql.image WHERE id = ANY($1::bigint[])"
     shards = {row["id"]: row["shard"] for row in session.execute(sql, list(images))}
     kept, added = [], []
     for image, (_, described) in images.items():
         for blob in described.blobs:
-            if ids := stored.get((image, blob.key)) or stored.get((image, _about(blob.box))):
-                kept.append((ids.pop(), *_blob_row(blob, recipe)))
-            else:
+            if blob.id is None:
                 added.append((image, shards[image], *_blob_row(blob, recipe)))
+            else:
+                kept.append((blob.id, *_blob_row(blob, recipe)))
 
+    sql = "SELECT id FROM blobsql.blob WHERE image_id = ANY($1::bigint[])"
+    stored = {row["id"] for row in session.execute(sql, list(images))}
     session.execute_as_user(  # which may cascade into a user's tables, and fire their triggers
         "DELETE FROM blobsql.blob WHERE id OPERATOR(pg_catalog.=) ANY($1::bigint[])",
-        [blob for ids in stored.values() for blob in ids],
+        sorted(stored - {row[0] for row in kept}),
     )
     unless_updated = {
         name: f"CASE WHEN new.{name}_given IS NOT DISTINCT FROM blob.{name}_given"
@@ -148,22 +127,28 @@ def redraw(session: Writer, recipe: Recipe, images: Mapping[int, tuple[int, Desc
     bulk.update(session, "image", {"id": "int8", "regions": "int8"}, hashes)
 
 
+def set_annotations(session: Session, rows: Sequence[BlobRow]) -> None:
+    """Update blobs' labels and metadata, with the checksums of those that were supplied."""
+    columns = {"id": "int8", "label": "text", "meta": "jsonb"} | _GIVEN
+    bulk.update(session, "blob", columns, [[getattr(x, name) for name in columns] for x in rows])
+
+
 def split(session: Session, sources: Sequence[SourceRow]) -> list[int]:
-    """Give sources images of their own, and return the ids of the images that this adds."""
+    """Give sources their own copies of the images that they share. Return the copies' ids."""
     sql = "SELECT blobsql.split_sources($1::bigint[], $2::bigint[]) AS ids"
     images, ids = list({x.image_id for x in sources}), [x.id for x in sources]
     return list(session.execute(sql, images, ids)[0]["ids"]) if sources else []
 
 
 def sync_with_sources(
-    session: Session, left: Iterable[SourceRow], joined_by: Mapping[int, str | None] | None = None
+    session: Session, left: Iterable[SourceRow], gained: Mapping[int, str | None] | None = None
 ) -> None:
-    """Bring images up to date with their sources, after some have `left` and others have come.
+    """Update the images that some sources have `left`, and those that have `gained` one.
 
-    An image shows the key and path of one source: the one in `joined_by`, if it names one there.
-    An image with no source is retired, as a version of the last one that left.
+    An image shows the key and path of one of its sources: the key in `gained`, if that isn't None.
+    An image with no source is retired, as an earlier version of the last source that left it.
     """
-    shown, last = joined_by or {}, {source.image_id: source for source in left}
+    shown, last = gained or {}, {source.image_id: source for source in left}
     if images := sorted(last.keys() | shown.keys()):
         session.execute(
             """
@@ -193,10 +178,15 @@ def sync_with_sources(
             [last[image].id if image in last else None for image in images],
             [last[image].modified if image in last else None for image in images],
         )
+    # Undoing the edit will bring back the bytes that the source had last.
+    contents = [(image, x.hash, x.size) for image, x in last.items() if x.hash]
+    if_retired = {x: f"CASE WHEN retired THEN new.{x} ELSE image.{x} END" for x in ("hash", "size")}
+    columns = {"id": "int8", "hash": "bytea", "size": "int8"}
+    bulk.update(session, "image", columns, contents, if_retired)
 
 
-def pass_versions(session: Session, heirs: Mapping[int, int]) -> None:
-    """Make the earlier versions of some sources those of others, all by id."""
+def transfer_versions(session: Session, heirs: Mapping[int, int]) -> None:
+    """Give the retired images of some sources to other sources. `heirs` maps id to id."""
     sql = """
         UPDATE blobsql.image SET former = heir
         FROM unnest($1::bigint[], $2::bigint[]) heirs (source, heir)
@@ -206,11 +196,18 @@ def pass_versions(session: Session, heirs: Mapping[int, int]) -> None:
         session.execute(sql, list(heirs), list(heirs.values()))
 
 
-def add_meta(session: Session, additions: Sequence[tuple[int, str]], anew: bool = False) -> None:
-    """Merge JSON objects into images' metadata, or if `anew` into only their files' own.
+def set_file_meta(session: Session, images: Mapping[int, tuple[str, str]]) -> None:
+    """Replace, by image id, the file fields of `meta`, and the column `file_meta`."""
+    user_part = "image.meta" + "".join(f" - '{name}'" for name in FILE_FIELDS)
+    columns = {"id": "int8", "meta": "jsonb", "file_meta": "jsonb"}
+    rows = [(image, *metas) for image, metas in images.items()]
+    bulk.update(session, "image", columns, rows, {"meta": f"({user_part}) || new.meta"})
 
-    Of two values for one name, the later stays.
-    """
+
+def add_meta(
+    session: Session, additions: Sequence[tuple[int, str]], replace_user_fields: bool = False
+) -> None:
+    """Merge JSON objects into images' metadata. Of two values for one field, the later stays."""
     by_image: dict[int, list[str]] = {}
     for image, meta in additions:
         by_image.setdefault(image, []).append(meta)
@@ -218,7 +215,7 @@ def add_meta(session: Session, additions: Sequence[tuple[int, str]], anew: bool 
         f"jsonb_set('{{}}', '{{{name}}}', coalesce(image.meta -> '{name}', 'null'))"
         for name in FILE_FIELDS
     )
-    base = f"jsonb_strip_nulls({kept})" if anew else "image.meta"
+    base = f"jsonb_strip_nulls({kept})" if replace_user_fields else "image.meta"
     pairs = [(image, merged(*metas)) for image, metas in by_image.items()]
     for start in range(0, len(pairs), _ROWS):
         columns, some = {"id": "int8", "meta": "jsonb"}, pairs[start : start + _ROWS]
@@ -230,13 +227,4 @@ def _blob_columns(recipe: Recipe) -> dict[str, str]:
 
 
 def _blob_row(blob: "Blob", recipe: Recipe) -> tuple[Any, ...]:
-    return (*blobs.to_row(blob, recipe), _checksum(blob.label), _checksum(blob.meta))
-
-
-def _checksum(text: str | None) -> int | None:
-    return None if text is None else crc32(text.encode()) - 2**31
-
-
-def _about(box: Sequence[float]) -> tuple[int, ...]:
-    """Round a box, so that it equals its float32 copy. No common fraction lies between steps."""
-    return tuple(round(side * 997.3) for side in box)
+    return (*blobs.to_row(blob, recipe), checksum(blob.label), checksum(blob.meta))

@@ -60,7 +60,7 @@ def where(session: Writer, collection: str | None, condition: str) -> list[int]:
 def searchable_sources(session: Session, collection: str) -> Sequence[Row]:
     """Return the sources of images that are not retired, sorted by key, with their hashes."""
     sql = """
-        SELECT image_id, source.key, source.path, encode(hash, 'hex') AS hash
+        SELECT image_id, source.key, source.path, encode(image.hash, 'hex') AS hash
         FROM blobsql.source
         JOIN blobsql.image ON (image.id, image.shard) = (image_id, source.shard)
         WHERE source.collection = $1::text AND NOT retired ORDER BY source.key

@@ -59,13 +59,16 @@ def originals(session: Session, ids: list[int]) -> dict[int, Original]:
     """Return what is known of images' original files, in the order of `ids`. Skip unknown ids."""
     rows = session.execute(
         """
-        SELECT image.id, coalesce(image.key, '') AS key, path, size, hash,
+        SELECT image.id, coalesce(image.key, '') AS key, image.path,
+            coalesce(source.size, image.size) AS size, coalesce(source.hash, image.hash) AS hash,
             (image.meta -> 'coco')::text AS coco,
             array_agg(blob.key) FILTER (WHERE blob.id IS NOT NULL) AS blob_keys
         FROM blobsql.image
+        LEFT JOIN blobsql.source ON (source.image_id, source.shard) = (image.id, image.shard)
+            AND source.key = image.key COLLATE "C"
         LEFT JOIN blobsql.blob ON (blob.image_id, blob.shard) = (image.id, image.shard)
         WHERE image.id = ANY($1::bigint[])
-        GROUP BY image.id, image.shard
+        GROUP BY image.id, image.shard, source.size, source.hash
         """,
         ids,
     )

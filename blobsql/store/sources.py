@@ -32,10 +32,12 @@ class SourceRow(NamedTuple):
     anchor: str | None
     meta: str
     attached: str
+    hash: bytes | None = None
+    size: int | None = None
 
     @property
     def is_file(self) -> bool:
-        """Whether it goes by its path, rather than by a key that its user chose."""
+        """Whether its key is its path, rather than a key that the user chose."""
         return self.key == self.path
 
 
@@ -103,7 +105,7 @@ def named(session: Session, collection: str | None, names: Iterable[str]) -> lis
 def named_loosely(
     session: Session, collection: str | None, names: Iterable[str]
 ) -> list[SourceRow]:
-    """Return those whose last parts fold as some names' do. It takes a pass over the collection."""
+    """Like `named`, but ignoring case and how accents are encoded. This scans the collection."""
     last = "regexp_replace(blobsql.fold({}), '.*/', '')".format
     typed = f"SELECT {last('typed')} FROM unnest($2::text[]) typed"
     condition = f"""collection = coalesce($1, collection)
@@ -115,24 +117,40 @@ def likely_files(
     session: Session,
     collection: str,
     hashes: Iterable[bytes],
+    checksums: Iterable[bytes],
     paths: Mapping[str, int | None],
     most: int,
 ) -> list[SourceRow]:
-    """Return at `most` so many files of each content: first those named or dated as `paths` are."""
-    sql = f"""
-        SELECT {_COLUMNS} FROM (
-            SELECT source.*, row_number() OVER (
-                PARTITION BY image.shard, hash
-                ORDER BY name = ANY($3::text[]) DESC, source.modified = ANY($4::bigint[]) DESC
-            ) AS place
-            FROM blobsql.image
-            JOIN blobsql.source ON (image_id, source.shard) = (image.id, image.shard)
-            WHERE hash = ANY($2::bytea[]) AND source.key = source.path AND {_WITHIN}
-        ) source WHERE place <= $5::integer ORDER BY id
+    """Return the stored files that have some content hashes, or some thumbnail checksums.
+
+    Of each, return at `most` so many. Prefer files that have a name or a modification time of
+    `paths`, which maps a path to its time.
     """
     names, times = list(set(map(name_of, paths))), list(set(paths.values()))
-    rows = session.execute(sql, collection, list(hashes), names, times, most)
-    return [SourceRow(**row) for row in rows]
+    hashes = list(hashes)
+    found: dict[int, SourceRow] = {}
+    for table, column, values in (
+        ("image", "hash", hashes),
+        ("source", "hash", hashes),
+        ("picture", "checksum", list(checksums)),
+    ):
+        image_id = "image.id" if table == "image" else "picture.image_id"
+        join = f"""
+            JOIN blobsql.{table} ON ({image_id}, {table}.shard) = (source.image_id, source.shard)
+        """
+        sql = f"""
+            SELECT {_COLUMNS} FROM (
+                SELECT source.*, row_number() OVER (
+                    PARTITION BY source.shard, {table}.{column}
+                    ORDER BY name = ANY($3::text[]) DESC, source.modified = ANY($4::bigint[]) DESC
+                ) AS place
+                FROM blobsql.source {join if table != "source" else ""}
+                WHERE {table}.{column} = ANY($2::bytea[]) AND source.key = source.path AND {_WITHIN}
+            ) source WHERE place <= $5::integer
+        """
+        rows = session.execute(sql, collection, values, names, times, most) if values else ()
+        found |= {row["id"]: SourceRow(**row) for row in rows}
+    return sorted(found.values())
 
 
 def name_of(path: str) -> str:
@@ -149,23 +167,31 @@ def put(session: Session, sources: Sequence[SourceRow]) -> None:
                 SELECT *, coalesce(nullif(id, 0), nextval('blobsql.source_id_seq')) AS number
                 FROM json_to_recordset($1::text::json) AS (
                     id bigint, image_id bigint, key text, path text, name text, stamp bigint,
-                    modified bigint, origin text, anchor text, meta text, attached text
+                    modified bigint, origin text, anchor text, meta text, attached text,
+                    hash text, size bigint
                 )
             )
             INSERT INTO blobsql.source (id, image_id, shard, collection, key, path, name, stamp,
-                modified, origin, anchor, meta, attached)
+                modified, origin, anchor, meta, attached, hash, size)
             SELECT number, image_id, shard, collection, new.key, new.path, name, stamp,
-                new.modified, origin, anchor, new.meta::jsonb, attached::jsonb
+                new.modified, origin, anchor, new.meta::jsonb, attached::jsonb,
+                decode(new.hash, 'hex'), new.size
             FROM new JOIN blobsql.image ON image.id = image_id
             WHERE image.id = ANY($2::bigint[])
             """,
-            _json([x._asdict() | {"name": name_of(x.path or x.key)} for x in sources]),
+            _json(
+                [
+                    x._asdict()
+                    | {"name": name_of(x.path or x.key), "hash": x.hash and x.hash.hex()}
+                    for x in sources
+                ]
+            ),
             list({x.image_id for x in sources}),
         )
 
 
 def delete(session: Session, sources: Sequence[SourceRow]) -> set[int]:
-    """Delete sources, and return the ids of those that the policies let go."""
+    """Delete sources, and return the ids of those that row-level policies allowed to go."""
     sql = """
         DELETE FROM blobsql.source WHERE image_id = ANY($1::bigint[])
             AND (id = ANY($2::bigint[])) IS TRUE
@@ -175,10 +201,10 @@ def delete(session: Session, sources: Sequence[SourceRow]) -> set[int]:
     return {row["id"] for row in session.execute(sql, images, ids)} if sources else set()
 
 
-def adopt(
+def set_origins(
     session: Session, collection: str, places: Mapping[int, tuple[str | None, str | None]]
 ) -> None:
-    """Give unchanged sources, by stamp, the origin and the anchor under which they now came."""
+    """Update the origin and the anchor of some sources, which are given by stamp."""
     sql = f"""
         UPDATE blobsql.source SET (origin, anchor) = (
             $3::text::jsonb -> stamp::text ->> 0, $3::text::jsonb -> stamp::text ->> 1
@@ -200,8 +226,8 @@ def note(session: Session, additions: Sequence[tuple[SourceRow, str]]) -> None:
         session.execute(sql, list({x.image_id for x, _ in additions}), _by_id(noted))
 
 
-def share(session: Session, metas: Mapping[int, str]) -> None:
-    """Record, by image, metadata that all of its sources have, however each came by it."""
+def record_shared_meta(session: Session, metas: Mapping[int, str]) -> None:
+    """Record, by image id, metadata that belongs to every source of that image."""
     sql = """
         UPDATE blobsql.source SET attached = attached || ($2::text::jsonb -> image_id::text)
         WHERE image_id = ANY($1::bigint[])

@@ -145,7 +145,7 @@ def test_work_in_flight_is_bounded_and_survives_a_worker(db, sql, client, monkey
         if not in_flight:
             os.kill(victim, signal.SIGKILL)
         in_flight.append(len(client.futures))
-    assert 0 < max(in_flight) <= 2 * pipeline._AHEAD + 2
+    assert 0 < max(in_flight) <= 2 * pipeline._TASKS_PER_WORKER + 2
     assert_stored_once(db, sql, 80)
 
 
@@ -154,7 +154,7 @@ import signal, sys, blobsql, distributed
 from blobsql.library import pipeline
 
 url, folder, address = sys.argv[1:]
-pipeline._BATCH = 8
+pipeline._BATCH_PICTURES = 8
 settings = pipeline.Settings(executor=distributed.Client(address))
 for _ in blobsql.connect(url).ingesting(folder, settings):
     signal.raise_signal(signal.SIGKILL)

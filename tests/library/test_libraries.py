@@ -149,7 +149,7 @@ def test_an_edit_retires_the_old_content_and_keeps_foreign_keys(db, sql, ingest,
     sql("CREATE TABLE note (i int8 REFERENCES blobsql.image, b int8 REFERENCES blobsql.blob)")
     blob = db.image(old).blobs[0].id
     sql("INSERT INTO note VALUES (%s, %s)", old, blob)
-    (photos / "0.png").write_bytes(paintings.png(99))
+    (photos / "0.png").write_bytes(paintings.edited(0))
 
     assert ingest(photos) == (1, 5, 0, 0, 1)
     new = db.image("0.png")
@@ -252,7 +252,7 @@ def test_bad_sources_fail_alone(db):
 
 
 def test_memory_does_not_grow_with_the_number_of_files(db, tmp_path, monkeypatch):
-    monkeypatch.setattr("blobsql.library.pipeline._LOOKED_UP", 100)  # so that few files are many
+    monkeypatch.setattr("blobsql.library.pipeline._GROUP_ITEMS", 100)  # so that few files are many
 
     def peak(count):
         for number in range(count):

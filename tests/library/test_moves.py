@@ -23,12 +23,15 @@ def put(folder):
     """Write a picture, with a modification time of its own."""
     clock = iter(range(10**9, 2 * 10**9))
 
-    def write(name, seed, taken=None):
+    def write(name, seed, taken=None, darker=False):
         (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
         exif, data = Image.Exif(), io.BytesIO()
         if taken:
             exif.get_ifd(0x8769)[0x9003] = taken
-        Image.fromarray(paintings.paint(seed, (24, 16))).save(data, "PNG", exif=exif.tobytes())
+        pixels = paintings.paint(seed, (24, 16))
+        Image.fromarray(pixels // 4 * 3 if darker else pixels).save(
+            data, "PNG", exif=exif.tobytes()
+        )
         file.write_bytes(data.getvalue())
         os.utime(file, (now := next(clock), now))
 
@@ -56,7 +59,7 @@ def scan(db, sql, folder):
 def test_a_photo_that_takes_a_filed_ones_name_inherits_nothing(
     db, folder, put, scan, monkeypatch, at_once
 ):
-    monkeypatch.setattr(pipeline, "_LOOKED_UP", at_once)  # so that they come in different batches
+    monkeypatch.setattr(pipeline, "_GROUP_ITEMS", at_once)  # so that they come in different batches
     for seed, name in enumerate(["a.png", "b.png", "c.png"]):
         put(name, seed)
     scan()
@@ -73,16 +76,27 @@ def test_a_photo_taken_at_another_time_is_no_edit_but_a_corrected_date_is(db, fo
     put("a.png", 0, "2020:01:01 10:00:00")
     scan()
     db.attach({"a.png": {"public": True}})
-    put("a.png", 1, "2020:01:01 10:00:00")
+    put("a.png", 0, "2020:01:01 10:00:00", darker=True)
     assert scan() == {"a.png": {"public": True}}
-    put("a.png", 1, "2020:01:01 11:00:00")
+    put("a.png", 0, "2020:01:01 11:00:00", darker=True)
     assert scan() == {"a.png": {"public": True}}
-    put("a.png", 2, "2024:06:06 12:00:00")
+    put("a.png", 0, "2020:01:01 11:00:01")  # the next shot of a burst
     assert scan() == {"a.png": {}}
 
 
+def test_an_unrelated_photo_without_a_date_inherits_nothing(db, put, scan):
+    put("a.png", 0)
+    scan()
+    db.attach({"a.png": {"public": True}})
+    put("a.png", 1)
+    assert scan() == {"a.png": {}}
+    db.attach({"a.png": {"other": 1}})
+    put("a.png", 0)
+    assert scan() == {"a.png": {"public": True}}
+
+
 def test_renumbered_files_keep_their_own_metadata(db, folder, put, scan, monkeypatch):
-    monkeypatch.setattr(pipeline, "_LOOKED_UP", 2)
+    monkeypatch.setattr(pipeline, "_GROUP_ITEMS", 2)
     for number in range(5):
         put(f"{number}.png", number)
     scan()
@@ -99,7 +113,7 @@ def test_an_export_renamed_over_its_original_takes_its_metadata_unless_it_has_so
     db, folder, put, scan, sql, own
 ):
     put("a.png", 0)
-    put("export.png", 1)
+    put("export.png", 0, darker=True)
     scan()
     db.attach({"a.png": {"caption": "mine", "public": True}, "export.png": own})
     export = db.image_id("export.png")
@@ -115,7 +129,7 @@ def test_undoing_an_edit_keeps_the_corrections_made_since(db, put, scan, sql):
     scan()
     db.attach({"a.png": {"caption": "wrong", "public": True}})
     first = db.image_id("a.png")
-    put("a.png", 1)
+    put("a.png", 0, darker=True)
     scan()
     sql("""UPDATE blobsql.images SET meta = '{"caption": "right", "n": 1.00000000000000000001}'""")
     put("a.png", 0)

@@ -60,6 +60,26 @@ def test_an_updated_label_lasts_until_the_supplied_one_changes(db, sql):
     assert [blobs(sql)[key][1:3] for key in "12"] == [("checked", None), ("wolf", {"sure": True})]
 
 
+@pytest.mark.parametrize(
+    ("labels", "kept"),
+    [
+        (["rider"], ["rider"]),
+        (["rider", "person"], ["person", "rider"]),
+        (["cyclist", "rider"], ["rider"]),
+        (["cyclist"], []),
+    ],
+)
+@pytest.mark.parametrize("db", ["owner"], indirect=True)
+def test_regions_with_one_box_and_no_keys_keep_their_own_ids_and_notes(db, sql, labels, kept):
+    ingest(db, *(Region(PLAIN.box, label=x) for x in ("person", "rider")))
+    sql("UPDATE blobsql.blobs SET meta = jsonb_build_object('on', label)")
+    before = sql("SELECT id, label, meta FROM blobsql.blobs ORDER BY id")
+    report = ingest(db, *(Region(PLAIN.box, label=x) for x in labels))
+    after = sql("SELECT id, label, meta FROM blobsql.blobs WHERE id <= 2 OR meta IS NOT NULL")
+    assert sorted(after) == [row for row in before if row[1] in kept]
+    assert [x.blob_id for x in report.dropped] == [row[0] for row in before if row[1] not in kept]
+
+
 def test_one_picture_with_other_regions_is_another_image(db, sql):
     first, second = ingest(db, COW, key="a").ids, ingest(db, DOG, key="b").ids
     assert first != second and ingest(db, COW, key="c").ids == first

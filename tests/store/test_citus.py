@@ -220,7 +220,7 @@ def test_files_are_followed_through_copies_moves_and_edits(shop, photos):
 
     shutil.copy(photos / "0.png", photos / "copy.png")
     (photos / "1.png").rename(photos / "moved.png")
-    (photos / "2.png").write_bytes(paintings.png(200))
+    (photos / "2.png").write_bytes(paintings.edited(2))
     (photos / "3.png").unlink()
     report = shop.ingest(photos)
     assert (report.added, report.moved, report.unchanged) == (1, 1, 4)

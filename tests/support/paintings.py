@@ -42,6 +42,13 @@ def png(seed, size=None):
     return file.getvalue()
 
 
+def edited(seed):
+    """Return the PNG of a seed's picture, made darker."""
+    file = io.BytesIO()
+    Image.fromarray(paint(seed) // 4 * 3).save(file, "PNG")
+    return file.getvalue()
+
+
 def write(folder, seeds):
     """Save a picture for each seed as SEED.png, and return the folder."""
     folder.mkdir(parents=True, exist_ok=True)
