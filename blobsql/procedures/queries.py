@@ -34,10 +34,8 @@ def query(
     **options: Any,
 ) -> Iterator[Page]:
     """Return the images that best match a query, best first. `after` is a result's cursor."""
-    (k, min_score), skip = (
-        arguments.k_and_min_score(k, min_score),
-        arguments.integer("skip", skip or 0),
-    )
+    k, min_score = arguments.k_and_min_score(k, min_score)
+    skip = arguments.integer("skip", skip or 0)
     selection = Selection(among, arguments.ids("exclude", exclude) if exclude else None)
     last_rank = 0
     if after is not None:
@@ -111,9 +109,8 @@ def compile(session: Session, text: str, **options: Any) -> list[str]:
 def explain(session: Session, text: str, image_id: int, **options: Any) -> Iterator[Row]:
     """Return how one image got its score: a row for each feature of each blob that a term used."""
     plan, collection = prepare(session, arguments.request(text, **options))
-    if not blobs.image_descriptors(
-        session, [arguments.integer("image_id", image_id)], collection.name
-    ):
+    image_id = arguments.integer("image_id", image_id)
+    if not blobs.image_descriptors(session, [image_id], collection.name):
         raise UsageError(f'unknown image i{image_id} in collection "{collection.name}"')
     found = contents.temporary_packs(session, collection.recipe, np.array([image_id]))
     return chain(*(explanation.explain(plan, pack, session.check_cancel) for pack in found))
