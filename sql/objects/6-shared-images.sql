@@ -12,7 +12,7 @@ DECLARE
     per_image_policy boolean := blobsql.has_per_image_policy();
     original record;
     one record;
-    new_rows jsonb[] := '{}';  -- for each image that changes or is new_image: its id, key, path and meta
+    new_rows jsonb[] := '{}';  -- id, key, path and meta of each changed or new image
     sources bigint[] := '{}';
     old_ids bigint[] := '{}';
     new_ids bigint[] := '{}';
