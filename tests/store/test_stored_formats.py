@@ -33,7 +33,7 @@ import paintings
 from blobsql.client.doctor import examine
 from blobsql.server import embedded
 from blobsql.store import index, schema
-from project import STORED
+from project import ROOT, STORED
 from reference import Reference, assert_top
 
 QUERY = "like(b1) AND (like(:kept) OR left_of(b3, b4))"
@@ -246,6 +246,8 @@ def test_an_upgrade_that_is_killed_changes_nothing(new_database, in_use, monkeyp
 def test_a_database_of_format_2_opens_whole(new_database, reindex):
     with new_database() as url, blobsql.connect(url) as db:
         restore("format-2.sql.xz", url)
+        # The dump lacks the extension, whose event trigger fires while the tables are migrated.
+        db.connection.execute((ROOT / "sql/extension/8-policy-trigger.sql").read_text())
         db.init(reindex)
         sql = db.connection.execute
         answers = sql("TABLE answers").fetchall()

@@ -2,6 +2,8 @@
 
 DROP FUNCTION IF EXISTS blobsql.take_turns;
 DROP FUNCTION IF EXISTS blobsql.part_sources;
+-- This calls the old names. The event trigger on ALTER TABLE would run it during the migrations.
+DROP FUNCTION IF EXISTS blobsql.part_copies;
 
 -- Policies depend on this one, so it is renamed rather than dropped. One of them has the old name as
 -- a column alias, and is created again.
