@@ -22,8 +22,8 @@ from blobsql.model.distances import Space, WeightedFeature
 NEAREST = 5  # blobs that give the distance to a label
 EXHAUSTIVE_UP_TO = 20_000  # blobs. Above that, it is also about the size of all labels' samples
 _SAMPLE_PER_LABEL = 50, 1000  # the least and the most, for a label with that many blobs
-_PROBES = 16  # IVF lists that are searched for each blob
-_SHORTLIST = 4  # other labels that each blob is compared with
+_PROBES = 12  # IVF lists that are searched for each blob
+_SHORTLIST = 3  # other labels that each blob is compared with
 _DISTANCES_PER_STEP = 2**22
 _BLOBS_PER_STEP = 128
 _ROUNDING = 1e-5  # the most that float32 makes of the distance between equal blobs
@@ -134,18 +134,13 @@ class _LabelSample:
         by_label = labels.argsort(kind="stable")
         for step in _steps(len(blobs), _BLOBS_PER_STEP, self._check_cancel):
             some = by_label[step]
-            present, groups = np.unique(labels[some], return_inverse=True)
-            members, offsets = concat_ranges(self._offsets[present], self._sizes[present])
-            members = self._blobs[members]
+            present = np.unique(labels[some])
+            members = self._blobs[concat_ranges(self._offsets[present], self._sizes[present])[0]]
             distances = self._points.take(blobs[some]).distances_to(self._points.take(members))
-            # Keep each blob's distances to its label's members, in rows of one width.
-            columns = offsets[groups, None] + np.arange(self._sizes[present].max())
-            outside = columns >= offsets[groups + 1, None]
-            columns[outside] = 0
-            distances, members = np.take_along_axis(distances, columns, 1), members[columns]
-            distances[outside | (members == blobs[some, None])] = np.inf
+            distances[labels[some, None] != self._labels[members]] = np.inf
+            distances[blobs[some, None] == members] = np.inf
             sums[some], counts[some] = _sum_of_nearest(distances)
-            nearest[some] = members[np.arange(len(some)), distances.argmin(axis=1)]
+            nearest[some] = members[distances.argmin(axis=1)]
         return sums, counts, nearest
 
     def nearest_other_label(self) -> _Shortlist:

@@ -172,9 +172,8 @@ class ProxyQuery:
             self._factors[:-1] *= -2 * self._proxy
             self._slack += float(np.add.reduce(abs(self._factors))) / 2  # half a step in each
         else:
-            reach = (
-                abs(self._proxy) + _LARGEST_CODE * steps[:-1]
-            )  # the largest that a difference can be
+            # The largest that the difference on each axis can be:
+            reach = abs(self._proxy) + _LARGEST_CODE * steps[:-1]
             self._slack += weight * float(steps[:-1] @ reach ** (space.power - 1))
 
     def cell_distances(self) -> Floats:
