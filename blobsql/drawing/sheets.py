@@ -66,7 +66,7 @@ def segmentation(photo: Image.Image, labels: Array, blobs: Sequence[Blob]) -> Im
         _draw_legend_line(
             draw, (tile.width + 2 * _GAP, _GAP + line * _LINE_HEIGHT), color, text, 370
         )
-    return thumbnails.marked(sheet)
+    return thumbnails.with_own_mark(sheet)
 
 
 def results(query: str, rows: Sequence[Result], images: Sequence[StoredImage]) -> Image.Image:
@@ -100,7 +100,7 @@ def results(query: str, rows: Sequence[Result], images: Sequence[StoredImage]) -
             _draw_legend_line(
                 draw, (x, y + (term + 1) * _LINE_HEIGHT), palette.color(term), text, _TILE[0]
             )
-    return thumbnails.marked(sheet)
+    return thumbnails.with_own_mark(sheet)
 
 
 def _marks(row: Result, image: StoredImage) -> list[_Mark]:

@@ -104,7 +104,9 @@ def _crop(
         left, top, right, bottom = map(round, blob.box_in(image.width, image.height))
         left, top = min(left, image.width - 1), min(top, image.height - 1)
         crop = photo.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
-        thumbnails.marked(crop).save(place / f"b{blob.id}.jpg", quality=_QUALITY, subsampling=0)
+        thumbnails.with_own_mark(crop).save(
+            place / f"b{blob.id}.jpg", quality=_QUALITY, subsampling=0
+        )
     return len(chosen)
 
 

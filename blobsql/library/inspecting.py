@@ -32,15 +32,17 @@ def inspected(item: Item, gps: bool) -> Item | Skipped | Failure:
 
     load = urls.read if remote else sidecars.load
     try:
-        notes = sidecars.notes(found.path, ((path, load(path)) for path in found.sidecars))
-        if not any(notes):
+        sidecar_data = sidecars.parse(found.path, ((path, load(path)) for path in found.sidecars))
+        if not any(sidecar_data):
             return item
         with opening.opened(urls.read(found.path) if remote else found.path) as reader:
-            known = metadata.describe(reader, gps=gps, notes=notes)
+            known = metadata.describe(reader, gps=gps, sidecar_data=sidecar_data)
     except PictureError as error:
         return Failure(item.path, error.message)
     known.pop("camera", None)
-    return item._replace(meta=to_json(known | json.loads(item.meta)), orientation=notes.orientation)
+    return item._replace(
+        meta=to_json(known | json.loads(item.meta)), orientation=sidecar_data.orientation
+    )
 
 
 def _is_ours(path: str) -> bool:

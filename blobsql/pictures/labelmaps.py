@@ -63,7 +63,7 @@ def mask(labels: Array, blob: Blob, shape: Sequence[int] | None = None) -> Mask:
     return shapes(labels, [blob]).on(shape).paint(shape).view(bool)
 
 
-def at(labels: Array, blobs: Sequence[Blob], x: float, y: float) -> Blob | None:
+def blob_at(labels: Array, blobs: Sequence[Blob], x: float, y: float) -> Blob | None:
     """Return the smallest blob under a point, given in 0..1 of the width and height."""
     found = shapes(labels, blobs)
     point = np.minimum([x, y], 1 - 1e-9)  # the picture's far edges belong to its last pixels

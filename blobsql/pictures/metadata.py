@@ -28,12 +28,14 @@ _START = "0000-01-01T00:00:00"  # completes a date that lacks its later parts
 _SAME_TIME = timedelta(days=1)  # Takeout's times are in UTC, and a camera's in any zone.
 
 
-def describe(reader: Reader, *, gps: bool, notes: sidecars.Notes | None = None) -> dict[str, Any]:
+def describe(
+    reader: Reader, *, gps: bool, sidecar_data: sidecars.SidecarData | None = None
+) -> dict[str, Any]:
     """Return a picture's `taken` and `camera`, and its `gps` if that is asked for, as JSON values.
 
-    Keys without a valid value are left out. `notes` is what the picture's sidecars say.
+    Keys without a valid value are left out. `sidecar_data` is what the picture's sidecars say.
     """
-    sidecar, takeout, _ = notes or sidecars.Notes()
+    sidecar, takeout, _ = sidecar_data or sidecars.SidecarData()
     exif = _first_valid(reader.exif)
 
     @cache

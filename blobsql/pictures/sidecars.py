@@ -26,7 +26,7 @@ _PREFIXES = {
 _RENDERED_EDIT = re.compile(r"^IMG_E\d|^FullSizeRender|[-_](adjusted|edited)\b", re.IGNORECASE)
 
 
-class Notes(NamedTuple):
+class SidecarData(NamedTuple):
     """What a picture's sidecars say.
 
     `xmp` has the XMP properties, and `takeout` is Takeout's record. `orientation` is the EXIF
@@ -45,10 +45,10 @@ def beside(path: str) -> list[str]:
 
 
 def orientation_beside(path: str) -> int | None:
-    """Return the orientation that a local file's XMP sidecars give it, as in `Notes`."""
+    """Return the orientation that a local file's XMP sidecars give it, as in `SidecarData`."""
     prefix, name, folder = _locate(path)
     paths = (prefix + x for x in sidecar_names.xmp_sidecars_of(name, folder))
-    return notes(path, ((x, load(x)) for x in paths)).orientation
+    return parse(path, ((x, load(x)) for x in paths)).orientation
 
 
 def load(path: str) -> bytes:
@@ -60,7 +60,7 @@ def load(path: str) -> bytes:
     return b""
 
 
-def notes(picture: str, contents: Iterable[tuple[str, bytes]]) -> Notes:
+def parse(picture: str, contents: Iterable[tuple[str, bytes]]) -> SidecarData:
     """Parse the sidecars of the picture at a path. Each is given as its path and its content.
 
     Where they disagree, the earlier one counts. A damaged one is ignored.
@@ -79,7 +79,7 @@ def notes(picture: str, contents: Iterable[tuple[str, bytes]]) -> Notes:
         xmp = stated | xmp
         if not orientation and re.fullmatch("[1-8]", code := stated.get("tiff:Orientation", "")):
             orientation = OWN_ORIENTATION if _is_of_original(stated, path, picture) else int(code)
-    return Notes(xmp, takeout, orientation)
+    return SidecarData(xmp, takeout, orientation)
 
 
 def takeout_title(content: bytes) -> str | None:

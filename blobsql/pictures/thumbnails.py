@@ -28,7 +28,7 @@ def downscaled(picture: Picture, side: int) -> Image.Image:
     return image
 
 
-def marked(image: Image.Image) -> Image.Image:
+def with_own_mark(image: Image.Image) -> Image.Image:
     """Return `image`, set to be saved with an EXIF tag that makes ingests skip the file."""
     exif = Image.Exif()
     exif[Base.Software] = OUR_MARK

@@ -13,7 +13,7 @@ def blob_at(
     """Return the id of the blob at a point, if there is one. `x` and `y` are from 0 to 1."""
     (image,) = pictures.read(session, [arguments.integer("image_id", image_id)], collection)
     point = arguments.fraction("x", x), arguments.fraction("y", y)
-    blob = labelmaps.at(image.labels, image.blobs, *point)
+    blob = labelmaps.blob_at(image.labels, image.blobs, *point)
     return [blob.id] if blob else []
 
 

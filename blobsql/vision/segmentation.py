@@ -42,7 +42,7 @@ class Segmentation:
                 f"a point's x and y must be in 0..1: {x!r}, {y!r}",
                 hint="Divide pixel coordinates by the picture's width and height.",
             )
-        if (blob := labelmaps.at(self.labels, self.blobs, x, y)) is None:
+        if (blob := labelmaps.blob_at(self.labels, self.blobs, x, y)) is None:
             raise UsageError(
                 f"no blob at {x:g}, {y:g}",
                 "That point is transparent, or in no region that was kept.",

@@ -9,7 +9,7 @@ from PIL import Image
 
 import paintings
 from blobsql.library import file_types, folder_walk, urls
-from blobsql.pictures.thumbnails import marked
+from blobsql.pictures.thumbnails import with_own_mark
 from cameras import dng, scene
 
 TAKEN = [
@@ -78,7 +78,7 @@ def test_the_report_counts_what_was_passed_over(db, cli, tmp_path):
     (tmp_path / "shot.dng").write_bytes(dng(scene((600, 400)), scene((48, 32))))
     (tmp_path / "logo.svg").write_text("<svg/>")
     for name in "sheet.png", "crop.jpg", "crop.tif":
-        marked(pages[1].resize((400, 400))).save(tmp_path / name)
+        with_own_mark(pages[1].resize((400, 400))).save(tmp_path / name)
 
     with ThreadPoolExecutor(1) as executor:
         report = db.ingest(tmp_path, executor=executor, jobs=1)

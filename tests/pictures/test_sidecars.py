@@ -41,9 +41,9 @@ def takeout(taken, uploaded=1_700_000_000, **more):
 
 
 def known(content, sidecar=b"", record=b""):
-    notes = sidecars.notes("a.jpg", [("a.jpg.xmp", sidecar), ("a.jpg.json", record)])
+    sidecar_data = sidecars.parse("a.jpg", [("a.jpg.xmp", sidecar), ("a.jpg.json", record)])
     with opening.opened(content) as reader:
-        return metadata.describe(reader, gps=True, notes=notes)
+        return metadata.describe(reader, gps=True, sidecar_data=sidecar_data)
 
 
 @pytest.mark.parametrize(
@@ -227,8 +227,8 @@ def test_no_picture_takes_another_pictures_takeout_sidecar(export, way, tmp_path
     used = {}
     for file in files:
         if isinstance(file, folder_walk.Found):
-            notes = sidecars.notes(file.path, ((x, load(x)) for x in file.sidecars))
-            used[basename(file.path.partition("::")[0])] = notes.takeout.get("description")
+            sidecar_data = sidecars.parse(file.path, ((x, load(x)) for x in file.sidecars))
+            used[basename(file.path.partition("::")[0])] = sidecar_data.takeout.get("description")
     assert used == expected
 
 
@@ -279,8 +279,8 @@ def test_an_originals_rotation_does_not_turn_what_was_made_from_it(
 
 def test_a_sidecar_may_say_which_file_it_turns():
     contents = [("s3://b/a.xmp", xmp(tiff_Orientation=6, photoshop_SidecarForExtension="NEF"))]
-    assert sidecars.notes("s3://b/a.nef", contents).orientation == 6
-    assert sidecars.notes("s3://b/a.jpg", contents).orientation == sidecars.OWN_ORIENTATION
+    assert sidecars.parse("s3://b/a.nef", contents).orientation == 6
+    assert sidecars.parse("s3://b/a.jpg", contents).orientation == sidecars.OWN_ORIENTATION
 
 
 def test_sidecars_reach_stored_images_and_leave_their_ids(db, sql, tmp_path):
