@@ -1,8 +1,11 @@
-"""Small untrained SigLIP 2 and OWL-ViT models, for tests that need words but not their sense."""
+"""Models for tests: small untrained ones for those that need words but not their sense."""
 
 import json
 
 import pytest
+
+import blobsql
+from blobsql.vision import recipes, segmenters
 
 REASON = 'needs the semantic extra: pip install ".[semantic]"'
 # Each of these is one token. Any other word takes a token for each letter, or thereabouts.
@@ -20,6 +23,16 @@ def write(folder, seed=0):
     torch = pytest.importorskip("torch", reason=REASON)
     torch.manual_seed(seed)
     return {"model": str(_siglip(folder / "siglip")), "detector": str(_owl(folder / "owl"))}
+
+
+def real(name):
+    """Return a recipe with its default models, or skip the test if they can't be fetched."""
+    try:
+        return segmenters.prepare(recipes.find(name))
+    except blobsql.SetupError as error:
+        if not error.message.startswith("could not fetch"):
+            raise
+        pytest.skip(error.message)
 
 
 def _siglip(folder):

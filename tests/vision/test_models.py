@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -58,29 +59,40 @@ def test_each_of_several_models_is_pinned_with_its_tokeniser(tmp_path):
 
 
 def test_a_file_is_hashed_again_only_once_it_has_changed(tmp_path, monkeypatch):
-    def checksum():
-        checkpoint._digest.cache_clear()  # as in a new process
-        return Checkpoint.find(asked).checksum
+    def digest():
+        return runpy.run_path(checkpoint.__file__)["file_digest"](weights)  # as in a new process
 
     monkeypatch.setenv("BLOBSQL_CACHE", str(tmp_path / "cache"))
-    asked = towers.write(tmp_path) | {"revision": ""}
-    first = checksum()
+    (weights := tmp_path / "weights").write_bytes(b"first")
+    assert digest() == hashlib.sha256(b"first").digest()
     with monkeypatch.context() as patch:
-        patch.delattr(hashlib, "file_digest")
-        assert checksum() == first
-    before = (weights := Checkpoint.find(asked).folder / "model.safetensors").stat()
-    weights.write_bytes(weights.read_bytes()[::-1])
+        patch.delattr(checkpoint.progress, "track")
+        assert digest() == hashlib.sha256(b"first").digest()
+    before = weights.stat()
+    weights.write_bytes(b"other")
     os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert (second := checksum()) != first
+    assert digest() == hashlib.sha256(b"other").digest()
     monkeypatch.setenv("BLOBSQL_CACHE", str(weights / "no folder"))
-    assert checksum() == second
+    assert digest() == hashlib.sha256(b"other").digest()
+
+
+def test_a_damaged_download_is_not_taken_for_another_model(tmp_path, monkeypatch):
+    name = "facebook/dinov2-small"
+    repository = tmp_path / "models--facebook--dinov2-small"
+    (folder := repository / "snapshots" / checkpoint.DEFAULTS[name][0]).mkdir(parents=True)
+    for file in checkpoint.FILES:
+        (folder / file).write_text("{}")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(blobsql.SetupError, match="is damaged") as raised:
+        segmenters.prepare(recipes.find("semantic"))
+    assert f"Delete {repository}, " in raised.value.hint
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-3), ("bfloat16", 0.1)])
 def test_the_default_model_gives_what_transformers_does(dtype, error):
     from blobsql.vision.models.vit import VisionTransformer
 
-    default = Checkpoint.find(recipes.find("semantic").model)
+    default = Checkpoint.pinned(towers.real("semantic").model)
     pictures = np.stack([data.astronaut()[:42, 200:270], data.chelsea()[90:132, 140:210]])
     place = torch.device("cpu"), getattr(torch, dtype)
     ours, theirs = (
@@ -91,10 +103,10 @@ def test_the_default_model_gives_what_transformers_does(dtype, error):
 
 
 def test_the_semantic_recipe_has_the_signature_of_release_0_1():
-    assert segmenters.prepare(recipes.find("semantic")).signature == "semantic/1/e7bb1b3b"
+    assert towers.real("semantic").signature == "semantic/1/e7bb1b3b"
 
 
 def test_a_feature_brings_its_model_to_any_segmenter():
     grid, semantic = recipes.find("obir_grid"), recipes.find("semantic")
     mixed = replace(semantic, segmenter=grid.segmenter, parameters=grid.parameters)
-    assert segmenters.prepare(mixed).model == segmenters.prepare(semantic).model
+    assert towers.real("semantic").model == segmenters.prepare(mixed).model

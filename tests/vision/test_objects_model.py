@@ -1,24 +1,27 @@
 """The objects recipe with the real models, which the first run downloads."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 from skimage import data
 
 import blobsql
+import gpus
 import towers
 from blobsql.pictures.decoding import read
-from blobsql.vision import recipes, segmenters
+from blobsql.vision import segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.objects.boxes import iou
 from blobsql.vision.models.objects.joint_space import JointProjection, vocabulary
+from blobsql.vision.models.objects.model_outputs import run_models
 from blobsql.vision.models.projection import unit
 
-pytest.importorskip("torch", reason=towers.REASON)
-
-from blobsql.vision.models.objects import owlvit, siglip
-from blobsql.vision.models.objects.encoder import Encoder
-from blobsql.vision.models.objects.model_outputs import run_models
+# Release 0.2.0 gave these, in float32, for some of scikit-image's photos and boxes in them.
+PINNED = json.loads(Path(__file__).with_name("pinned_descriptors.json").read_text())
 
 
 def lawn(cats):
@@ -31,9 +34,9 @@ def lawn(cats):
     return picture
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def recipe():
-    return segmenters.prepare(recipes.find("objects"))
+    return towers.real("objects")
 
 
 def test_the_default_models_have_the_shipped_projection_and_its_vocabulary(recipe):
@@ -44,22 +47,43 @@ def test_the_default_models_have_the_shipped_projection_and_its_vocabulary(recip
     assert len(projection.surfaces) == len(vocabulary("surfaces"))
 
 
-def test_bytes_and_thinning_change_little(recipe):
-    picture, projection = (
-        read(data.coffee(), recipe.side),
-        JointProjection.from_bytes(recipe.frozen),
+def cosine(blob, pinned):
+    codes = blob.descriptors["objects"], bytes.fromhex(pinned)
+    return unit(np.array([np.frombuffer(x, np.int8) for x in codes], float)).prod(axis=0).sum()
+
+
+@pytest.mark.parametrize(("bits", "least"), [(8, 0.96), (32, 0.999)])
+def test_descriptors_are_the_pinned_ones(recipe, monkeypatch, bits, least):
+    """Any drift shows in float32, whose results hardly differ between processors."""
+    if bits == 32:
+        gpus.install(monkeypatch)
+    for name, pinned in PINNED.items():
+        found = blobsql.segment(getattr(data, name)(), recipe)
+        assert cosine(found.whole, pinned["whole"]) > least, name
+        for box, descriptor in pinned["boxes"]:
+            assert cosine(found.region(box=box), descriptor) > least, (name, box)
+            assert min(abs(np.subtract(x.box, box)).max() for x in found.blobs) < 0.03, (name, box)
+
+
+def test_the_whole_pictures_embedding_in_8_bits_is_that_of_transformers(recipe):
+    transformers = pytest.importorskip("transformers", reason=towers.REASON)
+    folder = Checkpoint.pinned(recipe.model).folder
+    inputs = transformers.AutoImageProcessor.from_pretrained(folder)(
+        data.coffee(), return_tensors="pt"
     )
-    outputs = run_models(picture, recipe)
-    model = Encoder(Checkpoint.pinned(recipe.model), "siglip", None)
-    images = np.array([outputs.features.image, siglip.encode(model, picture).image])
-    assert unit(images - projection.image_mean).prod(axis=0).sum() > 0.97
-    owlvit_encoder = Encoder(Checkpoint.pinned(recipe.model, "detector"), "owlvit", None)
-    exact, _ = owlvit.propose(owlvit_encoder, picture, (projection.things, projection.surfaces))
-    boxes = exact.boxes[exact.non_maximum_suppression(4)]
-    assert iou(boxes, outputs.proposals.boxes).max(axis=1).min() > 0.8
-    assert (exact.embed_boxes(boxes)[0] * outputs.proposals.embed_boxes(boxes)[0]).sum(
-        axis=1
-    ).min() > 0.95
+    plain = transformers.SiglipVisionModel.from_pretrained(folder)(**inputs).pooler_output
+    ours = run_models(read(data.coffee(), recipe.side), recipe).features.image
+    assert ours @ unit(plain[0].detach().numpy()) > 0.995
+
+
+def test_a_picture_is_described_without_torch_or_the_graph_builder(recipe):
+    segmenters.requirements(recipe)
+    script = (
+        "import sys, blobsql, skimage.data; "
+        "assert blobsql.segment(skimage.data.coffee(), 'objects').blobs; print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"torch", "transformers", "onnx"} & set(modules)
 
 
 def test_words_and_examples_find_things_and_surfaces(db):

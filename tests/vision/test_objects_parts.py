@@ -14,14 +14,13 @@ from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.objects.boxes import Proposals
+from blobsql.vision.models.objects.owlvit import Detector, TokenMerging
+from blobsql.vision.models.objects.siglip import ImageEncoder
 from blobsql.vision.models.projection import unit
 from blobsql.vision.segmenters.objects import surfaces
 
 torch = pytest.importorskip("torch", reason=towers.REASON)
 transformers = pytest.importorskip("transformers", reason=towers.REASON)
-
-from blobsql.vision.models import devices  # noqa: E402
-from blobsql.vision.models.objects import encoder, owlvit, siglip  # noqa: E402
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +33,13 @@ def recipe(options):
     return prepared(**options)
 
 
-@pytest.fixture
-def exact(recipe, monkeypatch):
-    """Return a function that loads a role's encoder in float32."""
-    monkeypatch.setattr(encoder, "placement", lambda: (torch.device("cpu"), torch.float32))
-    kinds = {"model": "siglip", "detector": "owlvit"}
-    return lambda role: encoder.Encoder(Checkpoint.pinned(recipe.model, role), kinds[role], None)
+def detector(recipe, merging=None):
+    """Return the recipe's detector, in float32."""
+    return Detector(Checkpoint.pinned(recipe.model, "detector"), None, merging)
+
+
+def proposals(detector, picture):
+    return detector.propose(detector.encode(picture), [things()] * 2)
 
 
 def prepared(**options):
@@ -57,9 +57,9 @@ def things(count=5):
 
 
 @pytest.mark.parametrize("size", [(256, 256), (352, 192)])
-def test_the_detector_agrees_with_transformers(exact, options, size):
+def test_the_detector_agrees_with_transformers(recipe, options, size):
     picture, pixels = photo(*size)
-    found, _ = owlvit.propose(exact("detector"), picture, [things()] * 2)
+    found = proposals(detector(recipe), picture)
     plain = transformers.OwlViTForObjectDetection.from_pretrained(options["detector"])
     with torch.inference_mode():
         grid, _ = plain.image_embedder(pixels, interpolate_pos_encoding=True)
@@ -72,73 +72,53 @@ def test_the_detector_agrees_with_transformers(exact, options, size):
     np.testing.assert_allclose(found.embeddings, unit(embeddings[0].numpy()), atol=1e-3)
 
 
-def test_the_describer_agrees_with_transformers(exact, options):
+def test_siglip_agrees_with_transformers(recipe, options):
     picture, pixels = photo(224, 224)
-    image, values, _ = siglip.encode(model := exact("model"), picture)
+    model = ImageEncoder(Checkpoint.pinned(recipe.model), None)
+    image, values, *_ = model.encode(picture)
     plain = transformers.SiglipModel.from_pretrained(options["model"]).vision_model
     with torch.inference_mode():
         output = plain(pixels)
         # The head has no choice of what to attend to when it is given one patch.
         alone = plain.head(output.last_hidden_state[:, [2 * 14 + 5]])
-    np.testing.assert_allclose(image, unit(output.pooler_output[0].numpy()), atol=2e-3)
+    np.testing.assert_allclose(image, unit(output.pooler_output[0].numpy()), atol=1e-4)
     speck = np.zeros((1, 14, 14), np.float32)
     speck[0, 2, 5] = 1e-4
-    found = siglip.pooled(model, values, speck)
-    np.testing.assert_allclose(found, unit(alone.numpy()), atol=2e-3)
+    found = model.embed_regions(values, speck)
+    np.testing.assert_allclose(found, unit(alone.numpy()), atol=1e-4)
 
 
-def test_a_machine_with_only_16_bit_numbers_gets_the_same_boxes(exact, monkeypatch):
-    picture, _ = photo(256, 256)
-    probes = np.tile(np.float32([np.zeros(32), np.ones(32), np.zeros(32)]), (2, 1, 1))
-    arguments = picture, [things()] * 2, owlvit.TokenMerging({1: 0.8}, probes)
-    wide, _ = owlvit.propose(exact("detector"), *arguments)
-    monkeypatch.setattr(encoder, "placement", lambda: (torch.device("cpu"), torch.bfloat16))
-    narrow, _ = owlvit.propose(exact("detector"), *arguments)
-    assert 0 < abs(narrow.boxes - wide.boxes).max() < 0.02
-
-
-def test_thinning_keeps_the_tokens_that_the_probe_likes_and_their_boxes(exact):
+def test_merging_keeps_the_tokens_that_the_probe_ranks_highest_and_their_boxes(recipe):
     picture, _ = photo(352, 192)
-    owlvit_encoder = exact("detector")
-    everything, grids = owlvit.propose(owlvit_encoder, picture, [things()] * 2)
     probes = np.tile(np.float32([np.zeros(32), np.ones(32), np.eye(32)[3]]), (2, 1, 1))
-    thinned, _ = owlvit.propose(
-        owlvit_encoder, picture, [things()] * 2, owlvit.TokenMerging({1: 0.8}, probes)
+    merged = proposals(detector(recipe, TokenMerging({3: 0.8}, probes)), picture)
+    entering = detector(recipe).encode(picture).layer_inputs[1, 0, 1:]
+    best = np.argsort(-entering[:, 3])[: round(0.8 * 66)]
+    # The 13 others each get a cluster of their own, so nothing is lost.
+    expected = proposals(detector(recipe), picture).boxes[best]
+    np.testing.assert_allclose(merged.boxes, expected, atol=1e-3)
+
+
+def test_the_class_token_is_the_whole_pictures_share_of_each_box(recipe):
+    model = detector(recipe)
+    tokens, other = model.encode(photo(256, 256)[0]), model.encode(read(data.coffee(), 256))
+    own, swapped = (
+        model.propose(tokens._replace(class_token=x.class_token), [things()] * 2).embeddings
+        for x in (tokens, other)
     )
-    liked = np.argsort(-grids[1][..., 3].ravel())[: round(0.8 * 66)]
-    # The 13 others each get a summary of their own, so nothing is lost.
-    np.testing.assert_allclose(thinned.boxes, everything.boxes[liked], atol=1e-3)
-
-
-@pytest.mark.skipif(not devices.has_byte_products(), reason="needs an x86 processor with AVX2")
-@pytest.mark.parametrize("activations", [False, True])
-def test_products_in_bytes_survive_huge_channels_and_tokens(activations):
-    torch.manual_seed(0)
-    exact = encoder.Affine(torch.randn(96, 256), torch.randn(96))
-    inputs, usual = torch.randn(50, 256), None
-    if activations:
-        inputs = torch.nn.functional.gelu(inputs)
-        inputs[0], inputs[1], inputs[2] = 1000 * inputs[0], 0, -0.17
-    else:
-        inputs[:, 7] = 500 + 20 * inputs[:, 7]
-        exact.matrix[:, 7] /= 20
-        usual = torch.stack([inputs.mean(dim=0), inputs.std(dim=0)]).numpy()
-    expected = exact(inputs)
-    errors = (encoder.Rounded(exact, usual)(inputs) - expected).norm(dim=1)
-    sizes = (expected if activations else expected - expected.mean(dim=0)).norm(dim=1)
-    assert (errors < 0.03 * sizes).all()
+    assert own.shape == swapped.shape and abs(own - swapped).max() > 0.01
 
 
 def test_boxes_are_chosen_by_logit_each_thing_once():
     cow, again, calf = [0.1, 0.1, 0.5, 0.5], [0.1, 0.1, 0.5, 0.52], [0.1, 0.1, 0.5, 0.35]
     bird, nothing, line = [0.8, 0.1, 0.82, 0.12], [0.6, 0.6, 0.9, 0.9], [0.7, 0, 0.7, 1]
     boxes, logits = np.array([again, line, calf, nothing, bird, cow]), [0, 5, -1, -9, -2, 1]
-    proposals = Proposals(boxes, np.eye(6), np.array(logits), -np.array(logits))
-    assert proposals.non_maximum_suppression(9).tolist() == [5, 4, 2]
-    assert proposals.non_maximum_suppression(1).tolist() == [5]
-    seen, trust = proposals.embed_boxes(np.array([bird, [0.55, 0.02, 0.6, 0.05]]))
+    found = Proposals(boxes, np.eye(6), np.array(logits), -np.array(logits))
+    assert found.non_maximum_suppression(9).tolist() == [5, 4, 2]
+    assert found.non_maximum_suppression(1).tolist() == [5]
+    seen, trust = found.embed_boxes(np.array([bird, [0.55, 0.02, 0.6, 0.05]]))
     assert seen[0].argmax() == 4 and trust.tolist() == [1, 0]
-    assert proposals.embed_surfaces(np.ones((1, 14, 14))).argmax() == 3
+    assert found.embed_surfaces(np.ones((1, 14, 14))).argmax() == 3
 
 
 def test_surfaces_are_what_lies_outside_things():

@@ -9,6 +9,7 @@ from PIL import Image
 from skimage import data
 
 import blobsql
+import towers
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
 from blobsql.vision import features, recipes, segmenters
@@ -42,9 +43,9 @@ def prepared(**options):
     return segmenters.prepare(recipes.find("semantic").with_options(options))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def recipe():
-    return prepared()
+    return towers.real("semantic")
 
 
 @pytest.fixture(scope="module")

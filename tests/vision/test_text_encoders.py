@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import towers
 from blobsql.errors import SetupError, UsageError
-from blobsql.vision import recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.words.conversion import converted
 from blobsql.vision.words.normalization import normalize
@@ -62,7 +61,7 @@ def pair(request, tiny):
     size, role = request.param.split()
     if size == "tiny":
         return Pair(Path(tiny[role]), 1e-4)
-    recipe = segmenters.prepare(recipes.find("objects"))
+    recipe = towers.real("objects")
     # Weights of one byte move an embedding by 2%, and OWL-ViT's by 5% in scripts that it never saw.
     tolerance = {"model": 0.03, "detector": 0.06}[role]
     return Pair(Checkpoint.pinned(recipe.model, role).folder, tolerance)

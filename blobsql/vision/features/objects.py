@@ -11,6 +11,7 @@ from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature, Words
+from blobsql.vision.models.devices import Requirements
 from blobsql.vision.models.objects.joint_space import PROMPTS, JointProjection, vocabulary
 from blobsql.vision.models.projection import DIMENSIONS, calibration, projection_file, unit
 
@@ -36,6 +37,12 @@ def prepare(recipe: Recipe) -> Recipe:
     if recipe.frozen:
         return recipe
     return freeze(recipe, checkpoints, _projection(**checkpoints, side=recipe.side))
+
+
+def requirements(recipe: Recipe) -> Requirements:
+    from blobsql.vision.models.objects import model_outputs
+
+    return model_outputs.requirements(recipe)
 
 
 @cache

@@ -9,6 +9,7 @@ from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature
+from blobsql.vision.models.devices import Requirements
 from blobsql.vision.models.projection import DIMENSIONS, Projection, calibration, unit
 
 if TYPE_CHECKING:
@@ -27,12 +28,17 @@ SCENE_SHARE, SCENE_DIMENSIONS = 0.22, 64
 MIDDLES, WIDTHS = (0.76, 0.44), (0.05, 0.1)
 # A linear regression tells the two apart. These of its outputs mean a thing and a backdrop.
 KIND_RANGE = (0.4, 0.75)
+WORKER_MEMORY = 800_000_000  # bytes, with torch and the default model
 
 
 def prepare(recipe: Recipe) -> Recipe:
     from blobsql.vision.models.pinning import pin
 
     return pin(recipe)
+
+
+def requirements(recipe: Recipe) -> Requirements:
+    return Requirements(WORKER_MEMORY)
 
 
 def describe(regions: "Regions") -> Floats:

@@ -5,25 +5,37 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.util import find_spec
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from blobsql import disk_cache
 from blobsql.errors import SetupError, UsageError
 from blobsql.model.recipe import Recipe
+from blobsql.vision.models import devices, progress
 
 # Pickled weights and a repository's own code could run anything, so neither is fetched.
 FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 # A model that also reads text has a tokeniser, in one file or in CLIP's two.
 TOKENISER, CLIP_TOKENISER = ("tokenizer.json",), ("vocab.json", "merges.txt")
-# The commits that a model's bare name means, so that all collections made with it agree.
-REVISIONS = {
-    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    "google/owlvit-base-patch32": "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
-    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+# The commit that each default model's bare name means, so that all collections made with it agree,
+# and the checksum of its files.
+DEFAULTS = {
+    "facebook/dinov2-small": (
+        "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        "25d6758d37475b3b3cc4e63992b15153",
+    ),
+    "google/owlvit-base-patch32": (
+        "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+        "241bfe2786067a1effd7320ed3b12c5c",
+    ),
+    "google/siglip2-base-patch16-224": (
+        "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        "3356aeb84fea53d7da7c926515a1f3b1",
+    ),
 }
+ROLES = ("model", "detector")
+_BLOCK = 2**22  # bytes that are hashed at a time
 
 
 @dataclass(frozen=True)
@@ -42,15 +54,19 @@ class Checkpoint:
     @classmethod
     def find(cls, model: Mapping[str, Any], role: str = "model") -> "Checkpoint":
         """Find the folder that a recipe's `model` names, or fetch that from Hugging Face."""
-        _require_libraries()
         name, revision = model[role], model[_key(role, "revision")]
-        folder = Path(name).expanduser()
-        if folder.is_absolute() or (name and folder.is_dir()):
-            name, revision = str(folder.resolve()), ""
-        else:
-            folder = _download(name, revision or REVISIONS.get(name, ""))
-            revision = folder.name
-        return cls(name, revision, folder, _checksum(name, folder))
+        if folder := _own_folder(name):
+            return cls(str(folder), "", folder, _checksum(str(folder), folder))
+        commit, checksum = DEFAULTS.get(name, ("", ""))
+        folder = _download(name, revision or commit)
+        found = cls(name, folder.name, folder, _checksum(name, folder))
+        if found.revision == commit and found.checksum != checksum:
+            raise SetupError(
+                f'the download of model "{name}" is damaged',
+                f"Its checksum is {found.checksum}, not {checksum}.",
+                found.remedy,
+            )
+        return found
 
     @classmethod
     def pinned(cls, model: Mapping[str, Any], role: str = "model") -> "Checkpoint":
@@ -66,9 +82,16 @@ class Checkpoint:
                 f'model "{model[role]}" has changed since the collection was made',
                 f"Its checksum was {checksum} and is now {found.checksum}, so new "
                 "embeddings would not be comparable with the stored ones.",
-                f"Restore the files in {found.folder}, or ingest into a new collection.",
+                found.remedy,
             )
         return found
+
+    @property
+    def remedy(self) -> str:
+        """What to do if the model's files are damaged."""
+        if self.revision:
+            return f'Delete {self.folder.parents[1]}, and run "blobsql models" to fetch it again.'
+        return f"Restore the files in {self.folder}, or ingest into a new collection."
 
     def settings(self, file: str) -> dict[str, Any]:
         """Read one of the model's JSON files."""
@@ -86,6 +109,38 @@ def freeze(recipe: Recipe, checkpoints: Mapping[str, Checkpoint], projection: by
     return replace(recipe, model=model, frozen=projection)
 
 
+def missing(model: Mapping[str, Any]) -> list[str]:
+    """Return the names of a pinned recipe's models whose weights are not on this machine."""
+    pinned = ((model[role], model[_key(role, "revision")]) for role in ROLES if role in model)
+    return [
+        name
+        for name, revision in pinned
+        if not ((_own_folder(name) or _snapshot(name, revision)) / FILES[-1]).is_file()
+    ]
+
+
+def names_the_same(asked: Mapping[str, Any], pinned: Mapping[str, Any]) -> bool:
+    """Return whether `asked` is `pinned` with its models spelled differently, if at all.
+
+    A folder may be given by a relative path, and a commit by a branch. No weights are downloaded.
+    """
+    resolved = dict(asked)
+    for role in (x for x in ROLES if x in pinned):
+        name, key = asked[role], _key(role, "revision")
+        if folder := _own_folder(name):
+            resolved[role], resolved[key] = str(folder), ""
+        elif name == pinned[role] and asked[key] != pinned[key]:
+            revision = asked[key] or DEFAULTS.get(name, ("", ""))[0]
+            resolved[key] = _download(name, revision, only_config=True).name
+    return resolved == pinned
+
+
+def _own_folder(name: str) -> Path | None:
+    """Return the folder that a name means, or None if it is a name on Hugging Face."""
+    folder = Path(name).expanduser()
+    return folder.resolve() if folder.is_absolute() or (name and folder.is_dir()) else None
+
+
 def _key(role: str, fact: str) -> str:
     return fact if role == "model" else f"{role}_{fact}"
 
@@ -97,20 +152,13 @@ def _settings(name: str, path: Path) -> dict[str, Any]:
         raise SetupError(f'model "{name}" has a malformed {path.name}', str(error)) from error
 
 
-def _require_libraries() -> None:
-    if missing := [name for name in ("torch", "transformers") if not find_spec(name)]:
-        raise SetupError(
-            f"a recipe with a model needs {' and '.join(missing)}",
-            hint='In the blobsql folder, run: pip install ".[semantic]". On Linux that brings '
-            "gigabytes of GPU libraries; the README says how to go without them.",
-        )
-
-
-def _download(name: str, revision: str) -> Path:
+def _download(name: str, revision: str, only_config: bool = False) -> Path:
     try:
         for file in FILES:
             folder = _fetch(name, revision, file)
             revision = folder.name
+            if only_config:
+                return folder
         config = _settings(name, folder / "config.json")
         if "text_config" in config:
             for file in CLIP_TOKENISER if config["model_type"] == "owlvit" else TOKENISER:
@@ -123,10 +171,16 @@ def _download(name: str, revision: str) -> Path:
             raise UsageError(problem) from error
         raise SetupError(
             f'could not fetch model "{name}"' + (f" at {revision}" if revision else ""),
-            str(error).strip().partition("\n")[0],
+            devices.first_line(error),
             "Check the name and the network, or give the folder of a model on this machine.",
         ) from error
     return folder
+
+
+def _snapshot(name: str, revision: str) -> Path:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots", revision)
 
 
 def _fetch(name: str, revision: str, file: str) -> Path:
@@ -134,36 +188,36 @@ def _fetch(name: str, revision: str, file: str) -> Path:
 
     The hub's client is slow to import, so the cache is checked without it first.
     """
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    folder = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots", revision)
+    folder = _snapshot(name, revision)
     if revision.isalnum() and (folder / file).is_file():
         return folder
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils.tqdm import tqdm
 
-    class Steps(tqdm):
-        """A progress bar that updates 20 times, since under the ingest's bar each is a line."""
-
+    class Bar(tqdm):
         def __init__(self, **options: Any) -> None:
-            step = (options.get("total") or 0) // 20
-            options |= {"miniters": step, "maxinterval": 600, "delay": 0.5}
+            options |= progress.options(options.get("total"))
             super().__init__(**options)  # type: ignore[no-untyped-call, unused-ignore]
 
-    return Path(hf_hub_download(name, file, revision=revision or None, tqdm_class=Steps)).parent
+    return Path(hf_hub_download(name, file, revision=revision or None, tqdm_class=Bar)).parent
 
 
 def _checksum(name: str, folder: Path) -> str:
     paths = [folder / file for file in FILES]
-    if missing := [path.name for path in paths if not path.is_file()]:
+    if absent := [path.name for path in paths if not path.is_file()]:
         raise SetupError(
-            f'model "{name}" has no {", ".join(missing)}',
+            f'model "{name}" has no {", ".join(absent)}',
             hint="Give a folder that save_pretrained wrote, for a model and its image processor.",
         )
     if "text_config" in _settings(name, folder / "config.json"):
         paths += [folder / x for x in TOKENISER + CLIP_TOKENISER if (folder / x).is_file()]
-    digests = (_digest(path, _state(path)) for path in paths)
+    digests = map(file_digest, paths)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> bytes:
+    """Return a file's SHA-256. It is cached on disk, because a large model takes seconds."""
+    return _digest(path, _state(path))
 
 
 def _state(path: Path) -> bytes:
@@ -175,14 +229,18 @@ def _state(path: Path) -> bytes:
 
 @cache
 def _digest(path: Path, state: bytes) -> bytes:
-    """Return a file's SHA-256, cached on disk by `state` because a large model takes seconds."""
     from blobsql import paths
 
     with suppress(OSError):  # the cache's folder may be one that can't be made
         if known := disk_cache.get(paths.cache_folder() / "digests", state):
             return known
     with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").digest()
+        hashed, blocks = hashlib.sha256(), iter(partial(file.read, _BLOCK), b"")
+        for block in progress.track(
+            blocks, f"Checking {path.name}", path.stat().st_size // _BLOCK + 1
+        ):
+            hashed.update(block)
+    digest = hashed.digest()
     with suppress(OSError):
         disk_cache.put(paths.cache_folder() / "digests", state, digest)
     return digest

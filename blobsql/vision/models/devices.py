@@ -1,19 +1,46 @@
-"""Choose the device and the floating-point type that torch runs a model with."""
+"""The setting that says where models run, and the errors of a device that fails."""
 
-import torch
+import os
+from typing import NamedTuple
 
-_BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")
+from blobsql.errors import SetupError, UsageError, suggestion
 
-
-def placement() -> tuple[torch.device, torch.dtype]:
-    """Choose a GPU if there is one, and 16-bit numbers where the hardware has them."""
-    if gpu := torch.accelerator.current_accelerator(check_available=True):
-        return gpu, torch.float16
-    reduced = any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
-    return torch.device("cpu"), torch.bfloat16 if reduced else torch.float32
+VARIABLE = "BLOBSQL_DEVICE"  # which `--device` sets, and worker processes inherit
+CHOICES = ("auto", "cpu", "gpu")
+USE_THE_CPU = f'To run on the processor, give "--device cpu" or set {VARIABLE}=cpu.'
 
 
-def has_byte_products() -> bool:
-    """Say whether models run on a processor for which torch has fast products of bytes."""
-    on_x86 = placement()[0].type == "cpu" and torch.cpu.get_capabilities().get("avx2")
-    return bool(on_x86) and hasattr(torch.ops.onednn, "qlinear_pointwise")
+class Requirements(NamedTuple):
+    """The bytes of `memory` that one worker process takes.
+
+    If the models are on a GPU that threads can share, one process with many threads does the work.
+    """
+
+    memory: int
+    shares_gpu: bool = False
+
+
+def requested() -> str:
+    """Return "cpu", "gpu", or "auto" for a GPU if one works and otherwise the processor."""
+    device = os.environ.get(VARIABLE, "").strip().lower() or "auto"
+    if device not in CHOICES:
+        raise UsageError(f'{VARIABLE} can\'t be "{device}"{suggestion(device, CHOICES)}')
+    return device
+
+
+def failure(model: str, error: Exception, on_gpu: bool) -> SetupError:
+    """Return the error for a model that could not be loaded or run.
+
+    It is no picture's fault, so it is a SetupError, which stops an ingest.
+    """
+    remedy = (
+        f"Free some of the GPU's memory, or check its driver. {USE_THE_CPU}"
+        if on_gpu
+        else 'If memory ran out, free some or give a lower "--jobs".'
+    )
+    place = "GPU" if on_gpu else "processor"
+    return SetupError(f'model "{model}" failed on the {place}', first_line(error), remedy)
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from blobsql.vision.models.checkpoint import Checkpoint
+from blobsql.vision.models.checkpoint import DEFAULTS, Checkpoint
 
-CHECKSUM = "25d6758d37475b3b3cc4e63992b15153"  # only these exact files are run by this module
+CHECKSUM = DEFAULTS["facebook/dinov2-small"][1]  # only these exact files are run by this module
 _PATCH, _LAYERS, _HEADS, _EPSILON = 14, 12, 6, 1e-6
 
 

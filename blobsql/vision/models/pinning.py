@@ -8,7 +8,7 @@ from blobsql.pictures.decoding import read
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
 from blobsql.vision.models.projection import Projection, projection_file
-from blobsql.vision.models.tokens import infer, means
+from blobsql.vision.models.tokens import infer, means, require_torch
 
 # A model without a shipped projection has one fitted to the photos that come with scikit-image.
 PHOTOS = (
@@ -32,6 +32,7 @@ PHOTOS = (
 
 def pin(recipe: Recipe) -> Recipe:
     """Return a new recipe pinned. For one that is pinned, check that its model is unchanged."""
+    require_torch()
     if recipe.frozen:
         Checkpoint.pinned(recipe.model)
         return recipe

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 from PIL import Image
 
+from blobsql.errors import SetupError
 from blobsql.model.arrays import Bytes, Floats
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.picture import Picture
@@ -53,6 +55,7 @@ def _layer(recipe: Recipe) -> tuple[type, str | None]:
 
 def infer(pictures: Sequence[Picture], checkpoint: Checkpoint) -> list[Tokens]:
     """Return each picture's tokens. Pictures are batched by shape, so that none is padded."""
+    require_torch()
     from blobsql.vision.models.vit import load
 
     network = load(checkpoint)
@@ -68,6 +71,15 @@ def infer(pictures: Sequence[Picture], checkpoint: Checkpoint) -> list[Tokens]:
             for picture, whole, patches in zip(batch, *output, strict=True):
                 found[picture] = Tokens(whole, patches.reshape(rows, columns, -1))
     return [found[picture] for picture in pictures]
+
+
+def require_torch() -> None:
+    if missing := [name for name in ("torch", "transformers") if not find_spec(name)]:
+        raise SetupError(
+            f"the recipe semantic needs {' and '.join(missing)}",
+            hint='In the blobsql folder, run: pip install ".[semantic]". On Linux that brings '
+            "gigabytes of GPU libraries; docs/semantic.md says how to go without them.",
+        )
 
 
 def means(seen: Sequence[Tokens]) -> tuple[Floats, Floats]:

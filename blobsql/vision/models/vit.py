@@ -13,9 +13,10 @@ import torch
 
 from blobsql.errors import SetupError, UsageError
 from blobsql.model.arrays import Bytes, Floats
-from blobsql.vision.models import dinov2
+from blobsql.vision.models import devices, dinov2
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.devices import placement
+
+_BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")
 
 
 class VisionTransformer:
@@ -45,7 +46,10 @@ class VisionTransformer:
         Return the class tokens, (n, width), and the patch tokens, (n, patches, width), row by row.
         """
         patches = batch.shape[1] * batch.shape[2] // self.patch**2
-        tokens = self._model(self._planes(batch)).float().cpu().numpy()
+        try:
+            tokens = self._model(self._planes(batch)).float().cpu().numpy()
+        except RuntimeError as error:  # torch raises this for a device's errors, and for memory
+            raise devices.failure(self._name, error, self._mean.device.type != "cpu") from error
         if not np.isfinite(tokens).all():
             raise SetupError(f'model "{self._name}" overflows in {self._dtype}')
         return tokens[:, 0], tokens[:, self._first_patch :][:, :patches]
@@ -91,6 +95,17 @@ def load(checkpoint: Checkpoint) -> VisionTransformer:
     return VisionTransformer(checkpoint, *placement())
 
 
+def placement() -> tuple[torch.device, torch.dtype]:
+    """Return the device to run on, and a 16-bit type if its hardware has one."""
+    wanted = devices.requested()
+    if wanted != "cpu" and (gpu := torch.accelerator.current_accelerator(check_available=True)):
+        return gpu, torch.float16
+    if wanted == "gpu":
+        raise SetupError("torch finds no GPU", hint=devices.USE_THE_CPU)
+    reduced = any(map(torch.cpu.get_capabilities().get, _BFLOAT16_INSTRUCTIONS))
+    return torch.device("cpu"), torch.bfloat16 if reduced else torch.float32
+
+
 def _read(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> Callable[..., Any]:
     """Return transformers' model, set to take pictures of any size."""
     import transformers
@@ -109,8 +124,10 @@ def _read(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> C
             output_loading_info=True,
         )
     except Exception as error:  # A damaged file raises whatever its parser does.
-        detail = str(error).strip().partition("\n")[0]
-        raise SetupError(f'could not load model "{checkpoint.name}"', detail) from error
+        detail = devices.first_line(error)
+        raise SetupError(
+            f'could not load model "{checkpoint.name}"', detail, checkpoint.remedy
+        ) from error
     # Missing weights are drawn at random, differently in each worker. The pooler is never read.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise SetupError(f'model "{checkpoint.name}" lacks weights, such as {missing[0]}')

@@ -7,6 +7,8 @@ It, and the recipe's features, may also define:
 - `prepare(recipe)`, which returns the recipe checked and completed (a model pinned, a
   basis frozen) before a collection stores it. A recipe that is already
   complete comes back as it is.
+- `requirements(recipe)`, which gets a prepared recipe's models ready on this machine, and returns
+  the `Requirements` of a worker that runs them.
 - `precompute(pictures, recipe)`, which computes layers for several pictures at once.
 """
 
@@ -18,6 +20,9 @@ from blobsql.model.recipe import Recipe
 from blobsql.model.region import Region
 from blobsql.pictures.picture import Picture
 from blobsql.vision import features, plugins
+from blobsql.vision.models.devices import Requirements
+
+_WITHOUT_MODELS = Requirements(memory=300_000_000)
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -25,6 +30,13 @@ def prepare(recipe: Recipe) -> Recipe:
     for module in _modules(recipe):
         recipe = module.prepare(recipe) if hasattr(module, "prepare") else recipe
     return recipe
+
+
+def requirements(recipe: Recipe) -> Requirements:
+    """Fetch, check and prepare a prepared recipe's models, and return what a worker needs."""
+    prepare(recipe)
+    needs = [x.requirements(recipe) for x in _modules(recipe) if hasattr(x, "requirements")]
+    return max(needs, default=_WITHOUT_MODELS)
 
 
 def precompute(pictures: Sequence[Picture], recipe: Recipe) -> None:

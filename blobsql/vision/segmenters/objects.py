@@ -39,7 +39,7 @@ def cut(picture: Picture, recipe: Recipe) -> list[Region]:
     rows = outputs.proposals.non_maximum_suppression(recipe.parameters["boxes"])
     boxes, logits = outputs.proposals.boxes[rows], outputs.proposals.logits[rows]
     sure = boxes[(logits > CONFIDENT_LOGIT) & (areas(boxes) < MAX_THING_AREA)]
-    masks = surfaces(_reduced(picture), outputs.early_tokens, sure)[: recipe.parameters["surfaces"]]
+    masks = surfaces(_reduced(picture), outputs.tokens.early, sure)[: recipe.parameters["surfaces"]]
     side = len(outputs.features.values)
     shares = [resize_local_mean(mask, (side, side)) for mask in masks]
     between = outputs.proposals.embed_surfaces(np.reshape(shares, (-1, side, side)))

@@ -82,7 +82,7 @@ _FAMILIES = {
 
 def converted(folder: Path) -> Iterator[tuple[str, Record]]:
     """Yield the named records of a checkpoint's text encoder."""
-    from safetensors import safe_open
+    from safetensors import SafetensorError, safe_open
 
     try:
         config = json.loads((folder / "config.json").read_bytes())
@@ -100,6 +100,9 @@ def converted(folder: Path) -> Iterator[tuple[str, Record]]:
         with safe_open(folder / "model.safetensors", "numpy") as file:
             yield "tokens", _tokens(file, family, vocabulary)
             yield from _layers(file, family, layers, settings["layer_norm_eps"])
+    except SafetensorError as error:
+        hint = "Replace its model.safetensors with a whole copy."
+        raise SetupError(f"could not load the model in {folder}", str(error), hint) from error
     except (KeyError, TypeError, ValueError) as error:
         raise SetupError(
             f"the model in {folder} has no text side that blobsql can run",

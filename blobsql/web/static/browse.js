@@ -105,7 +105,7 @@ const noneFound = () =>
 export function noImages(collection) {
   const commands = collection
     ? `blobsql ingest ~/Pictures -c '${collection.replaceAll("'", "'\\''")}'`
-    : "# Searching in words needs torch: see the README.\nblobsql ingest ~/Pictures --recipe objects";
+    : "blobsql ingest ~/Pictures --recipe objects";
   return notice(
     "No images yet",
     html("p", {}, "Add some from a terminal, then reload this page."),

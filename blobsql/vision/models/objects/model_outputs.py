@@ -1,68 +1,83 @@
-"""What the two models see in a picture, computed once."""
+"""Run both models of the `objects` recipe on a picture, and cache their outputs with it."""
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from blobsql.model.arrays import Floats
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.picture import Picture
+from blobsql.vision.models import devices, graph_cache, runtime
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.objects import siglip
 from blobsql.vision.models.objects.boxes import Proposals
-from blobsql.vision.models.objects.encoder import Encoder
 from blobsql.vision.models.objects.joint_space import JointProjection
-from blobsql.vision.models.objects.owlvit import TokenMerging, propose
+from blobsql.vision.models.objects.owlvit import Detector, TokenMerging, Tokens
+from blobsql.vision.models.objects.siglip import ImageEncoder, ImageFeatures
 
-# The share of the detector's tokens that go on, after so many sixths of its layers.
+# The share of the detector's patches that is kept after so many sixths of its layers.
 USUAL, QUICK = {2: 0.75, 3: 0.55, 4: 0.35}, {1: 0.68, 2: 0.44, 3: 0.3, 4: 0.19}
+WORKER_MEMORY = 600_000_000  # bytes, with a 12-megapixel photo
+
+
+class Models(NamedTuple):
+    detector: Detector
+    encoder: ImageEncoder
 
 
 @dataclass(frozen=True, eq=False)
 class ModelOutputs:
-    """The detector's `proposals`, and the `model` with its `look` at the picture.
+    """OWL-ViT's `tokens` and the `proposals` made from them, and SigLIP's `features`."""
 
-    `early_tokens` is a grid of the detector's early tokens, which tell one surface from another.
-    """
-
+    models: Models
+    tokens: Tokens
     proposals: Proposals
-    early_tokens: Floats
-    model: Encoder
-    features: siglip.ImageFeatures
+    features: ImageFeatures
 
     def pooled(self, coverage: Floats) -> Floats:
-        """Return the model's embeddings of regions, given their coverage of its grid."""
-        return siglip.pooled(self.model, self.features.values, coverage)
+        """Return SigLIP's embeddings of regions, given their coverage of its grid."""
+        return self.models.encoder.embed_regions(self.features.values, coverage)
 
 
 def run_models(picture: Picture, recipe: Recipe) -> ModelOutputs:
-    """Run the models of a prepared recipe on a picture, unless they have seen it."""
-    quick = bool(recipe.parameters.get("quick"))
-    layer = ModelOutputs, recipe.signature, quick
+    """Return the outputs of a prepared recipe's models, running them once for each picture."""
+    layer = ModelOutputs, recipe.signature, bool(recipe.parameters.get("quick"))
     if layer not in picture.layers:
-        checkpoints = (Checkpoint.pinned(recipe.model, role) for role in ("detector", "model"))
-        detector, model = _load(
-            *checkpoints, projection := JointProjection.from_bytes(recipe.frozen)
-        )
-        sixth = len(detector.layers) / 6
-        shares = {int(n * sixth): share for n, share in (QUICK if quick else USUAL).items()}
-        words = projection.things, projection.surfaces
-        proposals, grids = propose(
-            detector, picture, words, TokenMerging(shares, projection.probes)
-        )
-        mean, deviation, _ = projection.probes[int(sixth)]
-        early_tokens = (grids[int(sixth)] - mean) / deviation
-        picture.layers[layer] = ModelOutputs(
-            proposals, early_tokens, model, siglip.encode(model, picture)
-        )
+        models, projection = models_of(recipe), JointProjection.from_bytes(recipe.frozen)
+        tokens = models.detector.encode(picture)
+        proposals = models.detector.propose(tokens, (projection.things, projection.surfaces))
+        features = models.encoder.encode(picture)
+        picture.layers[layer] = ModelOutputs(models, tokens, proposals, features)
     found: ModelOutputs = picture.layers[layer]
     return found
 
 
+def requirements(recipe: Recipe) -> devices.Requirements:
+    """Build a prepared recipe's graphs for the device, unless they are cached."""
+    for model in models_of(recipe):
+        for graph in model.graphs:
+            with graph_cache.built(graph):
+                pass
+    return devices.Requirements(WORKER_MEMORY, shares_gpu=runtime.provider() != runtime.CPU)
+
+
+def models_of(recipe: Recipe) -> Models:
+    """Return a prepared recipe's models, after checking that their files are the pinned ones."""
+    detector, encoder = (Checkpoint.pinned(recipe.model, role) for role in ("detector", "model"))
+    projection, quick = JointProjection.from_bytes(recipe.frozen), recipe.parameters.get("quick")
+    return _models(detector, encoder, projection, bool(quick), runtime.provider())
+
+
 @lru_cache(maxsize=2)
-def _load(
-    detector: Checkpoint, model: Checkpoint, projection: JointProjection
-) -> tuple[Encoder, Encoder]:
-    return (
-        Encoder(detector, "owlvit", projection.detector_inputs),
-        Encoder(model, "siglip", projection.model_inputs),
+def _models(
+    detector: Checkpoint,
+    encoder: Checkpoint,
+    projection: JointProjection,
+    quick: bool,
+    provider: str,
+) -> Models:
+    in_bytes = provider == runtime.CPU  # A GPU is faster in float32.
+    merging = TokenMerging(QUICK if quick else USUAL, projection.probes)
+    return Models(
+        Detector(detector, projection.detector_inputs if in_bytes else None, merging),
+        ImageEncoder(encoder, projection.model_inputs if in_bytes else None),
     )

@@ -1,99 +1,110 @@
-"""OWL-ViT (Minderer and others, 2022): every token proposes a box, and says what is in it."""
+"""Run OWL-ViT (Minderer and others, 2022), in which each token proposes a box with an embedding."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
+from PIL import Image
 
-from blobsql.model.arrays import Floats
+from blobsql.model.arrays import Floats, Ints
 from blobsql.pictures.picture import Picture
+from blobsql.vision.models import runtime
+from blobsql.vision.models.checkpoint import Checkpoint
+from blobsql.vision.models.graph_cache import Spec
 from blobsql.vision.models.objects.boxes import Proposals
-from blobsql.vision.models.objects.encoder import Encoder
+from blobsql.vision.models.objects.patches import Layout
 
 WIDEST = 2  # a picture of more extreme proportions is squeezed to these
-SUMMARIES = 25  # the tokens that stand for all those that were thinned out
-_ROUNDS = 3  # of k-means
 
 
 class TokenMerging(NamedTuple):
-    """Most tokens propose nothing, and a linear probe can tell which, long before the last layer.
+    """How tokens that will propose no box are merged, so that later layers have less to do.
 
-    `shares` says how many of the tokens enter some of the layers. `probes` is (layers, 3, width):
-    the mean and deviation of each layer's standard tokens, and the probe's weights.
+    `schedule` maps sixths of the layers to the share of the patches that is kept after them.
+    `probes` is (layers, 3, width): the mean and deviation of each layer's normalised tokens, and
+    the weights of the linear probe that ranks them.
     """
 
-    shares: Mapping[int, float]
+    schedule: Mapping[int, float]
     probes: Floats
 
 
-@torch.inference_mode()
-def propose(
-    encoder: Encoder, picture: Picture, words: Sequence[Floats], merging: TokenMerging | None = None
-) -> tuple[Proposals, list[Floats]]:
-    """Return the boxes that the tokens propose, each judged by the word that fits it best.
+class Tokens(NamedTuple):
+    """The backbone's output for a picture that was cut into a `grid` of (rows, columns) patches.
 
-    `words` are the unit text embeddings of things, and those of surfaces. Also return the standard
-    patch tokens as they enter each layer, (rows, columns, width), up to the first that is thinned.
+    `patches`, (n, width), are the final tokens of the patches that were `kept`, which are numbered
+    row by row. `class_token`, (1, width), stands for the whole picture. `early` is (rows, columns,
+    width): every patch's standardised token after a sixth of the layers. A detector that is
+    being fitted gives `layer_inputs` in place of that.
     """
-    height, width = picture.rgb.shape[:2]
-    rows = round(encoder.side * min(max(height / width, 1 / WIDEST), WIDEST) ** 0.5)
-    columns = round(encoder.side**2 / rows)
-    first = encoder.weights["embeddings.class_embedding"]
-    first = first + encoder.weights["embeddings.position_embedding.weight"][:1]
-    state = torch.cat([first, encoder.embed(picture, rows, columns)])
-    state = encoder.norm("pre_layernorm", state)
-    # The state is the class token, these patches, and then any summaries.
-    patches, counts, grids = torch.arange(rows * columns, device=state.device), None, []
-    for layer in range(len(encoder.layers)):
-        if counts is None:
-            grids.append(encoder.standard(state[1:]).view(rows, columns, -1).cpu().numpy())
-        if merging and layer in merging.shares:
-            probe = torch.tensor(merging.probes[layer], device=state.device)
-            kept = round(merging.shares[layer] * rows * columns)
-            state, counts, patches = _merge_tokens(encoder, state, counts, patches, probe, kept)
-        encoder.advance(state, layer, counts)
 
-    state = encoder.norm("post_layernorm", state[: 1 + len(patches)])
-    state = encoder.norm("layer_norm", state[1:] * state[0])
-    embeddings = functional.normalize(encoder.dense("class_head.dense0", state))
-    cosines = torch.stack([(embeddings @ state.new_tensor(x).T).amax(dim=1) for x in words], dim=1)
-    scales = functional.elu(encoder.dense("class_head.logit_scale", state)) + 1
-    logits = (cosines + encoder.dense("class_head.logit_shift", state)) * scales
-    boxes = _boxes(encoder, state, patches, rows, columns)
-    return Proposals(*map(encoder.result, (boxes, embeddings, *logits.T))), grids
+    grid: tuple[int, int]
+    kept: Ints
+    patches: Floats
+    class_token: Floats
+    early: Floats
+    layer_inputs: "Floats | None"
 
 
-def _merge_tokens(
-    encoder: Encoder, state: Tensor, counts: Tensor | None, patches: Tensor, probe: Tensor, n: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Keep the n likeliest patches, and sum up the rest, which others still need as context."""
-    mean, deviation, weights = probe
-    counts = torch.ones_like(state[:, 0]) if counts is None else counts
-    scaled = (encoder.standard(state) - mean) / deviation
-    order = (scaled[1 : 1 + len(patches)] @ weights).argsort(descending=True, stable=True)
-    kept = torch.cat([order.new_zeros(1), order[:n] + 1])
-    rest = torch.cat([order[n:] + 1, torch.arange(1 + len(patches), len(state)).to(order)])
+class Detector:
+    """An OWL-ViT checkpoint. Its graphs are loaded at their first use.
 
-    directions = functional.normalize(scaled[rest])
-    centres = directions[torch.linspace(0, len(rest) - 1, SUMMARIES).long()]
-    for _ in range(_ROUNDS):
-        members = functional.one_hot((directions @ centres.T).argmax(dim=1), SUMMARIES).T.float()
-        centres = functional.normalize(members @ directions)
-    members *= counts[rest]
-    sizes = members.sum(dim=1) + 1e-6
-    summaries = members @ state[rest] / sizes[:, None]
-    return torch.cat([state[kept], summaries]), torch.cat([counts[kept], sizes]), patches[order[:n]]
+    With `statistics`, as `Transformer` takes them, it runs in 8 bits. Without `merging` it keeps
+    every token, and serves to fit the statistics and the probes.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, statistics: "Floats | None", merging: TokenMerging | None
+    ) -> None:
+        self._layout = Layout.of(checkpoint, "owlvit")
+        layers, (schedule, probes) = self._layout.layers, merging or ({}, None)
+        by_layer = {sixths * layers // 6: share for sixths, share in schedule.items()}
+        self.graphs = (
+            Spec("owlvit_backbone", checkpoint, (statistics, probes, by_layer, layers // 6)),
+            Spec("owlvit_head", checkpoint),
+        )
+
+    @cached_property
+    def _sessions(self) -> list[runtime.Session]:
+        return [runtime.load(graph) for graph in self.graphs]
+
+    def grid(self, picture: Picture) -> tuple[int, int]:
+        """Return the rows and columns of patches, in about the picture's proportions."""
+        height, width = picture.rgb.shape[:2]
+        side = self._layout.side
+        rows = round(side * min(max(height / width, 1 / WIDEST), WIDEST) ** 0.5)
+        return rows, round(side**2 / rows)
+
+    def encode(self, picture: Picture) -> Tokens:
+        """Run the backbone on a picture."""
+        grid = self.grid(picture)
+        patches = self._layout.patches(picture, *grid, Image.Resampling.BICUBIC)
+        outputs = self._sessions[0](patches=patches, grid=np.array(grid, np.int64))
+        early = outputs.get("early_tokens", np.empty(0)).reshape(*grid, -1)
+        final = outputs["kept"], outputs["tokens"], outputs["class_token"]
+        return Tokens(grid, *final, early, outputs.get("layer_inputs"))
+
+    def propose(self, tokens: Tokens, words: Sequence[Floats]) -> Proposals:
+        """Return each token's box and embedding, with its best logit in each of two vocabularies.
+
+        `words` are the unit text embeddings of things, and those of surfaces. OWL-ViT multiplies
+        every token by the picture's class token, so each box's embedding has a share of the whole
+        picture. To leave that out, pass `tokens._replace(class_token=...)` with a mean one.
+        """
+        outputs = self._sessions[1](tokens=tokens.patches, class_token=tokens.class_token)
+        embeddings = outputs["embeddings"]
+        cosines = np.stack([(embeddings @ x.T).max(axis=1) for x in words], axis=1)
+        logits = (cosines + outputs["shifts"]) * outputs["scales"]
+        return Proposals(_boxes(outputs["box_logits"], tokens), embeddings, *logits.T)
 
 
-def _boxes(encoder: Encoder, state: Tensor, patches: Tensor, rows: int, columns: int) -> Tensor:
-    """A box is predicted as a change from the size and lower right corner of its own patch."""
-    for name in ("dense0", "dense1"):
-        state = functional.gelu(encoder.dense(f"box_head.{name}", state))
-    ones = torch.ones_like(patches)
-    own = torch.stack([patches % columns + 1, patches // columns + 1, ones, ones], dim=1)
-    own = own / own.new_tensor([columns, rows] * 2)
-    logits = encoder.dense("box_head.dense2", state) + (own + 1e-4).log() - (1e-4 - own).log1p()
-    centres, sizes = logits.sigmoid().chunk(2, dim=1)
-    return torch.cat([centres - sizes / 2, centres + sizes / 2], dim=1).clamp(0, 1)
+def _boxes(logits: Floats, tokens: Tokens) -> Floats:
+    """Decode boxes, which are predicted relative to their patch's lower right corner and size."""
+    rows, columns = tokens.grid
+    row, column = np.divmod(tokens.kept, columns)
+    ones = np.ones_like(row)
+    prior = np.stack([column + 1, row + 1, ones, ones], axis=1) / ([columns, rows] * 2)
+    logits = logits + np.log(prior + 1e-4) - np.log1p(1e-4 - prior)
+    centres, sizes = np.split(0.5 + 0.5 * np.tanh(logits / 2), 2, axis=1)  # the sigmoid
+    return np.hstack([centres - sizes / 2, centres + sizes / 2]).clip(0, 1).astype(np.float32)

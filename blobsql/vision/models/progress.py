@@ -1,0 +1,22 @@
+"""Progress bars for the slow steps of preparing a model."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def options(total: int | None) -> dict[str, Any]:
+    """Return tqdm's options for a bar that shows only if its step takes seconds.
+
+    It is updated 20 times at most, since in a log or under the ingest's own bar each is a line.
+    """
+    return {"miniters": (total or 0) // 20, "mininterval": 1, "maxinterval": 600, "delay": 2}
+
+
+def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """Yield the items, with a bar on standard error."""
+    from tqdm import tqdm  # type: ignore[import-untyped]
+
+    layout = "{desc}: {percentage:3.0f}% |{bar}| {remaining} left"
+    yield from tqdm(items, description, total, bar_format=layout, **options(total))
