@@ -14,7 +14,7 @@ import towers
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.models import graph_cache, runtime
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.objects.transformer import Linear, quantize
+from blobsql.vision.models.objects.transformer import Affine, quantize
 from blobsql.vision.models.onnx_builder import writing
 
 
@@ -33,7 +33,7 @@ def spec(recipe, tmp_path, monkeypatch):
 def in_bytes(folder, linear, inputs, activations=False):
     with writing(folder / "graph.onnx") as graph:
         graph.output(y=linear.in_bytes(graph.input("x", np.float32, *inputs.shape), activations))
-    return runtime.Session(folder / "graph.onnx", "test", runtime.CPU)(x=inputs)["y"]
+    return runtime.LoadedGraph(folder / "graph.onnx", "test", runtime.CPU)(x=inputs)["y"]
 
 
 def normal(*shape):
@@ -42,7 +42,7 @@ def normal(*shape):
 
 @pytest.mark.parametrize("activations", [False, True])
 def test_products_in_bytes_survive_huge_and_empty_tokens(tmp_path, activations):
-    linear, inputs = Linear(normal(96, 256), normal(96)), normal(50, 256)
+    linear, inputs = Affine(normal(96, 256), normal(96)), normal(50, 256)
     inputs[0], inputs[1], inputs[2] = 1000 * inputs[0], 0, -0.17
     inputs = inputs.clip(min=-0.17) if activations else inputs
     expected = inputs @ linear.matrix.T + linear.bias
@@ -57,7 +57,7 @@ def test_no_pair_of_products_can_saturate_16_bits(tmp_path):
     for sign in (1, -1):
         pairs = (sign * codes.astype(int)).clip(min=0).reshape(len(codes), -1, 2).sum(axis=2)
         assert 255 * pairs.max() < 2**15
-    found = in_bytes(tmp_path, Linear(matrix, 0 * scales), np.ones((8, 64), np.float32))
+    found = in_bytes(tmp_path, Affine(matrix, 0 * scales), np.ones((8, 64), np.float32))
     np.testing.assert_allclose(found[0], codes.sum(axis=1) * scales, rtol=1e-5, atol=1e-5)
 
 

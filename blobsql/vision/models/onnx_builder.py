@@ -36,7 +36,7 @@ _ALIGNMENT = 4096  # of the others, which the runtime maps into memory
 class Value:
     """A tensor in a graph. Arithmetic on it adds nodes to that graph."""
 
-    graph: "Graph"
+    graph: "GraphBuilder"
     name: str
 
     def __add__(self, other: object) -> "Value":
@@ -71,7 +71,7 @@ class Value:
         return self.graph.Shape(self, end=1)
 
 
-class Graph:
+class GraphBuilder:
     """A graph that is being built. Every ONNX operator is a method, as in `graph.Elu(x)`.
 
     An operator's inputs are Values, arrays or numbers, or None for one that is left out. Its
@@ -142,8 +142,8 @@ class Graph:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Graph]:
+def writing(path: Path) -> Iterator[GraphBuilder]:
     """Yield an empty graph, and then save it at `path`, with its weights at `path`.data."""
     with path.with_name(f"{path.name}.data").open("wb") as weights:
-        yield (graph := Graph(weights))
+        yield (graph := GraphBuilder(weights))
     onnx.save(graph.to_model(), path)

@@ -23,7 +23,7 @@ _ONLY_FATAL = 4  # the runtime's log level; its errors reach us as exceptions
 _GPU_LOCK = Lock()
 
 
-class Session:
+class LoadedGraph:
     """A loaded graph. Call it with its inputs by name, from any thread, for its outputs by name."""
 
     def __init__(self, path: Path, model: str, provider: str) -> None:
@@ -50,10 +50,10 @@ class Session:
         return dict(zip(self._names, outputs, strict=True))
 
 
-def load(graph: graph_cache.Spec) -> Session:
+def load(graph: graph_cache.Spec) -> LoadedGraph:
     """Load a graph on the chosen device, building it first if it isn't cached."""
     with graph_cache.built(graph) as path:
-        return Session(path, graph.checkpoint.name, provider())
+        return LoadedGraph(path, graph.checkpoint.name, provider())
 
 
 def provider() -> str:
@@ -96,7 +96,7 @@ def _try_out(gpu: str) -> None:
         with writing(path := Path(folder, "trial.onnx")) as graph:
             x = graph.input("x", np.float32, 2, 2)
             graph.output(square=x @ x)
-        Session(path, "trial", gpu)(x=np.eye(2, dtype=np.float32))
+        LoadedGraph(path, "trial", gpu)(x=np.eye(2, dtype=np.float32))
 
 
 def _options() -> onnxruntime.SessionOptions:

@@ -11,15 +11,15 @@ import numpy as np
 
 from blobsql.model.arrays import Floats
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.objects.transformer import Linear, Transformer
-from blobsql.vision.models.onnx_builder import Graph, Value
+from blobsql.vision.models.objects.transformer import Affine, Transformer
+from blobsql.vision.models.onnx_builder import GraphBuilder, Value
 
 CLUSTERS = 25  # the tokens that stand for all those that were merged
 _KMEANS_ROUNDS = 3
 
 
 def owlvit_backbone(
-    graph: Graph,
+    graph: GraphBuilder,
     checkpoint: Checkpoint,
     statistics: "Floats | None",
     probes: "Floats | None",
@@ -57,7 +57,7 @@ def owlvit_backbone(
         model.output_layer_inputs()
 
 
-def owlvit_head(graph: Graph, checkpoint: Checkpoint) -> None:
+def owlvit_head(graph: GraphBuilder, checkpoint: Checkpoint) -> None:
     """From "tokens" and a "class_token" to what each token predicts.
 
     That is a unit vector of "embeddings", the "shifts" and "scales" that turn its cosine with a
@@ -78,7 +78,7 @@ def owlvit_head(graph: Graph, checkpoint: Checkpoint) -> None:
 
 
 def siglip_backbone(
-    graph: Graph, checkpoint: Checkpoint, statistics: "Floats | None", for_fitting: bool
+    graph: GraphBuilder, checkpoint: Checkpoint, statistics: "Floats | None", for_fitting: bool
 ) -> None:
     """From "patches" to the pooling head's "values", (patches, width), and "attention" to them.
 
@@ -91,7 +91,7 @@ def siglip_backbone(
     state = model.norm(".post_layernorm", state)
 
     packed = (np.split(model.weight(f".head.attention.in_proj_{x}"), 3) for x in ("weight", "bias"))
-    to_query, to_keys, to_values = map(Linear, *packed)
+    to_query, to_keys, to_values = map(Affine, *packed)
     # The head has one fixed query, so each of its heads' logits is linear in a token.
     query = to_query.matrix @ model.weight(".head.probe").ravel() + to_query.bias
     to_logits = (query[:, None] * to_keys.matrix).reshape(model.heads, -1, len(query)).sum(axis=1)
@@ -101,7 +101,7 @@ def siglip_backbone(
         model.output_layer_inputs()
 
 
-def siglip_head(graph: Graph, checkpoint: Checkpoint) -> None:
+def siglip_head(graph: GraphBuilder, checkpoint: Checkpoint) -> None:
     """From "pooled" values, a weighted mean for each region, to unit "embeddings"."""
     model = Transformer(graph, checkpoint)
     output = model.linear(".head.attention.out_proj")
@@ -151,7 +151,7 @@ def _merge(tokens: _Tokens, standard: Value, probe: Floats, keep: Value) -> _Tok
     )
 
 
-def _resized(graph: Graph, positions: Floats) -> Value:
+def _resized(graph: GraphBuilder, positions: Floats) -> Value:
     """Add the input "grid", and resize a square grid of position embeddings to it, bicubically."""
     side, width = round(len(positions) ** 0.5), positions.shape[1]
     sizes = graph.Concat([1, width], graph.input("grid", np.int64, 2), axis=0)
@@ -161,7 +161,7 @@ def _resized(graph: Graph, positions: Floats) -> Value:
     return resized.reshape(width, -1).transpose(1, 0)
 
 
-def _range(graph: Graph, start: Value | int, stop: Value) -> Value:
+def _range(graph: GraphBuilder, start: Value | int, stop: Value) -> Value:
     first = graph.Squeeze(start) if isinstance(start, Value) else start
     return graph.Range(first, graph.Squeeze(stop), 1)
 

@@ -11,7 +11,7 @@ from blobsql.vision.models import devices, graph_cache, runtime
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.objects.boxes import Proposals
 from blobsql.vision.models.objects.joint_space import JointProjection
-from blobsql.vision.models.objects.owlvit import Detector, TokenMerging, Tokens
+from blobsql.vision.models.objects.owlvit import Detector, DetectorTokens, TokenMerging
 from blobsql.vision.models.objects.siglip import ImageEncoder, ImageFeatures
 
 # The share of the detector's patches that is kept after so many sixths of its layers.
@@ -29,7 +29,7 @@ class ModelOutputs:
     """OWL-ViT's `tokens` and the `proposals` made from them, and SigLIP's `features`."""
 
     models: Models
-    tokens: Tokens
+    tokens: DetectorTokens
     proposals: Proposals
     features: ImageFeatures
 

@@ -30,7 +30,7 @@ class TokenMerging(NamedTuple):
     probes: Floats
 
 
-class Tokens(NamedTuple):
+class DetectorTokens(NamedTuple):
     """The backbone's output for a picture that was cut into a `grid` of (rows, columns) patches.
 
     `patches`, (n, width), are the final tokens of the patches that were `kept`, which are numbered
@@ -66,7 +66,7 @@ class Detector:
         )
 
     @cached_property
-    def _sessions(self) -> list[runtime.Session]:
+    def _sessions(self) -> list[runtime.LoadedGraph]:
         return [runtime.load(graph) for graph in self.graphs]
 
     def grid(self, picture: Picture) -> tuple[int, int]:
@@ -76,16 +76,16 @@ class Detector:
         rows = round(side * min(max(height / width, 1 / WIDEST), WIDEST) ** 0.5)
         return rows, round(side**2 / rows)
 
-    def encode(self, picture: Picture) -> Tokens:
+    def encode(self, picture: Picture) -> DetectorTokens:
         """Run the backbone on a picture."""
         grid = self.grid(picture)
         patches = self._layout.patches(picture, *grid, Image.Resampling.BICUBIC)
         outputs = self._sessions[0](patches=patches, grid=np.array(grid, np.int64))
         early = outputs.get("early_tokens", np.empty(0)).reshape(*grid, -1)
         final = outputs["kept"], outputs["tokens"], outputs["class_token"]
-        return Tokens(grid, *final, early, outputs.get("layer_inputs"))
+        return DetectorTokens(grid, *final, early, outputs.get("layer_inputs"))
 
-    def propose(self, tokens: Tokens, words: Sequence[Floats]) -> Proposals:
+    def propose(self, tokens: DetectorTokens, words: Sequence[Floats]) -> Proposals:
         """Return each token's box and embedding, with its best logit in each of two vocabularies.
 
         `words` are the unit text embeddings of things, and those of surfaces. OWL-ViT multiplies
@@ -99,7 +99,7 @@ class Detector:
         return Proposals(_boxes(outputs["box_logits"], tokens), embeddings, *logits.T)
 
 
-def _boxes(logits: Floats, tokens: Tokens) -> Floats:
+def _boxes(logits: Floats, tokens: DetectorTokens) -> Floats:
     """Decode boxes, which are predicted relative to their patch's lower right corner and size."""
     rows, columns = tokens.grid
     row, column = np.divmod(tokens.kept, columns)

@@ -44,7 +44,7 @@ class ImageEncoder:
         )
 
     @cached_property
-    def _sessions(self) -> list[runtime.Session]:
+    def _sessions(self) -> list[runtime.LoadedGraph]:
         return [runtime.load(graph) for graph in self.graphs]
 
     def encode(self, picture: Picture) -> ImageFeatures:

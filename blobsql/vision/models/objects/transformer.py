@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from blobsql.errors import SetupError
 from blobsql.model.arrays import Floats, Ints
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.onnx_builder import Graph, Value
+from blobsql.vision.models.onnx_builder import GraphBuilder, Value
 
 _QUICK_GELU = 1.702  # OWL-ViT's activation is x·sigmoid(1.702·x)
 _MIDDLE = 128  # the byte that stands for 0 in inputs of either sign
@@ -20,7 +20,7 @@ _MIDDLE = 128  # the byte that stands for 0 in inputs of either sign
 _LOWEST_ACTIVATION, _ACTIVATION_ZERO = -0.171, 24
 
 
-class Linear(NamedTuple):
+class Affine(NamedTuple):
     """x ↦ matrix·x + bias, where `matrix` is (outputs, inputs)."""
 
     matrix: Floats
@@ -30,9 +30,9 @@ class Linear(NamedTuple):
         """Apply the map to each row, in float32."""
         return inputs @ self.matrix.T + self.bias
 
-    def after(self, scale: Floats, shift: Floats) -> "Linear":
+    def after(self, scale: Floats, shift: Floats) -> "Affine":
         """Return the map x ↦ self(x·scale + shift)."""
-        return Linear(self.matrix * scale, self.bias + self.matrix @ shift)
+        return Affine(self.matrix * scale, self.bias + self.matrix @ shift)
 
     def in_bytes(self, inputs: Value, activations: bool = False) -> Value:
         """Apply the map in 8 bits, with one scale for each row of the inputs.
@@ -71,7 +71,9 @@ class Transformer:
     layer's first three matrices. With them the layers are quantised, and without them in float32.
     """
 
-    def __init__(self, graph: Graph, checkpoint: Checkpoint, statistics: "Floats | None" = None):
+    def __init__(
+        self, graph: GraphBuilder, checkpoint: Checkpoint, statistics: "Floats | None" = None
+    ):
         config = checkpoint.settings("config.json")
         settings = config.get("vision_config", {})
         self._graph, self._checkpoint, self._statistics = graph, checkpoint, statistics
@@ -96,10 +98,10 @@ class Transformer:
                 self._checkpoint.remedy,
             ) from error
 
-    def linear(self, *names: str) -> Linear:
+    def linear(self, *names: str) -> Affine:
         """Read linear layers that take the same input, as one."""
         parts = ([self.weight(f"{name}.{part}") for name in names] for part in ("weight", "bias"))
-        return Linear(*map(np.concatenate, parts))
+        return Affine(*map(np.concatenate, parts))
 
     def norm(self, name: str, state: Value) -> Value:
         """Apply one of the checkpoint's layer norms."""
@@ -119,7 +121,7 @@ class Transformer:
             for key in ("image_mean", "image_std")
         )
         patches = self._graph.input("patches", np.uint8, "patches", matrix.shape[1])
-        linear = Linear(matrix, np.asarray(bias, np.float32))
+        linear = Affine(matrix, np.asarray(bias, np.float32))
         linear = linear.after(1 / deviation, (_MIDDLE - mean) / deviation)  # of pixels − _MIDDLE
         if self._statistics is None or not self._is_owlvit:
             return linear(self._graph.CastLike(patches, 0.0) - float(_MIDDLE))
@@ -165,7 +167,7 @@ class Transformer:
         return attended.reshape(-1, width)
 
     def _apply(
-        self, linear: Linear, inputs: Value, usual: "Floats | None", norm: str | None = None
+        self, linear: Affine, inputs: Value, usual: "Floats | None", norm: str | None = None
     ) -> Value:
         """Apply a linear map, after the layer norm `norm` if there is one.
 
