@@ -20,6 +20,7 @@ from blobsql.store.session import Session
 
 _LEAST_VISIBLE = 0.5  # the share of a region that must be left by a crop
 _LEAST_IOU = 0.5  # of a labelled blob with the one that takes its label
+_LEAST_INSIDE = 0.8  # or, where blobs can't overlap, the share of the second inside the first
 _GRID = (64, 64)  # on which blobs' overlaps are counted
 
 
@@ -155,7 +156,9 @@ def _overlapping(
             continue
         shared = pixels @ after.astype(np.float32)
         ious = shared / np.maximum(sizes + after.sum() - shared, 1)
-        for place in np.flatnonzero(ious >= _LEAST_IOU).tolist():
+        # A segmenter may cut the edit more finely. The largest piece then takes the label.
+        pieces = (shared > _LEAST_INSIDE * sizes) & (blob.mask is None)
+        for place in np.flatnonzero((ious >= _LEAST_IOU) | pieces).tolist():
             # Two regions that were supplied with different keys or labels are different things.
             other = new[place]
             if blob.label_given == other.label_given and not (blob.key and other.key):

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
+    invariant,
     precondition,
     rule,
     run_state_machine_as_test,
@@ -67,6 +68,7 @@ def test_no_sequence_loses_what_the_user_did_not_remove(db, sql, url, tmp_path):
             self.mount = paintings.write(tmp_path / self.db.name / "mount", [])
             self.photos = {}  # by the key of each file and row that exists
             self.changed = set()  # the photos whose files have changed since the last ingest
+            self.steps = 0
             self.names = {}  # taught names, with what they found
             sql("TRUNCATE product")
             for _ in range(2):
@@ -83,9 +85,13 @@ def test_no_sequence_loses_what_the_user_did_not_remove(db, sql, url, tmp_path):
             path.write_bytes(data)
             os.utime(path, (now := 10**9 + next(numbers), now))
 
+        @invariant()
+        def count_step(self):
+            self.steps += 1  # which varies the picks, since Hypothesis favours 0
+
         def pick(self, number, files_only=False):
             keys = [key for key in self.photos if key.startswith("/") or not files_only]
-            key = keys[number % len(keys)]
+            key = keys[(number + self.steps) % len(keys)]
             return key, self.photos[key], self.root / key if key[0] == "/" else self.mount / key
 
         def pick_stored(self, number, files_only=False):
@@ -266,5 +272,5 @@ def test_no_sequence_loses_what_the_user_did_not_remove(db, sql, url, tmp_path):
 
     with psycopg.connect(url, autocommit=True) as table:
         run_state_machine_as_test(
-            Machine, settings=settings(max_examples=6, stateful_step_count=15, deadline=None)
+            Machine, settings=settings(max_examples=8, stateful_step_count=30, deadline=None)
         )

@@ -79,6 +79,13 @@ def test_a_photo_that_is_just_being_removed_is_stored_again(db, sql, race):
     assert stored(sql) == {"new": (0, {}), "other": (1, {})}
 
 
+def test_a_picture_that_is_removed_while_new_bytes_of_it_are_decoded_is_stored_again(db, sql, race):
+    upload("doc", 0)(db)
+    padded = Source(PHOTOS[0] + b"\0", "doc")  # the worker finds the picture unchanged
+    assert race(lambda db: db.remove("doc"), lambda db: db.ingest(padded)).added == 1
+    assert db.image("doc").blobs
+
+
 def test_an_edit_that_is_being_undone_is_not_removed_as_retired(db, sql, race):
     first, second = (upload("doc", n, {"caption": "x"})(db).ids[0] for n in (0, 1))
     gone = race(upload("doc", 0), lambda db: db.remove(retired=True))
