@@ -92,7 +92,7 @@ def test_every_command_and_option_is_documented():
             section += (ROOT / "docs" / page).read_text()
         options = {max(x.opts, key=len) for x in command.params if x.opts[0].startswith("-")}
         words = options | set(getattr(command, "commands", ()))
-        assert not {word for word in words - {"--db"} if word not in section}, name
+        assert not {word for word in words - {"--db", "--device"} if word not in section}, name
 
 
 def test_links_lead_somewhere():

@@ -17,7 +17,7 @@ def recipe(tmp_path_factory):
 
 
 def test_the_report_follows_the_product_table(db, sql, cli, recipe, monkeypatch):
-    monkeypatch.setattr("blobsql.library.pipeline.cores", lambda: 0)  # so torch is loaded once
+    monkeypatch.setattr("blobsql.library.resources.cores", lambda: 0)  # no worker has to start
     db.create_collection("catalogue", **recipe)
     sql(
         """

@@ -7,6 +7,7 @@ from blobsql.cli import (
     image_commands,
     ingest,
     label_commands,
+    model_commands,
     search_commands,
     serve,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "ingest",
     "label_commands",
     "main",
+    "model_commands",
     "search_commands",
     "serve",
 ]

@@ -10,7 +10,15 @@ from typing import Any
 
 import click
 
-from blobsql.cli.program import connect, database_option, db_option_value, json_option, main, note
+from blobsql.cli.program import (
+    connect,
+    database_option,
+    db_option_value,
+    device_option,
+    json_option,
+    main,
+    note,
+)
 from blobsql.errors import SetupError
 from blobsql.text import printable
 
@@ -54,6 +62,7 @@ def distribute(shards: int | None) -> None:
 
 @main.command()
 @json_option
+@device_option
 @database_option
 def doctor(as_json: bool) -> None:
     """Say what is wrong with the set-up, and the remedy. The exit status is 1 for a fault."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from blobsql.cli import ingest
-from blobsql.cli.program import connect, database_option, main
+from blobsql.cli.program import connect, database_option, device_option, main
 from blobsql.errors import UsageError
 from blobsql.paths import absolute, to_text
 
@@ -22,6 +22,7 @@ _PHOTOS = (
 @main.command()
 @click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False))
 @ingest.recipe_option
+@device_option
 @database_option
 def demo(folder: str | None, recipe: str | None) -> None:
     """Ingest FOLDER (or some sample photos) into the collection "demo", and query it.

@@ -120,7 +120,7 @@ def evaluate(
 @click.option("--set", "query", metavar="SET|QUERY", default="center", help="Default: center.")
 @_count_option("-k", 15, "Measure precision in this many results.")
 @_count_option("--images", 50, "The most images of each label to segment and search.")
-@click.option("--jobs", "-j", type=click.IntRange(1), help="Worker processes. Default: all cores.")
+@click.option("--jobs", "-j", type=click.IntRange(1), help="Workers. Default: by cores and memory.")
 @_shared_options
 def tune(collection: str | None, values: Sequence[str], as_json: bool, **options: Any) -> None:
     """Find the best value of a recipe's OPTION (default: threshold) for each label.

@@ -8,7 +8,15 @@ from typing import Any
 import click
 
 from blobsql.cli.image_arguments import id_or_name, image_id
-from blobsql.cli.program import collection_option, connect, database_option, json_option, main, note
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    device_option,
+    json_option,
+    main,
+    note,
+)
 from blobsql.errors import PictureError, UsageError
 from blobsql.language.tree import ImageId
 from blobsql.text import counted, printable, quoted
@@ -18,6 +26,7 @@ from blobsql.text import counted, printable, quoted
 @click.argument("image")
 @collection_option
 @click.option("--sheet", type=click.Path(dir_okay=False), help="Also draw the blobs in a PNG.")
+@device_option
 @database_option
 def show(image: str, collection: str | None, sheet: str | None) -> None:
     """Draw IMAGE's blobs with their ids. IMAGE is an id, a name, or any picture file."""

@@ -13,6 +13,7 @@ import click
 
 from blobsql import errors
 from blobsql.text import printable
+from blobsql.vision.models import devices
 
 if TYPE_CHECKING:
     from blobsql.client.database import Database
@@ -25,6 +26,20 @@ def _store_db_option(
         context.meta["db"] = value
 
 
+def _store_device_option(
+    context: click.Context, _parameter: click.Parameter, value: str | None
+) -> None:
+    if value is not None:
+        context.with_resource(devices.chosen(value))
+
+
+device_option = click.option(
+    "--device",
+    type=click.Choice(devices.CHOICES),
+    callback=_store_device_option,
+    expose_value=False,
+    help=f"Where models run. Default: {devices.VARIABLE}, or else auto.",
+)
 database_option = click.option(
     "--db",
     metavar="URL",
@@ -90,6 +105,7 @@ def _exit_status(error: Exception) -> int | None:
 
 @click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
 @database_option
+@device_option
 @click.version_option(package_name="blobsql")
 def main() -> None:
     """Search for images by the things in them, inside PostgreSQL. Start with `blobsql demo`."""

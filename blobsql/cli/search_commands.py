@@ -8,7 +8,15 @@ from typing import Any
 import click
 
 from blobsql.cli.image_arguments import bind_option, image_id, parse_bindings, where_option
-from blobsql.cli.program import collection_option, connect, database_option, json_option, main, note
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    device_option,
+    json_option,
+    main,
+    note,
+)
 from blobsql.text import printable
 
 csv_option = click.option(
@@ -35,6 +43,7 @@ def check_format(as_json: bool, as_csv: bool) -> None:
 @csv_option
 @click.option("--sheet", type=click.Path(dir_okay=False), help="Also draw the results in a PNG.")
 @click.option("--explain", "stages", is_flag=True, help="Show what each stage of the search kept.")
+@device_option
 @database_option
 def query(
     words: Sequence[str],

@@ -7,7 +7,14 @@ from contextlib import contextmanager, nullcontext, suppress
 
 import click
 
-from blobsql.cli.program import collection_option, connect, database_option, db_option_value, main
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    db_option_value,
+    device_option,
+    main,
+)
 from blobsql.errors import SetupError, UsageError
 
 _LOOPBACK = "127.0.0.1"
@@ -29,6 +36,7 @@ _LOOPBACK = "127.0.0.1"
     metavar="SECRET",
     help="The secret. Default: BLOBSQL_TOKEN, which the process list doesn't show, or a new one.",
 )
+@device_option
 @database_option
 def serve(port: int, collection: str | None, launch: bool, token: str | None) -> None:
     """Serve a page for browsing and searching, and its JSON API, to those who have its link."""

@@ -8,6 +8,7 @@ import psycopg
 from blobsql.client.connection import ClientSession
 from blobsql.client.database import connect
 from blobsql.errors import Error
+from blobsql.library import resources
 from blobsql.server import deploy, extension
 from blobsql.store import catalog, health, inventory, schema
 from blobsql.store.index import verification
@@ -52,6 +53,7 @@ def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Fin
                 yield check(database.session)
             yield from _check_name_owners(database.session)
             yield from _check_index(database.session)
+            yield from _check_models(database.session)
     except Error as error:
         text = "\n".join(filter(None, [error.message, error.detail]))
         yield Finding("fault", text, error.hint or _ADDRESS)
@@ -195,6 +197,41 @@ def _check_index(session: ClientSession) -> Iterator[Finding]:
         if found.backlog:
             findings.append(Finding("note", f"{subject} could be quicker", _COMPACT))
     yield from findings or [Finding("ok", "the index holds every image")]
+
+
+def _check_models(session: ClientSession) -> Iterator[Finding]:
+    """Check and run the models of each collection, if this machine has them. Fetch nothing."""
+    from blobsql.vision import segmenters
+    from blobsql.vision.models import checkpoint
+
+    checked = set()
+    for row in inventory.collections(session):
+        recipe = catalog.stored_recipe(session, row["name"])
+        if not (recipe and recipe.frozen) or recipe.signature in checked:
+            continue
+        checked.add(recipe.signature)
+        subject = f"the models of collection {quoted(row['name'])}"
+        if missing := checkpoint.missing(recipe.model):
+            text = f"{subject} are not on this machine: {', '.join(missing)}"
+            remedy = (
+                f'Only pictures need them. "blobsql models --recipe {recipe.name}" fetches them.'
+            )
+            yield Finding("note", text, remedy)
+            continue
+        from blobsql.vision.segmentation import warm_up
+
+        try:
+            needs = segmenters.requirements(recipe)
+            assert needs
+            workers = 1 if needs.device == "gpu" else resources.worker_count(needs.memory)
+            warm_up(recipe)
+        except Error as error:
+            yield Finding(
+                "fault", f"{subject}: {error.message}\n{error.detail or ''}".strip(), error.hint
+            )
+        else:
+            place = f" on the {needs.device.upper()}" if needs.device else ""
+            yield Finding("ok", f"{subject} run{place}; ingest would start {workers} worker(s)")
 
 
 def _listed_ids(ids: list[int]) -> str:

@@ -47,9 +47,9 @@ def chosen(
         raise UsageError(problem, hint=_USE_ANOTHER_COLLECTION)
     wanted = stored.with_options(options)
     if wanted.signature != stored.signature:
-        # The stored model may go by another name, such as a relative path.
-        asked = recipes.find(stored.name).with_options(options)
-        if prepared(asked).signature != stored.signature:
+        from blobsql.vision.models.checkpoint import names_the_same
+
+        if not names_the_same(wanted.model, stored.model):
             raise UsageError(f"collection {name} has another model", hint=_USE_ANOTHER_COLLECTION)
     return replace(wanted, model=stored.model)
 

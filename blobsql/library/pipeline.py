@@ -18,7 +18,7 @@ from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, islice
 from typing import TYPE_CHECKING, Any
 
 from blobsql.errors import UsageError
@@ -28,12 +28,13 @@ from blobsql.library.inputs import Content, Entry, Failure, Ingestible, Item, Or
 from blobsql.library.inspecting import inspected
 from blobsql.library.outcomes import Outcome
 from blobsql.library.prune import Pruning
-from blobsql.library.workers import Workers, cores
 from blobsql.store import catalog, image_reads, index, locks, sources
 from blobsql.store.session import Writer
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from blobsql.library.workers import Workers
 
 __all__ = ["Outcome", "Settings", "run"]
 
@@ -43,7 +44,7 @@ _SMALL_GROUP_ITEMS, _SMALL_GROUP_BYTES = 32, 2**22  # a group also ends once it 
 _LEAST_ITEM_BYTES = 2**14  # what a waiting file counts for, which bounds the number of copies
 _BLOB_BYTES = 2**12  # what a described blob counts for
 _HASHED_BYTES = 2**28  # hashed in one go, during which the workers get nothing new
-_TASK_PICTURES = 8
+_FEW_PICTURES = 8  # so many are described in this process
 _TASKS_PER_WORKER = 12  # enough to last while a batch is committed
 _BATCH_PICTURES, _BATCH_SECONDS = 256, 3  # a commit follows this many pictures, or this long
 _RETRIES = 20
@@ -121,7 +122,6 @@ class _Ingest:
         self._retries: list[Item] = []
 
         self._workers: Workers | None = None
-        self._most_tasks = 0
         # By the place of each item that a worker has: its hash if known, and it with its copies.
         self._in_flight: dict[int, tuple[bytes | None, list[Item]]] = {}
         self._in_flight_bytes = 0
@@ -167,7 +167,7 @@ class _Ingest:
     ) -> Generator[Outcome, None, list[Item]]:
         """Yield the outcomes of the entries that need no work, and return the other items."""
         stamps = [x.stamp for x in group if isinstance(x, Item)]
-        self._few_pictures &= len(stamps) <= _TASK_PICTURES and start == 0
+        self._few_pictures &= len(stamps) <= _FEW_PICTURES and start == 0
         by_origin = sources.by_stamp(self._session, self._collection, stamps) if stamps else {}
         images = {stamp: image for some in by_origin.values() for stamp, image in some.items()}
         changed, new_origins, anchor = [], {}, cache(batches.anchor)
@@ -251,16 +251,17 @@ class _Ingest:
             likeness = item.regions_hash, item.orientation, image and image.id
             groups.setdefault((digests.get(item.place) or item.place, likeness), []).append(item)
 
-        waiting = list(groups.values())
-        for start in range(0, len(waiting), _TASK_PICTURES):
+        waiting = iter(groups.values())
+        for first in waiting:
             if self._workers is None:
                 self._workers = self._start_workers()
-            task = waiting[start : start + _TASK_PICTURES]
+            task = [first, *islice(waiting, self._workers.task_size - 1)]
             for copies in task:
                 self._in_flight[copies[0].place] = digests.get(copies[0].place), copies
                 self._in_flight_bytes += _bytes_in_flight(copies)
             self._workers.submit([self._with_previous_picture(copies[0]) for copies in task])
-            while len(self._workers) > self._most_tasks or self._in_flight_bytes > _MEMORY_BYTES:
+            most_tasks = self._workers.count * _TASKS_PER_WORKER
+            while len(self._workers) > most_tasks or self._in_flight_bytes > _MEMORY_BYTES:
                 yield from self._collect()
 
     def _with_previous_picture(self, item: Item) -> Item:
@@ -273,23 +274,21 @@ class _Ingest:
                 return item._replace(previous_picture=stored)
         return item
 
-    def _start_workers(self) -> Workers:
-        from blobsql.library import worker_task
+    def _start_workers(self) -> "Workers":
+        from blobsql.library import workers
 
         settings = self._settings
         if not self._recipe_prepared or settings.options:
             self._prepare_recipe()
         # A few pictures, such as an upload, take less time than a process takes to start.
         here = self._few_pictures and not (settings.isolated or settings.jobs or settings.executor)
-        count, executor = 0 if here else settings.jobs or cores(), settings.executor
+        jobs, executor = 0 if here else settings.jobs, settings.executor
         if not isinstance(executor, Executor | None):
             from blobsql.library.dask_executor import DaskExecutor
 
             executor = DaskExecutor(executor)
-            count = settings.jobs or executor.threads()
-        self._most_tasks = count * _TASKS_PER_WORKER
-        job = partial(worker_task.process, recipe=self._recipe, gps=settings.gps)
-        return Workers(job, count, executor)
+            jobs = settings.jobs or executor.threads()
+        return workers.for_recipe(self._recipe, settings.gps, jobs, executor)
 
     def _prepare_recipe(self) -> None:
         self._recipe, self._recipe_prepared = collection_lifecycle.prepared(self._recipe), True

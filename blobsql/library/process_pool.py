@@ -4,7 +4,7 @@ import os
 import pickle
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.resource_tracker import ensure_running
@@ -33,13 +33,16 @@ class Pool:
     driver would wait for the rest for ever. A file's name is short enough to be written at once.
     """
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, variables: Mapping[str, str] | None = None) -> None:
         if _HAS_SIGNAL_MASKS:
             ensure_running()  # left to the first `submit`, this would unblock SIGINT there
         self._folder = TemporaryDirectory(prefix="blobsql-ingest-")
         resource_tracker.register(self._folder.name, "folder")  # removes it if the driver is killed
         self._executor = ProcessPoolExecutor(
-            count, initializer=_init_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+            count,
+            initializer=_init_worker,
+            initargs=(os.getpid(),),
+            env={**_ONE_THREAD, **(variables or {})},
         )
 
     def submit(self, job: Callable[..., Any], /, *arguments: Any) -> Future[Any]:

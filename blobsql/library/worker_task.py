@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeAlias
@@ -22,6 +23,9 @@ from blobsql.store.image_writes import Description
 from blobsql.vision import segmenters
 
 Result: TypeAlias = Content | str  # text is the reason for a failure
+
+FREE_MEMORY = 'Free some memory, raise the container\'s limit, or give a lower "--jobs".'
+_loaded: set[str] = set()  # the signatures of the recipes whose models this process has loaded
 
 
 def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
@@ -50,9 +54,29 @@ def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
             results[place] = _describe(items[place], content, picture, recipe)
         except SetupError:
             raise
+        except MemoryError as error:  # A picture is at working size by now, so it is not the cause.
+            raise SetupError("memory ran out", hint=FREE_MEMORY) from error
         except Exception as error:
             results[place] = reason(error)
     return [results[place] for place in range(len(items))]
+
+
+def process_in_threads(
+    items: Sequence[Item], recipe: Recipe, gps: bool, threads: int
+) -> list[Result]:
+    """Like `process`, with several threads that feed one copy of the models on a GPU."""
+    if recipe.signature not in _loaded:
+        load_models(recipe)  # before the threads start, or each might load a copy
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda item: process([item], recipe, gps)[0], items))
+
+
+def load_models(recipe: Recipe) -> None:
+    """Load all that describing a picture takes, and run the recipe's models once."""
+    from blobsql.vision.segmentation import warm_up
+
+    warm_up(recipe)
+    _loaded.add(recipe.signature)
 
 
 def read(item: Item) -> decoding.Readable:

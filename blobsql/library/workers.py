@@ -1,85 +1,146 @@
-"""Run jobs in worker processes, and recover when a worker dies."""
+"""Describe pictures in worker processes, as many as the machine holds, and survive their deaths."""
 
+import logging
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from typing import TYPE_CHECKING, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from blobsql.errors import SetupError
+from blobsql.library import resources, worker_task
+from blobsql.library.inputs import Item
+from blobsql.library.worker_task import Result
+from blobsql.model.recipe import Recipe
+from blobsql.vision import segmenters
+from blobsql.vision.models import devices
 
 if TYPE_CHECKING:
-    from blobsql.library.inputs import Item
     from blobsql.library.process_pool import Pool
-    from blobsql.library.worker_task import Result
 
-Job: TypeAlias = "Callable[[Sequence[Item]], list[Result]]"
+T = TypeVar("T")
+Job: TypeAlias = Callable[[Sequence[Item]], list[Result]]
 
+TASK_PICTURES = 8
+_PICTURES_FOR_A_THREAD = 4  # in a task, so that few threads are idle at its end
 _DIED = "the worker process died on it (a decoder crashed, or memory ran out)"
 
 
-def cores() -> int:
-    """Return the number of cores that this process may use."""
-    from loky import cpu_count  # type: ignore[import-untyped]
+def for_recipe(
+    recipe: Recipe, gps: bool, jobs: int | None, executor: Executor | None = None
+) -> "Workers":
+    """Return workers that describe pictures with a prepared recipe.
 
-    return int(cpu_count())
+    There are `jobs` of them, or by default one for each core as far as memory allows. For models on
+    a GPU there is one process instead, with that many threads. `jobs` may be 0, as for `Workers`.
+    """
+    job: Job = partial(worker_task.process, recipe=recipe, gps=gps)
+    count = resources.cores() if jobs is None else jobs
+    # The models are fetched and checked here, once, rather than by every worker.
+    needs = None if executor or not count else segmenters.requirements(recipe)
+    load_models = partial(worker_task.load_models, recipe) if recipe.frozen else None
+    variables = {devices.VARIABLE: needs.device} if needs and needs.device else {}
+    task_size = TASK_PICTURES
+    if needs and needs.device == "gpu":
+        job = partial(worker_task.process_in_threads, recipe=recipe, gps=gps, threads=count)
+        count, task_size = 1, count * _PICTURES_FOR_A_THREAD
+    elif needs and jobs is None:
+        count = resources.worker_count(needs.memory)
+    return Workers(job, count, executor, task_size, variables, load_models)
 
 
 class Workers:
-    """A queue of chunks of items, whose results come back in order.
+    """A queue of tasks, each of up to `task_size` items, whose results come back in order.
 
-    Jobs run on the caller's `executor`, or else in a pool of `count` processes. If `count` is 0,
-    they run in this process.
+    Tasks run on the caller's `executor`, or else in a pool of `count` processes, which get the
+    environment `variables`. If `count` is 0, they run in this process. If the job has models,
+    `load_models` is run after a death, to tell a lack of memory from a picture that kills workers.
     """
 
-    def __init__(self, job: Job, count: int, executor: Executor | None = None) -> None:
-        self._job, self._count = job, count
-        self._executor = executor
+    def __init__(
+        self,
+        job: Job,
+        count: int,
+        executor: Executor | None = None,
+        task_size: int = TASK_PICTURES,
+        variables: Mapping[str, str] | None = None,
+        load_models: Callable[[], None] | None = None,
+    ) -> None:
+        self.count, self.task_size = count, task_size
+        self._job, self._executor = job, executor
+        self._variables, self._load_models = variables, load_models
         self._pool: Pool | None = None
         self._queue: deque[tuple[Sequence[Item], Future[list[Result]]]] = deque()
 
     def __len__(self) -> int:
         return len(self._queue)
 
-    def submit(self, items: "Sequence[Item]") -> None:
-        self._queue.append((items, self._start(items)))
+    def submit(self, items: Sequence[Item]) -> None:
+        self._queue.append((items, self._start(self._job, items)))
 
-    def collect(self) -> "Iterator[tuple[Item, Result]]":
-        """Wait for the oldest chunk, and return its items with their results."""
+    def collect(self) -> Iterator[tuple[Item, Result]]:
+        """Wait for the oldest task, and return its items with their results."""
         items, future = self._queue.popleft()
         try:
             return zip(items, future.result(), strict=True)
         except BrokenExecutor:
             pass
-        # A worker's death fails every queued chunk. Rerun these items singly to find the cause.
+        # A worker's death fails every queued task. Rerun these items singly to find the cause.
         others = [items for items, _ in self._queue]
         self.close()
         results = [(item, self._run_singly(item)) for item in items]
-        for chunk in others:
-            self.submit(chunk)
+        if all(result != _DIED for _, result in results):
+            self._shrink()
+        for task in others:
+            self.submit(task)
         return iter(results)
 
     def close(self) -> None:
-        """Cancel the queued chunks, and stop the pool."""
+        """Cancel the queued tasks, and stop the pool."""
         while self._queue:
             future = self._queue.pop()[1]
             if self._executor:
                 future.cancel()
+        self._close_pool()
+
+    def _run_singly(self, item: Item) -> Result:
+        try:
+            return self._start(self._job, [item]).result()[0]
+        except BrokenExecutor:
+            self._close_pool()
+        try:  # The picture is to blame only if a worker can live without it.
+            if self._load_models:
+                self._start(self._load_models).result()
+        except BrokenExecutor:
+            raise SetupError(
+                "the workers die while they load the models",
+                "The likeliest cause is too little memory. What was stored so far is kept.",
+                worker_task.FREE_MEMORY,
+            ) from None
+        return _DIED
+
+    def _shrink(self) -> None:
+        """Go on with fewer processes, if they seem to have run out of memory together."""
+        if self._executor or self.count == 1 or not self._load_models:
+            return
+        self._close_pool()
+        self.count = self.count * 3 // 4
+        logging.getLogger("blobsql").warning(
+            "A worker died, perhaps for lack of memory. Going on with %d.", self.count
+        )
+
+    def _close_pool(self) -> None:
         if self._pool:
             self._pool.close()
             self._pool = None
 
-    def _run_singly(self, item: "Item") -> "Result":
-        try:
-            return self._start([item]).result()[0]
-        except BrokenExecutor:
-            self.close()
-            return _DIED
-
-    def _start(self, items: "Sequence[Item]") -> "Future[list[Result]]":
-        future: Future[list[Result]] = Future()
-        if not self._count:
-            future.set_result(self._job(items))
+    def _start(self, job: Callable[..., T], *arguments: object) -> Future[T]:
+        future: Future[T] = Future()
+        if not self.count:
+            future.set_result(job(*arguments))
             return future
         try:
-            return (self._executor or self._own_pool()).submit(self._job, items)
+            return (self._executor or self._own_pool()).submit(job, *arguments)
         except BrokenExecutor as error:
             future.set_exception(error)
             return future
@@ -87,5 +148,5 @@ class Workers:
     def _own_pool(self) -> "Pool":
         from blobsql.library.process_pool import Pool
 
-        self._pool = self._pool or Pool(self._count)
+        self._pool = self._pool or Pool(self.count, self._variables)
         return self._pool

@@ -19,6 +19,7 @@ from blobsql.model.recipe import Recipe
 from blobsql.store import catalog, mapped_files
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
+from blobsql.vision.models import progress
 from blobsql.vision.words import phrase_encoder
 
 _PART_BYTES = 2**22
@@ -31,7 +32,8 @@ def install(session: Session, recipe: Recipe) -> bytes | None:
     """
     if not (found := phrase_encoder.feature_of(recipe)):
         return None
-    return insert(session, split_bytes(phrase_encoder.write(recipe, found[1]), _PART_BYTES))
+    parts = split_bytes(phrase_encoder.write(recipe, found[1]), _PART_BYTES)
+    return insert(session, progress.track(parts, "Storing the text model in the database", None))
 
 
 def insert(session: Session, parts: Iterable[bytes]) -> bytes | None:

@@ -123,6 +123,13 @@ def segment_decoded(
     return Segmentation(picture, recipe, regions.labels, blobs, description.image(regions))
 
 
+def warm_up(recipe: Recipe) -> None:
+    """Describe a small picture, which loads a prepared recipe's models and shows that they run."""
+    if recipe.frozen:
+        gradient = Image.radial_gradient("L").resize((64, 48))
+        segment_decoded(decoding.read(gradient, recipe.side), recipe)
+
+
 def _supplied(picture: Picture, recipe: Recipe, given: RegionSet) -> Regions:
     if given.partition and given.masks and given.masks[0]:
         rows, columns = given.masks[0].shape

@@ -89,10 +89,10 @@ def test_a_gpu_is_used_unless_the_processor_is_asked_for(recipe, monkeypatch):
     gpu = gpus.install(monkeypatch)
     monkeypatch.setenv("BLOBSQL_DEVICE", "cpu")
     on_cpu = blobsql.segment(data.chelsea(), recipe).whole
-    assert not gpu.loaded and not segmenters.requirements(recipe).shares_gpu
+    assert not gpu.loaded and segmenters.requirements(recipe).device == "cpu"
     monkeypatch.setenv("BLOBSQL_DEVICE", "auto")
     on_gpu = blobsql.segment(data.chelsea(), recipe).whole
-    assert len(gpu.loaded) == 1 + 4 and segmenters.requirements(recipe).shares_gpu
+    assert len(gpu.loaded) == 1 + 4 and segmenters.requirements(recipe).device == "gpu"
     a, b = (np.frombuffer(x.descriptors["objects"], np.int8) * 1.0 for x in (on_cpu, on_gpu))
     assert 0.98 < a @ b / np.sqrt(a @ a * (b @ b)) < 1
 

@@ -5,8 +5,8 @@ is given the picture as a single region. The server imports these modules, so th
 heavier than numpy inside the functions that describe.
 
 A feature that runs models pins them itself, so it works with any segmenter. Its module defines
-`prepare(recipe)` and `requirements(recipe)`, and may define `precompute(pictures, recipe)`, as a
-segmenter does.
+`prepare(recipe)`, and may define `precompute(pictures, recipe)`, as a segmenter does. It also
+defines `requirements(recipe)`, which checks and prepares the models on this machine.
 """
 
 from collections.abc import Callable, Iterable, Mapping

@@ -38,6 +38,7 @@ def prepare(recipe: Recipe) -> Recipe:
 
 
 def requirements(recipe: Recipe) -> Requirements:
+    prepare(recipe)
     return Requirements(WORKER_MEMORY)
 
 

@@ -1,6 +1,8 @@
 """The setting that says where models run, and the errors of a device that fails."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from blobsql.errors import SetupError, UsageError, suggestion
@@ -11,13 +13,14 @@ USE_THE_CPU = f'To run on the processor, give "--device cpu" or set {VARIABLE}=c
 
 
 class Requirements(NamedTuple):
-    """The bytes of `memory` that one worker process takes.
+    """The bytes of `memory` that one worker process takes, and the `device` that it will use.
 
-    If the models are on a GPU that threads can share, one process with many threads does the work.
+    The device is "cpu", or "gpu" for one copy of the models that threads share. It is empty if each
+    worker chooses its own.
     """
 
     memory: int
-    shares_gpu: bool = False
+    device: str = ""
 
 
 def requested() -> str:
@@ -26,6 +29,16 @@ def requested() -> str:
     if device not in CHOICES:
         raise UsageError(f'{VARIABLE} can\'t be "{device}"{suggestion(device, CHOICES)}')
     return device
+
+
+@contextmanager
+def chosen(device: str) -> Iterator[None]:
+    """Request a device for a while, in this process and in those that it starts."""
+    before, os.environ[VARIABLE] = os.environ.get(VARIABLE, ""), device
+    try:
+        yield
+    finally:
+        os.environ[VARIABLE] = before
 
 
 def failure(model: str, error: Exception, on_gpu: bool) -> SetupError:

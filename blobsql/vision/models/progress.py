@@ -14,9 +14,9 @@ def options(total: int | None) -> dict[str, Any]:
     return {"miniters": (total or 0) // 20, "mininterval": 1, "maxinterval": 600, "delay": 2}
 
 
-def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+def track(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
     """Yield the items, with a bar on standard error."""
     from tqdm import tqdm  # type: ignore[import-untyped]
 
-    layout = "{desc}: {percentage:3.0f}% |{bar}| {remaining} left"
+    layout = "{desc}: " + ("{percentage:3.0f}% |{bar}| {remaining} left" if total else "{elapsed}")
     yield from tqdm(items, description, total, bar_format=layout, **options(total))

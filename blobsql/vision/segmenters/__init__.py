@@ -7,8 +7,6 @@ It, and the recipe's features, may also define:
 - `prepare(recipe)`, which returns the recipe checked and completed (a model pinned, a
   basis frozen) before a collection stores it. A recipe that is already
   complete comes back as it is.
-- `requirements(recipe)`, which gets a prepared recipe's models ready on this machine, and returns
-  the `Requirements` of a worker that runs them.
 - `precompute(pictures, recipe)`, which computes layers for several pictures at once.
 """
 
@@ -22,8 +20,6 @@ from blobsql.pictures.picture import Picture
 from blobsql.vision import features, plugins
 from blobsql.vision.models.devices import Requirements
 
-_WITHOUT_MODELS = Requirements(memory=300_000_000)
-
 
 def prepare(recipe: Recipe) -> Recipe:
     """Return `recipe` with its options checked, its models pinned and its arrays frozen."""
@@ -32,11 +28,13 @@ def prepare(recipe: Recipe) -> Recipe:
     return recipe
 
 
-def requirements(recipe: Recipe) -> Requirements:
-    """Fetch, check and prepare a prepared recipe's models, and return what a worker needs."""
-    prepare(recipe)
-    needs = [x.requirements(recipe) for x in _modules(recipe) if hasattr(x, "requirements")]
-    return max(needs, default=_WITHOUT_MODELS)
+def requirements(recipe: Recipe) -> Requirements | None:
+    """Fetch, check and prepare a prepared recipe's models, and return what a worker needs for them.
+
+    Return None if the recipe has no models.
+    """
+    with_models = (x for x in features.modules(recipe) if hasattr(x, "requirements"))
+    return max((x.requirements(recipe) for x in with_models), default=None)
 
 
 def precompute(pictures: Sequence[Picture], recipe: Recipe) -> None:

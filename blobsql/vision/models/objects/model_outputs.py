@@ -57,7 +57,9 @@ def requirements(recipe: Recipe) -> devices.Requirements:
         for graph in model.graphs:
             with graph_cache.built(graph):
                 pass
-    return devices.Requirements(WORKER_MEMORY, shares_gpu=runtime.provider() != runtime.CPU)
+    return devices.Requirements(
+        WORKER_MEMORY, "cpu" if runtime.provider() == runtime.CPU else "gpu"
+    )
 
 
 def models_of(recipe: Recipe) -> Models:
