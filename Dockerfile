@@ -6,9 +6,7 @@
 # Its commands have been run on Debian 12 with Python 3.11, but the image itself has not been built.
 FROM python:3.11-slim-bookworm
 
-ENV HF_HOME=/var/lib/blobsql/models \
-    BLOBSQL_CACHE=/var/lib/blobsql/cache \
-    BLOBSQL_HOME=/var/lib/blobsql/home \
+ENV HOME=/var/lib/blobsql \
     NUMBA_CACHE_DIR=/var/lib/blobsql/kernels
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/

@@ -1,6 +1,6 @@
 """Time an `objects` ingest, from files to rows, against plain loops over the same two models.
 
-    python -m benchmarks.ingest.objects DATA [--photos 80]
+    python -m benchmarks.ingest.objects DATA [--photos 100]
 
 One loop is `transformers` in float32. The other is ONNX Runtime in bytes, made the usual way: torch
 exports the models and `quantize_dynamic` quantises them, once, into the cache folder. All times are
@@ -15,9 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
 
-import onnxruntime
 import torch
-from onnxruntime.quantization import quantize_dynamic
+import transformers
 from PIL import Image
 from transformers import AutoImageProcessor, OwlViTForObjectDetection, SiglipVisionModel
 
@@ -26,6 +25,7 @@ from benchmarks.quality.objects import seconds
 from blobsql.paths import cache_folder
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
+from blobsql.vision.models.runtime import onnxruntime  # with its telemetry off
 
 LOOPED = 4  # photos that go through each loop, on each side of an ingest
 SMALL = 384
@@ -57,6 +57,8 @@ class Embedder(torch.nn.Module):
 
 def in_bytes(module, pixels, name):
     """Return a function that runs a module in ONNX Runtime, with dynamically quantised matrices."""
+    from onnxruntime.quantization import quantize_dynamic
+
     path = cache_folder() / "benchmarks" / f"{name}.onnx"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
@@ -118,12 +120,14 @@ def reduced(path, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="with coco/")
-    parser.add_argument("--photos", type=int, default=80)
+    parser.add_argument("--photos", type=int, default=100)
     arguments = parser.parse_args()
     first, *paths = sorted(arguments.folder.glob("coco/images/*[13579].jpg"))[
         : arguments.photos + 1
     ]
 
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     peers = loops(segmenters.prepare(recipes.find("objects")), first)

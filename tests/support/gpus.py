@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-import onnxruntime
+from blobsql.vision.models.runtime import onnxruntime
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 

@@ -99,6 +99,14 @@ def test_merging_keeps_the_tokens_that_the_probe_ranks_highest_and_their_boxes(r
     np.testing.assert_allclose(merged.boxes, expected, atol=1e-3)
 
 
+def test_a_small_picture_has_fewer_patches_but_keeps_as_many(recipe):
+    probes = np.tile(np.float32([np.zeros(32), np.ones(32), np.eye(32)[3]]), (2, 1, 1))
+    model = detector(recipe, TokenMerging({3: 0.25}, probes))
+    found = [model.encode(photo(side, side)[0], adaptive=True) for side in (400, 399, 20)]
+    assert [x.grid for x in found] == [(8, 8), (7, 6), (6, 5)]
+    assert [len(x.kept) for x in found] == [16] * 3
+
+
 def test_the_class_token_is_the_whole_pictures_share_of_each_box(recipe):
     model = detector(recipe)
     tokens, other = model.encode(photo(256, 256)[0]), model.encode(read(data.coffee(), 256))

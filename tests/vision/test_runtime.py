@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +29,7 @@ def recipe(tmp_path_factory):
 @pytest.fixture
 def spec(recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("BLOBSQL_CACHE", str(tmp_path / "cache"))
-    return graph_cache.Spec("siglip_head", Checkpoint.pinned(recipe.model))
+    return graph_cache.Spec("siglip_head", Checkpoint.pinned(recipe.model), (False,))
 
 
 def in_bytes(folder, linear, inputs, activations=False):
@@ -111,6 +113,14 @@ def test_a_gpu_that_does_not_work_is_reported_once(recipe, monkeypatch, caplog, 
     monkeypatch.setenv("BLOBSQL_DEVICE", "gpu")
     with pytest.raises(blobsql.SetupError, match=r"no GPU can run the models\n.*CUDA"):
         blobsql.segment(data.chelsea(), recipe)
+
+
+def test_the_runtime_keeps_no_telemetry(tmp_path):
+    """With telemetry on, importing it writes a device id under the home folder."""
+    script = "from blobsql.vision.models.runtime import onnxruntime as x; x.SessionOptions()"
+    variables = {"HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
+    assert not [*tmp_path.iterdir()]
 
 
 def test_an_unknown_device_is_refused(monkeypatch):

@@ -9,9 +9,9 @@ T = TypeVar("T")
 def options(total: int | None) -> dict[str, Any]:
     """Return tqdm's options for a bar that shows only if its step takes seconds.
 
-    It is updated 20 times at most, since in a log or under the ingest's own bar each is a line.
+    Updates are few, since in a log or under the ingest's own bar each becomes a line.
     """
-    return {"miniters": (total or 0) // 20, "mininterval": 1, "maxinterval": 600, "delay": 2}
+    return {"miniters": (total or 0) // 20, "mininterval": 2, "maxinterval": 600, "delay": 2}
 
 
 def track(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:

@@ -9,11 +9,14 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 
 import numpy as np
-import onnxruntime  # type: ignore[import-untyped]
 
 from blobsql.errors import SetupError
 from blobsql.model.arrays import Array
 from blobsql.vision.models import devices, graph_cache
+
+# Unless this is set before it is imported, the runtime reports its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime  # type: ignore[import-untyped]
 
 CPU = "CPUExecutionProvider"
 # Each comes with its own build of the runtime: onnxruntime-gpu, -migraphx or -directml.
@@ -99,6 +102,16 @@ def _try_out(gpu: str) -> None:
         LoadedGraph(path, "trial", gpu)(x=np.eye(2, dtype=np.float32))
 
 
+@cache
+def _register_arena() -> None:
+    """Give all graphs one arena. A large first chunk avoids fragments, and is free until used."""
+    kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    onnxruntime.create_and_register_allocator(
+        onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT),
+        onnxruntime.OrtArenaCfg({"initial_chunk_size_bytes": 2**26}),
+    )
+
+
 def _options() -> onnxruntime.SessionOptions:
     from loky import cpu_count  # type: ignore[import-untyped]
 
@@ -110,4 +123,6 @@ def _options() -> onnxruntime.SessionOptions:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # A plan of memory would be made and kept for each shape of picture.
     options.enable_mem_pattern = False
+    _register_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
     return options

@@ -60,16 +60,17 @@ def probabilities(planes: Floats) -> Floats:
     return odds
 
 
-def _cube(levels: int) -> Floats:
-    """Return evenly spaced sRGB colours as CIELAB planes (3, levels³), blue changing fastest."""
+def _cube(levels: int) -> Bytes:
+    """Return evenly spaced sRGB colours, (levels³, 3), blue changing fastest."""
     steps = np.linspace(0, 255, levels).round().astype(np.uint8)
-    return to_lab(np.stack(np.meshgrid(steps, steps, steps, indexing="ij"), axis=-1).reshape(-1, 3))
+    return np.stack(np.meshgrid(steps, steps, steps, indexing="ij"), axis=-1).reshape(-1, 3)
 
 
 @cache
 def _table() -> Bytes:
-    table: Bytes = _logits(_cube(_LEVELS)).argmax(axis=1).astype(np.uint8)
-    return table
+    """Return the likeliest name of each colour of the cube, built in slabs to spare memory."""
+    slabs = (to_lab(colors) for colors in _cube(_LEVELS).reshape(_LEVELS, -1, 3))
+    return np.concatenate([_logits(slab).argmax(axis=1).astype(np.uint8) for slab in slabs])
 
 
 @layer
@@ -100,7 +101,7 @@ def swatch(text: str) -> tuple[Floats, Floats]:
 
 
 def _typical(category: int) -> tuple[Floats, Floats]:
-    planes = _cube(_SWATCH_LEVELS)
+    planes = to_lab(_cube(_SWATCH_LEVELS))
     named = probabilities(planes)
     chosen = named.argmax(axis=1) == category
     planes, agreement = planes[:, chosen], named[chosen, category].astype(np.float64)

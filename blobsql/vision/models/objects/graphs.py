@@ -4,7 +4,7 @@ Each model is two graphs: a backbone that runs once for a picture, and a small h
 several times. `owlvit.py` and `siglip.py` run them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +23,12 @@ def owlvit_backbone(
     checkpoint: Checkpoint,
     statistics: "Floats | None",
     probes: "Floats | None",
-    schedule: Mapping[int, float],
+    merged_layers: Sequence[int],
     early_layer: int,
 ) -> None:
     """From "patches" on a "grid" of (rows, columns) to their "tokens" and the "class_token".
 
-    Before each layer of `schedule`, all but that share of the patches are merged. "kept" gives the
+    Before each layer n of `merged_layers`, all but "keep_n" patches are merged. "kept" gives the
     patch of each token that is left. "early_tokens" are those of all patches as they enter
     `early_layer`, standardised. Without `probes` the graph is for fitting them, and outputs
     "layer_inputs" in their place.
@@ -41,14 +41,14 @@ def owlvit_backbone(
 
     tokens = _Tokens(state, _range(graph, 0, patches.length()), None)
     for layer in range(model.layers):
-        if probes is not None and (layer == early_layer or layer in schedule):
+        if probes is not None and (layer == early_layer or layer in merged_layers):
             mean, deviation, weights = probes[layer]
             standard = model.layer_norm(tokens.state, 1 / deviation, -mean / deviation)
             if layer == early_layer:
                 graph.output(early_tokens=standard[1:])
-            if layer in schedule:
-                keep = graph.Round(graph.CastLike(patches.length(), 0.0) * schedule[layer])
-                tokens = _merge(tokens, standard, weights, graph.CastLike(keep, 0))
+            if layer in merged_layers:
+                keep = graph.input(f"keep_{layer}", np.int64, 1)
+                tokens = _merge(tokens, standard, weights, keep)
         tokens = tokens._replace(state=model.layer(layer, tokens.state, tokens.counts))
 
     state = model.norm(".post_layernorm", tokens.state[: tokens.patches.length() + 1])
@@ -101,13 +101,16 @@ def siglip_backbone(
         model.output_layer_inputs()
 
 
-def siglip_head(graph: GraphBuilder, checkpoint: Checkpoint) -> None:
+def siglip_head(graph: GraphBuilder, checkpoint: Checkpoint, in_bytes: bool) -> None:
     """From "pooled" values, a weighted mean for each region, to unit "embeddings"."""
     model = Transformer(graph, checkpoint)
     output = model.linear(".head.attention.out_proj")
     state = output(graph.input("pooled", np.float32, "regions", len(output.bias)))
-    hidden = graph.FastGelu(model.linear(".head.mlp.fc1")(model.norm(".head.layernorm", state)))
-    graph.output(embeddings=_unit(state + model.linear(".head.mlp.fc2")(hidden)))
+    up, down = model.linear(".head.mlp.fc1"), model.linear(".head.mlp.fc2")
+    normed = model.norm(".head.layernorm", state)
+    hidden = graph.FastGelu(up.in_bytes(normed) if in_bytes else up(normed))
+    change = down.in_bytes(hidden, activations=True) if in_bytes else down(hidden)
+    graph.output(embeddings=_unit(state + change))
 
 
 class _Tokens(NamedTuple):

@@ -43,7 +43,7 @@ def run_models(picture: Picture, recipe: Recipe) -> ModelOutputs:
     layer = ModelOutputs, recipe.signature, bool(recipe.parameters.get("quick"))
     if layer not in picture.layers:
         models, projection = models_of(recipe), JointProjection.from_bytes(recipe.frozen)
-        tokens = models.detector.encode(picture)
+        tokens = models.detector.encode(picture, adaptive=recipe.version > 1)
         proposals = models.detector.propose(tokens, (projection.things, projection.surfaces))
         features = models.encoder.encode(picture)
         picture.layers[layer] = ModelOutputs(models, tokens, proposals, features)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from blobsql.vision.models.objects.boxes import Proposals
 from blobsql.vision.models.objects.patches import Layout
 
 WIDEST = 2  # a picture of more extreme proportions is squeezed to these
+# A picture whose longer side is under SMALL pixels may get fewer patches: the rows and columns
+# shrink in proportion to that side over FULL, down to the share FEWEST.
+SMALL, FULL, FEWEST = 400, 480, 0.7
 
 
 class TokenMerging(NamedTuple):
@@ -59,9 +63,9 @@ class Detector:
     ) -> None:
         self._layout = Layout.of(checkpoint, "owlvit")
         layers, (schedule, probes) = self._layout.layers, merging or ({}, None)
-        by_layer = {sixths * layers // 6: share for sixths, share in schedule.items()}
+        self._shares = {sixths * layers // 6: share for sixths, share in schedule.items()}
         self.graphs = (
-            Spec("owlvit_backbone", checkpoint, (statistics, probes, by_layer, layers // 6)),
+            Spec("owlvit_backbone", checkpoint, (statistics, probes, [*self._shares], layers // 6)),
             Spec("owlvit_head", checkpoint),
         )
 
@@ -69,18 +73,28 @@ class Detector:
     def _sessions(self) -> list[runtime.LoadedGraph]:
         return [runtime.load(graph) for graph in self.graphs]
 
-    def grid(self, picture: Picture) -> tuple[int, int]:
-        """Return the rows and columns of patches, in about the picture's proportions."""
+    def grid(self, picture: Picture, adaptive: bool = False) -> tuple[int, int]:
+        """Return the rows and columns of patches, in about the picture's proportions.
+
+        If `adaptive`, a small picture gets fewer, since it has less detail.
+        """
         height, width = picture.rgb.shape[:2]
-        side = self._layout.side
+        side: float = self._layout.side
+        if adaptive and max(height, width) < SMALL:
+            side *= max(height / FULL, width / FULL, FEWEST)
         rows = round(side * min(max(height / width, 1 / WIDEST), WIDEST) ** 0.5)
         return rows, round(side**2 / rows)
 
-    def encode(self, picture: Picture) -> DetectorTokens:
-        """Run the backbone on a picture."""
-        grid = self.grid(picture)
+    def encode(self, picture: Picture, adaptive: bool = False) -> DetectorTokens:
+        """Run the backbone on a picture, cut as `grid` says."""
+        grid = self.grid(picture, adaptive)
         patches = self._layout.patches(picture, *grid, Image.Resampling.BICUBIC)
-        outputs = self._sessions[0](patches=patches, grid=np.array(grid, np.int64))
+        inputs, kept = {"grid": np.array(grid, np.int64)}, len(patches)
+        for layer, share in self._shares.items():
+            # A share is of the full grid. A small picture that kept fewer would lose surfaces.
+            kept = min(round(share * prod(self.grid(picture))), kept - 1)
+            inputs[f"keep_{layer}"] = np.array([kept], np.int64)
+        outputs = self._sessions[0](patches=patches, **inputs)
         early = outputs.get("early_tokens", np.empty(0)).reshape(*grid, -1)
         final = outputs["kept"], outputs["tokens"], outputs["class_token"]
         return DetectorTokens(grid, *final, early, outputs.get("layer_inputs"))

@@ -40,7 +40,7 @@ class ImageEncoder:
         self._layout = Layout.of(checkpoint, "siglip")
         self.graphs = (
             Spec("siglip_backbone", checkpoint, (statistics, for_fitting)),
-            Spec("siglip_head", checkpoint),
+            Spec("siglip_head", checkpoint, (statistics is not None,)),
         )
 
     @cached_property
