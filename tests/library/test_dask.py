@@ -136,7 +136,7 @@ def test_the_cluster_stores_what_one_process_does(db, sql, cli, client, photos):
 
 
 def test_work_in_flight_is_bounded_and_survives_a_worker(db, sql, client, monkeypatch):
-    monkeypatch.setattr(pipeline, "_TASK_PICTURES", 1)
+    monkeypatch.setattr("blobsql.library.workers.TASK_PICTURES", 1)
     monkeypatch.setattr(pipeline, "_BATCH_PICTURES", 4)
     pictures = [paintings.png(n) for n in range(80)]
     victim, in_flight = min(client.run(os.getpid).values()), []
