@@ -121,7 +121,7 @@ class _Ingest:
         self._deferred: list[Item] = []
         self._retries: list[Item] = []
 
-        self._workers: Workers | None = None
+        self._workers: Workers[Item, Content] | None = None
         # By the place of each item that a worker has: its hash if known, and it with its copies.
         self._in_flight: dict[int, tuple[bytes | None, list[Item]]] = {}
         self._in_flight_bytes = 0
@@ -243,6 +243,10 @@ class _Ingest:
 
     def _submit(self, items: list[Item], digests: Mapping[int, bytes | None]) -> Iterator[Outcome]:
         """Give items to the workers, but only one of those that would give the same result."""
+        if not items:
+            return
+        from blobsql.library import worker_task  # which a rescan doesn't need
+
         previous = image_reads.by_key(self._session, self._collection, (x.key for x in items))
         groups: dict[object, list[Item]] = {}
         for item in items:
@@ -256,10 +260,11 @@ class _Ingest:
             if self._workers is None:
                 self._workers = self._start_workers()
             task = [first, *islice(waiting, self._workers.task_size - 1)]
+            job = partial(worker_task.process, recipe=self._recipe, gps=self._settings.gps)
             for copies in task:
                 self._in_flight[copies[0].place] = digests.get(copies[0].place), copies
                 self._in_flight_bytes += _bytes_in_flight(copies)
-            self._workers.submit([self._with_previous_picture(copies[0]) for copies in task])
+            self._workers.submit(job, [self._with_previous_picture(copies[0]) for copies in task])
             most_tasks = self._workers.count * _TASKS_PER_WORKER
             while len(self._workers) > most_tasks or self._in_flight_bytes > _MEMORY_BYTES:
                 yield from self._collect()
@@ -274,7 +279,7 @@ class _Ingest:
                 return item._replace(previous_picture=stored)
         return item
 
-    def _start_workers(self) -> "Workers":
+    def _start_workers(self) -> "Workers[Item, Content]":
         from blobsql.library import workers
 
         settings = self._settings
@@ -288,7 +293,7 @@ class _Ingest:
 
             executor = DaskExecutor(executor)
             jobs = settings.jobs or executor.threads()
-        return workers.for_recipe(self._recipe, settings.gps, jobs, executor)
+        return workers.for_recipe(self._recipe, jobs, executor)
 
     def _prepare_recipe(self) -> None:
         self._recipe, self._recipe_prepared = collection_lifecycle.prepared(self._recipe), True

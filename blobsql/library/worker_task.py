@@ -2,11 +2,11 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -61,14 +61,14 @@ def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
     return [results[place] for place in range(len(items))]
 
 
-def process_in_threads(
-    items: Sequence[Item], recipe: Recipe, gps: bool, threads: int
-) -> list[Result]:
-    """Like `process`, with several threads that feed one copy of the models on a GPU."""
+def run_in_threads(
+    recipe: Recipe, threads: int, job: Callable[[Sequence[Any]], list[Any]], items: Sequence[Any]
+) -> list[Any]:
+    """Run a job such as `process` in several threads, which share the models on a GPU."""
     if recipe.signature not in _loaded:
         load_models(recipe)  # before the threads start, or each might load a copy
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda item: process([item], recipe, gps)[0], items))
+        return list(pool.map(lambda item: job([item])[0], items))
 
 
 def load_models(recipe: Recipe) -> None:

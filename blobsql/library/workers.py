@@ -5,12 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from blobsql.errors import SetupError
 from blobsql.library import resources, worker_task
-from blobsql.library.inputs import Item
-from blobsql.library.worker_task import Result
 from blobsql.model.recipe import Recipe
 from blobsql.vision import segmenters
 from blobsql.vision.models import devices
@@ -19,7 +17,10 @@ if TYPE_CHECKING:
     from blobsql.library.process_pool import Pool
 
 T = TypeVar("T")
-Job: TypeAlias = Callable[[Sequence[Item]], list[Result]]
+ItemT = TypeVar("ItemT")
+ResultT = TypeVar("ResultT")
+# A job gives each item's result, or as text the reason for its failure.
+Job: TypeAlias = Callable[[Sequence[ItemT]], list[ResultT | str]]
 
 TASK_PICTURES = 8
 _PICTURES_FOR_A_THREAD = 4  # in a task, so that few threads are idle at its end
@@ -27,85 +28,87 @@ _DIED = "the worker process died on it (a decoder crashed, or memory ran out)"
 
 
 def for_recipe(
-    recipe: Recipe, gps: bool, jobs: int | None, executor: Executor | None = None
-) -> "Workers":
+    recipe: Recipe, jobs: int | None, executor: Executor | None = None
+) -> "Workers[Any, Any]":
     """Return workers that describe pictures with a prepared recipe.
 
     There are `jobs` of them, or by default one for each core as far as memory allows. For models on
     a GPU there is one process instead, with that many threads. `jobs` may be 0, as for `Workers`.
     """
-    job: Job = partial(worker_task.process, recipe=recipe, gps=gps)
     count = resources.cores() if jobs is None else jobs
     # The models are fetched and checked here, once, rather than by every worker.
     needs = None if executor or not count else segmenters.requirements(recipe)
     load_models = partial(worker_task.load_models, recipe) if recipe.frozen else None
     variables = {devices.VARIABLE: needs.device} if needs and needs.device else {}
-    task_size = TASK_PICTURES
+    task_size, in_threads = TASK_PICTURES, None
     if needs and needs.device == "gpu":
-        job = partial(worker_task.process_in_threads, recipe=recipe, gps=gps, threads=count)
+        in_threads = partial(worker_task.run_in_threads, recipe, count)
         count, task_size = 1, count * _PICTURES_FOR_A_THREAD
     elif needs and jobs is None:
         count = resources.worker_count(needs.memory)
-    return Workers(job, count, executor, task_size, variables, load_models)
+    return Workers(count, executor, task_size, variables, load_models, in_threads)
 
 
-class Workers:
-    """A queue of tasks, each of up to `task_size` items, whose results come back in order.
+class Workers(Generic[ItemT, ResultT]):
+    """A queue of tasks, each a job with up to `task_size` items. Results come back in order.
 
     Tasks run on the caller's `executor`, or else in a pool of `count` processes, which get the
-    environment `variables`. If `count` is 0, they run in this process. If the job has models,
+    environment `variables`. If `count` is 0, they run in this process. If the jobs have models,
     `load_models` is run after a death, to tell a lack of memory from a picture that kills workers.
+    If there is a `runner`, a worker calls `runner(job, items)` in place of `job(items)`.
     """
 
     def __init__(
         self,
-        job: Job,
         count: int,
         executor: Executor | None = None,
         task_size: int = TASK_PICTURES,
         variables: Mapping[str, str] | None = None,
         load_models: Callable[[], None] | None = None,
+        runner: Callable[..., list[ResultT | str]] | None = None,
     ) -> None:
         self.count, self.task_size = count, task_size
-        self._job, self._executor = job, executor
+        self._executor, self._runner = executor, runner
         self._variables, self._load_models = variables, load_models
         self._pool: Pool | None = None
-        self._queue: deque[tuple[Sequence[Item], Future[list[Result]]]] = deque()
+        self._queue: deque[
+            tuple[Job[ItemT, ResultT], Sequence[ItemT], Future[list[ResultT | str]]]
+        ] = deque()
 
     def __len__(self) -> int:
         return len(self._queue)
 
-    def submit(self, items: Sequence[Item]) -> None:
-        self._queue.append((items, self._start(self._job, items)))
+    def submit(self, job: Job[ItemT, ResultT], items: Sequence[ItemT]) -> None:
+        self._queue.append((job, items, self._start_task(job, items)))
 
-    def collect(self) -> Iterator[tuple[Item, Result]]:
+    def collect(self) -> Iterator[tuple[ItemT, ResultT | str]]:
         """Wait for the oldest task, and return its items with their results."""
-        items, future = self._queue.popleft()
+        job, items, future = self._queue.popleft()
         try:
             return zip(items, future.result(), strict=True)
         except BrokenExecutor:
             pass
         # A worker's death fails every queued task. Rerun these items singly to find the cause.
-        others = [items for items, _ in self._queue]
+        others = [(job, items) for job, items, _ in self._queue]
         self.close()
-        results = [(item, self._run_singly(item)) for item in items]
+        results = [(item, self._run_singly(job, item)) for item in items]
         if all(result != _DIED for _, result in results):
             self._shrink()
         for task in others:
-            self.submit(task)
+            self.submit(*task)
         return iter(results)
 
     def close(self) -> None:
         """Cancel the queued tasks, and stop the pool."""
         while self._queue:
-            future = self._queue.pop()[1]
+            future = self._queue.pop()[-1]
             if self._executor:
                 future.cancel()
         self._close_pool()
 
-    def _run_singly(self, item: Item) -> Result:
+    def _run_singly(self, job: Job[ItemT, ResultT], item: ItemT) -> ResultT | str:
         try:
-            return self._start(self._job, [item]).result()[0]
+            return self._start_task(job, [item]).result()[0]
         except BrokenExecutor:
             self._close_pool()
         try:  # The picture is to blame only if a worker can live without it.
@@ -133,6 +136,11 @@ class Workers:
         if self._pool:
             self._pool.close()
             self._pool = None
+
+    def _start_task(
+        self, job: Job[ItemT, ResultT], items: Sequence[ItemT]
+    ) -> Future[list[ResultT | str]]:
+        return self._start(self._runner, job, items) if self._runner else self._start(job, items)
 
     def _start(self, job: Callable[..., T], *arguments: object) -> Future[T]:
         future: Future[T] = Future()

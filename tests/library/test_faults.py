@@ -163,8 +163,8 @@ def job(marks):
         os.kill(os.getppid(), signal.SIGSTOP)
     return ["x" * 2**22]
 
-workers = Workers(job, 2)
-workers.submit([Path(sys.argv[1])])
+workers = Workers(2)
+workers.submit(job, [Path(sys.argv[1])])
 print([len(result) for _, result in workers.collect()])
 workers.close()
 """

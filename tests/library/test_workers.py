@@ -56,7 +56,7 @@ def test_free_memory_is_within_every_limit_of_a_container(tmp_path, monkeypatch)
 def test_workers_are_counted_by_cores_and_memory(recipe, monkeypatch):
     def count(free, jobs=None, recipe=recipe):
         monkeypatch.setattr(resources, "free_memory", lambda: int(free * each))
-        return workers.for_recipe(recipe, False, jobs).count
+        return workers.for_recipe(recipe, jobs).count
 
     each = segmenters.requirements(recipe).memory
     monkeypatch.setattr(resources, "cores", lambda: 16)
@@ -88,16 +88,16 @@ def test_a_gpu_has_one_copy_of_the_models_and_its_error_stops_the_ingest(db, tmp
 
 
 def test_workers_that_die_without_a_picture_stop_the_ingest():
-    pool = Workers(lambda items: os._exit(1), 1, load_models=lambda: os._exit(1))
-    pool.submit(["first", "second"])
+    pool = Workers(1, load_models=lambda: os._exit(1))
+    pool.submit(lambda items: os._exit(1), ["first", "second"])
     with pytest.raises(blobsql.SetupError, match=r"die while they load(.|\n)*memory"):
         pool.collect()
     pool.close()
 
 
 def test_a_death_that_no_picture_causes_leaves_fewer_workers(caplog):
-    pool = Workers(lambda items: items if len(items) == 1 else os._exit(1), 2, load_models=int)
-    pool.submit(["first", "second"])
+    pool = Workers(2, load_models=int)
+    pool.submit(lambda items: items if len(items) == 1 else os._exit(1), ["first", "second"])
     assert list(pool.collect()) == [("first", "first"), ("second", "second")]
     assert pool.count == 1 and "Going on with 1" in caplog.text
     pool.close()
