@@ -20,13 +20,13 @@ def create(session: Writer, name: str, recipe: str | None, options: Mapping[str,
     """Create an empty collection, unless it exists. Raise UsageError if its recipe differs."""
     catalog.check_version(session)
     stored = catalog.stored_recipe(session, name)
-    wanted = chosen(name, stored, recipe, options)
+    wanted = resolve_recipe(name, stored, recipe, options)
     if stored is None:
-        wanted = prepared(wanted)
-        locks.in_transaction(session, lambda: enter(session, name, wanted))
+        wanted = prepare_recipe(wanted)
+        locks.in_transaction(session, lambda: lock_or_create(session, name, wanted))
 
 
-def chosen(
+def resolve_recipe(
     name: str, stored: Recipe | None, recipe: str | None, options: Mapping[str, Any]
 ) -> Recipe:
     """Return the recipe for an ingest into collection `name`, with `options` applied.
@@ -54,25 +54,25 @@ def chosen(
     return replace(wanted, model=stored.model)
 
 
-def prepared(recipe: Recipe) -> Recipe:
+def prepare_recipe(recipe: Recipe) -> Recipe:
     """Return a recipe with its options checked and its models pinned, which may fetch them."""
     from blobsql.vision import segmenters
 
     return segmenters.prepare(recipe)
 
 
-def hold(session: Writer, name: str) -> Recipe | None:
+def lock_and_read_recipe(session: Writer, name: str) -> Recipe | None:
     """Lock a collection against being dropped, and return its recipe, or None if it is absent."""
     locks.lock_collection(session, name)
     return catalog.stored_recipe(session, name, frozen=False)
 
 
-def enter(session: Writer, name: str, recipe: Recipe) -> None:
+def lock_or_create(session: Writer, name: str, recipe: Recipe) -> None:
     """Lock a collection until the caller's transaction ends, creating it if it is absent.
 
     `recipe` must be prepared. Raise UsageError if the collection has another.
     """
-    if (stored := hold(session, name)) is None:
+    if (stored := lock_and_read_recipe(session, name)) is None:
         from blobsql.store import text_models
 
         catalog.create(session, name, recipe, text_models.install(session, recipe))

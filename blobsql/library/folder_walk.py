@@ -40,7 +40,7 @@ class Unreadable(NamedTuple):
     error: OSError
 
 
-def named(path: str, status: os.stat_result) -> Found:
+def single_file(path: str, status: os.stat_result) -> Found:
     """Return the record of one file that the user gave by its path, with its sidecars."""
     folder = path[: path.rfind(os.sep) + 1]
     try:

@@ -225,7 +225,7 @@ def _as_sources(given: Any) -> Iterator[Source | Entry]:
 
 def _name(source: Source) -> str:
     if urls.is_url(source.data):
-        return urls.public(str(source.data))
+        return urls.without_credentials(str(source.data))
     if isinstance(source.data, str | os.PathLike):
         return paths.to_text(os.fsdecode(source.data))
     return f"<{type(source.data).__name__}>" if source.key in (None, "") else str(source.key)
@@ -280,7 +280,7 @@ def _files(source: Source, given: str, origin: str | None) -> Iterator[Entry]:
     if is_folder and not origin:
         yield (start := Origin.of_folder(root))
         origin = start.name
-    for found in folder_walk.files(root) if is_folder else [folder_walk.named(root, status)]:
+    for found in folder_walk.files(root) if is_folder else [folder_walk.single_file(root, status)]:
         text = paths.to_text(found.path)
         if isinstance(found, Skipped):
             yield Skipped(text, found.reason)
@@ -300,7 +300,7 @@ def _objects(source: Source, url: str, origin: str | None) -> Iterator[Entry]:
         yield (start := Origin(urls.key(url).rstrip("/")))
         origin = start.name
     for found in urls.files(url):
-        path, own_key = urls.public(found.path), urls.key(found.path)
+        path, own_key = urls.without_credentials(found.path), urls.key(found.path)
         if isinstance(found, Skipped):
             yield Skipped(path, found.reason)
         elif not found.named and (key or regions):

@@ -35,7 +35,7 @@ def has_left(source: SourceRow, size: int | None) -> bool:
     return (status.st_mtime_ns % 2**63, status.st_size) != (source.modified, size)
 
 
-def absent(sources: Iterable[SourceRow], force: bool) -> tuple[list[SourceRow], Counter[str]]:
+def find_deleted(sources: Iterable[SourceRow], force: bool) -> tuple[list[SourceRow], Counter[str]]:
     """Return the sources whose files were deleted, and counts of those that may be unplugged.
 
     An absent file may be on an unplugged disk if no file at all is left under its `anchor`. The

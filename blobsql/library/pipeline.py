@@ -113,7 +113,7 @@ class _Ingest:
         with session.transaction():
             catalog.check_version(session)  # again, since a connection may outlive an upgrade
             stored = catalog.stored_recipe(session, self._collection)
-        self._recipe = collection_lifecycle.chosen(
+        self._recipe = collection_lifecycle.resolve_recipe(
             self._collection, stored, settings.recipe, settings.options
         )
         self._recipe_prepared = stored is not None
@@ -296,7 +296,10 @@ class _Ingest:
         return workers.for_recipe(self._recipe, jobs, executor)
 
     def _prepare_recipe(self) -> None:
-        self._recipe, self._recipe_prepared = collection_lifecycle.prepared(self._recipe), True
+        self._recipe, self._recipe_prepared = (
+            collection_lifecycle.prepare_recipe(self._recipe),
+            True,
+        )
 
     def _collect(self) -> Iterator[Outcome]:
         """Wait for the oldest task, add its results to the batch, and commit that if it is due."""
@@ -344,9 +347,9 @@ class _Ingest:
             outcomes: list[Outcome | None] = []
             written = 0
             if pictures:
-                collection_lifecycle.enter(session, name, self._recipe)
+                collection_lifecycle.lock_or_create(session, name, self._recipe)
                 outcomes, written = batches.store(session, name, self._recipe, pictures)
-            elif not collection_lifecycle.hold(session, name):
+            elif not collection_lifecycle.lock_and_read_recipe(session, name):
                 return [], 0  # it has been dropped since the last batch
             if written or (last and self._images_written):
                 index.update(session, name, self._images_written + written, last)

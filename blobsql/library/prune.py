@@ -93,7 +93,7 @@ class Pruning:
             if own and name not in self._non_empty and not self._force:
                 empty[quoted(name, 500) if origin.is_folder else "the SELECT"] += len(own)
             elif origin.is_folder:
-                deleted, unplugged = missing_files.absent(own, self._force)
+                deleted, unplugged = missing_files.find_deleted(own, self._force)
                 gone += deleted + [x for x in own if not paths.is_absent(x.path or "")]
                 empty.update({quoted(folder, 500): n for folder, n in unplugged.items()})
             else:

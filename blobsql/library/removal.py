@@ -60,7 +60,7 @@ def remove(
     given = (
         list(images) if isinstance(images, Iterable) and not isinstance(images, str) else [images]
     )
-    absent, unplugged = missing_files.absent(
+    absent, unplugged = missing_files.find_deleted(
         sources.with_paths(session, collection) if missing else (), force
     )
     gone = Removals(_Removal(session, collection, given, absent, retired=retired).run(dry_run))

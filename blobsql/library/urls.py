@@ -27,15 +27,17 @@ def is_url(data: object) -> bool:
     return isinstance(data, str) and "://" in data and bool(_SCHEME.match(data))
 
 
-def public(url: str) -> str:
+def without_credentials(url: str) -> str:
     """Return a URL without its credentials: the user, the password and any HTTP query."""
     return _QUERY.sub(r"\1", _USER.sub("", url))
 
 
 def key(url: str) -> str:
-    """Return the key to store for a URL: its `public` form, with a hash of any HTTP query."""
+    """Return the key to store for a URL: itself without credentials, with a hash of any HTTP query."""
     query = _QUERY.search(url)
-    return public(url) + (f"#{sha256(query[2].encode()).hexdigest()[:16]}" if query else "")
+    return without_credentials(url) + (
+        f"#{sha256(query[2].encode()).hexdigest()[:16]}" if query else ""
+    )
 
 
 def files(url: str) -> Iterator[Found | Skipped]:

@@ -229,7 +229,7 @@ def test_credentials_in_a_url_are_neither_stored_nor_shown(sql, cli, db, s3_port
     ],
 )
 def test_a_url_loses_its_credentials_and_nothing_else(url, public):
-    assert urls.public(url) == public
+    assert urls.without_credentials(url) == public
 
 
 def test_web_addresses_that_differ_in_their_query_are_different_sources():

@@ -159,13 +159,15 @@ def test_a_sidecar_that_gives_both_hemispheres_yields_to_exif():
 def test_sidecars_are_found_in_a_folder_and_beside_a_named_file(name, sidecar, tmp_path):
     (tmp_path / name).touch()
     os.utime(tmp_path, (1, 1))
-    assert folder_walk.named(str(tmp_path / name), tmp_path.stat()).sidecars == ()
+    assert folder_walk.single_file(str(tmp_path / name), tmp_path.stat()).sidecars == ()
     for x in sidecar, "other.xmp":
         (tmp_path / x).touch()
     os.utime(tmp_path, (2, 2))
     (found,) = (x for x in folder_walk.files(str(tmp_path)) if isinstance(x, folder_walk.Found))
     assert found.sidecars == (str(tmp_path / sidecar),)
-    assert folder_walk.named(found.path, (tmp_path / name).stat()) == found._replace(named=True)
+    assert folder_walk.single_file(found.path, (tmp_path / name).stat()) == found._replace(
+        named=True
+    )
 
 
 LONG = "Screenshot_20220207_102421_com.example.messeng"  # all that Takeout keeps of a name
@@ -217,7 +219,7 @@ def test_no_picture_takes_another_pictures_takeout_sidecar(export, way, tmp_path
 
     load = sidecars.load
     if way == "named":
-        files = [folder_walk.named(str(folder / x), (folder / x).stat()) for x in expected]
+        files = [folder_walk.single_file(str(folder / x), (folder / x).stat()) for x in expected]
     elif way == "folder":
         files = folder_walk.files(str(folder))
     else:
