@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -10,6 +11,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow, tuple_row
 
+from blobsql.client import select_settings
 from blobsql.client.connection import atomic
 from blobsql.errors import UsageError
 from blobsql.library.inputs import Origin, Source, Stamped, Stored, Unread, stamp_of
@@ -22,10 +24,10 @@ _PICTURE_ROWS_PER_FETCH = 16
 _PATH_ROWS_PER_FETCH = 5000
 
 _SERVER_ID = "SELECT system_identifier FROM pg_catalog.pg_control_system()"
-# The role, its search path, and a SELECT of the whole of column $2 of table $1. That is NULL for a
+# The roles, the search path, and a SELECT of the whole of column $2 of table $1. That is NULL for a
 # view or under a policy, where a key that can't be seen may still be there.
 _CONTEXT = """
-    SELECT current_user::text, current_schemas(false)::text, (
+    SELECT ARRAY[current_user, session_user]::text, current_schemas(false)::text, (
         SELECT format('SELECT %I FROM %I.%I', attname, nspname, relname)
         FROM pg_catalog.pg_class
         JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
@@ -99,7 +101,7 @@ class Rows(Select, Iterator[Source]):
     def _identify(self, key_table: int, key_column: int) -> None:
         """Ask the server where the rows come from, and set `origin`."""
         connection = self._connection
-        role, schemas, all_keys = _only_row(connection, _CONTEXT, str(key_table), key_column)
+        roles, schemas, all_keys = _only_row(connection, _CONTEXT, str(key_table), key_column)
         try:
             with atomic(connection):
                 (server,) = _only_row(connection, _SERVER_ID)
@@ -107,7 +109,9 @@ class Rows(Select, Iterator[Source]):
             server = None
         # A server that was cloned from another has its id, so the address counts too.
         address = [connection.info.get_parameters().get(name) for name in ("host", "port")]
-        scope = [server or address, role, all_keys or schemas]
+        settings = select_settings.read_by(self._select, partial(_only_row, connection))
+        self.reads_unknown_settings = not settings.complete
+        scope = [server or address, roles, settings.values, all_keys or schemas]
         self.origin = select_origin(self._select, connection.info.dbname, scope, [schemas, address])
         self._select_all_keys = all_keys
 

@@ -26,6 +26,7 @@ class Select(Feed):
 
     origin: SelectOrigin
     has_keys: bool  # whether it has a column named `key`
+    reads_unknown_settings: bool  # if so, another session's rows may have the same origin
     keys_read: set[str]  # of the rows that gave a picture or a path, even one that then failed
 
     @abstractmethod
@@ -101,6 +102,12 @@ class Pruning:
         if self._select and self._origins:
             deleted, kept = self._left_by_other_selects(self._select)
             gone += deleted
+            if gone and self._select.reads_unknown_settings and not self._force:
+                raise UsageError(
+                    f"the SELECT computes the name of a setting, so {_not_pruned(len(gone))}",
+                    "A session with another value, such as another tenant's, may have stored them.",
+                    "If none has, add --force (force=True).",
+                )
             if gone and not self._select.has_keys and not self._force:
                 self._refuse_if_rows_failed(len(gone))
         if gone:

@@ -33,7 +33,7 @@ def without_credentials(url: str) -> str:
 
 
 def key(url: str) -> str:
-    """Return the key to store for a URL: itself without credentials, with a hash of any HTTP query."""
+    """Return the key to store for a URL. It has no credentials, but a hash of any HTTP query."""
     query = _QUERY.search(url)
     return without_credentials(url) + (
         f"#{sha256(query[2].encode()).hexdigest()[:16]}" if query else ""

@@ -155,6 +155,44 @@ def test_a_row_that_arrives_while_a_prune_runs_stays(url, db, sql, sync):
     assert keys(db) == list("abcde")
 
 
+@pytest.mark.parametrize("source", ["products", "own_products", "listed()", "inline"])
+def test_tenants_who_differ_by_a_setting_prune_only_their_own(url, db, sql, sync, source):
+    own = "strpos(current_setting('app.skus'), sku) > 0"
+    sql(
+        f"""
+        CREATE VIEW own_products AS SELECT * FROM products WHERE {own};
+        CREATE FUNCTION listed() RETURNS SETOF products LANGUAGE plpgsql
+            AS 'BEGIN RETURN QUERY TABLE own_products; END';
+        GRANT SELECT ON products, own_products TO blobsql_reader
+        """
+    )
+    if source == "products":
+        sql(
+            "ALTER TABLE products ENABLE ROW LEVEL SECURITY;"
+            f"CREATE POLICY p ON products USING ({own})"
+        )
+    select = SELECT.replace("products", f"products WHERE {own}" if source == "inline" else source)
+
+    def prune(skus):
+        with psycopg.connect(url, options=f"-c role=blobsql_reader -c app.skus={skus}") as tenant:
+            report = db.ingest(blobsql.from_sql(tenant, select), prune=True)
+        return report.removed, report.kept
+
+    assert [prune("ab"), prune("cd"), prune("ab")] == [(0, [])] * 3
+    sql("DELETE FROM products WHERE sku IN ('a', 'c')")
+    assert prune("cd") == (1, []) and keys(db) == list("abd")
+
+
+def test_a_setting_that_cannot_be_named_stops_pruning(db, sql, sync):
+    select = f"{SELECT} WHERE strpos(current_setting('app.' || 'skus'), sku) > 0"
+    sql("SET app.skus = 'ab'")
+    sync(select, prune=True)
+    sql("SET app.skus = 'cd'")
+    with pytest.raises(UsageError, match="name of a setting, so 2 stored sources were not pruned"):
+        sync(select, prune=True)
+    assert keys(db) == list("abcd")
+
+
 def test_the_picture_of_an_unchanged_version_is_never_read(db, sql, sync):
     sql(
         """
