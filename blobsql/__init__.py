@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from blobsql.language.builder import (
         above,
         below,
+        blend,
         center,
         count,
         image,
@@ -19,11 +20,14 @@ if TYPE_CHECKING:
         label,
         left_of,
         like,
+        named,
         near,
         phrase,
         right_of,
         same,
+        scene,
         sketch,
+        taken,
         touches,
     )
     from blobsql.language.parser import parse
@@ -46,7 +50,7 @@ _MODULES = {
     "errors": "Error PictureError QueryError SetupError UsageError",
     "library.coco": "from_coco",
     "library.inputs": "Source",
-    "language.builder": "center count image label like phrase same sketch "
+    "language.builder": "blend center count image label like named phrase same scene sketch taken "
     "above below inside left_of near right_of touches",
     "language.parser": "parse",
     "vision.segmentation": "Segmentation segment",
@@ -58,6 +62,7 @@ __all__ = [  # noqa: RUF022
     "Error", "PictureError", "QueryError", "SetupError", "UsageError",
     "connect", "from_coco", "from_sql", "parse", "segment",
     "like", "sketch", "image", "center", "phrase", "label", "same", "count",
+    "scene", "blend", "taken", "named",
     "left_of", "right_of", "above", "below", "near", "touches", "inside",
 ]  # fmt: skip
 

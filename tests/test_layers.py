@@ -22,7 +22,7 @@ LAYERS = [
     "drawing",
     "vision",
     "language",
-    "engine",
+    "engine interpretation",
     "store",
     "library procedures",
     "server",

@@ -1,9 +1,9 @@
-"""The commands `query`, `compile` and `why`."""
+"""The commands `search`, `query`, `compile` and `why`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +19,9 @@ from blobsql.cli.program import (
 )
 from blobsql.text import printable
 
+if TYPE_CHECKING:
+    from blobsql.client.database import Database
+
 csv_option = click.option(
     "--csv", "as_csv", is_flag=True, help="Print CSV that is safe in a spreadsheet."
 )
@@ -30,23 +33,62 @@ def check_format(as_json: bool, as_csv: bool) -> None:
         raise click.UsageError("choose one of --json and --csv")
 
 
+def _ranking_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the arguments and options that `search` and `query` share."""
+    for option in reversed(
+        [
+            click.argument("words", metavar="TEXT", nargs=-1, required=True),
+            click.option(
+                "-k", type=click.IntRange(0), help="How many images: 20, or all with --min-score."
+            ),
+            click.option(
+                "--skip", type=click.IntRange(0), default=0, help="Leave out this many of the best."
+            ),
+            click.option(
+                "--min-score", type=click.FloatRange(0, 1), help="Leave out lower scores."
+            ),
+            click.option(
+                "--after", metavar="CURSOR", help="Go on from the result that has this cursor."
+            ),
+            collection_option,
+            bind_option,
+            where_option,
+            json_option,
+            csv_option,
+            click.option(
+                "--sheet", type=click.Path(dir_okay=False), help="Also draw the results in a PNG."
+            ),
+            click.option(
+                "--explain", "stages", is_flag=True, help="Show what each stage of the search kept."
+            ),
+            device_option,
+            database_option,
+        ]
+    ):
+        command = option(command)
+    return command
+
+
 @main.command()
-@click.argument("words", metavar="TEXT", nargs=-1, required=True)
-@click.option("-k", type=click.IntRange(0), help="How many images: 20, or all with --min-score.")
-@click.option("--skip", type=click.IntRange(0), default=0, help="Leave out this many of the best.")
-@click.option("--min-score", type=click.FloatRange(0, 1), help="Leave out lower scores.")
-@click.option("--after", metavar="CURSOR", help="Go on from the result that has this cursor.")
-@collection_option
-@bind_option
-@where_option
-@json_option
-@csv_option
-@click.option("--sheet", type=click.Path(dir_okay=False), help="Also draw the results in a PNG.")
-@click.option("--explain", "stages", is_flag=True, help="Show what each stage of the search kept.")
-@device_option
-@database_option
-def query(
-    words: Sequence[str],
+@_ranking_options
+def search(words: Sequence[str], **options: Any) -> None:
+    """Find the images that fit any words, such as "two dogs on a beach, no people"."""
+    database, typed = connect(), " ".join(words)
+    _rank(database, database.interpret(typed, collection=options["collection"]), typed, **options)
+
+
+@main.command()
+@_ranking_options
+def query(words: Sequence[str], **options: Any) -> None:
+    """Find the images that best match a query, such as "dog and not car" or "near(b2, b3)"."""
+    text = " ".join(words)
+    _rank(connect(), text, text, **options)
+
+
+def _rank(
+    database: "Database",
+    text: str,
+    typed: str,
     k: int | None,
     binds: Sequence[str],
     where: str | None,
@@ -56,16 +98,15 @@ def query(
     stages: bool,
     **options: Any,
 ) -> None:
-    """Find the images that best match TEXT, such as "dog and not car" or "b1 and near(b2, b3)"."""
+    """Run the query `text`, which the user `typed` or meant, and print its results."""
     check_format(as_json, as_csv)
-    database, text = connect(), " ".join(words)
     options["bindings"] = parse_bindings(database, text, binds, options["collection"])
     if k is not None:
         options["k"] = k
     if where:
         options["among"] = database.where(where, collection=options["collection"])
     results = database.query(text, **options)
-    _note_interpretation(text)
+    _note_interpretation(text, typed)
     if as_json:
         click.echo(json.dumps(results.to_dicts()))
     elif as_csv:
@@ -110,7 +151,7 @@ def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_
     number = image_id(database, image, collection)
     bindings = parse_bindings(database, text, binds, collection)
     rows = database.explain(text, number, bindings=bindings, collection=collection)
-    _note_interpretation(text)
+    _note_interpretation(text, text)
     if as_json:
         click.echo(json.dumps(rows))
         return
@@ -138,11 +179,9 @@ def _feature_cells(row: dict[str, Any]) -> list[str]:
     return [*cells, row["feature"], f"{row['weight']:g}", f"{row['distance']:.4f}"]
 
 
-def _note_interpretation(text: str) -> None:
-    """Print the query as it was parsed, if that differs from the text, and any better wording."""
-    from blobsql.language import parser, rewording
+def _note_interpretation(text: str, typed: str) -> None:
+    """Print how the query `text` was read, if that differs from what was `typed`."""
+    from blobsql.language import parser
 
-    if str(read := parser.parse(text)) != text:
-        note(f"Read as: {printable(str(read))}")
-    if other := rewording.reworded(read):
-        note(f"A phrase finds one thing. For several, try: {printable(other)}")
+    if (read := str(parser.parse(text))) != typed:
+        note(f"Read as: {printable(read)}")

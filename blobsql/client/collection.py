@@ -29,6 +29,7 @@ from blobsql.store import catalog, inventory
 from blobsql.store.judgements import Round
 from blobsql.store.session import Row
 from blobsql.text import quoted
+from blobsql.vision.words import normalization
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -60,6 +61,20 @@ class Collection:
     def __init__(self, session: ClientSession, name: str | None, confined: bool = True) -> None:
         self.session, self._given_name, self._confined = session, name, confined
         self.name = catalog.DEFAULT if name is None else catalog.check_name(name)
+
+    def search(self, /, text: str, k: Limit = ..., **options: Any) -> Results:
+        """Return the top `k` images for any typed words, such as "two dogs on a beach, no people".
+
+        It takes the options of `query`. The results' `text` is the query that the words became.
+        """
+        return self.query(self.interpret(text), k, **options)
+
+    def interpret(self, text: str) -> str:
+        """Return the query that some typed words most likely mean. No text is a syntax error."""
+        if isinstance(text, str):
+            text = normalization.cleaned(text)  # since JSON can't carry a NUL into PostgreSQL
+        query: str = self.session.call("interpret", text=text, collection=self._given_name)[0]
+        return query
 
     def query(
         self,

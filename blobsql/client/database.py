@@ -42,6 +42,8 @@ class Database:
     It has the methods of `Collection`, and each also takes `collection=` to name one.
     """
 
+    search = _delegated(Collection.search)
+    interpret = _delegated(Collection.interpret)
     query = _delegated(Collection.query)
     query_groups = _delegated(Collection.query_groups)
     profile = _delegated(Collection.profile)

@@ -89,6 +89,7 @@ def _check_format(session: ClientSession) -> Finding:
 
 
 def _check_views(session: ClientSession) -> Finding:
+    """Check that `init` was last run by a program with the same SQL as this one."""
     if not schema.is_current(session):
         return Finding("fault", "the views are those of another version of blobsql", _INIT)
     return Finding("ok", "the views are current")

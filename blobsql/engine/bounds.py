@@ -1,6 +1,6 @@
 """Upper bounds of images' scores, computed from proxies without reading any descriptor.
 
-AND, OR and a weight never lower a score when an operand's score rises, and NOT always does. So a
+AND, OR and blend never lower a score when an operand's score rises, and NOT always does. So a
 plan's upper bound combines upper bounds of its plain terms with lower bounds of the negated ones.
 """
 
@@ -11,9 +11,10 @@ import numpy as np
 from blobsql.engine.batch import Batch
 from blobsql.engine.relations_and_counts import RankedBlobs, RelationScorer
 from blobsql.engine.scanner import Scanner
-from blobsql.engine.scoring import label_scores
+from blobsql.engine.scoring import condition_scores, label_scores
 from blobsql.engine.tuning import Context
 from blobsql.language.plan import (
+    ConditionTerm,
     CountTerm,
     Expression,
     LabelTerm,
@@ -53,6 +54,8 @@ class Bounds:
                 scores = np.maximum(scores, self._negligible)
             case LabelTerm() | SameTerm() | RelationTerm():
                 scores = self._of_blobs(batch, term, upper)
+            case ConditionTerm():
+                return condition_scores(term, batch)
             case CountTerm():
                 return combine_scores(term.formula, partial(self._of_nth, batch, term), upper)
         return reduce_runs(np.maximum, scores, batch.rows()[1], 0)

@@ -12,9 +12,10 @@ from blobsql.engine.batch import Batch, batches
 from blobsql.engine.pack import Pack
 from blobsql.engine.relations_and_counts import RankedBlobs
 from blobsql.engine.tuning import CancelCheck, Context
-from blobsql.language.operators import complement
+from blobsql.language.operators import BLEND, complement
 from blobsql.language.plan import (
     Combination,
+    ConditionTerm,
     CountTerm,
     Expression,
     LabelTerm,
@@ -32,7 +33,7 @@ from blobsql.language.tree import literal
 from blobsql.model.arrays import Floats
 from blobsql.model.result_pages import TermLayout, TermResults
 
-# A term's own scores, then the name and resulting scores of each NOT or WEIGHT applied to it.
+# A term's own scores, then the name and resulting scores of each NOT, WEIGHT or blend on to it.
 ScoreSteps: TypeAlias = list[tuple[str, Floats]]
 
 _NO_FEATURE: dict[str, Any] = {"feature": None, "distance": None, "weight": None}
@@ -69,7 +70,7 @@ def matching_blobs(
 ) -> Iterator[tuple[int, int, str, float]]:
     """Yield the image id, blob id, term and score of each blob that matches a positive term.
 
-    A blob matches if it scores at needed `min_score` or, if that is None, as much as the term does
+    A blob matches if it scores at least `min_score` or, if that is None, as much as the term does
     in its image. Its partners in any relations are yielded too. If `suppress_duplicates` is true,
     non-maximum suppression leaves one blob for each thing.
     """
@@ -117,13 +118,16 @@ def _rows(
         }
         used = list(zip(blob_roles(term), islice(blobs, len(blob_roles(term))), strict=True))
         for role, blob in [(role, blob) for role, blob in used if blob] or used[:1]:
-            for example in _examples(role):
-                for row in _features(example, blob, pack, scorer):
-                    yield {"term": term.text, "blob_id": blob or None} | row | overall
+            if isinstance(role, ConditionTerm):
+                rows = [_NO_FEATURE | {"example": role.text, "example_score": scores[index]}]
+            else:
+                rows = [row for x in _examples(role) for row in _features(x, blob, pack, scorer)]
+            for row in rows:
+                yield {"term": term.text, "blob_id": blob or None} | row | overall
 
 
 def _score_steps(plan: Plan, scores: Iterator[Floats]) -> list[ScoreSteps]:
-    """Return each term's scores before and after each NOT and WEIGHT that applies to it.
+    """Return each term's scores before and after each NOT, WEIGHT and blend that applies to it.
 
     An image's score equals the last of these for one of its terms.
     """
@@ -131,6 +135,16 @@ def _score_steps(plan: Plan, scores: Iterator[Floats]) -> list[ScoreSteps]:
         case Negation(operand, cutoff):
             return [
                 [*x, ("NOT", complement(x[-1][1], cutoff))] for x in _score_steps(operand, scores)
+            ]
+        case Combination(operator, operands) if operator is BLEND:
+            inputs = list(islice(scores, len(terms(plan))))
+            columns = iter(inputs)
+            blended = combine_scores(plan, lambda *_: next(columns))
+            columns = iter(inputs)
+            return [
+                [*x, ("blend", blended)]
+                for operand, _ in operands
+                for x in _score_steps(operand, columns)
             ]
         case Combination(operator, operands):
             return [
@@ -147,7 +161,8 @@ def _positive_terms(plan: Plan) -> list[tuple[Term, Expression, int]]:
     asked: dict[Term, tuple[Term, Expression, int]] = {}
 
     def note(term: Term, n: int, positive: bool) -> Floats:
-        if positive and n and not (isinstance(term, Match) and term.scope == "image"):
+        is_whole = isinstance(term, Match) and term.scope == "image"
+        if positive and n and not is_whole and not isinstance(term, ConditionTerm):
             asked[term] = (term, term.operand if isinstance(term, CountTerm) else term, n)
         return np.zeros(1)
 
@@ -192,7 +207,7 @@ def _features(
 
 
 def _deciding_term(plan: Plan, scores: Iterator[tuple[int, float]]) -> tuple[Floats, int]:
-    """Return a plan's score, and the index of the term that decided it."""
+    """Return a plan's score, and the index of the term that decided it, or most lowered it."""
     match plan:
         case Negation(operand, cutoff):
             score, index = _deciding_term(operand, scores)
@@ -200,8 +215,8 @@ def _deciding_term(plan: Plan, scores: Iterator[tuple[int, float]]) -> tuple[Flo
         case Combination(operator, operands):
             each = [(*_deciding_term(operand, scores), weight) for operand, weight in operands]
             weighed = np.array([operator.weigh(score, weight) for score, _, weight in each])
-            score = operator.combine.reduce(weighed)
-            return score, each[int((weighed == score).argmax())][1]
+            deciding = weighed.argmin() if operator.conjunctive else weighed.argmax()
+            return operator.combine.reduce(weighed), each[int(deciding)][1]
         case _:
             index, value = next(scores)
             return np.array([value]), index

@@ -14,9 +14,10 @@ import numpy as np
 from blobsql.engine.candidates import Radii
 from blobsql.engine.pack import Pack
 from blobsql.engine.scanner import RangeQuery, Scanner
-from blobsql.language.operators import AND, complement
+from blobsql.language.operators import BLEND, complement
 from blobsql.language.plan import (
     Combination,
+    ConditionTerm,
     CountTerm,
     Expression,
     Formula,
@@ -32,7 +33,7 @@ from blobsql.language.plan import (
 from blobsql.model.arrays import Mask, is_in
 
 
-class Condition(NamedTuple):
+class IndexCondition(NamedTuple):
     """A check on images, and the estimated cost of running it on a whole pack.
 
     `check` is a range query, or a function from a mask of images to those that may pass.
@@ -43,7 +44,8 @@ class Condition(NamedTuple):
 
 
 # An image meets a clause if it meets any of its conditions. It must meet every clause of a list.
-Clause: TypeAlias = list[Condition]
+Clause: TypeAlias = list[IndexCondition]
+_Simple: TypeAlias = Match | LabelTerm | ConditionTerm  # a term that holds no other
 
 
 def clause_cost(clause: Clause) -> float:
@@ -56,7 +58,7 @@ class Filters:
 
     def __init__(self, plan: Plan, pack: Pack, scanner: Scanner) -> None:
         self._plan, self._pack, self._scanner = plan, pack, scanner
-        self._label_masks: dict[LabelTerm, Mask] = {}
+        self._member_masks: dict[LabelTerm | ConditionTerm, Mask] = {}
         self._clauses_at: dict[float, list[Clause]] = {}
 
     def clauses(self, threshold: float) -> list[Clause]:
@@ -85,7 +87,7 @@ class Filters:
             if isinstance(term, Match):
                 seeds |= self._scanner.nearest(term, each, allowed)
             else:
-                seeds[(self._has_label(term) & allowed).nonzero()[0][:each]] = True
+                seeds[(self._members(term) & allowed).nonzero()[0][:each]] = True
         if not self._positive_terms:
             (images,) = allowed.nonzero()
             seeds[images[:: len(images) // count + 1]] = True
@@ -93,6 +95,9 @@ class Filters:
 
     def _of_term(self, term: Term, score: float, at_least: bool) -> list[Clause]:
         """Return clauses for a term to score at least (or else at most) `score`."""
+        if isinstance(term, ConditionTerm):
+            members = self._members(term)
+            return [[IndexCondition((members if at_least else ~members).__and__, 0)]]
         if not isinstance(term, CountTerm):
             return self._some_reach(term, score) if at_least else self._none_exceeds(term, score)
 
@@ -107,7 +112,7 @@ class Filters:
         """Return clauses for `count` blobs of an image to score at least `score`."""
         clauses = []
         if radii := _radii(expression, score):
-            clauses.append([Condition(RangeQuery(radii, count), self._scanner.cost(radii))])
+            clauses.append([IndexCondition(RangeQuery(radii, count), self._scanner.cost(radii))])
         return clauses + self._further_clauses(radii, expression, score, True)
 
     def _further_clauses(
@@ -124,7 +129,7 @@ class Filters:
                 needed = expression not in covered and _radii(expression, score)
                 return self._some_reach(expression, score) if needed else []
             case LabelTerm():
-                return [[Condition(self._has_label(expression).__and__, 0)]]
+                return [[IndexCondition(self._members(expression).__and__, 0)]]
             case SameTerm():
                 of_operand = partial(self._further_clauses, covered)
                 return _clauses(expression.formula, score, True, of_operand)
@@ -140,29 +145,31 @@ class Filters:
             case Match() if radii := _radii(expression, score):
                 too_near = partial(self._scanner.surely_within, expression, radii[expression])
                 cost = self._pack.tables[expression.scope].size
-                return [[Condition(lambda images: images ^ too_near(images), cost)]]
+                return [[IndexCondition(lambda images: images ^ too_near(images), cost)]]
             case LabelTerm():
-                return [[Condition((~self._has_label(expression)).__and__, 0)]]
+                return [[IndexCondition((~self._members(expression)).__and__, 0)]]
             case Match() | SameTerm() | RelationTerm():
                 return []
 
-    def _has_label(self, label: LabelTerm) -> Mask:
-        """Return which images have a blob with a label."""
-        if label not in self._label_masks:
-            ids = label.blobs if self._pack.ranks_blobs else label.images
-            self._label_masks[label] = is_in(self._pack.ids, ids)
-        return self._label_masks[label]
+    def _members(self, term: LabelTerm | ConditionTerm) -> Mask:
+        """Return which images have a blob with a label, or meet a `taken` or `named`."""
+        if term not in self._member_masks:
+            ids = term.images
+            if isinstance(term, LabelTerm) and self._pack.ranks_blobs:
+                ids = term.blobs
+            self._member_masks[term] = is_in(self._pack.ids, ids)
+        return self._member_masks[term]
 
     @cached_property
-    def _positive_terms(self) -> list[Match | LabelTerm]:
-        """The different matches and labels whose presence raises an image's score."""
+    def _positive_terms(self) -> list[_Simple]:
+        """The different matches, labels and conditions that raise an image's score."""
         return list(dict.fromkeys(self._positive_in(self._plan, True)))
 
-    def _positive_in(self, formula: Formula[Term | int], positive: bool) -> list[Match | LabelTerm]:
+    def _positive_in(self, formula: Formula[Term | int], positive: bool) -> list[_Simple]:
         match formula:
             case int() | Match(constant=True):
                 return []
-            case Match() | LabelTerm():
+            case Match() | LabelTerm() | ConditionTerm():
                 return [formula] if positive else []
             case Negation(operand):
                 return self._positive_in(operand, not positive)
@@ -200,8 +207,10 @@ def _clauses(
                 for operand, weight in operands
                 if weight
             ]
-            if (operator is AND) == at_least:  # every operand must comply
+            if operator.conjunctive == at_least:  # every operand must comply
                 return [clause for clauses in each for clause in clauses]
+            if operator is BLEND:  # it can be lower than all of its weighted operands
+                return []
             # One operand is enough, so the cheapest clauses of all operands merge into one.
             if not all(each):
                 return []
@@ -220,8 +229,8 @@ def _radii(formula: Formula[Expression], score: float) -> dict[Match, float]:
             return _radii(formula.formula, score)
         case RelationTerm():
             return _radii(formula.first, score)
-        case Combination(operator, operands) if operator is AND:
-            each = (_radii(x, AND.unweigh(score, weight)) for x, weight in operands if weight)
+        case Combination(operator, operands) if operator.conjunctive:
+            each = (_radii(x, operator.unweigh(score, w)) for x, w in operands if w)
             return {match: radius for radii in each for match, radius in radii.items()}
         case LabelTerm() | Negation() | Combination():
             return {}

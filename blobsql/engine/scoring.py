@@ -8,9 +8,9 @@ import numpy as np
 from blobsql.engine.batch import Batch, RowReader, batches
 from blobsql.engine.relations_and_counts import RankedBlobs, RelationScorer
 from blobsql.engine.tuning import Context
-from blobsql.language.operators import AND
 from blobsql.language.plan import (
     Combination,
+    ConditionTerm,
     CountTerm,
     Expression,
     LabelTerm,
@@ -74,8 +74,8 @@ def _term_thresholds(plan: Plan, threshold: float) -> Iterator[tuple[Term, float
     match plan:
         case Combination(operator, operands):
             for operand, weight in operands:
-                if operator is AND and weight:
-                    yield from _term_thresholds(operand, AND.unweigh(threshold, weight))
+                if operator.conjunctive and weight:
+                    yield from _term_thresholds(operand, operator.unweigh(threshold, weight))
         case Negation():
             pass
         case term:
@@ -91,8 +91,16 @@ def round_scores(scores: Floats) -> Floats:
 
 def label_scores(label: LabelTerm, batch: Batch) -> Floats:
     """Return 1 for each blob of a batch that has a label, and 0 for the others."""
-    ids = batch.pack.blobs.ids.take(batch.rows()[0])
-    return (label.blobs.searchsorted(ids, "right") - label.blobs.searchsorted(ids)).astype(float)
+    return _membership(batch.pack.blobs.ids.take(batch.rows()[0]), label.blobs)
+
+
+def condition_scores(condition: ConditionTerm, batch: Batch) -> Floats:
+    """Return 1 for each image of a batch that meets a `taken` or `named`, and 0 for the others."""
+    return _membership(batch.pack.ids.take(batch.images), condition.images)
+
+
+def _membership(ids: Ints, members: Ints) -> Floats:
+    return (members.searchsorted(ids, "right") - members.searchsorted(ids)).astype(float)
 
 
 class Scorer:
@@ -126,6 +134,8 @@ class Scorer:
                 return scores, np.array([best, *self.partners(term, best)])
             case CountTerm():
                 return self._count(term, threshold)
+            case ConditionTerm():
+                return condition_scores(term, batch), np.full((1, len(batch.images)), -1)
 
     def blob_scores(self, expression: Expression) -> Floats:
         """Return each blob's score for an expression."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from hashlib import blake2b
 from operator import index
 from typing import SupportsIndex, TypeAlias
@@ -27,6 +28,28 @@ def like(example: Example, /, **settings: tree.Value) -> tree.Like:
 def phrase(words: str) -> tree.Phrase:
     """Take text as words, even if it reads as an id or a name, as "b52" does."""
     return tree.Phrase(" ".join(words.split()))
+
+
+def scene(words: str) -> tree.Scene:
+    """Match the whole picture against words."""
+    return tree.Scene(" ".join(words.split()))
+
+
+def blend(*operands: Expression) -> tree.Blend:
+    """Take the weighted geometric mean, as in `blend(scene("dawn"), like("boat").weight(0.3))`."""
+    return tree.Blend(tuple(map(_expression, operands)))
+
+
+def taken(period: str | int | date) -> tree.Condition:
+    """Match the photos of a year, month or day: 2021, "2021-08", a date, or "2019..2021"."""
+    return tree.Condition(
+        "taken", f"{period:%Y-%m-%d}" if isinstance(period, date) else str(period)
+    )
+
+
+def named(words: str) -> tree.Condition:
+    """Match the images that have all these words in their path, key or metadata."""
+    return tree.Condition("named", " ".join(words.split()))
 
 
 def label(name: str) -> tree.Label:
@@ -119,6 +142,7 @@ def _example(example: Example) -> tree.Example:
 
 
 def _bound(text: str) -> tree.Bound:
+    """Return the node for a `:name`, given with or without its colon."""
     return tree.Bound(_name(text.removeprefix(":")))
 
 

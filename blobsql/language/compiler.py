@@ -16,6 +16,7 @@ from sqlglot import exp, parse_one
 from blobsql.language.operators import COMPLEMENT_SQL
 from blobsql.language.plan import (
     Combination,
+    ConditionTerm,
     CountTerm,
     Expression,
     Formula,
@@ -37,7 +38,7 @@ _VIEWS = {"blob": "blobsql.descriptors", "image": "blobsql.image_descriptors"}
 
 def compile_plan(step: Plan, collection: str, check_cancel: Callable[[], None]) -> str:
     """Return one SELECT giving `image_id, score` for every image of a collection."""
-    statement = _Statement(check_cancel)
+    statement = _Statement(collection, check_cancel)
     score = statement.formula(step, statement.select, statement.term)
     select = statement.select.select("image.id AS image_id", score.as_("score"), copy=False)
     select.where(exp.column("collection", "image").eq(collection), "NOT image.retired", copy=False)
@@ -47,8 +48,8 @@ def compile_plan(step: Plan, collection: str, check_cancel: Callable[[], None]) 
 class _Statement:
     """The SELECT under construction. Its methods add what a node needs, and return its score."""
 
-    def __init__(self, check_cancel: Callable[[], None]) -> None:
-        self._check_cancel = check_cancel
+    def __init__(self, collection: str, check_cancel: Callable[[], None]) -> None:
+        self._collection, self._check_cancel = collection, check_cancel
         self.select = exp.Select().from_("blobsql.image AS image")
         self._counts: Counter[str] = Counter()
         self._examples: dict[Match, str] = {}
@@ -73,6 +74,8 @@ class _Statement:
 
     def term(self, term: Term) -> exp.Condition:
         """Return the SQL for a term's score on the row `image`."""
+        if isinstance(term, ConditionTerm):
+            return self._condition(term)
         if isinstance(term, CountTerm):
             things = self._ranked(term)
             return self.formula(
@@ -84,6 +87,14 @@ class _Statement:
         best = _sql("coalesce(max(:score), 0)", score=self._blob(term, candidates))
         candidates.select(best.as_("score"), copy=False)
         return exp.column("score", self._join(self.select, "term", candidates, term.text))
+
+    def _condition(self, term: ConditionTerm) -> exp.Condition:
+        """Add a CTE of the images that meet a condition, and return the row `image`'s score."""
+        arguments = exp.Literal.string(self._collection), exp.Literal.string(term.argument)
+        ids = exp.Explode(this=_call(f"images_{term.function}", *arguments))
+        name = self._name(term.function)
+        self.select.with_(name, exp.select(ids.as_("id")), materialized=True, copy=False)
+        return _sql(f"CASE WHEN image.id IN (SELECT id FROM {name}) THEN 1::float8 ELSE 0 END")
 
     def _blob(self, expression: Expression, candidates: exp.Select) -> exp.Condition:
         """Return the SQL for an expression's score on the blob `candidate`."""
@@ -209,6 +220,7 @@ def _over_pairs(aggregate: str) -> exp.Select:
 
 
 def _rounded(scores: str) -> dict[str, str]:
+    """Return SQL for the rounded scores of the blobs "j" and "k", read from an array of scores."""
     return {blob: f"round({scores}[{blob}.number] * {SCORE_STEPS})" for blob in "jk"}
 
 

@@ -1,4 +1,4 @@
-"""Fuzzy AND, OR and NOT on arrays of scores. Each names the SQL function that does the same."""
+"""AND, OR, NOT and blend on arrays of scores. Each names the SQL function that does the same."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,14 +18,25 @@ def complement(scores: Floats, cutoff: float) -> Floats:
 
 
 class Operator(NamedTuple):
-    """AND or OR. `weigh` applies a weight to scores, and `unweigh` undoes one above zero."""
+    """A way to combine scores: `weigh` applies a weight to each, and `combine` merges the results.
+
+    `unweigh` undoes a weight above zero. An operator is `conjunctive` if its result never exceeds
+    any weighted operand, so that every operand must score well.
+    """
 
     sql: str
+    conjunctive: bool
     combine: np.ufunc
     weigh: Callable[[Floats, float], Floats]
     unweigh: Callable[[float, float], float]
 
 
-AND = Operator("fuzzy_and", np.minimum, lambda s, w: 1 - w + w * s, lambda s, w: 1 - (1 - s) / w)
-OR = Operator("fuzzy_or", np.maximum, lambda s, w: w * s, lambda s, w: s / w)
-OPERATORS = {"AND": AND, "OR": OR}
+AND = Operator(
+    "fuzzy_and", True, np.minimum, lambda s, w: 1 - w + w * s, lambda s, w: 1 - (1 - s) / w
+)
+OR = Operator("fuzzy_or", False, np.maximum, lambda s, w: w * s, lambda s, w: s / w)
+# The weighted geometric mean, for weights that sum to 1.
+BLEND = Operator(
+    "fuzzy_blend", True, np.multiply, lambda s, w: s**w, lambda s, w: min(max(s, 0), 1) ** (1 / w)
+)
+OPERATORS = {"AND": AND, "OR": OR, "blend": BLEND}

@@ -1,7 +1,9 @@
 """Parse query text into a tree."""
 
 import math
+import re
 from collections.abc import Iterable
+from datetime import date
 from functools import cache
 from importlib.util import cache_from_source
 from itertools import product
@@ -20,9 +22,14 @@ MAX_TERMS = 100
 MAX_NESTING = 32
 
 _FUNCTIONS = ("like", "label", "same", "count", "sketch", "center", *RELATIONS)
+_FUNCTIONS += ("scene", "blend", "taken", "named")
+_TERMS = (tree.Like, tree.Label, tree.Condition)
 _KEYWORDS = {"and": "AND", "or": "OR", "not": "NOT", "weight": "WEIGHT"}
 _SYMBOLS = {"&": "AND", "|": "OR", "!": "NOT", "~": "NOT", "-": "NOT", "+": "AND"}
 _NEGATE = "; write AND NOT, or put the words in 'quotes'"
+# The models ignore these words, so a phrase with one would find the opposite of what it says.
+_NEGATIONS = {"no", "without", "w/o", "except", "excluding", "nobody", "neither", "nor"}
+_USE_SEARCH = "To type ordinary words and sentences, use search in place of query."
 _COMPARISONS = {"==": "=", "≥": ">=", "≤": "<="}
 _EXPECTED = {
     "IMAGE": "an image such as i42",
@@ -43,7 +50,7 @@ _EXPECTED_ALONE = {
     "LIKE": "a term, such as words, b12 or like(...)",
     "BLOB": "an example, such as words, b12, a :name or sketch(...)",
     "UNQUOTED": "a value",
-    "STRING": "a label such as 'cow'",
+    "STRING": "text in quotes, such as 'cow'",
 }
 
 
@@ -59,7 +66,9 @@ def parse(text: str) -> tree.Query:
             query: tree.Query = parser.feed_eof()
         except UnexpectedInput as error:
             raise _unexpected(text, error, parser.accepts()) from None
-        examples = [x for x in query.walk() if isinstance(x, tree.Like | tree.Label)]
+        examples = [
+            x for x in query.walk() if isinstance(x, tree.Like | tree.Label | tree.Condition)
+        ]
         if len(examples) > MAX_TERMS:
             span = getattr(examples[MAX_TERMS], "example", examples[MAX_TERMS]).span
             raise SpanError(span, f"query passes the limit of {MAX_TERMS} examples")
@@ -128,7 +137,8 @@ def _unexpected(text: str, error: UnexpectedInput, accepted: set[str]) -> SpanEr
     elif "_AND" in accepted:  # a mistyped keyword is read as a word, here or just before
         nearby = [found, *text[:start].split()[-2:]]
         advice = mistyped(x for x in nearby if x.isalpha() and x.lower() not in _KEYWORDS) or advice
-    return SpanError((start, start + len(found)), f"unexpected {quoted(found)}", advice)
+    hint = None if "(" in text else _USE_SEARCH  # with a parenthesis it was meant as a query
+    return SpanError((start, start + len(found)), f"unexpected {quoted(found)}", advice, hint)
 
 
 def _span(first: Token, last: Token | None = None) -> tuple[int, int]:
@@ -162,9 +172,22 @@ def _value(token: Token) -> tree.Value:
     return number
 
 
+def _is_period(text: str) -> bool:
+    """Return whether text is a year, a month or a day, or a range of them with one end or two."""
+    ends = [x for x in text.split("..", 1) if x]
+    try:
+        return bool(ends) and all(
+            re.fullmatch(r"\d{4}(-\d\d){0,2}", x, re.ASCII)
+            and date.fromisoformat(f"{x}-01-01"[:10])
+            for x in ends
+        )
+    except ValueError:
+        return False
+
+
 def _unweighted(query: tree.Query) -> tree.Query:
     if isinstance(query, tree.Weighted):
-        raise SpanError(query.span, "misplaced WEIGHT", "; only an operand of AND or OR takes one")
+        raise SpanError(query.span, "misplaced WEIGHT", "; use it in AND, OR or blend")
     return query
 
 
@@ -213,6 +236,24 @@ class _Builder(Transformer[Token, tree.Query]):
     def label(self, keyword: Token, name: tree.Phrase, close: Token) -> tree.Label:
         return tree.Label(name.text, span=_span(keyword, close))
 
+    def scene(self, keyword: Token, words: tree.Phrase, close: Token) -> tree.Scene:
+        return tree.Scene(words.text, span=_span(keyword, close))
+
+    def blend(self, keyword: Token, *rest: tree.Query | Token) -> tree.Blend:
+        (close,) = (part for part in rest if isinstance(part, Token))
+        operands = tuple(part for part in rest if isinstance(part, tree.Query))
+        return tree.Blend(operands, span=_span(keyword, close))
+
+    def condition(self, function: Token, argument: Token, close: Token) -> tree.Condition:
+        text = " ".join(_unquoted(argument).split())
+        span = _span(function, close)
+        if function.lower() == "taken" and not _is_period(text):
+            advice = "; write '2021', '2021-08', '2021-08-14' or a range such as '2019..2021'"
+            raise SpanError(_span(argument), f"{quoted(text)} is not a date", advice)
+        if len(text.split()) > tree.MAX_NAME_WORDS:
+            raise SpanError(span, f"named passes the limit of {tree.MAX_NAME_WORDS} words")
+        return tree.Condition(function.lower(), text, span=span)
+
     def same(self, keyword: Token, operand: tree.Query, close: Token) -> tree.Same:
         return tree.Same(_unweighted(operand), span=_span(keyword, close))
 
@@ -232,8 +273,8 @@ class _Builder(Transformer[Token, tree.Query]):
     def phrase(self, *words: Token) -> tree.Phrase:
         span = _span(words[0], words[-1])
         for word in words:
-            if word.lower() == "without":  # the models ignore it, and would find the opposite
-                raise SpanError(_span(word), f"unexpected {quoted(word)}", _NEGATE)
+            if word.lower() in _NEGATIONS:
+                raise SpanError(_span(word), f"unexpected {quoted(word)}", _NEGATE, _USE_SEARCH)
         text = _unquoted(words[0]) if words[0].type == "STRING" else " ".join(words)
         if not text.split():
             raise SpanError(span, "the quotes hold no words")

@@ -2,7 +2,7 @@
 
 An `Expression` gives each blob a score. A `Term` gives each image a score: an expression does so by
 the image's best blob, and a count by its n-th best thing. A `Formula` combines either kind with
-AND, OR and NOT. Nodes compare by identity, and a term that a query repeats is a single node.
+AND, OR, NOT and blend. Nodes compare by identity, and a repeated term is a single node.
 """
 
 from collections.abc import Callable, Iterator
@@ -139,8 +139,18 @@ class CountTerm:
         return max(terms(self.formula))
 
 
+@dataclass(frozen=True, eq=False)
+class ConditionTerm:
+    """`taken` or `named`: the sorted ids of the `images` that score 1. All others score 0."""
+
+    text: str
+    function: str
+    argument: str
+    images: Ints
+
+
 Expression: TypeAlias = Match | LabelTerm | SameTerm | RelationTerm
-Term: TypeAlias = Expression | CountTerm
+Term: TypeAlias = Expression | CountTerm | ConditionTerm
 Plan: TypeAlias = Formula[Term]
 
 
@@ -183,7 +193,7 @@ def walk(plan: Plan) -> Iterator[Term]:
     for term in terms(plan):
         yield term
         match term:
-            case Match() | LabelTerm():
+            case Match() | LabelTerm() | ConditionTerm():
                 pass
             case SameTerm():
                 yield from walk(term.formula)
@@ -200,14 +210,14 @@ def matches(plan: Plan) -> list[Match]:
     return list(dict.fromkeys(x for x in walk(plan) if isinstance(x, Match)))
 
 
-def blob_roles(term: Term) -> list[Expression]:
+def blob_roles(term: Term) -> list[Expression | ConditionTerm]:
     """Return, for each blob that a term's result lists, the expression that the blob matched.
 
     The term's own blob comes first, then its partners in relations. A count repeats its operand's
     list once for each thing that it counts.
     """
     match term:
-        case Match() | LabelTerm():
+        case Match() | LabelTerm() | ConditionTerm():
             return [term]
         case SameTerm():
             return [term, *(x for inner in terms(term.formula) for x in blob_roles(inner)[1:])]

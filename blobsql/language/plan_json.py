@@ -8,6 +8,7 @@ import numpy as np
 from blobsql.language.operators import OPERATORS
 from blobsql.language.plan import (
     Combination,
+    ConditionTerm,
     CountTerm,
     Formula,
     LabelTerm,
@@ -20,6 +21,7 @@ from blobsql.language.plan import (
     Term,
 )
 from blobsql.language.relations import RELATIONS
+from blobsql.model.arrays import Ints
 from blobsql.model.score_curve import DECAY, Curve
 from blobsql.vision import features
 
@@ -45,8 +47,9 @@ def encode(plan: Plan) -> list[Any]:
                 given = [(x.feature, x.weight, _text(x.descriptor)) for x in parts]
                 return ["like", text, scope, given, stored, min_area, max_area, center, [*curve]]
             case LabelTerm(text, label, blobs, images):
-                ids = (_text(x.astype("<i8").tobytes()) for x in (blobs, images))
-                return ["label", text, label, *ids]
+                return ["label", text, label, _ids_to_text(blobs), _ids_to_text(images)]
+            case ConditionTerm(text, function, argument, images):
+                return ["condition", text, function, argument, _ids_to_text(images)]
             case SameTerm(text, formula):
                 return ["same", text, index(formula)]
             case RelationTerm(text, relation, first, second, suppress_duplicates):
@@ -85,7 +88,9 @@ def _node(fields: list[Any], earlier: list[Any]) -> _Node:
             falloff = Curve(*curve) if curve else DECAY
             return Match(text, scope, parts, stored, min_area, max_area, center, falloff)
         case ["label", text, label, *ids]:
-            return LabelTerm(text, label, *(np.frombuffer(b64decode(x), "<i8") for x in ids))
+            return LabelTerm(text, label, *map(_ids_from_text, ids))
+        case ["condition", text, function, argument, images]:
+            return ConditionTerm(text, function, argument, _ids_from_text(images))
         case ["same", text, formula]:
             return SameTerm(text, earlier[formula])
         case ["pair", text, name, first, second, suppress_duplicates]:
@@ -98,6 +103,14 @@ def _node(fields: list[Any], earlier: list[Any]) -> _Node:
             return Negation(earlier[negated], cutoff)
     name, operands = fields
     return Combination(OPERATORS[name], tuple((earlier[x], weight) for x, weight in operands))
+
+
+def _ids_to_text(ids: Ints) -> str:
+    return _text(ids.astype("<i8").tobytes())
+
+
+def _ids_from_text(text: str) -> Ints:
+    return np.frombuffer(b64decode(text), "<i8")
 
 
 def _text(data: bytes) -> str:

@@ -6,9 +6,10 @@ from typing import TypeVar
 import numpy as np
 
 from blobsql.language import sketches, tree
-from blobsql.language.operators import AND, OPERATORS
+from blobsql.language.operators import AND, BLEND, OPERATORS
 from blobsql.language.plan import (
     Combination,
+    ConditionTerm,
     CountTerm,
     Expression,
     Formula,
@@ -49,6 +50,7 @@ class Planner:
     """Builds a query's plan, once its examples and labels have been looked up.
 
     `labels` gives, for each label, the ids of the blobs that have it and of their images.
+    `conditions` gives the ids of the images that meet each `taken` and `named`.
     """
 
     def __init__(
@@ -56,7 +58,9 @@ class Planner:
         recipe: Recipe,
         examples: Mapping[tree.Example, Example],
         labels: Mapping[str, tuple[Ints, Ints]],
+        conditions: Mapping[tree.Condition, Ints],
     ) -> None:
+        self._conditions = conditions
         self._recipe, self._examples, self._labels = recipe, examples, labels
         self._planned: dict[str, Expression] = {}
         self._counted = 0
@@ -74,16 +78,23 @@ class Planner:
     def _formula(self, query: tree.Query, term: Callable[[tree.Query], T]) -> Formula[T]:
         if isinstance(query, tree.Not):
             return Negation(self._formula(query.operand, term), self._recipe.cutoff)
-        if not isinstance(query, tree.Junction):
+        if not isinstance(query, tree.Junction | tree.Blend):
             return term(query)
         weighted = (
             (x.operand, x.factor) if isinstance(x, tree.Weighted) else (x, 1)
             for x in query.operands
         )
         operands = [(self._formula(x, term), w if w > _MIN_WEIGHT else 0) for x, w in weighted]
-        return Combination(OPERATORS[query.operator], tuple(operands))
+        if isinstance(query, tree.Junction):
+            return Combination(OPERATORS[query.operator], tuple(operands))
+        if not (total := sum(weight for _, weight in operands)):
+            raise SpanError(query.span, "every weight of the blend is 0")
+        return Combination(BLEND, tuple((x, weight / total) for x, weight in operands))
 
     def _term(self, query: tree.Query) -> Term:
+        if isinstance(query, tree.Condition):
+            images = self._conditions[query]
+            return ConditionTerm(str(query), query.function, query.argument, images)
         return self._count(query) if isinstance(query, tree.Count) else self._expression(query)
 
     def _count(self, count: tree.Count) -> CountTerm:
@@ -108,7 +119,9 @@ class Planner:
         """Plan an operand that must score blobs, and refuse one that scores whole images."""
         found = self._expression(query)
         if isinstance(query, tree.Like) and isinstance(found, Match) and found.scope == "image":
-            advice = f"; only a blob can stand here, such as center({query.example})"
+            is_scene = isinstance(query.example, tree.Scene)
+            instead = "a phrase" if is_scene else f"center({query.example})"
+            advice = f"; only a blob can stand here, such as {instead}"
             raise SpanError(query.example.span, "a whole image has no position", advice)
         return found
 
@@ -128,13 +141,16 @@ class Planner:
                 return RelationTerm(text, RELATIONS[name], p, q, self._suppress_duplicates)
             case tree.Same(operand):
                 return SameTerm(text, self.blobs(operand))
-            case tree.Not() | tree.Junction():
+            case tree.Not() | tree.Junction() | tree.Blend():
                 return SameTerm(text, self.blobs(query))
+            case tree.Condition(function):
+                problem = f"{function} is about an image, not a blob"
+                raise SpanError(query.span, problem, "; move it out")
             case tree.Count():
                 raise SpanError(
                     query.span, "a count is about an image, not a blob", "; move it out"
                 )
-        raise SpanError(query.span, "misplaced WEIGHT", "; only an operand of AND or OR takes one")
+        raise SpanError(query.span, "misplaced WEIGHT", "; use it in AND, OR or blend")
 
     def _match(self, like: tree.Like, text: str) -> Match:
         example = self._examples[like.example]

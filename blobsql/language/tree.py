@@ -7,6 +7,8 @@ from typing import TypeAlias, cast
 
 Value: TypeAlias = float | str | bool
 
+MAX_NAME_WORDS = 20  # in `named(...)`
+
 
 @dataclass(frozen=True)
 class Node:
@@ -52,7 +54,7 @@ class Operand(Node):
         raise TypeError("combine queries with &, | and ~, not with and, or and not")
 
     def weight(self, weight: float) -> "Query":
-        """Give this operand of `&` or `|` a weight in 0..1."""
+        """Give this operand of `&`, `|` or `blend` a weight in 0..1."""
         return Weighted(self.as_query(), weight)
 
     def _joined(self, operator: str, other: object) -> "Query":
@@ -117,7 +119,17 @@ class Phrase(Operand):
         return literal(self.text)
 
 
-Example: TypeAlias = BlobId | ImageId | Bound | Center | Sketch | Phrase
+@dataclass(frozen=True)
+class Scene(Operand):
+    """`scene(...)`: words that describe a whole picture."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return f"scene({literal(self.text)})"
+
+
+Example: TypeAlias = BlobId | ImageId | Bound | Center | Sketch | Phrase | Scene
 
 
 class Query(Operand):
@@ -146,6 +158,17 @@ class Label(Query):
 
     def __str__(self) -> str:
         return f"label({literal(self.name)})"
+
+
+@dataclass(frozen=True)
+class Condition(Query):
+    """`taken(...)` or `named(...)`: a test of an image's metadata or names, which scores 1 or 0."""
+
+    function: str
+    argument: str
+
+    def __str__(self) -> str:
+        return f"{self.function}({literal(self.argument)})"
 
 
 @dataclass(frozen=True)
@@ -235,6 +258,19 @@ class Junction(Query):
 
     def __str__(self) -> str:
         return f" {self.operator} ".join(_enclosed(x, Junction) for x in self.operands)
+
+
+@dataclass(frozen=True)
+class Blend(Query):
+    """`blend(...)`: the geometric mean of operands, each of which may be `Weighted`."""
+
+    operands: tuple[Query, ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return self.operands
+
+    def __str__(self) -> str:
+        return f"blend({', '.join(map(str, self.operands))})"
 
 
 def reference(text: str, bare: type[BlobId | ImageId] | None = None) -> BlobId | ImageId | None:

@@ -21,6 +21,7 @@ _MODULES = {
     "profile": "queries",
     "compile": "queries",
     "explain": "queries",
+    "interpret": "typed_text",
     "distance": "blob_similarity",
     "similarity": "blob_similarity",
     "similar_blobs": "blob_similarity",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from blobsql import disk_cache
 from blobsql.errors import PhraseError
+from blobsql.model.recipe import Scope
 from blobsql.store import cache_scope, text_models
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Session
@@ -16,13 +17,16 @@ from blobsql.vision.words import normalization, phrase_encoder
 
 
 def descriptors(
-    session: Session, collection: Snapshot, phrases: Sequence[str]
+    session: Session, collection: Snapshot, phrases: Sequence[str], scope: Scope = "blob"
 ) -> list[dict[str, bytes]]:
-    """Return each phrase's descriptors, by feature. Raise PhraseError for one that is refused."""
+    """Return each phrase's descriptors by feature, to compare with blobs or with whole images.
+
+    Raise PhraseError for one that is refused.
+    """
     if not phrases:
         return []
     recipe = collection.recipe
-    if not (found := phrase_encoder.feature_of(recipe)):
+    if not (found := phrase_encoder.feature_of(recipe, scope)):
         raise normalization.refusal(
             phrases[0],
             f"the recipe {recipe.name} can't search by words",
@@ -33,18 +37,18 @@ def descriptors(
     # A key holds all that a descriptor depends on.
     model = json.dumps([digest.hex(), feature, recipe.version, recipe.model, words.prompts])
     keys = [(model + normalization.normalize(phrase)).encode() for phrase in phrases]
-    folder, scope = session.cache_folder() / "phrases", cache_scope.of(session, collection)
-    known = {x: value for x in keys if scope and (value := disk_cache.get(folder, scope + x))}
+    folder, tenant = session.cache_folder() / "phrases", cache_scope.of(session, collection)
+    known = {x: value for x in keys if tenant and (value := disk_cache.get(folder, tenant + x))}
     if new := {key: x for key, x in zip(keys, phrases, strict=True) if key not in known}:
-        space = features.find(feature).space
+        space = features.find(feature, scope).space
         vectors = phrase_encoder.read(
             text_models.mapped(session, digest), recipe, words, new.values(), session.check_cancel
         )
         try:
             for key, vector in zip(new, vectors, strict=True):
                 known[key] = space.encode(vector)
-                if scope:
-                    disk_cache.put(folder, scope + key, known[key])
+                if tenant:
+                    disk_cache.put(folder, tenant + key, known[key])
         except PhraseError:
             raise
         except (LookupError, TypeError, ValueError) as error:  # a writer can store any bytes

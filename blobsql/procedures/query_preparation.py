@@ -18,11 +18,11 @@ from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
 from blobsql.procedures import phrases
-from blobsql.store import blobs, catalog, descriptor_arrays, saved_names
+from blobsql.store import blobs, browsing, catalog, descriptor_arrays, saved_names
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Session
 from blobsql.text import quoted
-from blobsql.vision import learning
+from blobsql.vision import features, learning
 
 
 class Request(NamedTuple):
@@ -64,7 +64,11 @@ def prepare(session: Session, request: Request, by_blob: bool = False) -> tuple[
         }
         names = {x.name for x in query.walk() if isinstance(x, tree.Label)}
         labels = {x: descriptor_arrays.ids_with_label(session, collection.name, x) for x in names}
-        planner = Planner(collection.recipe, examples, labels)
+        conditions = {
+            node: browsing.images_meeting(session, collection.name, node.function, node.argument)
+            for node in {x for x in query.walk() if isinstance(x, tree.Condition)}
+        }
+        planner = Planner(collection.recipe, examples, labels, conditions)
         return planner.blobs(query) if by_blob else planner.images(query), collection
 
 
@@ -102,6 +106,7 @@ def _resolve(
 
     examples = {node: x.example for node, x in found.items()}
     examples |= _phrases(session, collection, [x for x in targets if isinstance(x, tree.Phrase)])
+    examples |= _scenes(session, collection, [x for x in targets if isinstance(x, tree.Scene)])
     for node, target in targets.items():
         if isinstance(target, tree.Sketch):
             examples[node] = sketches.example(target, collection.recipe)
@@ -159,14 +164,36 @@ def _unstored(blob: Blob) -> _Resolved:
 def _phrases(
     session: Session, collection: Snapshot, nodes: list[tree.Phrase]
 ) -> dict[tree.Example, Example]:
-    """Return each phrase's example. A refused phrase raises an error that points at it."""
+    """Return each phrase's example."""
+    described = _embedded(session, collection, nodes, "blob")
+    return {node: Example("blob", x) for node, x in zip(nodes, described, strict=True)}
+
+
+def _scenes(
+    session: Session, collection: Snapshot, nodes: list[tree.Scene]
+) -> dict[tree.Example, Example]:
+    """Return each scene's example, which has its own feature and curve."""
+    examples: dict[tree.Example, Example] = {}
+    for node, descriptors in zip(
+        nodes, _embedded(session, collection, nodes, "image"), strict=True
+    ):
+        (name,) = descriptors
+        words = features.find(name, "image").words
+        assert words
+        examples[node] = Example("image", descriptors, weights={name: 1}, curve=words.scene_curve)
+    return examples
+
+
+def _embedded(
+    session: Session, collection: Snapshot, nodes: Sequence[tree.Phrase | tree.Scene], scope: Scope
+) -> list[dict[str, bytes]]:
+    """Return the descriptors of some words. Refused words raise an error that points at them."""
     try:
-        described = phrases.descriptors(session, collection, [node.text for node in nodes])
+        return phrases.descriptors(session, collection, [node.text for node in nodes], scope)
     except PhraseError as error:
         node = next(x for x in nodes if x.text == error.phrase)
         advice = f"; {error.message}{mistyped(node.text.split())}"
         raise SpanError(node.span, f"{quoted(node.text)} is a phrase", advice, error.hint) from None
-    return {node: Example("blob", x) for node, x in zip(nodes, described, strict=True)}
 
 
 def _learned(

@@ -41,7 +41,13 @@ class PhraseExample(Body):
     phrase: str
 
 
-AnyExample: TypeAlias = BlobExample | ImageExample | NamedExample | SketchExample | PhraseExample
+class SceneExample(Body):
+    scene: str
+
+
+AnyExample: TypeAlias = (
+    BlobExample | ImageExample | NamedExample | SketchExample | PhraseExample | SceneExample
+)
 
 
 class _Modified(Body):
@@ -63,6 +69,18 @@ class LabelNode(_Modified):
     kind: Literal["label"] = "label"
     label: str
     span: tuple[int, int] = (0, 0)
+
+
+class ConditionNode(_Modified):
+    kind: Literal["condition"] = "condition"
+    function: Literal["taken", "named"]
+    argument: str
+    span: tuple[int, int] = (0, 0)
+
+
+class BlendNode(_Modified):
+    kind: Literal["blend"] = "blend"
+    operands: list["AnyNode"] = Field(min_length=1)
 
 
 class SameNode(_Modified):
@@ -90,7 +108,14 @@ class GroupNode(_Modified):
 
 
 AnyNode: TypeAlias = Annotated[
-    LikeNode | LabelNode | SameNode | CountNode | RelationNode | GroupNode,
+    LikeNode
+    | LabelNode
+    | ConditionNode
+    | SameNode
+    | CountNode
+    | RelationNode
+    | GroupNode
+    | BlendNode,
     Field(discriminator="kind"),
 ]
 
@@ -114,6 +139,11 @@ def to_json(query: tree.Query) -> AnyNode:
         case tree.Count(operand, comparison, number):
             fields = {"comparison": comparison, "number": number}
             return CountNode(operands=(to_json(operand),), **fields)
+        case tree.Blend(operands):
+            return BlendNode(operands=[*map(to_json, operands)])
+        case tree.Condition(function, argument):
+            fields = {"function": function, "argument": argument}
+            return ConditionNode(span=query.span, **fields)
         case tree.Label(name):
             return LabelNode(label=name, span=query.span)
     assert isinstance(query, tree.Like)
@@ -130,6 +160,10 @@ def from_json(node: AnyNode) -> tree.Query:
             query = tree.Like(like.example, like.settings, node.bare)
         case LabelNode():
             query = builder.label(node.label)
+        case ConditionNode():
+            query = tree.Condition(node.function, " ".join(node.argument.split()))
+        case BlendNode():
+            query = tree.Blend(tuple(map(from_json, node.operands)))
         case SameNode():
             query = tree.Same(from_json(*node.operands))
         case CountNode():
@@ -156,6 +190,8 @@ def _example_json(example: tree.Example) -> AnyExample:
             return SketchExample(sketch=_settings_json(settings))
         case tree.Phrase(text):
             return PhraseExample(phrase=text)
+        case tree.Scene(text):
+            return SceneExample(scene=text)
 
 
 def _settings_json(settings: tuple[tree.Setting, ...]) -> Settings:
@@ -175,3 +211,5 @@ def _example(example: AnyExample) -> builder.Example:
             return builder.sketch(**example.sketch)
         case PhraseExample():
             return builder.phrase(example.phrase)
+        case SceneExample():
+            return builder.scene(example.scene)

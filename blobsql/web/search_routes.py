@@ -9,7 +9,6 @@ from pydantic import Field
 
 from blobsql.errors import UsageError
 from blobsql.language.parser import parse
-from blobsql.language.rewording import reworded
 from blobsql.web import query_json, snippets
 from blobsql.web.pool import Pool
 
@@ -52,6 +51,17 @@ class SearchRequest(LimitedQuery):
     exclude: list[int] | None = None
 
 
+class TypedSearchRequest(SearchRequest):
+    """A search for any typed words, in place of a query."""
+
+    query: str
+
+
+class InterpretRequest(query_json.Body):
+    query: str
+    collection: str | None = None
+
+
 class ExplainRequest(BoundQuery):
     image_id: int
 
@@ -75,16 +85,27 @@ def parsed(body: QueryBody) -> dict[str, Any]:
     return {"text": text, "tree": query_json.to_json(parse(text))}
 
 
+@router.post("/interpret")
+def interpret(pool: Pool, body: InterpretRequest) -> dict[str, Any]:
+    """Return the query that some typed words most likely mean, as text and as a tree."""
+    with pool.borrow() as db:
+        return parsed(QueryBody(query=db.interpret(body.query, collection=body.collection)))
+
+
+@router.post("/search")
+def search(pool: Pool, body: TypedSearchRequest) -> dict[str, Any]:
+    """Return what /query does for the query that some typed words mean."""
+    reading = interpret(pool, InterpretRequest(query=body.query, collection=body.collection))
+    return query(pool, body.model_copy(update={"query": reading["text"]}))
+
+
 @router.post("/query")
 def query(pool: Pool, body: SearchRequest) -> dict[str, Any]:
-    """Return the best images, with the query as text and as a tree, and any better wording."""
+    """Return the best images, with the query as text and as a tree."""
     text_and_tree = parsed(body)
     with pool.borrow() as db:
         results = db.query(text_and_tree["text"], **body.options())
-    return text_and_tree | {
-        "rewording": reworded(parse(text_and_tree["text"])),
-        "results": results.to_dicts(),
-    }
+    return text_and_tree | {"results": results.to_dicts()}
 
 
 @router.post("/rank")

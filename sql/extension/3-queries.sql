@@ -76,6 +76,41 @@ END;
 COMMENT ON FUNCTION blobsql.query IS
     'The exact top k images for a query. Without k: 20, or all that reach min_score if it is given';
 
+CREATE OR REPLACE FUNCTION blobsql.interpret(text text, collection text DEFAULT NULL) RETURNS text
+LANGUAGE sql STABLE PARALLEL UNSAFE
+RETURN (SELECT r #>> '{}' FROM blobsql.rows('interpret', json_build_object(
+    'text', text, 'collection', collection
+)) r);
+COMMENT ON FUNCTION blobsql.interpret IS 'The query that some typed words most likely mean';
+
+CREATE OR REPLACE FUNCTION blobsql.search(
+    text text,
+    k bigint DEFAULT '-9223372036854775808',
+    skip bigint DEFAULT 0,
+    min_score float8 DEFAULT NULL,
+    bindings jsonb DEFAULT NULL,
+    collection text DEFAULT NULL,
+    exclude bigint[] DEFAULT NULL,
+    among bigint[] DEFAULT NULL,
+    confined boolean DEFAULT false,
+    after text DEFAULT NULL
+)
+RETURNS TABLE (
+    rank bigint, image_id bigint, path text, score float8, matches jsonb, key text, meta jsonb,
+    cursor text
+)
+LANGUAGE sql STABLE PARALLEL UNSAFE
+BEGIN ATOMIC
+    SELECT r.rank, r.image_id, r.path, r.score, r.matches, r.key, r.meta, r.cursor
+    FROM blobsql.ranking('query', json_build_object(
+        'text', blobsql.interpret(text, collection), 'k', k, 'skip', skip, 'min_score', min_score,
+        'bindings', bindings, 'collection', collection, 'exclude', array_remove(exclude, NULL),
+        'confined', confined, 'after', after
+    ), among) r;
+END;
+COMMENT ON FUNCTION blobsql.search IS
+    'The exact top k images for any typed words: query(interpret(text)), with the same arguments';
+
 CREATE OR REPLACE FUNCTION blobsql.query_groups(
     text text,
     image_ids bigint[],

@@ -74,3 +74,43 @@ CREATE OR REPLACE AGGREGATE blobsql.fuzzy_or(score float8, weight float8) (
     SFUNC = blobsql.or_step, STYPE = float8, COMBINEFUNC = float8larger, PARALLEL = SAFE
 );
 COMMENT ON AGGREGATE blobsql.fuzzy_or(float8, float8) IS 'The greatest weight * score. Skips NULL';
+
+-- The state is the sum of weight * ln(score), and the sum of the weights. A score of 0 adds -infinity.
+CREATE OR REPLACE FUNCTION blobsql.blend_combine(a float8[], b float8[]) RETURNS float8[]
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN ARRAY[a[1] + b[1], a[2] + b[2]];
+COMMENT ON FUNCTION blobsql.blend_combine IS 'Internal: add two states of fuzzy_blend';
+
+CREATE OR REPLACE FUNCTION blobsql.blend_step(state float8[], score float8, weight float8)
+RETURNS float8[]
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+BEGIN ATOMIC
+    SELECT blobsql.blend_combine(
+        state, ARRAY[CASE WHEN w = 0 THEN 0 WHEN s = 0 THEN '-infinity' ELSE w * ln(s) END, w]
+    )
+    FROM blobsql.fraction(score, 'score') s, blobsql.fraction(weight, 'weight') w;
+END;
+COMMENT ON FUNCTION blobsql.blend_step(float8[], float8, float8) IS 'Internal: a step of fuzzy_blend';
+
+CREATE OR REPLACE FUNCTION blobsql.blend_step(state float8[], score float8) RETURNS float8[]
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN blobsql.blend_step(state, score, 1);
+COMMENT ON FUNCTION blobsql.blend_step(float8[], float8) IS 'Internal: a step of fuzzy_blend';
+
+CREATE OR REPLACE FUNCTION blobsql.blend_final(state float8[]) RETURNS float8
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN exp(state[1] / nullif(state[2], 0));
+COMMENT ON FUNCTION blobsql.blend_final IS 'Internal: the result of fuzzy_blend';
+
+CREATE OR REPLACE AGGREGATE blobsql.fuzzy_blend(score float8) (
+    SFUNC = blobsql.blend_step, STYPE = float8[], INITCOND = '{0, 0}',
+    COMBINEFUNC = blobsql.blend_combine, FINALFUNC = blobsql.blend_final, PARALLEL = SAFE
+);
+COMMENT ON AGGREGATE blobsql.fuzzy_blend(float8) IS 'The geometric mean of the scores. Skips NULL';
+
+CREATE OR REPLACE AGGREGATE blobsql.fuzzy_blend(score float8, weight float8) (
+    SFUNC = blobsql.blend_step, STYPE = float8[], INITCOND = '{0, 0}',
+    COMBINEFUNC = blobsql.blend_combine, FINALFUNC = blobsql.blend_final, PARALLEL = SAFE
+);
+COMMENT ON AGGREGATE blobsql.fuzzy_blend(float8, float8) IS
+    'The weighted geometric mean of the scores. Skips NULL';

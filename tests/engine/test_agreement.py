@@ -89,11 +89,23 @@ def stocked(request, new_database, tmp_path_factory):
                 ) WHERE image_id % 3 = 0
                 """
             )
+        db.connection.execute(
+            """
+            UPDATE blobsql.images SET meta = jsonb_build_object(
+                'taken', to_char(date '2019-06-01' + id::int * 19, 'YYYY-MM-DD"T12:00:00"'),
+                'place', CASE WHEN id % 2 = 0 THEN 'Top shelf' END
+            ) WHERE id % 5 > 0
+            """
+        )
         db.init(reindex=True)
         db.teach("taught", good=[1, 9], bad=[2, 4, 12])
         texts = ["red ball", "it's 犬"] if recipe == "objects" else []
-        described = phrases.descriptors(db.session, catalog.find(db.session, "default"), texts)
-        yield db, Reference(db.connection, phrases=dict(zip(texts, described, strict=True)))
+        collection = catalog.find(db.session, "default")
+        words, scenes = (
+            zip(texts, phrases.descriptors(db.session, collection, texts, scope), strict=True)
+            for scope in ("blob", "image")
+        )
+        yield db, Reference(db.connection, phrases=words, scenes=scenes)
 
 
 def test_query_compiled_sql_and_reference_agree(stocked):

@@ -123,7 +123,9 @@ class Stock:
         place = np.float32([0.3, 0.6]).tobytes()
         given = [{"own": x.tobytes(), "position": place} for x in vectors]
         examples = {tree.BlobId(n): Example("blob", x, curve=curve) for n, x in enumerate(given, 1)}
-        planner = Planner(self.recipe, examples | {tree.ImageId(1): Example("image", given[0])}, {})
+        planner = Planner(
+            self.recipe, examples | {tree.ImageId(1): Example("image", given[0])}, {}, {}
+        )
         return (planner.blobs if by_blob else planner.images)(parse(text))
 
     def examples(self, seed):

@@ -22,7 +22,7 @@ from blobsql import (
     same,
     sketch,
 )
-from blobsql.language import parser, rewording, tree
+from blobsql.language import parser, tree
 
 
 @pytest.mark.parametrize(
@@ -145,25 +145,6 @@ def test_a_wrong_query_gets_the_same_located_message_everywhere(db, sql, cli):
 
         command = cli("query", text)
         assert (command.exit_code, command.stderr) == (2, f"error: {error}\n")
-
-
-@pytest.mark.parametrize(
-    ("typed", "meant"),
-    [
-        ("A dog on the grass.", "'dog' AND 'grass'"),
-        ("cat on top of a car next to a tree", "'cat' AND 'car' AND 'tree'"),
-        ("dog with no leash and b1", "'dog' AND NOT 'leash' AND b1"),
-        (
-            "b1 or not man's hat in snow weight 0.5",
-            "b1 OR NOT ('man''s hat' AND 'snow') WEIGHT 0.5",
-        ),
-        ("red onion and cup of tea", None),
-        ("on air", None),
-        ("count(dog on grass) > 1 or like(dog on grass, min_area=0.1)", None),
-    ],
-)
-def test_a_sentence_is_reworded_with_a_term_for_each_thing(typed, meant):
-    assert rewording.reworded(parse(typed)) == meant
 
 
 def test_small_words_are_not_taken_for_mistyped_keywords():

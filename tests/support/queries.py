@@ -2,7 +2,7 @@
 
 import random
 
-from blobsql import center, image, label, like, sketch
+from blobsql import blend, center, image, label, like, named, scene, sketch, taken
 from blobsql.language import tree
 from blobsql.language.relations import RELATIONS
 
@@ -16,6 +16,7 @@ class Maker(random.Random):
         super().__init__(seed)
         self.recipe, self.blobs = reference.recipe, sorted(reference.blobs)
         self.named = sorted([*reference.phrases, *(f":{name}" for name in reference.taught)])
+        self.scenes = sorted(reference.scenes)
         self.centered = sorted(x["image_id"] for x in reference.blobs.values() if x["center"])
 
     def query(self):
@@ -31,13 +32,19 @@ class Maker(random.Random):
         ]
         operands = [~x if self.random() < 0.2 else x for x in operands]
         operands = [x.weight(self.fraction()) if self.random() < 0.3 else x for x in operands]
+        if self.random() < 0.3 and any(getattr(x, "factor", 1) for x in operands):
+            return blend(*operands)
         return tree.Junction.of(self.choice(["AND", "OR"]), *operands)
 
     def term(self):
         chance = self.random()
         if chance < 0.1:
             return like(image(self.choice(self.centered)), **self.weights("image_weights"))
-        if chance < 0.35:
+        if chance < 0.15 and self.scenes:
+            return scene(self.choice(self.scenes)).as_query()
+        if chance < 0.2:
+            return self.choice([taken(2021), taken("..2020-02"), named("1"), named("shelf")])
+        if chance < 0.45:
             comparison = self.choice([">=", ">=", ">=", ">", "<", "<=", "="])
             return tree.Count(self.operand(1), comparison, self.choice([0, 1, 2, 2, 2, 3, 3, 9]))
         return self.expression(2)

@@ -23,8 +23,8 @@ TOWARD = {"left_of": (1, 0), "right_of": (-1, 0), "above": (0, 1), "below": (0, 
 class Reference:
     """Scores for the images of a collection, as a connection sees them now."""
 
-    def __init__(self, connection, collection="default", phrases=()):
-        self.phrases = dict(phrases)  # the descriptors of each
+    def __init__(self, connection, collection="default", phrases=(), scenes=()):
+        self.phrases, self.scenes = dict(phrases), dict(scenes)  # the descriptors of each
 
         def rows(sql, *parameters):
             return connection.cursor(row_factory=dict_row).execute(sql, parameters).fetchall()
@@ -33,6 +33,7 @@ class Reference:
         self.recipe = found["recipe"]
         of = "SELECT * FROM blobsql.{} WHERE collection = %s".format
         self.images = {x["id"]: x | {"blobs": []} for x in rows(of("images"), collection)}
+        self.sources = rows(of("sources"), collection)
         self.wholes = {x["image_id"]: x for x in rows(of("image_descriptors"), collection)}
         self.blobs = {x["id"]: x for x in rows(of("descriptors"), collection)}
         self.taught = {x["name"]: x for x in rows(of("examples"), collection) if x["learned"]}
@@ -58,14 +59,16 @@ class Reference:
         match query:
             case tree.Not(operand):
                 return self.complement(self.formula(operand, term))
-            case tree.Junction(operator, operands):
+            case tree.Junction(operands=operands) | tree.Blend(operands):
                 weighted = [
                     (self.formula(x.operand, term), x.factor)
                     if isinstance(x, tree.Weighted)
                     else (self.formula(x, term), 1)
                     for x in operands
                 ]
-                if operator == "AND":
+                if isinstance(query, tree.Blend):
+                    return math.prod(s**w for s, w in weighted) ** (1 / sum(w for _, w in weighted))
+                if query.operator == "AND":
                     return min(1 - w + w * s for s, w in weighted)
                 return max(w * s for s, w in weighted)
         return term(query)
@@ -74,7 +77,26 @@ class Reference:
         c = self.recipe["cutoff"]
         return c * c * (1 - s) / (c * c * (1 - s) + (1 - c) ** 2 * s)
 
+    def meets(self, condition, image):
+        """For `named`, this knows only a single word in ASCII, and metadata that is flat."""
+        if condition.function == "named":
+            own = [x for x in self.sources if x["image_id"] == image["id"]]
+            texts = [x[name] or "" for x in own for name in ("key", "path")]
+            return any(
+                condition.argument in str(x).lower() for x in [*texts, *image["meta"].values()]
+            )
+        first, *_, last = condition.argument.split("..") * 2
+        day = image["meta"].get("taken", "")[:10]
+        return bool(day) and first <= day <= f"{last or 9999}-99"
+
     def term(self, query, image):
+        if isinstance(query, tree.Condition):
+            return float(self.meets(query, image))
+        if isinstance(query, tree.Like) and isinstance(query.example, tree.Scene):
+            example = self.scenes[query.example.text]
+            distance = self.distance(example, self.wholes[image["id"]], {"scene": 1}, whole=True)
+            middle, width = features.find("scene", "image").words.scene_curve
+            return 1 / (1 + math.exp((distance - middle) / width))
         if isinstance(query, tree.Like) and isinstance(query.example, tree.ImageId):
             return self.similarity(query, self.wholes[image["id"]], whole=True)
         if not isinstance(query, tree.Count):

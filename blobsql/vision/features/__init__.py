@@ -1,6 +1,6 @@
 """Features. One module for each, found by its name.
 
-A module defines `BLOB`, the `Feature` of blobs, and may define `IMAGE`, that of whole images, which
+A module defines `BLOB`, the `Feature` of blobs, or `IMAGE`, that of whole images, or both. `IMAGE`
 is given the picture as a single region. The server imports these modules, so they import anything
 heavier than numpy inside the functions that describe.
 
@@ -30,11 +30,13 @@ class Words(NamedTuple):
 
     `prompts` maps the role of each model that has a text encoder to its prompt template. `describe`
     turns those encoders' outputs, (phrases, width) for each role, into one vector for each phrase.
-    A role is missing if the phrase is too long for its encoder.
+    A role is missing if the phrase is too long for its encoder. A feature of whole images also has
+    the `scene_curve` that scores `scene(...)`.
     """
 
     prompts: Mapping[str, str]
     describe: Callable[[Recipe, Mapping[str, Floats]], Floats]
+    scene_curve: Curve | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,7 @@ PHRASE_CURVE, EXAMPLE_CURVE = Curve(1.1, 0.123), Curve(0.86, 0.173)
 # as "person" means. So general phrases reach lower cosines, and their curve is scaled to match:
 # GENERALITY is a range of cosines with the mean region, and SHRINKING the scale at each end.
 GENERALITY, SHRINKING = (0, 0.23), (1, 0.36)
+SCENE_CURVE = Curve(1.5, 0.34)  # a cosine of 0.25 scores 0.5
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -86,6 +87,12 @@ def describe_image(regions: "Regions") -> Floats:
     return JointProjection.from_bytes(regions.recipe.frozen).image(embedding[None])
 
 
+def describe_scenes(recipe: Recipe, outputs: Mapping[str, Floats]) -> Floats:
+    """Embed sentences for a collection of version 1, which lacks the longer feature `scene`."""
+    projection = JointProjection.from_bytes(recipe.frozen)
+    return unit(unit(outputs["model"]) - projection.model_text_mean) @ projection.model_axes
+
+
 def describe_phrases(recipe: Recipe, outputs: Mapping[str, Floats]) -> Floats:
     return JointProjection.from_bytes(recipe.frozen).phrases(
         outputs["model"], outputs.get("detector")
@@ -134,5 +141,6 @@ IMAGE = Feature(
     "the squared distance between unit embeddings of the whole images",
     SPACE,
     describe_image,
+    words=Words({"model": "{}"}, describe_scenes, SCENE_CURVE),
     spread=2,
 )

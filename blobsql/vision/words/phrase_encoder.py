@@ -7,15 +7,19 @@ from mmap import mmap
 import numpy as np
 
 from blobsql.model.arrays import Floats, Record, deserialize_records, serialize_records
-from blobsql.model.recipe import Recipe
+from blobsql.model.recipe import Recipe, Scope
 from blobsql.vision import features
 from blobsql.vision.words.normalization import normalize, too_long
 from blobsql.vision.words.text_encoder import TextEncoder
 
 
-def feature_of(recipe: Recipe) -> tuple[str, features.Words] | None:
-    """Return the name and the `Words` of the recipe's feature that embeds phrases, or None."""
-    return next(((x, words) for x in recipe.weights if (words := features.find(x).words)), None)
+def feature_of(recipe: Recipe, scope: Scope = "blob") -> tuple[str, features.Words] | None:
+    """Return the name and the `Words` of the recipe's feature that embeds phrases, or None.
+
+    For whole images that is `scene`, if the recipe has it.
+    """
+    names = sorted(recipe.weights_of(scope), key=lambda name: name != "scene")
+    return next(((x, words) for x in names if (words := features.find(x, scope).words)), None)
 
 
 def write(recipe: Recipe, words: features.Words) -> Iterator[memoryview]:
@@ -41,8 +45,8 @@ def read(
 ) -> Iterator[Floats]:
     """Yield the embedding of each phrase.
 
-    A phrase is never truncated. It must fit the text encoder with the longest context, and any
-    other encoder that it doesn't fit is skipped.
+    A scene is truncated to its encoder's context. Any other phrase must fit the encoder with the
+    longest context, and an encoder that it doesn't fit is skipped.
     """
     _, records = deserialize_records(buffer)
     recipe = replace(recipe, frozen=records["frozen"][0].tobytes())
@@ -67,6 +71,8 @@ def _tokens(
     """Return the tokens of a phrase in its prompt, for each encoder whose context holds them."""
     text = normalize(phrase)
     tokens = {role: x.tokens(words.prompts[role].format(text)) for role, x in encoders.items()}
+    if words.scene_curve:
+        return {role: x[: encoders[role].max_tokens] for role, x in tokens.items()}
     longest = max(encoders, key=lambda role: encoders[role].max_tokens)
     encoder, prompt = encoders[longest], words.prompts[longest]
     if (excess := len(tokens[longest]) - encoder.max_tokens) > 0:

@@ -48,14 +48,7 @@ on("answer", () => {
   $("#fold-text").textContent = fault ? errorText(fault) : text || "Tap a blob to start";
   $("#panel").classList.toggle("faulty", Boolean(fault));
   $("#copy").hidden = !answer || Boolean(error);
-  $("#rewording").hidden = $("#copy").hidden || !answer.rewording;
-  $("#rewording button").textContent = answer?.rewording;
 });
-
-$("#rewording button").onclick = ({ target }) => {
-  search.resetPaging();
-  search.setText(target.textContent, {});
-};
 
 function mark(marks) {
   const characters = [...input.value]; // spans count code points

@@ -119,10 +119,10 @@ async function run(job) {
   if (!query) return { text: "", answer: null };
   const { k, among } = state;
   const asked = request(query);
-  const { text, tree, rewording, results } = await api.post("query", { ...asked, k, among });
+  const { text, tree, results } = await api.post("query", { ...asked, k, among });
   const found = await pictures.load(results.map((x) => x.image_id));
   const shown = results.map((x, place) => ({ ...x, picture: found[place] }));
-  const answer = { text, tree, rewording, k, among, results: shown.filter((x) => x.picture) };
+  const answer = { text, tree, k, among, results: shown.filter((x) => x.picture) };
   return { text, answer: { ...answer, asked: { ...asked, query: text } } };
 }
 

@@ -25,7 +25,7 @@ _SET = "tuned"
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Sweep:
     """An evaluation for each value of `option`. `str` gives a table."""
 
     option: str
@@ -78,7 +78,7 @@ def tune(
     seed: int = 0,
     jobs: int | None = None,
     progress: Progress = iter,
-) -> Tuning:
+) -> Sweep:
     """Segment a sample anew with each value of `option`, and run the query set `query` on it.
 
     `images` is how many of each label to draw, or the ids to use. Their files must still be there.
@@ -111,7 +111,7 @@ def tune(
                 queries=len(image_ids),
                 rule=rule,
             )
-    return Tuning(option, evaluations)
+    return Sweep(option, evaluations)
 
 
 def _recipes_to_try(recipe: Recipe, option: str, values: Sequence[Any]) -> dict[Any, Recipe]:

@@ -1,0 +1,1 @@
+"""From any text that a person types to the query that it most likely means."""
