@@ -121,7 +121,7 @@ def copy_rows(db, scope, recipe, ids, random, noise):
     )
 
 
-def multiply(db, source, name, count, seed=0, noise=1):
+def multiply(db, source, name, count, seed=0, noise=1, pictures=True):
     recipe = catalog.stored_recipe(db.session, source)
     sql = "SELECT words FROM blobsql.collection WHERE name = %s"
     catalog.create(db.session, name, recipe, *db.connection.execute(sql, (source,)).fetchone())
@@ -141,7 +141,7 @@ def multiply(db, source, name, count, seed=0, noise=1):
         ids = dict(added.fetchall())
         for scope in SCOPES:
             copy_rows(db, scope, recipe, ids, random, noise)
-        if count <= MOST_WITH_PICTURES:
+        if pictures and count <= MOST_WITH_PICTURES:
             db.connection.execute(
                 """
                 INSERT INTO blobsql.picture (image_id, labels, thumbnail)

@@ -10,6 +10,7 @@ from blobsql.cli import (
     model_commands,
     search_commands,
     serve,
+    thing_commands,
 )
 from blobsql.cli.program import main
 
@@ -24,4 +25,5 @@ __all__ = [
     "model_commands",
     "search_commands",
     "serve",
+    "thing_commands",
 ]

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 
 Query: TypeAlias = str | tree.Operand
 Bindings: TypeAlias = Mapping[str, Any] | None
+Keys: TypeAlias = Iterable[object] | None
 Limit: TypeAlias = int | EllipsisType | None  # None means all, and ... means the default
 Weights: TypeAlias = Mapping[str, float] | None
 
@@ -129,7 +130,7 @@ class Collection:
         found: dict[str, list[Result]] = {}
         rows = self.session.call(
             "query_groups",
-            image_ids=[image for image, _ in pairs],
+            _encode_ids(image or 0 for image, _ in pairs),
             groups=[group for _, group in pairs],
             k=k,
             min_score=min_score,
@@ -230,6 +231,62 @@ class Collection:
             found = {row["blob_id"]: row["label"] for row in rows}
             blobs.set_labels(self.session, found, self._checked_name, replace=False)
         return rows
+
+    def shows(self, key: object, query: Query, *, bindings: Bindings = None) -> float | None:
+        """Return the score of one row, by its key. None if it is unknown, waiting or failed."""
+        request = self._request(query, bindings)
+        score: float | None = self.session.call("shows", key=self._key_text(key), **request)[0]
+        return score
+
+    def detect(
+        self,
+        query: Query,
+        min_score: float = 0.5,
+        *,
+        k: int | None = None,
+        bindings: Bindings = None,
+        among: Iterable[int] | None = None,
+        keys: Keys = None,
+    ) -> list[Row]:
+        """Return each different thing that matches a query, with its label, score and box.
+
+        It looks in the images that reach `min_score`, or in the best `k` of those.
+        """
+        options = {"min_score": min_score, "k": k, "keys": self._key_texts(keys)}
+        request = self._request(query, bindings)
+        return self.session.call("detect", _encode_ids(among), **options, **request)
+
+    def tags(
+        self,
+        image: int | str,
+        k: int | None = 10,
+        *,
+        min_score: float = 0.5,
+        words: Iterable[str] | None = None,
+    ) -> list[Row]:
+        """Return what an image shows, best first: each `word`, with its `score` and `blob_id`.
+
+        `image` is an id or a name. Without `words`, they come from the built-in vocabulary.
+        """
+        number = self.image_id(image) if isinstance(image, str) else index(image)
+        options = {"k": k, "min_score": min_score, "words": _listed("words", words)}
+        return self.session.call("tags", image_id=number, collection=self._checked_name, **options)
+
+    def facets(
+        self,
+        k: int | None = 20,
+        *,
+        among: Iterable[int] | None = None,
+        keys: Keys = None,
+        words: Iterable[str] | None = None,
+    ) -> list[Row]:
+        """Return what some images show, commonest first: each `word`, and its number of `images`.
+
+        Without `words`, they come from the built-in vocabulary.
+        """
+        options = {"k": k, "keys": self._key_texts(keys), "words": _listed("words", words)}
+        named = self._checked_name
+        return self.session.call("facets", _encode_ids(among), collection=named, **options)
 
     def set_labels(self, labels: Mapping[int, str | None]) -> None:
         """Set blobs' labels by blob id, or clear them with None. It is all or nothing."""
@@ -470,6 +527,14 @@ class Collection:
     def _scope(self) -> dict[str, Any]:
         return {"collection": self._checked_name, "confined": self._confined}
 
+    def _key_text(self, key: object) -> str:
+        """Return a key of any type as the text that is stored for it."""
+        return str(key)
+
+    def _key_texts(self, keys: Keys) -> list[str] | None:
+        given = _listed("keys", keys)
+        return None if given is None else [self._key_text(key) for key in given]
+
     def _request(self, query: Query, bindings: Bindings) -> dict[str, Any]:
         """Return the arguments that every procedure with a query takes."""
         if not isinstance(query, str | tree.Operand):
@@ -482,6 +547,13 @@ class Collection:
                 values[node.name] = node.value
         sent = {name: _encode_binding(value) for name, value in values.items()}
         return {"text": str(query), "bindings": sent} | self._scope
+
+
+def _listed(name: str, values: Iterable[Any] | None) -> list[Any] | None:
+    """Return an argument as a list. One text is refused, or it would be read letter by letter."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable | None):
+        raise UsageError(f"{name} must be a list", hint=f"For example: [{values!r}]")
+    return None if values is None else list(values)
 
 
 def _k_argument(k: Limit) -> dict[str, Any]:

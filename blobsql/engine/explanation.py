@@ -1,16 +1,14 @@
 """Explain scores: each term's score, the blobs that gave it, and their distances."""
 
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from blobsql.engine import scoring
-from blobsql.engine.batch import Batch, batches
+from blobsql.engine.batch import Batch
 from blobsql.engine.pack import Pack
-from blobsql.engine.relations_and_counts import RankedBlobs
 from blobsql.engine.tuning import CancelCheck, Context
 from blobsql.language.operators import BLEND, complement
 from blobsql.language.plan import (
@@ -24,7 +22,6 @@ from blobsql.language.plan import (
     Plan,
     RelationTerm,
     SameTerm,
-    Term,
     blob_roles,
     combine_scores,
     terms,
@@ -59,43 +56,6 @@ def explain(plan: Plan, pack: Pack, check_cancel: CancelCheck) -> Iterator[dict[
     batch = Batch(pack, np.array([0]))
     scored = scoring.score(plan, batch, Context(check_cancel))
     return _rows(plan, scored, pack, scoring.Scorer(batch, Context(lambda: None)))
-
-
-def matching_blobs(
-    plan: Plan,
-    pack: Pack,
-    min_score: float | None,
-    suppress_duplicates: bool,
-    check_cancel: CancelCheck,
-) -> Iterator[tuple[int, int, str, float]]:
-    """Yield the image id, blob id, term and score of each blob that matches a positive term.
-
-    A blob matches if it scores at least `min_score` or, if that is None, as much as the term does
-    in its image. Its partners in any relations are yielded too. If `suppress_duplicates` is true,
-    non-maximum suppression leaves one blob for each thing.
-    """
-    context = Context(check_cancel)
-    for batch in batches(pack, np.arange(len(pack)), plan):
-        scorer, (rows, _) = scoring.Scorer(batch, context), batch.rows()
-        for term, expression, n in _positive_terms(plan):
-            scores = scoring.round_scores(scorer.blob_scores(expression))
-            ranked = RankedBlobs(batch, scores, suppress_duplicates, context)
-            needed = (
-                ranked.nth_score(ranked.best(n), n)[batch.owners]
-                if min_score is None
-                else min_score
-            )
-            (positions,) = ranked.unsuppressed(scores >= needed).nonzero()
-            positions = positions[np.argsort(-scores[positions], kind="stable")]
-            used = np.array([positions, *scorer.partners(expression, positions)])
-            each, first = np.unique(used, return_index=True)
-            each, first = each[each >= 0], first[each >= 0]
-            yield from zip(
-                pack.ids[batch.images[batch.owners[each]]].tolist(),
-                pack.blobs.ids[rows[each]].tolist(),
-                repeat(term.text),
-                np.broadcast_to(scores[positions], used.shape).flat[first].tolist(),
-            )
 
 
 def _rows(
@@ -154,25 +114,6 @@ def _score_steps(plan: Plan, scores: Iterator[Floats]) -> list[ScoreSteps]:
             ]
         case _:
             return [[("", next(scores))]]
-
-
-def _positive_terms(plan: Plan) -> list[tuple[Term, Expression, int]]:
-    """Return each term whose blobs raise the score, with its expression and the blobs it needs."""
-    asked: dict[Term, tuple[Term, Expression, int]] = {}
-
-    def note(term: Term, n: int, positive: bool) -> Floats:
-        is_whole = isinstance(term, Match) and term.scope == "image"
-        if positive and n and not is_whole and not isinstance(term, ConditionTerm):
-            asked[term] = (term, term.operand if isinstance(term, CountTerm) else term, n)
-        return np.zeros(1)
-
-    def visit(term: Term, positive: bool) -> Floats:
-        return combine_scores(
-            term.formula if isinstance(term, CountTerm) else 1, partial(note, term), positive
-        )
-
-    combine_scores(plan, visit)
-    return list(asked.values())
 
 
 def _examples(expression: Expression) -> list[Match | LabelTerm]:

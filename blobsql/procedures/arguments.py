@@ -65,6 +65,15 @@ def ids(name: str, values: Sequence[object]) -> Ints:
     )
 
 
+def texts(name: str, values: object) -> list[str] | None:
+    """Check that the argument called `name` is a list of texts, or None. Drop any null from it."""
+    if values is None:
+        return None
+    if not isinstance(values, list) or not all(isinstance(x, str | None) for x in values):
+        raise _invalid(name, values, "Use a list of texts.")
+    return [x for x in values if x is not None]
+
+
 def fraction(name: str, value: object) -> float:
     """Check that the argument called `name` is a number from 0 to 1, and return it."""
     if not isinstance(value, int | float) or not 0 <= value <= 1:

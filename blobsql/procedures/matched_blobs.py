@@ -1,21 +1,14 @@
 """The procedure that finds every blob that a query matched, for an export."""
 
-from collections import defaultdict
 from typing import Any
 
-import numpy as np
-
-from blobsql.engine import explanation
 from blobsql.engine.search import Selection
-from blobsql.language import planner
 from blobsql.model.arrays import Ints
 from blobsql.procedures import arguments
+from blobsql.procedures.detection import things_by_image
 from blobsql.procedures.query_preparation import prepare
 from blobsql.store import index
-from blobsql.store.index import contents
 from blobsql.store.session import Row, Session
-
-_BATCH = 512  # images
 
 
 def matched_blobs(
@@ -32,13 +25,14 @@ def matched_blobs(
     searcher = index.of(session, collection)
     scored = searcher.rank(plan, arguments.limit(k), threshold or 0, Selection(among)).scored
     ids = scored.ids[scored.scores > 0]
-    blobs, suppress_duplicates = defaultdict(list), planner.suppresses_duplicates(collection.recipe)
-    for start in range(0, len(ids), _BATCH):
-        batch = np.sort(ids[start : start + _BATCH])
-        for pack in contents.temporary_packs(session, collection.recipe, batch):
-            matching = explanation.matching_blobs(
-                plan, pack, threshold, suppress_duplicates, session.check_cancel
-            )
-            for image, blob, term, score in matching:
-                blobs[image].append({"blob_id": blob, "term": term, "score": score})
-    return [{"image_id": image, "blobs": blobs[image]} for image in ids.tolist()]
+    things = things_by_image(session, collection, plan, ids, threshold)
+    return [
+        {
+            "image_id": image,
+            "blobs": [
+                {"blob_id": x.blob_id, "term": x.term, "label": x.label, "score": x.score}
+                for x in things[image]
+            ],
+        }
+        for image in ids.tolist()
+    ]

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import plpy  # type: ignore[import-not-found]
 
@@ -30,10 +30,14 @@ with gc_paused():  # which makes these imports a tenth faster
 
     gc.freeze()
 
+if TYPE_CHECKING:
+    from blobsql.procedures.row_scores import StatementCache
+
 _CANCEL_CHECK_SECONDS = 0.005
 _ROWS_PER_LINE = 128  # PostgreSQL applies the function's SET clauses again for each line
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _owner_callbacks: list[Callable[[], None]] = []  # only `as_owner` adds one; SQL can't
+_REPORTED = (Error, OSError, plpy.SPIError)  # errors that SQL raises without a traceback
 
 # Freeing one large block raises glibc's mmap threshold, so that it keeps smaller blocks for reuse.
 # Otherwise each query's arrays go back to the system, and a third of its time goes on page faults.
@@ -101,20 +105,28 @@ def call(procedure: str, arguments: str, among: bytes | None) -> Iterable[str]:
         if procedure in procedures.PAGED:
             return rows
         return map(_encode, iter(lambda: list(islice(rows, _ROWS_PER_LINE)), []))
-    except Error as error:
-        report = _report(error.sqlstate, error.message, error.detail, error.hint)
-        public = (x for x in type(error).__mro__ if x.__module__ == Error.__module__)
-        report |= {"kind": next(public).__name__}
-        if isinstance(error, QueryError):
-            report |= {"span": error.span}
-    except plpy.SPIError as error:
-        # A cancel lands here too. The caller raises it again, under its own SQLSTATE.
-        code, detail, hint = error.spidata[:3]  # `sqlstate` is missing for unusual codes
-        sqlstate = bytes(ord("0") + (code >> 6 * n & 63) for n in range(5)).decode()
-        report = _report(sqlstate, str(error), detail, hint)
-    except OSError as error:
-        report = _report("58030", f"the index cache failed: {error.strerror}", None, None)
-    return ["!" + _encode(report)]
+    except _REPORTED as error:
+        return [_error_line(error)]
+
+
+def shows(
+    collection: str | None, key: str | None, text: str | None, bindings: str | None, confined: bool
+) -> str | None:
+    """Return one row's score as text, or "!" and an error as JSON."""
+    if collection is None or key is None or text is None:
+        return None
+    try:
+        score = _row_scores().shows(ServerSession(), collection, key, text, bindings, confined)
+    except _REPORTED as error:
+        return _error_line(error)
+    return None if score is None else repr(score)
+
+
+@cache
+def _row_scores() -> "StatementCache":
+    from blobsql.procedures.row_scores import StatementCache
+
+    return StatementCache()
 
 
 def run_owner_callback() -> None:
@@ -143,6 +155,23 @@ def distance(feature: str, scope: Scope, a: bytes, b: bytes) -> float | str:
 @lru_cache(maxsize=256)
 def _example(feature: str, scope: Scope, descriptor: bytes) -> Floats:
     return features.find(feature, scope).space.point(descriptor)
+
+
+def _error_line(error: Any) -> str:
+    """Return "!" and one of the `_REPORTED` errors as JSON, for SQL or the client to raise."""
+    if isinstance(error, Error):
+        report = _report(error.sqlstate, error.message, error.detail, error.hint)
+        public = (x for x in type(error).__mro__ if x.__module__ == Error.__module__)
+        report |= {"kind": next(public).__name__}
+        if isinstance(error, QueryError):
+            report |= {"span": error.span}
+    elif isinstance(error, OSError):
+        report = _report("58030", f"the index cache failed: {error.strerror}", None, None)
+    else:  # A cancel lands here too. The caller raises it again, under its own SQLSTATE.
+        code, detail, hint = error.spidata[:3]  # `sqlstate` is missing for unusual codes
+        sqlstate = bytes(ord("0") + (code >> 6 * n & 63) for n in range(5)).decode()
+        report = _report(sqlstate, str(error), detail, hint)
+    return "!" + _encode(report)
 
 
 def _report(sqlstate: str, message: str, detail: str | None, hint: str | None) -> dict[str, Any]:

@@ -71,13 +71,10 @@ def names(session: Session, collection: str, signature: str) -> Sequence[Row]:
     return session.execute(sql, collection, signature)
 
 
-def sample(session: Session, collection: str, feature: str, count: int) -> Sequence[Row]:
-    """Return `image_id`, `area` and `descriptor` for the blobs of `count` arbitrary images."""
-    sql = f"""
-        SELECT image_id, area, "{feature}" AS descriptor FROM blobsql.blob
-        WHERE image_id = ANY(ARRAY(
-            SELECT id FROM blobsql.image WHERE collection = $1::text AND NOT retired
-            ORDER BY hash LIMIT $2::bigint
-        ))
+def sample(session: Session, collection: str, count: int) -> list[int]:
+    """Return the ids of `count` arbitrary images."""
+    sql = """
+        SELECT id FROM blobsql.image WHERE collection = $1::text AND NOT retired
+        ORDER BY hash LIMIT $2::bigint
     """
-    return session.execute(sql, collection, count)
+    return [row["id"] for row in session.execute(sql, collection, count)]

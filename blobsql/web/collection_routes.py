@@ -39,7 +39,7 @@ def vocabulary(pool: Pool, collection: str = catalog.DEFAULT) -> dict[str, Any]:
         return {
             "names": browsing.names(db.session, collection, recipe.signature),
             "labels": browsing.labels(db.session, collection, _MOST_LABELS),
-            "words": suggestions.words(db.session, collection, recipe),
+            "words": suggestions.words(db, collection),
         }
 
 

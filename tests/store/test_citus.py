@@ -277,7 +277,7 @@ def test_photos_labels_and_names_are_found(shop):
     assert browsing.images(*where, "place=zürich P3") == [ids[3]]
     assert browsing.labels(*where, 5) == ["Cow", "ox"]
     assert [x["name"] for x in browsing.names(*where, "blobworld/1")] == ["herd"]
-    assert {x["image_id"] for x in browsing.sample(*where, "color", 100)} == set(ids)
+    assert set(browsing.sample(*where, 100)) == set(ids)
 
 
 def test_two_writers_store_each_image_once(db, url, shop):

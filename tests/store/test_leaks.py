@@ -51,6 +51,16 @@ FUNCTIONS = {
     "similar_blobs": ["{n}, NULL", "{n}, 2"],
     "similar_pairs": ["0.1, '{collection}'"],
     "classify": ["'{{\"a\": [{n}]}}', 0"],
+    "detect": [
+        "'b{n} or label(''{name}'')', 0.1",
+        "'b1', 0, among => '{{{n}}}', keys => '{{{name}}}'",
+    ],
+    "shows": ["'{collection}', '{name}', 'b1'", "'default', 'p1', 'b{n} or :{name}'"],
+    "row_score": ["'default', '{name}', 'b1', NULL, false"],
+    "statement_stamp": [],  # these two give the time, and the session's own counters
+    "rows_written": [],
+    "tags": ["{n}"],
+    "facets": ["'{collection}', '{{{n}}}'"],
     "audit": ["collection => '{collection}'"],
     "embedding": ["{n}"],
     "save_example": ["'copy', {n}"],
@@ -149,6 +159,10 @@ CALLS = {
     "similar_blobs": lambda db, x: db.similar_blobs(x.n, None),
     "similar_pairs": lambda db, x: db.similar_pairs(0.1, collection=x.collection),
     "classify": lambda db, x: db.classify({"a": [x.n]}, 0),
+    "shows": lambda db, x: db.shows(x.name, "b2"),
+    "detect": lambda db, x: db.detect("b2", 0, keys=[x.name, "p1"]),
+    "tags": lambda db, x: db.tags(x.n),
+    "facets": lambda db, x: db.facets(words=[], collection=x.collection),
     "audit": lambda db, x: db.audit(collection=x.collection),
     "embeddings": lambda db, x: db.embeddings([x.n]),
     "export": export,
@@ -297,7 +311,7 @@ def test_others_change_nothing_that_a_tenant_gets(new_database, url, policy, man
                 found.append(everything(ann, tmp_path))
     alone, among_others = found
     refused = {name for name in CALLS if re.match(r"\w{5} ", alone[name, 1])}
-    assert refused == {"init", "distribute", "share_example", "embeddings"}
+    assert refused == {"init", "distribute", "share_example", "embeddings", "tags"}
     assert "('outlives',)" in alone["remove", 1]  # though both of its images are gone by then
     assert [(x, alone[x], among_others[x]) for x in alone if alone[x] != among_others[x]] == []
 
@@ -333,6 +347,8 @@ def test_a_readers_statistics_do_not_depend_on_what_hidden_images_show(new_datab
         "query('like(b1)', 1)",
         "query('like(b1)', NULL, min_score => 0.999)",
         f"query('like(b1)', min_score => 0.999, among => '{{{HIDDEN}}}')",
+        "detect('b1', 0.999)",
+        "shows('default', 'secret', 'b1')",
         "similar_blobs(1, 2)",
         "similar_pairs(0.999)",
         "classify('{\"a\": [1]}', 0.999)",

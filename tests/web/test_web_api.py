@@ -8,7 +8,6 @@ import time
 import webbrowser
 from pathlib import Path
 from queue import Queue
-from types import SimpleNamespace
 
 import numpy as np
 import psycopg
@@ -19,11 +18,8 @@ from PIL import Image
 
 import blobsql
 import paintings
-from blobsql.model.score_curve import Curve
 from blobsql.server import embedded
-from blobsql.vision import recipes
-from blobsql.vision.features import objects
-from blobsql.web import app, pool, search_routes, snippets, suggestions
+from blobsql.web import app, pool, search_routes, snippets
 
 QUERY = "like(b1, texture=2) AND NOT (like(b5) OR left_of(b3, b4)) WEIGHT 0.5"
 OWN = "http://127.0.0.1:8765"
@@ -193,29 +189,6 @@ def test_only_a_file_that_is_still_the_stored_source_is_served(web, db, sql, tmp
         assert web.post("/api/region", **region).is_success  # from the thumbnail
     assert web.get("/api/images/1/original").status_code == 404
     db.collection("served").drop()
-
-
-def test_suggested_words_are_those_that_the_blobs_match_commonest_first(monkeypatch):
-    known, meanings = objects.vocabulary(), np.eye(804, 256, dtype=np.float32)
-    seen = [(1, meanings[5]), (1, meanings[5]), (1, meanings[7]), (2, meanings[7])]
-    seen.append((3, meanings[:100].sum(axis=0)))  # a little like many words, and none of them
-    rows = [{"image_id": x, "area": 0.1, "descriptor": objects.SPACE.encode(y)} for x, y in seen]
-    projection = SimpleNamespace(meanings=np.resize(meanings, (len(known), 256)))
-    monkeypatch.setattr(objects.JointProjection, "from_bytes", lambda _: projection)
-    monkeypatch.setattr(suggestions.browsing, "sample", lambda *_: rows)
-    assert suggestions.words(None, "any", recipes.find("objects")) == [known[7], known[5]]
-
-    # Word 9 is a general one, which matches from further away.
-    general, usual = objects.SPACE.encode(meanings[9]), objects.curve
-    monkeypatch.setattr(
-        objects,
-        "curve",
-        lambda x, recipe, phrase: Curve(1.9, 0.1) if x == general else usual(x, recipe, phrase),
-    )
-    assert suggestions.words(None, "any", recipes.find("objects")) == [
-        known[7],
-        *sorted([known[5], known[9]]),
-    ]
 
 
 def test_copied_python_names_the_database_but_not_its_password():

@@ -17,6 +17,7 @@ from blobsql.vision import features
 # An image's size is about the bytes of its descriptors, which is what reading and packing it cost.
 MAX_PACK_BYTES = 2**29  # which bounds the memory that building a pack takes
 _STATEMENT_BYTES = 2**22
+_BATCH_IMAGES = 512
 _MAX_IMAGE_BYTES = 2**27  # more than any ingest writes
 _MIN_ROW_BYTES = 512  # so that a pack holds 2²⁰ blobs at most
 
@@ -111,6 +112,13 @@ def packs_from_rows(tables: Tables, recipe: Recipe, ids: Ints, indexed: bool = F
     groups = measure(tables, recipe, ids).split(MAX_PACK_BYTES)
     found = (read(tables, recipe, group) for group in groups)
     return [Pack(b"".join(serialize(build(x, recipe, indexed)))) for x in found if x]
+
+
+def batches_from_rows(tables: Tables, recipe: Recipe, ids: Ints) -> Iterator[tuple[Pack, Ints]]:
+    """Build small packs of these images one at a time, and yield each with all of its places."""
+    for start in range(0, len(ids), _BATCH_IMAGES):
+        for pack in packs_from_rows(tables, recipe, ids[start : start + _BATCH_IMAGES]):
+            yield pack, np.arange(len(pack))
 
 
 def _bytea_columns(recipe: Recipe, scope: Scope) -> list[str]:

@@ -4,6 +4,7 @@ Packs also hold images that are deleted, retired or hidden by a policy. So each 
 against its row, and the search is repeated with a larger k if too few remain.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from blobsql.store.index.tables import Tables
 _EXTRA_RESULTS = 2  # results asked for beyond k, so that a few deletions cost no second search
 _GROWTH = 8  # k is multiplied by this for each further search
 _MAX_SEARCHES = 3  # after so many searches it is cheaper to list every visible image first
+_FEW_IMAGES = 16  # so few are read from their rows, which takes no longer in a large collection
 
 # OFFSET 0 makes the planner use the primary key, however small it estimates the collection to be.
 _VISIBLE_ROWS = """
@@ -44,6 +46,13 @@ class Ranking(NamedTuple):
     paths: Array  # of objects, as are the others
     keys: Array
     metas: Array
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ranking"]) -> "Ranking":
+        """Join several rankings for one plan end to end."""
+        scored, *columns = zip(*parts, strict=True)
+        joined = Scored._make(map(np.concatenate, zip(*scored, strict=True)))
+        return cls(joined, *map(np.concatenate, columns))
 
     def take(self, places: "Ints | slice") -> "Ranking":
         return Ranking(self.scored.take(places), *(column[places] for column in self[1:]))
@@ -91,6 +100,19 @@ class LocalIndex(NamedTuple):
     def visible_packs(self, selection: Selection) -> tuple[list[Pack], Selection]:
         """Return every pack, without the images that the caller may not see, and the selection."""
         return self._masked_packs(), selection
+
+    def packs_of(self, ids: Ints) -> Iterator[tuple[Pack, Ints]]:
+        """Yield packs that hold these images, each with their places in it.
+
+        The caller must have checked that it may see the images.
+        """
+        tables, collection = self.tables, self.collection
+        if len(ids) <= _FEW_IMAGES or (collection.restricted and not tables.session.in_server):
+            yield from contents.batches_from_rows(tables, collection.recipe, ids)
+            return
+        restricted = collection.restricted
+        for pack in self._masked_packs() if restricted else packs.open_packs(tables, collection):
+            yield pack, Selection(ids).mask(pack).nonzero()[0]
 
     def update(self, written: int, last_batch: bool) -> None:
         """Pack the pending images and merge packs, as the index's owner.

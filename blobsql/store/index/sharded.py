@@ -5,6 +5,7 @@ workers, in parallel. There they reach `search_shard` and `index_shard`, below.
 """
 
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from blobsql.engine.search import Selection, Stages
 from blobsql.errors import Error, SetupError
 from blobsql.language import plan_json
 from blobsql.language.plan import Plan
+from blobsql.model.arrays import Ints
 from blobsql.store.catalog import Snapshot, parsed_recipe
+from blobsql.store.index import contents
 from blobsql.store.index.compaction import Compactor
 from blobsql.store.index.local import LocalIndex, Ranking
 from blobsql.store.index.tables import NAMES, Tables
@@ -84,6 +87,10 @@ class ShardedIndex(NamedTuple):
             "this function is not available on a Citus cluster",
             "It needs the whole index in one place.",
         )
+
+    def packs_of(self, ids: Ints) -> Iterator[tuple[Pack, Ints]]:
+        """Build packs of these images from their rows, since the shards keep the stored ones."""
+        return contents.batches_from_rows(Tables(self.session), self.collection.recipe, ids)
 
     def update(self, written: int, last_batch: bool) -> None:
         request = self._request(rebuild=False, written=written, last_batch=last_batch)

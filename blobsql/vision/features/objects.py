@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from blobsql.model.arrays import Bytes, Floats
+from blobsql.model.arrays import Floats
 from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature, Words
 from blobsql.vision.models.devices import Requirements
-from blobsql.vision.models.objects.joint_space import PROMPTS, JointProjection, vocabulary
+from blobsql.vision.models.objects.joint_space import PROMPTS, JointProjection
 from blobsql.vision.models.projection import DIMENSIONS, calibration, projection_file, unit
 
 if TYPE_CHECKING:
@@ -111,21 +111,6 @@ def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
         return PHRASE_CURVE
     share = float(np.interp(SPACE.decode(descriptor) @ mean, GENERALITY, SHRINKING))
     return Curve(2 - share * (2 - PHRASE_CURVE.middle), share * PHRASE_CURVE.width)
-
-
-def nearest_words(descriptors: Bytes, recipe: Recipe) -> list[str | None]:
-    """Return, for each row of descriptors, the nearest vocabulary word that scores at least 0.5.
-
-    A descriptor that matches no word gets None, and so do all if the collection was frozen with
-    another vocabulary.
-    """
-    words, embeddings = vocabulary(), JointProjection.from_bytes(recipe.frozen).meanings
-    if len(words) != len(embeddings):
-        return [None] * len(descriptors)
-    cosines = unit(descriptors.view(np.int8).astype(np.float32)) @ embeddings.T
-    middles = np.array([curve(SPACE.encode(x), recipe, phrase=True).middle for x in embeddings])
-    cosines *= cosines >= (1 - middles / (2 * SPACE.scale)).astype(np.float32)
-    return [words[row.argmax()] if row.any() else None for row in cosines]
 
 
 SPACE = Embedding(DIMENSIONS, 1)

@@ -1,0 +1,127 @@
+"""The procedure `shows`, which gives one row's score, and the cache that makes it quick for many.
+
+SQL calls it once for each row. The first calls each score one image from its rows, which takes the
+same time in any size of collection. If a statement goes on calling, one search scores all images.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from blobsql.engine import scoring
+from blobsql.engine.batch import Batch
+from blobsql.engine.tuning import Context
+from blobsql.language import tree
+from blobsql.language.parser import parse
+from blobsql.model.arrays import Floats, Ints
+from blobsql.procedures import arguments
+from blobsql.procedures.query_preparation import Request, prepare
+from blobsql.store import catalog, index, selection
+from blobsql.store.session import Session
+
+# Scoring one image from its rows costs as much as 100 images of a search. So when the collection is
+# searched, single images have taken a tenth as long as that will.
+_IMAGES_PER_CALL = 1000
+_MAX_QUERIES = 128  # kept for one statement
+_MAX_QUERIES_BY_KEY = 8  # of those, how many keep a dict of every key, which takes more memory
+
+
+def shows(session: Session, key: str, text: str, **options: Any) -> list[float | None]:
+    """Return one row: the score of the image with this key, or None if none can be searched."""
+    return [_Scorer(session, arguments.request(text, **options)).score(session, key)]
+
+
+class StatementCache:
+    """Does as `shows` does inside a backend, and keeps plans and scores until the statement ends.
+
+    It needs no `cache_scope`: nothing outlasts the client's message, or a change of role.
+    """
+
+    def __init__(self) -> None:
+        self._stamp = ""
+        self._scorers: dict[tuple[object, ...], _Scorer] = {}
+
+    def shows(
+        self,
+        session: Session,
+        collection: str,
+        key: str,
+        text: str,
+        bindings: str | None,
+        confined: bool,
+    ) -> float | None:
+        """Return a row's score. `bindings` is JSON."""
+        # The stamp is read here, and not passed in, so that no caller can give another role's.
+        stamp = session.execute("SELECT blobsql.statement_stamp() AS stamp")[0]["stamp"]
+        if stamp != self._stamp or len(self._scorers) > _MAX_QUERIES:
+            self._stamp, self._scorers = stamp, {}
+        asked = collection, text, bindings, confined
+        if not (scorer := self._scorers.get(asked)):
+            catalog.check_version(session)
+            options = arguments.decoded(f'{{"bindings": {bindings or "null"}}}')
+            request = arguments.request(text, collection=collection, confined=confined, **options)
+            scorer = _Scorer(session, request, by_key=len(self._scorers) < _MAX_QUERIES_BY_KEY)
+            if scorer.stamp_suffices or not _reads_tables(parse(text)):
+                self._scorers[asked] = scorer
+        return scorer.score(session, key)
+
+
+def _reads_tables(query: tree.Query) -> bool:
+    """Return whether a query's plan depends on stored rows, as one of only words doesn't."""
+    reading = tree.BlobId | tree.ImageId | tree.Center | tree.Bound | tree.Label | tree.Condition
+    return any(isinstance(node, reading) for node in query.walk())
+
+
+class _Scorer:
+    """Scores rows by one query. With `by_key`, it may remember which image each key has."""
+
+    def __init__(self, session: Session, request: Request, by_key: bool = False) -> None:
+        self._plan, self._collection = prepare(session, request)
+        # Under a policy or on Citus, what the caller sees can change while the stamp doesn't. So
+        # there each key is looked up afresh.
+        self.stamp_suffices = not (self._collection.restricted or self._collection.distributed)
+        self._keeps_keys, self._calls = by_key and self.stamp_suffices, 0
+        # These stay empty until the collection is searched. The arrays are in order of image id.
+        self._by_key: dict[str, float] = {}
+        self._ids: Ints = np.empty(0, np.int64)
+        self._scores: Floats = np.empty(0)
+
+    def score(self, session: Session, key: str) -> float | None:
+        """Return the score of the image with this key, or None if there is none.
+
+        Several tenants may each have an image with the key. The best of those counts.
+        """
+        if key in self._by_key:
+            return self._by_key[key]
+        image_ids = selection.images_with_key(session, self._collection.name, key)
+        return max((score for x in image_ids for score in self._image(session, x)), default=None)
+
+    def _image(self, session: Session, image_id: int) -> list[float]:
+        """Return an image's score, or nothing if it has just been removed."""
+        place = self._ids.searchsorted(image_id)
+        if place < len(self._ids) and self._ids[place] == image_id:
+            return [self._scores.item(place)]
+        if self._worth_a_search(session):
+            self._search(session)
+        packs = index.of(session, self._collection).packs_of(np.array([image_id]))
+        context = Context(session.check_cancel)
+        return [scoring.score(self._plan, Batch(*x), context).scores.item() for x in packs]
+
+    def _worth_a_search(self, session: Session) -> bool:
+        """Count a call that found no score, and return whether to search the whole collection.
+
+        It decides only at the 4th call, the 8th, the 16th and so on, so counting costs little.
+        """
+        self._calls += 1
+        if self._calls < 4 or self._calls.bit_count() > 1:
+            return False
+        limit = self._calls * _IMAGES_PER_CALL
+        return selection.count_up_to(session, self._collection.name, limit) < limit
+
+    def _search(self, session: Session) -> None:
+        """Score every image."""
+        found = index.of(session, self._collection).rank(self._plan, None)
+        ids, scores = found.scored.ids, found.scored.scores
+        self._ids, self._scores = np.sort(ids), scores[ids.argsort()]
+        if self._keeps_keys:  # worst first, so that a key keeps its best score
+            self._by_key = dict(zip(found.keys[::-1], scores[::-1].tolist(), strict=True))

@@ -1,0 +1,59 @@
+"""Look up the images that a search is limited to, by their ids and by their sources' keys."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from blobsql.model.arrays import Ints, is_in
+from blobsql.store.index.contents import decode_ids
+from blobsql.store.session import Session
+
+_WITH_KEY = """
+    SELECT image.id FROM blobsql.source
+    JOIN blobsql.image ON (image.id, image.shard) = (image_id, source.shard)
+    WHERE source.collection = $1::text AND source.key = $2::text AND NOT retired
+"""
+
+
+def among(
+    session: Session, collection: str, ids: "Ints | None", keys: Sequence[str] | None
+) -> "Ints | None":
+    """Return the image ids that are in `ids` and have one of `keys`. None stands for all.
+
+    Some may be of images that no search covers.
+    """
+    if keys is None:
+        return ids
+    sql = """
+        SELECT string_agg(int8send(image_id), '') AS ids FROM blobsql.source
+        WHERE collection = $1::text AND key = ANY($2::text[])
+    """
+    found = decode_ids(session.execute(sql, collection, keys)[0]["ids"])
+    return found if ids is None else found[is_in(found, ids)]
+
+
+def visible(session: Session, collection: str, ids: "Ints | None") -> Ints:
+    """Return, in order, those of `ids` (or of all images) that a search would cover."""
+    sql = """
+        SELECT string_agg(int8send(id), '') AS ids FROM blobsql.images WHERE collection = $1::text
+    """
+    if ids is None:
+        rows = session.execute(sql, collection)
+    else:
+        rows = session.execute(f"{sql} AND id = ANY($2::bigint[])", collection, ids.tolist())
+    return np.sort(decode_ids(rows[0]["ids"]))
+
+
+def images_with_key(session: Session, collection: str, key: str) -> list[int]:
+    """Return the ids of the images that have a key, and that a search would cover."""
+    return [row["id"] for row in session.execute(_WITH_KEY, collection, key)]
+
+
+def count_up_to(session: Session, collection: str, limit: int) -> int:
+    """Count the images that a search would cover, stopping at `limit`."""
+    sql = """
+        SELECT count(*) FROM (
+            SELECT FROM blobsql.images WHERE collection = $1::text LIMIT $2::bigint
+        ) images
+    """
+    return int(session.execute(sql, collection, limit)[0]["count"])
