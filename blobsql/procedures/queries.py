@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from blobsql.engine.search import Selection, Stages
 from blobsql.errors import UsageError
 from blobsql.language.plan import Plan
 from blobsql.model import result_pages
-from blobsql.model.arrays import Array, Ints, is_in
+from blobsql.model.arrays import Array, Ints
 from blobsql.model.result_pages import Page
-from blobsql.procedures import arguments
+from blobsql.procedures import arguments, grouped_search
 from blobsql.procedures.query_preparation import prepare
 from blobsql.store import blobs, index
 from blobsql.store.index import contents
@@ -65,37 +66,28 @@ def profile(session: Session, **options: Any) -> list[Row]:
 def query_groups(
     session: Session,
     text: str,
-    image_ids: Sequence[int | None] | None,
     groups: Sequence[str | None] | None,
+    among: "Ints | None" = None,
     k: int | None = 1,
     min_score: float | None = 0,
     **options: Any,
 ) -> Iterator[Page]:
-    """Return the best `k` images of each group. `groups` gives the group of each of `image_ids`."""
+    """Return the best `k` images of each group. `groups` gives the group of each id in `among`."""
     k, min_score = arguments.limit(k), arguments.fraction("min_score", min_score or 0)
-    image_ids, groups = image_ids or [], groups or []
-    if len(image_ids) != len(groups):
-        raise UsageError(f"got {len(image_ids)} image ids and {len(groups)} groups")
-    if not all(isinstance(name, str | None) for name in groups):
+    ids, groups = np.empty(0, np.int64) if among is None else among, groups or []
+    if len(ids) != len(groups):
+        raise UsageError(f"got {len(ids)} image ids and {len(groups)} groups")
+    if not set(map(type, groups)) <= {str, NoneType}:
         raise UsageError("groups must be text")
     plan, collection = prepare(session, arguments.request(text, **options))
     names = sorted(set(groups), key=lambda name: (name is None, name))
-    numbers = {name: number for number, name in enumerate(names)}
-    ids = arguments.ids("image_ids", image_ids)
-    found = index.of(session, collection).rank(plan, None, min_score, Selection(ids))
-    scored = found.scored
-
-    # Sort the pairs of (group, place in the overall ranking), which ranks each group's images.
-    ranked = is_in(ids, scored.ids)
-    by_id = scored.ids.argsort()
-    places = by_id[scored.ids.searchsorted(ids[ranked], sorter=by_id)]
-    group = np.array([numbers[name] for name in groups], np.int64)[ranked]
-    group, places = np.divmod(np.unique(group << 32 | places), 1 << 32)
-    ranks = np.arange(len(group)) - group.searchsorted(group) + 1
-    kept = ranks <= (len(ranks) if k is None else k)
-
-    categories = np.array(names, object)[group[kept]]
-    return _pages(plan, found.take(places[kept]), ranks[kept], category=categories)
+    number_of = {name: number for number, name in enumerate(names)}
+    numbers = np.fromiter(map(number_of.get, groups), np.int64, len(groups))
+    searcher = index.of(session, collection)
+    found, group_of, ranks = grouped_search.best_of_groups(
+        lambda some, count: searcher.rank(plan, count, min_score, Selection(some)), ids, numbers, k
+    )
+    return _pages(plan, found, ranks, category=np.array(names, object)[group_of])
 
 
 def compile(session: Session, text: str, **options: Any) -> list[str]:

@@ -129,9 +129,9 @@ LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
     SELECT r.category, r.rank, r.image_id, r.path, r.score, r.matches, r.key, r.meta, r.cursor
     FROM blobsql.ranking('query_groups', json_build_object(
-        'text', text, 'image_ids', image_ids, 'groups', groups, 'k', k, 'min_score', min_score,
-        'bindings', bindings, 'collection', collection, 'confined', confined
-    ), NULL) r;
+        'text', text, 'groups', groups, 'k', k, 'min_score', min_score, 'bindings', bindings,
+        'collection', collection, 'confined', confined
+    ), array_replace(image_ids, NULL, 0)) r;
 END;
 COMMENT ON FUNCTION blobsql.query_groups IS
     'The top k images of each group in one pass; image_ids[n] belongs to groups[n]';
