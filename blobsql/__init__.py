@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from blobsql.language.parser import parse
     from blobsql.library.coco import from_coco
     from blobsql.library.inputs import Source
+    from blobsql.library.yolo import from_yolo
     from blobsql.model.blob import Blob
     from blobsql.model.region import Region
     from blobsql.model.result import Result
@@ -50,6 +51,7 @@ _MODULES = {
     "errors": "Error PictureError QueryError SetupError UsageError",
     "library.coco": "from_coco",
     "library.inputs": "Source",
+    "library.yolo": "from_yolo",
     "language.builder": "blend center count image label like named phrase same scene sketch taken "
     "above below inside left_of near right_of touches",
     "language.parser": "parse",
@@ -60,7 +62,7 @@ __all__ = [  # noqa: RUF022
     "Blob", "Collection", "Database", "Region", "Report", "Result", "Results", "Segmentation",
     "Source",
     "Error", "PictureError", "QueryError", "SetupError", "UsageError",
-    "connect", "from_coco", "from_sql", "parse", "segment",
+    "connect", "from_coco", "from_sql", "from_yolo", "parse", "segment",
     "like", "sketch", "image", "center", "phrase", "label", "same", "count",
     "scene", "blend", "taken", "named",
     "left_of", "right_of", "above", "below", "near", "touches", "inside",

@@ -34,7 +34,7 @@ BEGIN
         FROM pg_policies WHERE schemaname = 'blobsql' AND starts_with(policyname, 'follow_')
         UNION ALL
         SELECT format('ALTER TABLE blobsql.%I DISABLE ROW LEVEL SECURITY', name)
-        FROM unnest(tables || '{collection, tally}'::text[]) name
+        FROM unnest(tables || '{collection, tally, annotation_file}'::text[]) name
         UNION ALL
         SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
         FROM pg_constraint

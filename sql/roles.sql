@@ -31,9 +31,10 @@ GRANT INSERT, UPDATE (key, path, meta, regions, shared, retired, former, modifie
     ON blobsql.image TO blobsql_writer;
 GRANT INSERT, UPDATE, DELETE ON blobsql.source, blobsql.blob, blobsql.examples TO blobsql_writer;
 GRANT INSERT, UPDATE ON blobsql.scene TO blobsql_writer;
-GRANT INSERT, UPDATE (labels) ON blobsql.picture TO blobsql_writer;
+GRANT INSERT, UPDATE (labels, annotation_file, annotations) ON blobsql.picture TO blobsql_writer;
 GRANT INSERT, DELETE ON blobsql.collection, blobsql.judgement TO blobsql_writer;
-GRANT INSERT ON blobsql.words_part TO blobsql_writer;
+GRANT INSERT ON blobsql.words_part, blobsql.annotation_file TO blobsql_writer;
+GRANT EXECUTE ON FUNCTION blobsql.delete_unused_annotation_files TO blobsql_writer;
 GRANT UPDATE (meta), DELETE ON blobsql.images TO blobsql_writer;
 GRANT UPDATE (label, meta) ON blobsql.blobs TO blobsql_writer;
 

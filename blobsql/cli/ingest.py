@@ -76,6 +76,11 @@ options_option = click.option(
     metavar="FILE",
     help="Take a folder's pictures, and their regions, from this COCO file.",
 )
+@click.option(
+    "--yolo",
+    type=click.Path(exists=True),
+    help="Take regions from a YOLO set: its data.yaml, or a folder of label files.",
+)
 @click.option("--prune", is_flag=True, help="Remove what the folder or SELECT no longer gives.")
 @click.option("--force", is_flag=True, help="With --prune: also what may not be gone.")
 @click.option("--gps", is_flag=True, help="Also store where each photo was taken.")
@@ -90,6 +95,7 @@ def ingest(
     from_sql: str | None,
     label_maps: Path | None,
     coco: str | None,
+    yolo: str | None,
     scheduler: str | None,
     as_json: bool,
     **settings: Any,
@@ -102,7 +108,7 @@ def ingest(
         raise click.UsageError("give either paths or --from-sql")
     if settings["force"] and not settings["prune"]:
         raise click.UsageError("--force goes with --prune")
-    pictures = _with_regions(paths, label_maps, coco) if label_maps or coco else paths
+    pictures = _with_regions(paths, label_maps, coco, yolo) if label_maps or coco or yolo else paths
     database, name = connect(), collection or catalog.DEFAULT
     catalog.check_version(database.session)
     if from_sql:
@@ -183,21 +189,23 @@ def _count_files(progress: Any, task: int, paths: Sequence[str]) -> None:
 
 
 def _with_regions(
-    paths: Sequence[str], label_maps: Path | None, coco: str | None
+    paths: Sequence[str], label_maps: Path | None, coco: str | None, yolo: str | None
 ) -> "Iterable[Ingestible]":
-    """Return the input for an ingest whose regions come from label maps or a COCO file."""
+    """Return the input for an ingest whose regions come from label maps, COCO or YOLO."""
     from blobsql.library.inputs import Origin
     from blobsql.library.urls import is_url
 
-    if not paths or any(map(is_url, paths)) or (label_maps and coco):
-        raise click.UsageError("give either --label-maps or --coco, with local paths")
+    if not paths or any(map(is_url, paths)) or sum(map(bool, (label_maps, coco, yolo))) > 1:
+        raise click.UsageError("give one of --label-maps, --coco and --yolo, with local paths")
     if label_maps:
         return _with_label_maps(paths, label_maps)
     if len(paths) > 1:
-        raise click.UsageError("--coco goes with one folder")
+        raise click.UsageError("--coco and --yolo go with one folder")
     from blobsql.library.coco import from_coco
+    from blobsql.library.yolo import from_yolo
 
-    return chain([Origin.of_folder(paths[0])], from_coco(paths[0], str(coco)))
+    sources = from_coco(paths[0], coco) if coco else from_yolo(paths[0], str(yolo))
+    return chain([Origin.of_folder(paths[0])], sources)
 
 
 def _with_label_maps(paths: Sequence[str], folder: Path) -> "Iterator[Ingestible]":

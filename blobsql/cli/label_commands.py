@@ -14,6 +14,14 @@ from blobsql.model.result import Result
 from blobsql.text import printable
 
 
+def _parse_names(
+    _context: click.Context, _parameter: object, given: Sequence[str]
+) -> dict[str, str]:
+    if not all("=" in pair for pair in given):
+        raise click.BadParameter("expected OLD=NEW")
+    return {old: new for old, _, new in (pair.rpartition("=") for pair in given)}
+
+
 @main.command()
 @click.argument("text", metavar="[QUERY]", required=False)
 @click.option(
@@ -21,23 +29,41 @@ from blobsql.text import printable
 )
 @click.option("--min-score", type=click.FloatRange(0, 1), help="Take every blob that reaches this.")
 @click.option("--coco", type=click.Path(dir_okay=False), help="Write a COCO file.")
+@click.option(
+    "--yolo", type=click.Path(file_okay=False), help="Write a YOLO set into a new folder."
+)
 @click.option("--crops", type=click.Path(file_okay=False), help="Write crops into this folder.")
 @click.option("--all-blobs", is_flag=True, help="Also take the images' blobs that didn't match.")
+@click.option(
+    "--name",
+    "names",
+    metavar="OLD=NEW",
+    multiple=True,
+    callback=_parse_names,
+    help="Give a label, or what a term found, another name.",
+)
+@click.option(
+    "--shape",
+    type=click.Choice(["box", "polygon", "rotated"]),
+    help="The kind of every YOLO row. For COCO, polygon turns masks into polygons.",
+)
+@click.option("--verbatim", is_flag=True, help="Don't repair or turn a COCO file's annotations.")
 @collection_option
 @bind_option
 @where_option
 @database_option
 def export(text: str | None, binds: Sequence[str], where: str | None, **options: Any) -> None:
-    """Write the blobs that match QUERY, or else all blobs, as COCO annotations or as crops."""
-    if not options["coco"] and not options["crops"]:
-        raise click.UsageError("give --coco FILE, --crops FOLDER or both")
+    """Write the blobs that match QUERY, or else all blobs, as COCO, as YOLO or as crops."""
+    if not (options["coco"] or options["yolo"] or options["crops"]):
+        raise click.UsageError("give --coco FILE, --yolo FOLDER or --crops FOLDER")
     database = connect()
     options["bindings"] = parse_bindings(database, text or "", binds, options["collection"])
     if where:
         options["among"] = database.where(where, collection=options["collection"])
     done = database.export(text, **options)
     for failure in done.failed:
-        note(f"no crops: {printable(failure.path)}: {printable(failure.reason)}")
+        lacking = "not in the YOLO set" if options["yolo"] else "no crops"
+        note(f"{lacking}: {printable(failure.path)}: {printable(failure.reason)}")
     click.echo(f"{done.images:,} images, {done.blobs:,} blobs, {done.crops:,} crops")
     sys.exit(1 if done.failed else 0)
 

@@ -310,15 +310,21 @@ class Collection:
         k: int | None = None,
         *,
         coco: "str | os.PathLike[str] | None" = None,
+        yolo: "str | os.PathLike[str] | None" = None,
         crops: "str | os.PathLike[str] | None" = None,
+        names: Mapping[str, str] | None = None,
+        shape: str | None = None,
+        verbatim: bool = False,
         min_score: float | None = None,
         all_blobs: bool = False,
         bindings: Bindings = None,
         among: Iterable[int] | None = None,
     ) -> "Exported":
-        """Write the blobs that match a query, or else all, to a COCO file or a folder of crops.
+        """Write the blobs that match a query, or else all, as a COCO file, a YOLO set or crops.
 
         `k` is 20 images, or with `min_score` all of them. `all_blobs` adds their other blobs.
+        `names` renames categories. `shape` is "box", "polygon" or "rotated". With `verbatim`, a
+        COCO file's annotations are neither made upright nor repaired.
         """
         from blobsql.library import export
 
@@ -331,7 +337,8 @@ class Collection:
             request = self._request(query, bindings)
             rows = self.session.call("matched_blobs", _encode_ids(among), **options, **request)
             matched = {row["image_id"]: None if all_blobs else row["blobs"] for row in rows}
-        return export.export(self.session, matched, coco, crops)
+        how = export.Options(coco, yolo, crops, names or {}, shape, verbatim)
+        return export.export(self.session, matched, how)
 
     def save_example(self, name: str, blob: int | Blob) -> None:
         """Save a copy of a blob, stored or not, for queries to use as `:name`."""

@@ -111,7 +111,7 @@ class Report:
     copies included. `changed` counts images whose regions changed, and `removed` pruned sources.
     `skipped` counts what was passed over, by kind. `kept` has the keys that pruning left alone,
     since only another SELECT, or this one before an edit, gave them. `dropped` names the regions
-    and labels that an edited picture could not keep.
+    and labels that an edited picture could not keep, and the faulty annotations of a file.
     """
 
     added: int = 0

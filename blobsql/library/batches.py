@@ -17,7 +17,7 @@ from blobsql.library.inputs import Content, Item, Origin
 from blobsql.library.outcomes import Dropped, Outcome
 from blobsql.model.meta_json import FILE_FIELDS, file_fields, merged, user_fields
 from blobsql.model.recipe import Recipe
-from blobsql.store import image_reads, image_writes, locks, sources
+from blobsql.store import annotations, image_reads, image_writes, locks, sources
 from blobsql.store.image_reads import ImageRow
 from blobsql.store.session import Writer
 from blobsql.store.sources import SourceRow
@@ -176,6 +176,7 @@ class _BatchWriter:
         self._write_sources()
         image_writes.insert_descriptions(self._session, self._recipe, added)
         self._write_metadata()
+        self._write_annotations()
         self._update_images()
         self._carry_over_labels()
         return {key: self._outcome(key) for key in self._decisions}
@@ -243,7 +244,12 @@ class _BatchWriter:
             if decision.kind in (Kind.EDITED, Kind.NEW):
                 item, content = self._batch[key]
                 assert content.description
-                descriptions.append(content.description)
+                file = item.regions and item.regions.file
+                descriptions.append(
+                    content.description._replace(
+                        annotation_file=file.id if file else None, record=content.record
+                    )
+                )
                 rows.append(
                     image_writes.NewImage(
                         collection=self._collection,
@@ -347,6 +353,27 @@ class _BatchWriter:
         image_writes.add_meta(self._session, replaced, replace_user_fields=True)
         image_writes.add_meta(self._session, [x for x in added if x[1] != "{}"])
         sources.record_shared_meta(self._session, common)
+
+    def _write_annotations(self) -> None:
+        """Store annotation files' headers, and the records of images that were stored already."""
+        files, records, hashes = set(), {}, {}
+        for key, decision in self._decisions.items():
+            (item, content), image = self._batch[key], decision.image_id
+            if not item.regions or key in self._failures:
+                continue
+            if file := item.regions.file:
+                files.add(file)
+            if image in self._images and (file or decision.redraw):
+                records[image] = file.id if file else None, content.record
+            if content.same_as:
+                hashes[image] = content.regions
+            for reason in content.rejected:
+                self._drop(key, None, reason)
+        annotations.update(self._session, records)
+        image_writes.set_region_hashes(self._session, hashes)
+        annotations.add_files(self._session, files)
+        if records:
+            annotations.delete_unused_files(self._session)
 
     def _user_meta(self, image: int) -> str:
         return user_fields(self._images[image].meta)

@@ -1,34 +1,55 @@
-"""Write blobs out: as COCO annotations, and as crops of the original files."""
+"""Write blobs out: as a COCO file, as a YOLO set, and as crops of the original files."""
 
 import os
 import re
+import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from hashlib import sha256
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from uuid import uuid4
 
 from PIL import Image
 
-from blobsql import paths
-from blobsql.errors import PictureError, UsageError
-from blobsql.library import urls
-from blobsql.library.coco.writer import Chosen, CocoFile
+from blobsql.errors import QueryError, UsageError, suggestion
+from blobsql.language.term_names import plain_name
+from blobsql.library import originals
+from blobsql.library.coco.categories import Ids
+from blobsql.library.coco.coco_writer import UNLABELLED, CocoWriter, Dataset
+from blobsql.library.coco.restore import Chosen
 from blobsql.library.inputs import Failure, reason
-from blobsql.model.image import Original, StoredImage
-from blobsql.pictures import decoding, thumbnails
-from blobsql.store import pictures
+from blobsql.library.yolo.yolo_writer import YoloWriter
+from blobsql.model.gc_pause import gc_paused
+from blobsql.model.image import Original
+from blobsql.model.region import checked_name
+from blobsql.pictures import thumbnails
+from blobsql.store import annotations, pictures
+from blobsql.store.annotations import ExportedBlob, ExportedImage, ImageContents
 from blobsql.store.session import Row, Session
+from blobsql.text import printable, quoted
 
-_READ = 64  # images at once
-_DECODED = 4  # originals at once
-_QUALITY = 95
-_UNLABELLED = "unlabelled"
+SHAPES = ("box", "polygon", "rotated")
+_BATCH = 256  # images that are read from the database together
+_THREADS = 4  # that read original files
+_MOST_SUGGESTED = 200  # names
+
+
+class Options(NamedTuple):
+    """Where and how to write. `Collection.export` describes each field."""
+
+    coco: "str | os.PathLike[str] | None"
+    yolo: "str | os.PathLike[str] | None"
+    crops: "str | os.PathLike[str] | None"
+    names: Mapping[str, str]
+    shape: str | None
+    verbatim: bool
 
 
 class Exported(NamedTuple):
-    """How many images, blobs and crops were written, and the originals that gave no crop."""
+    """How many images, blobs and crops were written, and the originals that could not be read."""
 
     images: int
     blobs: int
@@ -36,103 +57,208 @@ class Exported(NamedTuple):
     failed: list[Failure]
 
 
+class _Image(NamedTuple):
+    image: ExportedImage
+    contents: ImageContents
+    chosen: list[Chosen]
+
+
 def export(
-    session: Session,
-    wanted: Mapping[int, Sequence[Row] | None],
-    coco: "str | os.PathLike[str] | None",
-    crops: "str | os.PathLike[str] | None",
+    session: Session, wanted: Mapping[int, Sequence[Row] | None], options: Options
 ) -> Exported:
     """Write images, by id, each with the blobs that `matched_blobs` gave or, for None, with all."""
-    if coco is None and crops is None:
-        raise UsageError("nothing to write", hint="Name a COCO file, a folder for crops, or both.")
-    originals = pictures.originals(session, list(wanted))
-    images = count = cropped = 0
+    _check(options)
+    name_of = cache(plain_name)
+    wanted = {n: x and [y | {"label": name_of(y["term"])} for y in x] for n, x in wanted.items()}
+    dataset, names = _dataset(session, wanted, options.names)
+    images = blobs = crops = 0
     failed = []
     with ExitStack() as stack:
-        file = None if coco is None else stack.enter_context(CocoFile(coco, originals.values()))
-        threads = stack.enter_context(ThreadPoolExecutor(_DECODED))
-        for batch in _batches(session, list(originals)):
+        coco, yolo = _writers(session, dataset, options, stack)
+        threads = stack.enter_context(ThreadPoolExecutor(_THREADS))
+        for start in range(0, len(dataset.images), _BATCH):
+            with gc_paused():
+                batch = _read(session, dataset.images[start : start + _BATCH], wanted, names)
+                if coco:
+                    for one in batch:
+                        coco.add(*one)
+            images, blobs = images + len(batch), blobs + sum(len(x.chosen) for x in batch)
+            if not yolo and options.crops is None:
+                continue
+            files = pictures.originals(session, [x.image.id for x in batch])
             tasks = []
-            for image in batch:
-                chosen, original = _chosen(image, wanted[image.id]), originals[image.id]
-                images, count = images + 1, count + len(chosen)
-                if file:
-                    file.add(image, chosen)
-                if crops is not None and chosen:
-                    tasks.append(threads.submit(_crop, image, original, chosen, Path(crops)))
-            for outcome in (task.result() for task in tasks):
-                if isinstance(outcome, Failure):
-                    failed.append(outcome)
-                else:
-                    cropped += outcome
-    return Exported(images, count, cropped, failed)
+            for one in (x for x in batch if x.image.id in files):
+                place = yolo.reserve(one.image) if yolo else None
+                task = threads.submit(_write_pictures, one, files[one.image.id], place, options)
+                tasks.append((one, place, task))
+            for one, place, task in tasks:
+                if failure := task.result():
+                    failed.append(failure)
+                    continue
+                crops += 0 if options.crops is None else len(one.chosen)
+                if yolo and place:
+                    yolo.add(*one, place)
+        if coco:
+            coco.finish()
+        if yolo:
+            yolo.finish()
+    return Exported(images, blobs, crops, failed)
 
 
-def _batches(session: Session, ids: list[int]) -> Iterator[list[StoredImage]]:
-    for start in range(0, len(ids), _READ):
-        yield pictures.read(session, ids[start : start + _READ], None)
+def _dataset(
+    session: Session, wanted: Mapping[int, Sequence[Row] | None], given_names: Mapping[str, str]
+) -> tuple[Dataset, dict[str, str]]:
+    """Read what the writers must know first. Also return the checked new names."""
+    images = annotations.images(session, list(wanted))
+
+    @cache
+    def labels() -> list[str]:
+        return annotations.labels(session, images[0].collection) if images else []
+
+    names = {}
+    if given_names and images:
+        found = {x["label"] for matches in wanted.values() for x in matches or ()}
+        names = _new_names(given_names, {*found, *labels(), UNLABELLED})
+    files = Counter(image.file for image in images if image.file)
+    headers = annotations.headers(session, (file for file, _ in files.most_common()))
+    return Dataset(images, headers, lambda: (names.get(x, x) for x in labels())), names
 
 
-def _chosen(image: StoredImage, matches: Sequence[Row] | None) -> list[Chosen]:
-    """Return the blobs that matched, each under its label, or else the term that it suits best."""
-    if matches is None:
-        return [Chosen(blob, blob.label or _UNLABELLED, {}) for blob in image.blobs]
-    best = {x["blob_id"]: x for x in sorted(matches, key=lambda match: match["score"])}
+def _writers(
+    session: Session, dataset: Dataset, options: Options, stack: ExitStack
+) -> tuple[CocoWriter | None, YoloWriter | None]:
+    """Open the writers. Their output appears only if the `stack` closes without an error."""
+    coco = yolo = None
+    if options.coco is not None:
+        file = stack.enter_context(stack.enter_context(_draft(options.coco)).open("wb"))
+        largest, all_whole = annotations.key_range(session, [x.id for x in dataset.images])
+        ids = Ids(largest, numeric=all_whole)
+        coco = CocoWriter(file, dataset, ids, options.verbatim, options.shape == "polygon")
+    if options.yolo is not None:
+        folder = stack.enter_context(_draft(options.yolo, is_folder=True))
+        yolo = YoloWriter(folder, dataset, options.shape)
+    return coco, yolo
+
+
+def _read(
+    session: Session,
+    images: Sequence[ExportedImage],
+    wanted: Mapping[int, Sequence[Row] | None],
+    names: Mapping[str, str],
+) -> list[_Image]:
+    """Read a batch of images, leaving out any that have been removed meanwhile."""
+    contents = annotations.contents(session, [x.id for x in images])
     return [
-        Chosen(blob, blob.label or _unquoted(best[blob.id]["term"]), best[blob.id])
-        for blob in image.blobs
-        if blob.id in best
+        _Image(x, contents[x.id], _chosen(contents[x.id].blobs, wanted[x.id], names))
+        for x in images
+        if x.id in contents
     ]
 
 
-def _unquoted(term: str) -> str:
-    """Return a term, less the quotes if it is a phrase."""
-    return phrase[1] if (phrase := re.fullmatch(r"'([^']+)'", term)) else term
-
-
-def _crop(
-    image: StoredImage, original: Original, chosen: Sequence[Chosen], folder: Path
-) -> int | Failure:
-    try:
-        photo = _decoded(image, original)
-    except (OSError, ValueError) as error:
-        return Failure(image.path or original.key, reason(error))
-    for blob, label, _ in chosen:
-        # A label becomes one harmless part of a path.
-        place = folder / (re.sub(r"[^\w -]+", "_", label)[:60].strip() or "_")
-        place.mkdir(parents=True, exist_ok=True)
-        left, top, right, bottom = map(round, blob.box_in(image.width, image.height))
-        left, top = min(left, image.width - 1), min(top, image.height - 1)
-        crop = photo.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
-        thumbnails.with_own_mark(crop).save(
-            place / f"b{blob.id}.jpg", quality=_QUALITY, subsampling=0
+def _check(options: Options) -> None:
+    if options.coco is None and options.yolo is None and options.crops is None:
+        raise UsageError(
+            "nothing to write", hint="Name a COCO file, or a folder for a YOLO set or for crops."
         )
-    return len(chosen)
+    if options.shape not in (None, *SHAPES):
+        raise UsageError(
+            f"unknown shape {quoted(options.shape)}{suggestion(str(options.shape), SHAPES)}"
+        )
+    if options.yolo is None and options.shape in ("box", "rotated"):
+        raise UsageError(f'the shape "{options.shape}" is only for a YOLO set')
+    if options.yolo is not None and os.path.exists(options.yolo) and os.listdir(options.yolo):
+        raise UsageError(
+            f"{quoted(options.yolo, 500)} is not empty",
+            "A trainer would read its files as part of the new set.",
+            "Name a new folder, or delete that one first.",
+        )
 
 
-def contents(original: Original) -> bytes:
-    """Return the file that an image came from, if it still is what was ingested."""
-    if original.path is None:
-        raise PictureError("it came from memory or a table, so there is no file to crop or open")
-    if urls.is_url(original.path):
-        data = urls.read(original.path)
-    else:
-        file = Path(os.fsdecode(paths.from_text(original.path)))
-        data = file.read_bytes() if file.stat().st_size == original.size else b""
-    if sha256(data).digest() != original.hash:
-        raise PictureError("the file has changed since it was ingested")
-    return data
+def _new_names(given: Mapping[str, str], known: set[str]) -> dict[str, str]:
+    """Return new names by the `known` name that each replaces, which may be given as a term."""
+    names = {}
+    for old, new in given.items():
+        with suppress(QueryError):
+            old = old if old in known else plain_name(old)
+        if old not in known:
+            hint = suggestion(old, sorted(known)) if len(known) < _MOST_SUGGESTED else ""
+            raise UsageError(f"nothing is called {quoted(old)}{printable(hint)}")
+        names[old] = str(checked_name(new, "name"))
+    return names
 
 
-def readable(original: Original) -> str | bytes:
-    """Return the same file for decoding: by its path if it is local, for any sidecar's turn."""
-    data, path = contents(original), original.path or ""
-    return data if urls.is_url(path) else os.fsdecode(paths.from_text(path))
+@contextmanager
+def _draft(target: "str | os.PathLike[str]", is_folder: bool = False) -> Iterator[Path]:
+    """Create a hidden file or folder, which replaces `target` if the block succeeds."""
+    target = Path(target).absolute()
+    draft = target.with_name(f".{uuid4().hex}")
+    try:
+        draft.mkdir(parents=True) if is_folder else draft.touch()
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, str(target)) from None
+    try:
+        yield draft
+        if is_folder and target.is_dir():  # It may be a mount, or the shell's working folder.
+            for child in draft.iterdir():
+                shutil.move(child, target)
+        else:
+            draft.replace(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True) if is_folder else draft.unlink(missing_ok=True)
 
 
-def _decoded(image: StoredImage, original: Original) -> Image.Image:
-    """Return the file that an image came from, upright and at full size."""
-    picture = decoding.read(readable(original), max(image.width, image.height))
-    if (picture.width, picture.height) != (image.width, image.height):
-        raise PictureError("the photo has been turned since it was ingested")
-    return Image.fromarray(picture.rgb).resize((image.width, image.height))
+def _chosen(
+    blobs: Sequence[ExportedBlob], matches: Sequence[Row] | None, names: Mapping[str, str]
+) -> list[Chosen]:
+    """Return the blobs to write, each under its label, or else the name of what it matched."""
+    if matches is None:
+        default = names.get(UNLABELLED)
+        return [Chosen(x, names.get(x.label, x.label) if x.label else default, None) for x in blobs]
+    best = {x["blob_id"]: x for x in sorted(matches, key=lambda match: match["score"])}
+    chosen = []
+    for blob in blobs:
+        if match := best.get(blob.id):
+            label, how = blob.label or match["label"], {x: match[x] for x in ("term", "score")}
+            chosen.append(Chosen(blob, names.get(label, label), how))
+    return chosen
+
+
+def _write_pictures(
+    one: _Image, original: Original, place: Path | None, options: Options
+) -> Failure | None:
+    """Write an image's crops, and its picture at its `place` in a YOLO set.
+
+    A picture that a trainer might not read, or might not turn, is saved as an upright JPEG.
+    """
+    image, to_crop = one.image, options.crops is not None and one.chosen
+    try:
+        plain = originals.plain_file(original) if place else None
+        needs_pixels = to_crop or (place and not plain)
+        photo = originals.decoded(original, (image.width, image.height)) if needs_pixels else None
+    except (OSError, ValueError) as error:
+        return Failure(image.path or image.key, reason(error))
+    if place:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if plain:
+            data, suffix = plain
+            Path(f"{place}{suffix}").write_bytes(data)
+        elif photo:
+            _save_jpeg(photo, Path(f"{place}.jpg"))
+    if photo and options.crops is not None:
+        for blob, label, _ in one.chosen:
+            _write_crop(photo, blob, Path(options.crops), label or UNLABELLED)
+    return None
+
+
+def _write_crop(photo: Image.Image, blob: ExportedBlob, crops: Path, label: str) -> None:
+    folder = crops / (re.sub(r"[^\w -]+", "_", label)[:60].strip() or "_")  # one harmless name
+    folder.mkdir(parents=True, exist_ok=True)
+    left, right = round(blob.left * photo.width), round(blob.right * photo.width)
+    top, bottom = round(blob.top * photo.height), round(blob.bottom * photo.height)
+    left, top = min(left, photo.width - 1), min(top, photo.height - 1)
+    crop = photo.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+    _save_jpeg(thumbnails.with_own_mark(crop), folder / f"b{blob.id}.jpg")
+
+
+def _save_jpeg(picture: Image.Image, path: Path) -> None:
+    picture.save(path, quality=95, subsampling=0)

@@ -1,6 +1,7 @@
 """Rules that tell photos from a folder's other files by their names, and find their sidecars."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection
 from functools import cache
 from unicodedata import normalize
@@ -12,6 +13,7 @@ from blobsql.pictures.formats import RAW, SUFFIXES
 HIDDEN = "hidden files and folders"
 COPIES = "folders of previews, snapshots or deleted files"
 SIDECARS = "sidecars, notes and backups"
+LABELS = "label files, which are read only with --coco or --yolo (convert VOC's first)"
 PAIRED = "raw files beside their JPEG or HEIC"
 OURS = "blobsql's own sheets and crops"
 PAGES = "later pages"
@@ -42,6 +44,19 @@ _BACKUPS = ("~", "_original")  # as editors and exiftool leave them
 _RAW_SUFFIXES = frozenset(RAW.suffixes.split())
 ALWAYS_TAKEN = SUFFIXES - _RAW_SUFFIXES
 _DEVELOPED = (".jpg", ".jpeg", ".heic", ".heif", ".hif")  # what a camera saves beside a raw file
+# What the start of a label file holds: a YOLO row or set, VOC or CVAT, and COCO, LabelMe or
+# Label Studio.
+_LABEL_MARKS = {
+    ".txt": rb"\A\s*(#.*\n\s*)*\S+([ \t,;]+-?[\d.][\d.eE+-]*){4}",
+    ".yaml": rb"(?m)^(names|nc|train):",
+    ".xml": rb"<annotations?[\s>]",
+    ".json": rb'"(annotations|categories|licenses|shapes|image_id|file_name)"\s*:',
+}
+_LABEL_MARKS[".yml"] = _LABEL_MARKS[".yaml"]
+_LABEL_HEAD = 4096  # bytes
+_LABEL_NAME = re.compile(
+    r"(?i)(^|/)(labels|annotations)/|(^|/)data\.yaml$|(coco|instances).*\.json$"
+)
 _PLAIN_SUFFIX = re.compile(r"\.[a-z][a-z\d]{0,4}")
 
 
@@ -64,6 +79,23 @@ def suffix_of(name: str) -> str:
 def reason_for_suffix(suffix: str) -> str:
     """Return the reason to report for skipping a file that is no picture, such as ".pdf files"."""
     return f"{suffix} files" if _PLAIN_SUFFIX.fullmatch(suffix) else OTHERS
+
+
+def holds_labels(path: str) -> bool:
+    """Return whether a local file's suffix and first bytes are those of a label file."""
+    if (mark := _LABEL_MARKS.get(suffix_of(path))) is None:
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:
+            head = file.read(_LABEL_HEAD)
+    except OSError:
+        return False
+    return re.search(mark, head.removeprefix(BOM_UTF8).replace(b"\0", b"")) is not None
+
+
+def is_named_as_labels(path: str) -> bool:
+    """Return whether a path, with forward slashes, is one that label files usually have."""
+    return suffix_of(path) in _LABEL_MARKS and _LABEL_NAME.search(path) is not None
 
 
 class Listing:

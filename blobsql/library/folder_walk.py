@@ -140,6 +140,12 @@ def _has_sidecars(folder: str, _changed: int) -> bool:
 def _reason_to_skip(path: str, name: str, listing: file_types.Listing) -> str | None:
     """Return why a file is skipped, or None. If its name doesn't tell, read its first bytes."""
     suffix = file_types.suffix_of(name)
+    # A name such as a.jpg.json is a sidecar's. There may be one for each photo, so it isn't opened.
+    is_sidecar = suffix == ".json" and not SUFFIXES.isdisjoint(
+        f".{x}" for x in name.lower().split(".")
+    )
+    if not is_sidecar and file_types.holds_labels(path):
+        return file_types.LABELS
     if (reason := listing.reason_to_skip(name, suffix)) or suffix in SUFFIXES:
         return reason
     with open(path, "rb", buffering=0) as file:

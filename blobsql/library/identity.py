@@ -224,7 +224,8 @@ class _Rules:
         elif item.sidecars and not content.thumbnail:
             return _NEEDS_WORKER  # they may turn the picture, or no longer give a date
 
-        redraw = regions not in (0, image.regions)
+        has_them = bool(content.same_as) and content.same_as == image.regions
+        redraw = regions not in (0, image.regions) and not has_them
         if regions is None or (redraw and not content.description):
             return _NEEDS_WORKER
         other_meta = user_fields(item.meta) not in ("{}", user_fields(source.meta))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from blobsql.model.image import StoredImage
     from blobsql.model.region import Region
     from blobsql.pictures.decoding import Readable
-    from blobsql.store.image_reads import ImageRow
+    from blobsql.store.image_reads import BlobRow, ImageRow
     from blobsql.store.image_writes import Description
 
 LONGEST_KEY = 2000  # bytes; a B-tree entry holds 2,700
@@ -74,6 +74,7 @@ class Item(NamedTuple):
     place: int = 0  # in the input
     previous: "ImageRow | None" = None  # the key's image, when the item was given to a worker
     previous_picture: "StoredImage | None" = None  # the same, if its regions may have to be kept
+    previous_blobs: "Sequence[BlobRow] | None" = None  # its blobs, if they may be the new regions
 
     @property
     def is_file(self) -> bool:
@@ -95,6 +96,9 @@ class Content(NamedTuple):
 
     `regions` is the hash of the supplied regions that it is described by, or 0. `checksum` is the
     hash of its thumbnail, and `meta` the JSON of the date, camera and place that its file gives.
+
+    Regions from an annotation file come with the text of their `record`, and with the reasons why
+    any were `rejected`. If they equal the stored ones, `same_as` is the hash that those have.
     """
 
     size: int
@@ -107,6 +111,9 @@ class Content(NamedTuple):
     meta: str = "{}"
     later_pages: int = 0
     description: "Description | None" = None
+    record: str | None = None
+    rejected: Sequence[str] = ()
+    same_as: int = 0
 
 
 class Unread(NamedTuple):
@@ -254,7 +261,8 @@ def _given(source: Source) -> "tuple[str | None, str, Supplied | None, str]":
 
     regions = supplied_regions.take(source.regions, source.labels)
     assert regions is not None
-    return key, meta, regions, f"{meta}\0{regions.digest.hex()}"
+    header = regions.file.digest if regions.file else ""
+    return key, meta, regions, f"{meta}\0{regions.digest.hex()}{header}"
 
 
 def _in_memory(source: Source, origin: str | None) -> Item:

@@ -8,7 +8,8 @@ from blobsql.library.inputs import Failure, Item
 class Dropped(NamedTuple):
     """A region, label or date that a changed picture could not keep, by its path or else its key.
 
-    After an edit, the blob is still there on the retired image. `blob_id` is None for a date.
+    After an edit, the blob is still there on the retired image. `blob_id` is None for a date,
+    and for a faulty annotation.
     """
 
     path: str

@@ -248,10 +248,12 @@ class _Ingest:
         from blobsql.library import worker_task  # which a rescan doesn't need
 
         previous = image_reads.by_key(self._session, self._collection, (x.key for x in items))
+        annotated = (x.key for x in items if x.regions and x.regions.file and x.key in previous)
+        blobs = image_reads.blob_rows(self._session, {previous[key].id for key in annotated})
         groups: dict[object, list[Item]] = {}
         for item in items:
-            if (image := previous.get(item.key)) != item.previous:
-                item = item._replace(previous=image)
+            if (image := previous.get(item.key)) or item.previous:
+                item = item._replace(previous=image, previous_blobs=image and blobs.get(image.id))
             likeness = item.regions_hash, item.orientation, image and image.id
             groups.setdefault((digests.get(item.place) or item.place, likeness), []).append(item)
 

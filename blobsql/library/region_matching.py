@@ -14,7 +14,7 @@ from blobsql.model.blob import Blob
 from blobsql.model.region import RegionSet
 from blobsql.model.run_lengths import Rectangles, Runs
 from blobsql.pictures import labelmaps
-from blobsql.store import image_reads, image_writes
+from blobsql.store import annotations, image_reads, image_writes
 from blobsql.store.image_reads import BlobRow, Box, checksum
 from blobsql.store.session import Session
 
@@ -87,6 +87,29 @@ def same_regions(old: Sequence[BlobRow], new: Sequence[BlobRow]) -> dict[int, Bl
     return pairs
 
 
+def identical(old: Sequence[BlobRow], regions: RegionSet) -> dict[int, int] | None:
+    """Return each region's blob number, by its position from 1, if blobs were made of just these.
+
+    Labels and metadata are compared as they were supplied, so a user's corrections don't count.
+    """
+    if len(old) != len(regions.boxes):
+        return None
+    numbers: dict[Hashable, list[int]] = {}
+    for blob in reversed(old):
+        signature = tuple(blob.box), blob.mask, blob.key, blob.label_given, blob.meta_given
+        numbers.setdefault(signature, []).append(blob.number)
+    signatures = zip(
+        map(tuple, regions.boxes.astype(np.float32).tolist()),
+        (mask.encode() if mask else b"" for mask in regions.masks),
+        regions.keys,
+        map(checksum, regions.labels),
+        map(checksum, regions.metas),
+        strict=True,
+    )
+    found = {n: numbers[x].pop() for n, x in enumerate(signatures, 1) if numbers.get(x)}
+    return found if len(found) == len(old) else None
+
+
 def carry_over(
     session: Session, old_id: int, new_id: int, transform: "Floats | None", overwrite: bool
 ) -> list[BlobRow]:
@@ -124,7 +147,21 @@ def carry_over(
         elif (before.label, before.meta) == (after.label, after.meta):
             kept.add(before.id)
     image_writes.set_annotations(session, updated)
+    if same_set and not annotations.record_of(session, new_id):
+        numbers = {before.number: new[place].number for place, before in pairs.items()}
+        _carry_over_record(session, old_id, new_id, transform, numbers)
     return [blob for blob in old if blob.id not in kept]
+
+
+def _carry_over_record(
+    session: Session, old_id: int, new_id: int, transform: Floats, numbers: dict[int, int]
+) -> None:
+    """Give an edit the annotations of its original, so that an export can move them with it."""
+    if found := annotations.record_of(session, old_id):
+        file, record = found
+        edit = transform @ (record.edit or np.eye(3))
+        record = record.renumbered(numbers)._replace(edit=edit.tolist())
+        annotations.update(session, {new_id: (file, record.to_text())})
 
 
 def _combined(old: BlobRow, new: BlobRow) -> BlobRow:

@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b, file_digest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,18 @@ from blobsql.errors import PictureError, UsageError
 from blobsql.model.arrays import Array
 from blobsql.model.region import Region, RegionSet
 from blobsql.pictures.picture import Picture
+from blobsql.store.annotations import AnnotationFile, Record
+
+
+class Parsed(NamedTuple):
+    """A picture's regions, and why some annotations were `rejected`.
+
+    In the `record`, a placement's number is its region's position in `regions`, from 1.
+    """
+
+    regions: RegionSet
+    record: Record | None = None
+    rejected: Sequence[str] = ()
 
 
 class Supplied(ABC):
@@ -21,9 +34,10 @@ class Supplied(ABC):
 
     digest: bytes
     size: int = 0
+    file: AnnotationFile | None = None  # if they come from a COCO file or a YOLO set
 
     @abstractmethod
-    def read(self, picture: Picture) -> RegionSet:
+    def read(self, picture: Picture) -> Parsed:
         """Return the regions, in a worker that has decoded the picture."""
 
 
@@ -54,8 +68,8 @@ class _InMemory(Supplied):
             digest.update(array.tobytes())
         self.digest, self.size = digest.digest(), len(text) + sum(x.nbytes for x in arrays)
 
-    def read(self, picture: Picture) -> RegionSet:
-        return self._regions
+    def read(self, picture: Picture) -> Parsed:
+        return Parsed(self._regions)
 
 
 class _LabelFile(Supplied):
@@ -66,7 +80,7 @@ class _LabelFile(Supplied):
         with open(path, "rb") as file:
             self.digest = file_digest(file, blake2b).digest()[:16]
 
-    def read(self, picture: Picture) -> RegionSet:
+    def read(self, picture: Picture) -> Parsed:
         from PIL import Image
 
         try:
@@ -78,4 +92,4 @@ class _LabelFile(Supplied):
             if labels.shape[2] > 2 and (labels[..., 1:3] != labels[..., :1]).any():
                 raise PictureError("its label map is in colour; save it as a grey or palette PNG")
             labels = labels[..., 0] * (labels[..., -1] > 0)
-        return RegionSet.of_labels(labels)
+        return Parsed(RegionSet.of_labels(labels))

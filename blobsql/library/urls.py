@@ -88,6 +88,8 @@ def _pictures_in(
         url, suffix = location.child_url(folder + name), file_types.suffix_of(name)
         if name.startswith("."):
             yield Skipped(url, file_types.HIDDEN)
+        elif file_types.is_named_as_labels(folder + name):
+            yield Skipped(url, file_types.LABELS)
         elif reason := listing.reason_to_skip(name, suffix):
             yield Skipped(url, reason)
         elif suffix not in SUFFIXES:

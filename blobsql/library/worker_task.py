@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,12 +15,14 @@ from PIL import Image
 from blobsql.errors import PictureError, SetupError
 from blobsql.library import identity, urls
 from blobsql.library.inputs import LARGEST_FILE, Content, Item, reason
+from blobsql.library.supplied_regions import Parsed
 from blobsql.model.meta_json import file_fields, merged
 from blobsql.model.recipe import Recipe
 from blobsql.model.region import RegionSet
 from blobsql.pictures import decoding, labelmaps, thumbnails
 from blobsql.pictures.picture import Picture
 from blobsql.store.image_writes import Description
+from blobsql.store.sources import name_of
 from blobsql.vision import segmenters
 
 Result: TypeAlias = Content | str  # text is the reason for a failure
@@ -34,24 +37,31 @@ def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
     A picture that its key already has, with the same regions, is decoded but not described.
     """
     results: dict[int, Result] = {}
-    to_describe: dict[int, tuple[Content, Picture]] = {}
+    to_describe: dict[int, tuple[Content, Picture, Parsed | None]] = {}
     for place, item in enumerate(items):
         try:
             content, picture = _decode(item, recipe, gps)
+            old = item.previous
+            if old and not identity.has_picture(old, content):
+                old = None
+            if old and content.regions in (0, old.regions):
+                results[place] = content
+                continue
+            parsed = item.regions.read(picture) if item.regions else None
+            if old and parsed and (numbers := _stored_numbers(item, parsed, recipe)) is not None:
+                results[place] = _with_record(item, content, parsed, numbers)._replace(
+                    same_as=old.regions
+                )
+            else:
+                to_describe[place] = content, picture, parsed
         except Exception as error:
             results[place] = reason(error)
-            continue
-        old = item.previous
-        if old and identity.has_picture(old, content) and content.regions in (0, old.regions):
-            results[place] = content
-        else:
-            to_describe[place] = content, picture
 
     if to_describe:
-        segmenters.precompute([picture for _, picture in to_describe.values()], recipe)
-    for place, (content, picture) in to_describe.items():
+        segmenters.precompute([picture for _, picture, _ in to_describe.values()], recipe)
+    for place, (content, picture, parsed) in to_describe.items():
         try:
-            results[place] = _describe(items[place], content, picture, recipe)
+            results[place] = _describe(items[place], content, picture, parsed, recipe)
         except SetupError:
             raise
         except MemoryError as error:  # A picture is at working size by now, so it is not the cause.
@@ -111,23 +121,54 @@ def _decode(item: Item, recipe: Recipe, gps: bool) -> tuple[Content, Picture]:
     return content, picture
 
 
-def _describe(item: Item, content: Content, picture: Picture, recipe: Recipe) -> Content:
+def _describe(
+    item: Item, content: Content, picture: Picture, parsed: Parsed | None, recipe: Recipe
+) -> Content:
     """Segment a picture, or take its supplied regions, and add their descriptors to its content."""
     from blobsql.vision.segmentation import segment_decoded
 
     thumbnail = content.thumbnail
     assert thumbnail
-    regions = item.regions.read(picture) if item.regions else _previous_regions(item, content)
+    regions = parsed.regions if parsed else _previous_regions(item, content)
     if regions is not None and item.previous and not item.regions:
         content = content._replace(regions=item.previous.regions)
-    found = segment_decoded(picture, recipe, regions)
+    if parsed and parsed.record:  # Blobs are sorted by size, so each takes its position as a key.
+        keys = parsed.regions.keys
+        positions = [str(position) for position in range(len(keys))]
+        found = segment_decoded(picture, recipe, parsed.regions._replace(keys=positions))
+        order = [int(blob.key or 0) for blob in found.blobs]
+        blobs = tuple(
+            replace(blob, key=keys[x]) for blob, x in zip(found.blobs, order, strict=True)
+        )
+        content = _with_record(item, content, parsed, {x + 1: n for n, x in enumerate(order, 1)})
+    else:
+        found = segment_decoded(picture, recipe, regions)
+        blobs = found.blobs
     size = Image.open(io.BytesIO(thumbnail), formats=["JPEG"]).size
     if any(blob.borders for blob in found.blobs):
         labels = np.asarray(Image.fromarray(found.labels).resize(size, Image.Resampling.NEAREST))
     else:  # blobs that may overlap carry their own shapes
         labels = np.zeros(size[::-1], np.uint8)
-    description = Description(labelmaps.encode(labels), thumbnail, found.blobs, found.whole)
+    description = Description(labelmaps.encode(labels), thumbnail, blobs, found.whole)
     return content._replace(description=description)
+
+
+def _stored_numbers(item: Item, parsed: Parsed, recipe: Recipe) -> dict[int, int] | None:
+    """If the stored blobs are exactly these regions, return their numbers by the regions' own."""
+    if item.previous_blobs is None or not (item.previous and item.previous.regions):
+        return None
+    if "own" in recipe.weights:  # The embeddings may have changed, and there is no model to spare.
+        return None
+    from blobsql.library import region_matching
+
+    return region_matching.identical(item.previous_blobs, parsed.regions)
+
+
+def _with_record(item: Item, content: Content, parsed: Parsed, numbers: dict[int, int]) -> Content:
+    """Add the record of a picture's annotations, given each region's blob number."""
+    assert parsed.record
+    record = parsed.record.renumbered(numbers)._replace(name=name_of(item.path or item.key))
+    return content._replace(record=record.to_text(), rejected=parsed.rejected)
 
 
 def _previous_regions(item: Item, content: Content) -> RegionSet | None:

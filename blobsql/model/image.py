@@ -1,6 +1,6 @@
 """The records of a stored image, and of the file that it came from."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from blobsql.model.arrays import Array
 from blobsql.model.blob import Blob
@@ -24,12 +24,9 @@ class StoredImage(NamedTuple):
 
 
 class Original(NamedTuple):
-    """Where an image came from: its file, any entry in a COCO file, and its regions' keys."""
+    """The file that an image came from, with the size and hash that it had."""
 
     id: int
-    key: str
     path: str | None
     size: int
     hash: bytes
-    coco: dict[str, Any]
-    blob_keys: list[str | None]

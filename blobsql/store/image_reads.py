@@ -157,7 +157,7 @@ def blob_rows(session: Session, ids: Iterable[int]) -> dict[int, list[BlobRow]]:
         FROM blobsql.blob WHERE image_id = ANY($1::bigint[]) ORDER BY id
     """
     found: dict[int, list[BlobRow]] = {image: [] for image in ids}
-    for row in session.execute(sql, list(found)):
+    for row in session.execute(sql, list(found)) if found else ():
         found[row["image_id"]].append(BlobRow(*(row[name] for name in BlobRow._fields)))
     return found
 

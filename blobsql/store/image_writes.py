@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
+from uuid import UUID
 
 from blobsql.model.meta_json import FILE_FIELDS, merged
 from blobsql.model.recipe import Recipe
@@ -19,12 +20,17 @@ _ROWS = 10_000  # in a statement that takes JSON
 
 
 class Description(NamedTuple):
-    """What is stored of a picture beside its image's row. `labels` is a PNG, `thumbnail` a JPEG."""
+    """What is stored of a picture beside its image's row. `labels` is a PNG, `thumbnail` a JPEG.
+
+    Regions from an annotation file come with that file's id and the text of their record.
+    """
 
     labels: bytes
     thumbnail: bytes
     blobs: "tuple[Blob, ...]"
     whole: "Blob"
+    annotation_file: UUID | None = None
+    record: str | None = None
 
 
 class NewImage(NamedTuple):
@@ -83,8 +89,14 @@ def insert_descriptions(
     bulk.insert(
         session,
         "picture",
-        _OWNER | {"labels": "bytea", "thumbnail": "bytea"},
-        [(*owner, x.labels, x.thumbnail) for owner, x in parts],
+        _OWNER
+        | {
+            "labels": "bytea",
+            "thumbnail": "bytea",
+            "annotation_file": "uuid",
+            "annotations": "text",
+        },
+        [(*owner, x.labels, x.thumbnail, x.annotation_file, x.record) for owner, x in parts],
     )
 
 
@@ -123,8 +135,12 @@ def redraw(session: Writer, recipe: Recipe, images: Mapping[int, tuple[int, Desc
         bulk.update(session, "scene", {"image_id": "int8"} | dict.fromkeys(names, "bytea"), rows)
     maps = [(image, x.labels) for image, x in parts]
     bulk.update(session, "picture", {"image_id": "int8", "labels": "bytea"}, maps)
-    hashes = [(image, regions) for image, (regions, _) in images.items()]
-    bulk.update(session, "image", {"id": "int8", "regions": "int8"}, hashes)
+    set_region_hashes(session, {image: regions for image, (regions, _) in images.items()})
+
+
+def set_region_hashes(session: Session, hashes: Mapping[int, int]) -> None:
+    """Set the hashes of images' supplied regions, by image id."""
+    bulk.update(session, "image", {"id": "int8", "regions": "int8"}, list(hashes.items()))
 
 
 def set_annotations(session: Session, rows: Sequence[BlobRow]) -> None:

@@ -8,7 +8,7 @@ from psycopg import errors
 
 from blobsql.errors import Error, UsageError
 from blobsql.language.tree import ImageId
-from blobsql.store import blobs, citus, sources
+from blobsql.store import annotations, blobs, citus, sources
 from blobsql.store.session import Row, Session, Writer
 from blobsql.text import quoted
 
@@ -131,7 +131,11 @@ def require(session: Session, collection: str | None, ids: Sequence[int]) -> lis
 def delete(session: Writer, images: Sequence[int]) -> set[int]:
     """Delete images, and return the ids of those deleted: a policy may protect others."""
     sql = f"DELETE FROM blobsql.image WHERE id {_EQUALS} ANY($1::bigint[]) RETURNING id"
-    return {row["id"] for row in _delete(session, sql, list(images))} if images else set()
+    if not images:
+        return set()
+    deleted = {row["id"] for row in _delete(session, sql, list(images))}
+    annotations.delete_unused_files(session)
+    return deleted
 
 
 def drop(session: Writer, name: str) -> None:
@@ -150,6 +154,7 @@ def drop(session: Writer, name: str) -> None:
             f"nothing was removed, since a row-level policy protects images of {quoted(name)}"
         )
     _delete(session, f"DELETE FROM blobsql.collection WHERE name {_EQUALS} $1", name)
+    annotations.delete_unused_files(session)
 
 
 def _delete(session: Writer, sql: str, parameter: object) -> Sequence[Row]:

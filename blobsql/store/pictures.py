@@ -1,6 +1,5 @@
 """Read stored images, with their thumbnails, label maps and blobs."""
 
-import json
 from collections.abc import Iterable
 
 from blobsql.errors import UsageError
@@ -59,23 +58,14 @@ def originals(session: Session, ids: list[int]) -> dict[int, Original]:
     """Return what is known of images' original files, in the order of `ids`. Skip unknown ids."""
     rows = session.execute(
         """
-        SELECT image.id, coalesce(image.key, '') AS key, image.path,
-            coalesce(source.size, image.size) AS size, coalesce(source.hash, image.hash) AS hash,
-            (image.meta -> 'coco')::text AS coco,
-            array_agg(blob.key) FILTER (WHERE blob.id IS NOT NULL) AS blob_keys
+        SELECT image.id, image.path,
+            coalesce(source.size, image.size) AS size, coalesce(source.hash, image.hash) AS hash
         FROM blobsql.image
         LEFT JOIN blobsql.source ON (source.image_id, source.shard) = (image.id, image.shard)
             AND source.key = image.key COLLATE "C"
-        LEFT JOIN blobsql.blob ON (blob.image_id, blob.shard) = (image.id, image.shard)
         WHERE image.id = ANY($1::bigint[])
-        GROUP BY image.id, image.shard, source.size, source.hash
         """,
         ids,
     )
-    found = {}
-    for row in rows:
-        coco = json.loads(row["coco"] or "{}")
-        row["coco"] = coco if isinstance(coco, dict) else {}
-        row["blob_keys"] = row["blob_keys"] or []
-        found[row["id"]] = Original(**row)
+    found = {row["id"]: Original(**row) for row in rows}
     return {x: found[x] for x in ids if x in found}

@@ -10,7 +10,7 @@ import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from blobsql.errors import PictureError
-from blobsql.library import export
+from blobsql.library import originals
 from blobsql.library.inputs import reason
 from blobsql.model.arrays import Array, concat_ranges
 from blobsql.model.blob import Blob
@@ -70,7 +70,7 @@ def original(pool: Pool, image_id: int) -> Response:
     """Return an image's original file, unless it has changed since it was ingested."""
     stored = _original(pool, image_id)
     try:
-        data = export.contents(stored)
+        data = originals.contents(stored)
     except (OSError, PictureError) as error:
         raise HTTPException(404, f"can't read the original: {reason(error)}") from None
     # The type comes from the content. One taken from the name could make a browser run the file.
@@ -144,7 +144,7 @@ def _original(pool: DatabasePool, image_id: int) -> Original:
 def _best_picture(pool: DatabasePool, image_id: int) -> str | bytes:
     """Return an image's file or, failing that, its thumbnail."""
     with suppress(OSError, PictureError):
-        return export.readable(_original(pool, image_id))
+        return originals.readable(_original(pool, image_id))
     with pool.borrow() as db:
         return db.image(image_id).thumbnail
 

@@ -12,7 +12,8 @@ from pycocotools.coco import COCO
 import blobsql
 import paintings
 from blobsql import Region, Source, UsageError
-from blobsql.library.coco import UNLISTED, json_stream
+from blobsql.library.coco import json_stream
+from blobsql.library.coco.picture_paths import UNLISTED
 from project import ROOT, blocks, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
@@ -84,17 +85,7 @@ def test_every_kind_of_annotation_comes_back(load, exported, cli, folder, tmp_pa
         annotation(14, segmentation=counted(STRIPE), bbox=[0, 0, 600, 400], iscrowd=1),
     ]
     assert load([image(1, "a.png", license=3)], annotations).added == 1
-    given, found = COCO(tmp_path / "in.json"), exported()
-    assert found.imgs[1].items() >= image(1, "a.png", license=3).items()
-    assert found.anns.keys() == given.anns.keys()
-    for key, old in given.anns.items():
-        new = found.anns[key]
-        assert found.cats[new["category_id"]]["name"] == given.cats[old["category_id"]]["name"]
-        assert new["bbox"] == old["bbox"]
-        assert (new["iscrowd"], new.get("attributes")) == (key == 14, old.get("attributes"))
-        if old["segmentation"]:
-            assert new["segmentation"] == compressed(given.annToMask(old))
-            assert new["area"] == pytest.approx(given.annToMask(old).sum(), abs=0.01)
+    assert exported().dataset == json.loads((tmp_path / "in.json").read_text())
 
     again = cli("ingest", folder, "--coco", tmp_path / "out.json", "-c", "again", "--jobs", 1)
     assert again.exit_code == 0
@@ -163,40 +154,50 @@ def test_a_turned_photo_may_be_annotated_as_stored_or_as_shown(
     (found,) = exported(crops=tmp_path / "crops").anns.values()
     assert found["segmentation"] == compressed(shown)
     assert found["bbox"] == tools.toBbox(compressed(shown)).tolist()
-    crop = np.asarray(Image.open(tmp_path / f"crops/cow/b{found['blobsql']['blob_id']}.jpg"))
+    (crop,) = (np.asarray(Image.open(x)) for x in tmp_path.glob("crops/cow/*"))
     assert crop.shape == (140, 60, 3) and crop[..., 0].min() > 250
 
 
-def test_nothing_is_dropped_in_silence(load, tmp_path):
-    (tmp_path / "outside.png").write_bytes(paintings.png(99, SIZE))
+def test_a_faulty_annotation_is_named_and_its_neighbours_stay(load, exported, sql):
     short = compressed(RING) | {"counts": compressed(RING[:, :400])["counts"]}
-    wrong = {
-        "neither a box": {"bbox": []},
-        "outside the picture": {"bbox": [700, 0, 10, 10]},
-        "malformed": {"bbox": [1, 2, 3]},
-        "polygon is far outside": {"segmentation": [[0, 0, 1e12, 0, 5, 5]]},
-        "add up to 600×400": {"segmentation": short},
-        "counts don't add up": {"segmentation": {"size": [400, 600], "counts": [5, 5]}},
-        "mask of 400×600 doesn't fit": {"segmentation": compressed(RING.T)},
-    }
-    images = [image(n, f"{n}.png") for n in range(len(wrong))]
-    annotations = [annotation(n, image_id=n, **x) for n, x in enumerate(wrong.values())]
-    images += [image(20, "absent.png"), image(21, "../outside.png"), image(22, "twin.png")]
-    images += [image(23, "a.png", width=400, height=600), image(24, "b.png"), image(25, "B.png")]
-    annotations += [annotation(30, image_id=404), annotation(31, image_id=24, bbox=[5, 5, 0, 0])]
-    files = [f"{n}.png" for n in range(len(wrong))] + ["a.png", "b.png", "x/twin.png", "y/twin.png"]
-    report = load(images, annotations, files)
-    expected = [
-        *wrong,
-        "no such file",
-        "no such file",
-        "2 files could be",
-        "400×600, which doesn't",
+    wrong = [
+        ("has no box, segmentation or keypoints", {"bbox": []}),
+        ("is a placeholder", {"bbox": [None] * 4}),
+        ("is a placeholder", {"bbox": [float("nan")] * 4}),
+        ("is a placeholder", {"bbox": [0, 0, 0, 0], "keypoints": [0, 0, 0]}),
+        ("is a placeholder", {"bbox": [-1, -1, -1, -1]}),
+        ("probably in 0..1", {"bbox": [0.1, 0.2, 0.3, 0.4]}),
+        ("outside the picture", {"bbox": [700, 0, 10, 10]}),
+        ("is not four numbers", {"bbox": [1, 2, 3]}),
+        ("is not four numbers", {"bbox": [1, 2, 3, float("inf")]}),
+        ("malformed", {"segmentation": [[1, 2, 3]]}),
+        ("polygon is far outside", {"segmentation": [[0, 0, 1e12, 0, 5, 5]]}),
+        ("add up to 600×400", {"segmentation": short}),
+        ("counts don't add up", {"segmentation": {"size": [400, 600], "counts": [5, 5]}}),
+        ("mask of 400×600 doesn't fit", {"segmentation": compressed(RING.T)}),
     ]
-    expected += ["lists this picture twice", "no image has the id 404"]
+    good = [annotation(100), annotation(101, bbox=[5, 5, 0, 0])]
+    bad = [annotation(n, **fields) for n, (_, fields) in enumerate(wrong)]
+    report = load([image(1, "a.png")], [good[0], *bad, good[1]])
+    assert (report.added, report.failed) == (1, [])
+    for n, (dropped, (message, _)) in enumerate(zip(report.dropped, wrong, strict=True)):
+        assert dropped.reason.startswith(f'annotation "{n}": ') and message in dropped.reason
+    assert sql("SELECT key FROM blobsql.blobs ORDER BY key") == [("100",), ("101",)]
+    assert exported().dataset["annotations"] == good
+    assert len(exported(verbatim=True).anns) == len(good + bad)
+
+
+def test_a_picture_that_cant_be_placed_is_named(load, tmp_path):
+    (tmp_path / "outside.png").write_bytes(paintings.png(99, SIZE))
+    images = [image(20, "absent.png"), image(21, "../outside.png"), image(22, "twin.png")]
+    images += [image(23, "a.png", width=400, height=600), image(24, "b.png"), image(24, "c.png")]
+    annotations = [annotation(30, image_id=404), annotation(31, image_id=24)]
+    report = load(images, annotations, ["a.png", "b.png", "c.png", "x/twin.png", "y/twin.png"])
+    expected = ["no such file", "no such file", "2 files could be", "400×600, which doesn't"]
+    expected += ["another picture has its id"] * 2 + ["no image has the id 404"]
     for failure, message in zip(report.failed, expected, strict=True):
         assert message in failure.reason
-    assert report.added == 1 and report.failed[len(wrong)].path.endswith("absent.png")
+    assert report.added == 0 and report.failed[0].path.endswith("absent.png")
 
 
 def test_a_dask_cluster_reads_annotations_as_a_worker_here_does(load, db, folder, tmp_path, sql):
@@ -218,8 +219,8 @@ def test_embeddings_come_in_annotations(load, db):
     ]
     own = {"recipe": "own", "options": {"dimensions": 2}}
     report = load([image(1, "a.png"), image(2, "b.png")], annotations, ["a.png", "b.png"], **own)
-    assert [failure.reason for failure in report.failed] == [
-        'region "2": its embedding holds NaN or infinity'
+    assert [dropped.reason for dropped in report.dropped] == [
+        'annotation "2": its embedding holds NaN or infinity'
     ]
     assert db.embeddings().vectors[0] == pytest.approx([0.6, -0.8], abs=0.005)
 
@@ -228,14 +229,19 @@ def test_embeddings_come_in_annotations(load, db):
     ("text", "message"),
     [
         ("", "expecting {"),
-        ('[{"image_id": 1}]', "expecting {"),
+        ('[{"image_id": 1, "score": 0.9}]', "a detector's results list"),
+        ('[{"id": 1, "data": {}}]', "a Label Studio JSON export"),
+        ('{"images": [{}], "annotations": [{"segments_info": []}]}', "a COCO panoptic file"),
+        ('{"images": [{}], "annotations": [{"caption": "A cow."}]}', "a COCO captions file"),
+        ('{"images": [{}], "annotations": [{"bbox": [0.1, 0.2, 0.5, 1]}]}', "probably in 0..1"),
+        ('{"shapes": []}', "a LabelMe file"),
         ('{"annotations": []}', 'lists no "images"'),
         ('{"images": [\n{"id": 1},\n{"id": 2', "in line 3"),
         ('{"images": [1]}', 'has "1" among its images'),
         ('{"images": [{}]} {}', "expecting the end"),
         ('{"images": [' + "[" * 100_000, "recursion"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_another_kind_of_file_is_refused(folder, tmp_path, text, message):
     (tmp_path / "in.json").write_text(text)
@@ -248,10 +254,9 @@ def test_a_file_reads_the_same_in_pieces_of_any_size(tmp_path, monkeypatch, chun
     monkeypatch.setattr(json_stream, "_CHUNK", chunk)
     content = {"v": 1.5e-10, "a": [12345, 1e300, {"b": ["]", 2.5]}, "é\\"], "none": [], "c": [[]]}
     (tmp_path / "in.json").write_text(json.dumps(content, indent=chunk % 3 or None))
-    found = [
-        (name, json.loads(text)) for name, _, text in json_stream.entries(tmp_path / "in.json")
-    ]
-    assert found == [("a", x) for x in content["a"]] + [("c", [])]
+    members = json_stream.members(tmp_path / "in.json", ["a", "none", "c"])
+    found = [(name, json.loads(text)) for name, _, text in members]
+    assert found == [("v", 1.5e-10), *(("a", x) for x in content["a"]), ("c", [])]
 
 
 def test_an_export_holds_every_blob_that_matched(load, exported):
@@ -273,7 +278,7 @@ def test_a_segmenters_blobs_are_exported_in_the_originals_pixels(db, exported, f
     db.ingest(folder)
     found = exported("sketch(color='red')")
     (red,) = found.anns.values()
-    assert found.cats[red["category_id"]]["name"] == "sketch(color='red')"
+    assert found.cats[red["category_id"]]["name"] == "red"
     assert (found.annToMask(red) == (X < 200)).mean() > 0.99
 
 

@@ -13,15 +13,17 @@ from blobsql.model.arrays import Floats
 from blobsql.model.run_lengths import Rectangles, Runs, scan
 from blobsql.pictures.size_limit import MAX_PIXELS
 
+_OUTLINE_TOLERANCE = 0.6  # pixels by which a polygon may differ from its mask's edge
 
-def alike(size: tuple[int, int], other: tuple[int, int]) -> bool:
+
+def same_proportions(size: tuple[int, int], other: tuple[int, int]) -> bool:
     """Return whether one size could be the other's, scaled and rounded."""
     if min(size) < 1 or size[0] * size[1] > MAX_PIXELS:
         return False
     return abs(size[0] * other[1] - size[1] * other[0]) <= max(*size, *other)
 
 
-def fill(polygons: list[Floats], size: tuple[int, int]) -> Runs:
+def rasterize(polygons: list[Floats], size: tuple[int, int]) -> Runs:
     """Return the pixels inside any of some polygons, each (points, 2)."""
     points = np.concatenate(polygons)
     if not (abs(points / size - 0.5) < 2).all():
@@ -41,14 +43,14 @@ def fill(polygons: list[Floats], size: tuple[int, int]) -> Runs:
 def decode(encoded: dict[str, Any], size: tuple[int, int]) -> Runs:
     """Return a run-length mask whose counts are a list, or compressed as text."""
     height, width = map(int, encoded.get("size") or size[::-1])
-    if not alike((width, height), size):
+    if not same_proportions((width, height), size):
         raise PictureError(f"its mask of {width}×{height} doesn't fit {size[0]}×{size[1]}")
     counts = encoded["counts"]
     if isinstance(counts, list):
         complete = sum(counts) == width * height and min(counts) >= 0
         counts = complete and _compressed(counts, (width, height))
     else:
-        # Too few counts would leave memory as it was, unnoticed. Enough overflow a smaller mask.
+        # pycocotools notices too many counts, but not too few. So try a mask one pixel smaller.
         complete = isinstance(counts, str) and _overflows(counts, width * height - 1)
     if not complete:
         raise PictureError(f"its mask's counts don't add up to {width}×{height}")
@@ -68,12 +70,32 @@ def encode(pixels: Rectangles, size: tuple[int, int]) -> dict[str, Any]:
     return {"size": size[::-1], "counts": _compressed(np.trim_zeros(counts, "b").tolist(), size)}
 
 
+def outlines(encoded: dict[str, Any]) -> list[list[float]]:
+    """Return a flat polygon round each connected part of a mask. Holes are filled."""
+    from scipy import ndimage  # type: ignore[import-untyped, unused-ignore]
+    from skimage import measure
+
+    width, height = encoded["size"][::-1]
+    runs = decode(encoded, (width, height))
+    left, top = runs.lines[:, 1].min(), runs.lines[0, 0]
+    window = runs._replace(lines=runs.lines - (top - 1, left - 1, left - 1))  # with a margin
+    shape = window.lines[-1, 0] + 2, window.lines[:, 2].max() + 1
+    pixels = Rectangles.of([(0, 0, 1, 1)], [window._replace(shape=shape)]).on(shape).paint(shape)
+    polygons = []
+    for contour in measure.find_contours(ndimage.binary_fill_holes(pixels), 0.5):  # type: ignore[no-untyped-call, unused-ignore]
+        points = measure.approximate_polygon(contour, _OUTLINE_TOLERANCE)  # type: ignore[no-untyped-call, unused-ignore]
+        points = points if len(points) > 3 else contour
+        polygons.append((points[:-1, ::-1] + (left - 0.5, top - 0.5)).ravel().tolist())
+    return polygons
+
+
 def _compressed(counts: list[int], size: tuple[int, int]) -> str:
     encoded = tools.frPyObjects({"size": size[::-1], "counts": counts}, size[1], size[0])
     return str(encoded["counts"].decode())
 
 
 def _overflows(counts: str, pixels: int) -> bool:
+    """Return whether compressed counts add up to more than some number of pixels."""
     try:
         tools.decode({"size": [1, pixels], "counts": counts})
     except ValueError:
