@@ -6,7 +6,6 @@ from concurrent.futures import Executor
 from operator import index
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
-from uuid import UUID
 
 from blobsql.client.connection import ClientSession
 from blobsql.client.results import Report, Results
@@ -345,14 +344,22 @@ class Collection:
         blob_or_id, named = _id_or_dict(blob), self._checked_name
         self.session.call("save_example", name=name, blob=blob_or_id, collection=named)
 
-    def teach(self, name: str, good: Any = (), bad: Any = (), words: str | None = None) -> None:
+    def teach(
+        self,
+        name: str,
+        good: Any = (),
+        bad: Any = (),
+        words: str | None = None,
+        *,
+        base: str | None = None,
+    ) -> None:
         """Learn `:name` from positive examples (`good`), negative ones (`bad`) and `words`.
 
         Each blob is given as in a binding. Another call adds examples, and if a blob is marked
-        twice the later mark counts.
+        twice the later mark counts. With `base`, they are added to that name's marks instead.
         """
         marks = {"good": _encode_examples(good), "bad": _encode_examples(bad)}
-        self.session.call("teach", name=name, words=words, **marks, **self._scope)
+        self.session.call("teach", name=name, words=words, base=base, **marks, **self._scope)
 
     def share_example(self, name: str, shared: bool = True) -> None:
         """Share a saved or taught name with all collections of the same recipe, or stop sharing.
@@ -363,6 +370,13 @@ class Collection:
 
         with self.session.transaction():
             saved_names.share(self.session, self._checked_name, name, shared)
+
+    def rename_example(self, name: str, new_name: str) -> None:
+        """Rename a saved or taught name. The new name must be free."""
+        from blobsql.store import saved_names
+
+        with self.session.transaction():
+            saved_names.rename(self.session, self._checked_name, name, new_name)
 
     def ingest(
         self,
@@ -505,16 +519,19 @@ class Collection:
         ticked: Iterable[int],
         judge: str = "",
         *,
-        round_id: UUID | None = None,
+        bindings: Bindings = None,
+        only: str = "",
     ) -> None:
         """Record one round: the image ids `shown`, in rank order, and those that were `ticked`.
 
-        `criterion` is "meaning" or "looks". Another call with one `round_id` corrects the ticks.
+        `criterion` is "meaning" or "looks". `only` describes any filter on the search. The round
+        replaces any that has the same query, bindings, filter, criterion and judge.
         """
+        request, ids = self._request(query_text, bindings), [*map(index, shown)]
         judged = Round(
-            str(query_text), criterion, judge, [*map(index, shown)], [*map(index, ticked)]
+            request["text"], criterion, judge, ids, [*map(index, ticked)], self._checked_name
         )
-        judgement_rounds.record(self.session, self._checked_name, judged, round_id)
+        judgement_rounds.record(self.session, judged, request["bindings"], only)
 
     def judgements(self) -> list[Round]:
         """Return every round, oldest first, without the images that have since been removed."""

@@ -65,6 +65,7 @@ class Database:
     save_example = _delegated(Collection.save_example)
     teach = _delegated(Collection.teach)
     share_example = _delegated(Collection.share_example)
+    rename_example = _delegated(Collection.rename_example)
     ingest = _delegated(Collection.ingest)
     ingesting = _delegated(Collection.ingesting)
     segment = _delegated(Collection.segment)

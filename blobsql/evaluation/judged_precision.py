@@ -26,6 +26,7 @@ class Verdict(NamedTuple):
     ticked: float
     precision: Estimate
     collection: str | None = None
+    variant: str = ""
 
 
 def verdicts(rounds: Iterable[Round]) -> list[Verdict]:
@@ -33,19 +34,19 @@ def verdicts(rounds: Iterable[Round]) -> list[Verdict]:
 
     The images that a query's examples came from match it trivially, so they are left out.
     """
-    criteria: dict[str, dict[tuple[str | None, str], list[Round]]] = {}
+    criteria: dict[str, dict[tuple[str | None, str, str], list[Round]]] = {}
     for judged in rounds:
         ticked = [x for x in judged.ticked if x not in judged.examples]
         if shown := [x for x in judged.shown if x not in judged.examples]:
             queries = criteria.setdefault(judged.criterion, {})
             others = judged._replace(shown=shown, ticked=ticked)
-            queries.setdefault((judged.collection, judged.query), []).append(others)
+            search = (judged.collection, judged.query, judged.variant or "")
+            queries.setdefault(search, []).append(others)
     found = []
     for criterion, queries in sorted(criteria.items()):
-        found += [
-            _verdict(criterion, query, [[one] for one in some])._replace(collection=collection)
-            for (collection, query), some in queries.items()
-        ]
+        for (collection, query, variant), some in queries.items():
+            verdict = _verdict(criterion, query, [[one] for one in some])
+            found.append(verdict._replace(collection=collection, variant=variant))
         found.append(_verdict(criterion, None, list(queries.values())))
     return found
 
@@ -68,6 +69,7 @@ def table(rows: Iterable[Verdict]) -> str:
     lines = [["criterion", "rounds", "judges", "ticked", "precision", "collection", "query"]]
     for row in rows:
         counts = [f"{row.rounds:,}", f"{row.judges:,}", f"{row.ticked:.2f} of {row.shown:.3g}"]
-        about = [row.collection or "", label_text(row.query)]
+        search = f"{row.query} -- {row.variant}" if row.variant else row.query
+        about = [row.collection or "", label_text(search)]
         lines.append([row.criterion, *counts, row.precision.text(), *about])
     return "\n".join(aligned(lines))

@@ -12,11 +12,12 @@ from blobsql.vision.learning import MOST_MARKS
 
 
 class Marks(NamedTuple):
-    """A binding to learn from: good and bad examples, and a phrase to start from."""
+    """A binding to learn from: good and bad examples, and a phrase or a saved name to extend."""
 
     good: list[tree.Example]
     bad: list[tree.Example]
     words: tree.Phrase | None
+    base: tree.Bound | None
 
 
 # What an example refers to once its binding is read. An unbound :name refers to a saved example.
@@ -76,7 +77,7 @@ def _is_marks(value: object) -> bool:
 def _marks(node: tree.Bound, given: dict[str, Any], found: Targets) -> Marks:
     if others := given.keys() - Marks._fields:
         raise SpanError(
-            node.span, f"{node} has {quoted(min(others))}", "; give good, bad and words"
+            node.span, f"{node} has {quoted(min(others))}", "; give good, bad, words and base"
         )
     good, bad = (
         listed(tree.Bound(f"{node.name}.{kind}", span=node.span), given.get(kind) or [], found)
@@ -84,11 +85,16 @@ def _marks(node: tree.Bound, given: dict[str, Any], found: Targets) -> Marks:
     )
     if not isinstance(words := given.get("words") or "", str):
         raise SpanError(node.span, f"the words of {node} must be text")
-    if not words.split():
-        return Marks(good, bad, None)
-    phrase = tree.Phrase(" ".join(words.split()), span=node.span)
-    found.setdefault(phrase, phrase)
-    return Marks(good, bad, phrase)
+    if not isinstance(name := given.get("base") or "", str):
+        raise SpanError(node.span, f"the base of {node} must be a saved name")
+    phrase = base = None
+    if words.split():
+        phrase = tree.Phrase(" ".join(words.split()), span=node.span)
+        found.setdefault(phrase, phrase)
+    if name:
+        base = _Mark(f"{node.name}.base", span=node.span)
+        found[base] = tree.Bound(tree.folded(name))
+    return Marks(good, bad, phrase, base)
 
 
 def _target(node: tree.Example, value: Any) -> Target:

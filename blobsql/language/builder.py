@@ -152,5 +152,6 @@ def _settings(settings: dict[str, tree.Value]) -> tuple[tree.Setting, ...]:
 
 def _name(text: str) -> str:
     if not text.isidentifier():
-        raise UsageError(f"{quoted(text)} is not a name", hint="Use letters, digits and _.")
+        hint = "Begin with a letter, and use letters, digits and _."
+        raise UsageError(f"{quoted(text)} is not a name", hint=hint)
     return tree.folded(text)

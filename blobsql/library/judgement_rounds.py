@@ -1,11 +1,11 @@
 """Record and read relevance judgements: which results people ticked (second paper, 4 and 6)."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from uuid import UUID, uuid4
+from typing import Any
 
 from blobsql.errors import QueryError, UsageError, suggestion
-from blobsql.language import tree
-from blobsql.store import blobs, inventory, judgements, locks
+from blobsql.store import inventory, judgements, locks
 from blobsql.store.judgements import Round
 from blobsql.store.session import Writer
 from blobsql.text import quoted
@@ -14,12 +14,11 @@ CRITERIA = ("meaning", "looks")
 LONGEST_JUDGE = 100
 
 
-def record(session: Writer, collection: str | None, judged: Round, round_id: UUID | None) -> None:
-    """Check a round of judgements and store it, replacing any with the same `round_id`.
+def record(session: Writer, judged: Round, bindings: Mapping[str, Any], only: str) -> None:
+    """Check a round and store it, in place of any of the same search, criterion and judge."""
+    from blobsql.library import judged_search  # which loads the parser
 
-    Its query is stored in the standard form, so that two spellings count as one query.
-    """
-    query, criterion, judge, images, ticks, *_ = judged
+    query, criterion, judge, images, ticks, collection, *_ = judged
     if criterion not in CRITERIA:
         advice = suggestion(criterion, CRITERIA)
         raise UsageError(f"unknown criterion {quoted(criterion)}{advice}")
@@ -30,17 +29,15 @@ def record(session: Writer, collection: str | None, judged: Round, round_id: UUI
         raise UsageError("a round shows at least one image, and each image once")
     if not_shown := set(ticks).difference(images):
         raise UsageError(f"image i{min(not_shown)} was ticked but not shown")
-    from blobsql.language.parser import parse
-
-    checked = judged._replace(query=str(parse(query)))
 
     def work() -> None:
-        found, _ = locks.read_locked(
-            session, lambda: (inventory.require(session, collection, images), images)
-        )
-        if len({image.collection for image in found}) > 1:
+        home, *others = {x.collection for x in inventory.require(session, collection, images)}
+        if others:
             raise UsageError("the images of a round must be in one collection")
-        judgements.put(session, round_id or uuid4(), checked)
+        search = judged_search.identify(session, home, query, bindings, only)
+        locks.lock_names(session, home, [f"round {search.query} {criterion} {judge}"])
+        locks.read_locked(session, lambda: (inventory.require(session, home, images), images))
+        judgements.put(session, judged._replace(collection=home, **search._asdict()))
 
     locks.in_transaction(session, work)
 
@@ -48,17 +45,11 @@ def record(session: Writer, collection: str | None, judged: Round, round_id: UUI
 def read(session: Writer, collection: str | None) -> list[Round]:
     """Return the rounds, oldest first, each with the images that its query's examples are from."""
     from blobsql.language.parser import parse
+    from blobsql.library.judged_search import example_images
 
     found = judgements.read(session, collection)
-    nodes: dict[str, list[tree.Node]] = {judged.query: [] for judged in found}
-    for text in nodes:
+    by_text: dict[str, set[int]] = {judged.query: set() for judged in found}
+    for text in by_text:
         with suppress(QueryError):  # plain SQL can store any text
-            nodes[text] += parse(text).walk()
-    named = {x.id for some in nodes.values() for x in some if isinstance(x, tree.BlobId)}
-    owners = {blob: row["image_id"] for blob, row in blobs.by_id(session, named, None).items()}
-    examples = {
-        text: {x.id for x in some if isinstance(x, tree.ImageId)}
-        | {owners[x.id] for x in some if isinstance(x, tree.BlobId) and x.id in owners}
-        for text, some in nodes.items()
-    }
-    return [judged._replace(examples=sorted(examples[judged.query])) for judged in found]
+            by_text[text] = example_images(session, parse(text).walk())
+    return [x._replace(examples=sorted(by_text[x.query].union(x.examples))) for x in found]

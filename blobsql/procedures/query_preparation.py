@@ -16,10 +16,11 @@ from blobsql.language.planner import Planner
 from blobsql.language.query_errors import SpanError, located
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
-from blobsql.model.recipe import Recipe, Scope
-from blobsql.procedures import phrases
+from blobsql.model.recipe import Scope
+from blobsql.procedures import marks, phrases
 from blobsql.store import blobs, browsing, catalog, descriptor_arrays, saved_names
 from blobsql.store.catalog import Snapshot
+from blobsql.store.saved_names import Mark
 from blobsql.store.session import Session
 from blobsql.text import quoted
 from blobsql.vision import features, learning
@@ -112,7 +113,7 @@ def _resolve(
             examples[node] = sketches.example(target, collection.recipe)
         elif isinstance(target, Marks):
             session.check_cancel()
-            examples[node] = _learned(session, node, target, examples, collection.recipe)
+            examples[node] = _learned(session, collection, node, targets, examples)
     return collection, examples
 
 
@@ -198,26 +199,22 @@ def _embedded(
 
 def _learned(
     session: Session,
+    collection: Snapshot,
     node: tree.Example,
-    marks: Marks,
+    targets: Targets,
     examples: dict[tree.Example, Example],
-    recipe: Recipe,
 ) -> Example:
-    """Learn an example from good and bad marks.
-
-    Marks with the same descriptors count once. One that is marked both ways counts as bad.
-    """
-    good, bad = (
-        {
-            (*x.descriptors.values(),): x
-            for x in (learning.relevant(examples[n], recipe) for n in some)
-        }
-        for some in (marks.good, marks.bad)
-    )
-    kept = [example for key, example in good.items() if key not in bad]
+    """Learn an example from a binding's marks. A blob that is marked both ways counts as bad."""
+    good, bad, phrase, base = cast(Marks, targets[node])
+    earlier: list[Mark] = []
+    words = None
+    if base is not None:
+        name = cast(tree.Bound, targets[base]).name
+        earlier, words = marks.of_base(session, collection, name, examples[base])
+    new = [Mark(place < len(good), examples[x], None) for place, x in enumerate([*good, *bad])]
+    kept = marks.latest([*earlier, *new], collection.recipe)
     try:
-        words = None if marks.words is None else examples[marks.words]
-        return learning.learn(recipe, kept, [*bad.values()], words, session.check_cancel)
+        return marks.learn(session, collection, kept, words if phrase is None else phrase.text)
     except UsageError as error:
         raise SpanError(node.span, f"{node}: {error.message}", hint=error.hint) from None
 

@@ -4,15 +4,14 @@ from typing import Any
 
 from blobsql.errors import UsageError
 from blobsql.model.blob import Blob
-from blobsql.model.example import Example
 from blobsql.model.recipe import Recipe, Scope
-from blobsql.procedures import arguments, phrases
+from blobsql.procedures import arguments, marks
 from blobsql.procedures.query_preparation import resolve_marks
 from blobsql.store import blobs, catalog, saved_names
 from blobsql.store.saved_names import Mark
 from blobsql.store.session import Session
 from blobsql.text import quoted
-from blobsql.vision import features, learning
+from blobsql.vision import features
 
 
 def save_example(
@@ -27,7 +26,7 @@ def save_example(
         row = blobs.require(session, arguments.integer("blob", blob), collection)
         image_id, target = row["image_id"], catalog.find(session, row["collection"])
         example = blobs.to_blob(row, target.recipe)
-    saved_names.lock_and_read_marks(session, target.name, name)
+    saved_names.lock(session, target.name, name)
     saved_names.save(session, target.name, name, example, image_id)
     return [f":{name}"]
 
@@ -55,14 +54,24 @@ def teach(
     words: str | None,
     collection: str | None = None,
     confined: bool = False,
+    base: str | None = None,
 ) -> list[str]:
-    """Add marks to a name, or replace its words, and learn its example again from all of them."""
+    """Add marks to a name, or replace its words, and learn its example again from all of them.
+
+    With `base`, the marks and words of that name take the place of any that this one had.
+    """
     name, good, bad = saved_names.checked_name(name or ""), good or [], bad or []
     if not isinstance(words, str | None):
         raise UsageError("words must be text")
+    base = None if base is None else saved_names.checked_name(base)
     given, target = resolve_marks(session, [*good, *bad], collection, confined)
-    earlier_marks, earlier_words = saved_names.lock_and_read_marks(session, target.name, name)
-    recipe, words = target.recipe, earlier_words if words is None else words
+    saved_names.lock(session, target.name, name)
+    if base:
+        (example,), _ = resolve_marks(session, [f":{base}"], target.name, confined)
+        earlier_marks, earlier_words = marks.of_base(session, target, base, example)
+    else:
+        earlier_marks, earlier_words = saved_names.read_marks(session, target.name, name)
+    words = earlier_words if words is None else words
 
     stored = [x.stored for x in given if x.stored and x.scope == "blob"]
     images = {x: row["image_id"] for x, row in blobs.by_id(session, stored, None).items()}
@@ -70,20 +79,7 @@ def teach(
         Mark(place < len(good), x, images.get(x.stored or 0) if x.scope == "blob" else x.stored)
         for place, x in enumerate(given)
     ]
-    marks = _latest_marks([*earlier_marks, *new], recipe)
-    phrase = Example("blob", phrases.descriptors(session, target, [words])[0]) if words else None
-    learned = learning.learn(
-        recipe,
-        [x.example for x in marks if x.good],
-        [x.example for x in marks if not x.good],
-        phrase,
-        session.check_cancel,
-    )
-    saved_names.teach(session, target, name, learned, marks, words or None)
+    kept = marks.latest([*earlier_marks, *new], target.recipe)
+    learned = marks.learn(session, target, kept, words)
+    saved_names.teach(session, target, name, learned, kept, words or None)
     return [f":{name}"]
-
-
-def _latest_marks(marks: list[Mark], recipe: Recipe) -> list[Mark]:
-    """Keep only the last mark of each blob. Blobs with the same descriptors count as one."""
-    trimmed = (x._replace(example=learning.relevant(x.example, recipe)) for x in marks)
-    return [*{(x.example.scope, *x.example.descriptors.values()): x for x in trimmed}.values()]

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from typing import NamedTuple
-from uuid import UUID
+from uuid import uuid4
 
 from blobsql.store.session import Session
 
 
 class Round(NamedTuple):
-    """One judge's verdict on one query. `shown` and `ticked` are image ids, in rank order.
+    """One judge's verdict on one search. `shown` and `ticked` are image ids, in rank order.
 
-    A round that is read from the database also has its `collection`, and in `examples` the ids of
-    the images that its query's examples came from.
+    `examples` are the ids of the images that the search's examples came from. `variant` tells
+    apart the searches that have one text, and is None in a round of schema format 1 or 2.
     """
 
     query: str
@@ -21,34 +21,50 @@ class Round(NamedTuple):
     ticked: Sequence[int]
     collection: str | None = None
     examples: Sequence[int] = ()
+    variant: str | None = ""
 
 
-def put(session: Session, round_id: UUID, judged: Round) -> None:
-    """Store a round. It replaces any judgements of the same images that have the same id."""
-    sql = "DELETE FROM blobsql.judgement WHERE image_id = ANY($2::bigint[]) AND round = $1::uuid"
-    session.execute(sql, round_id, judged.shown)
+def put(session: Session, judged: Round) -> None:
+    """Store a round, in place of any of the same collection, search, criterion and judge."""
+    key = (judged.query, judged.variant, judged.criterion, judged.judge)
+    session.execute(
+        """
+        DELETE FROM blobsql.judgement USING blobsql.image
+        WHERE hashtextextended(query, 0) = hashtextextended($1::text, 0)  -- for the index
+        AND query = $1::text AND variant = $2::text AND criterion = $3::text AND judge = $4::text
+        AND image.id = judgement.image_id AND image.shard = judgement.shard
+        AND collection = $5::text
+        """,
+        *key,
+        judged.collection,
+    )
     session.execute(
         """
         INSERT INTO blobsql.judgement
-            (round, query, criterion, judge, image_id, shard, rank, ticked)
-        SELECT $1::uuid, $2::text, $3::text, $4::text, id, shard, rank, id = ANY($6::bigint[])
-        FROM unnest($5::bigint[]) WITH ORDINALITY shown (id, rank) JOIN blobsql.image USING (id)
+            (query, variant, criterion, judge, round, image_id, shard, rank, ticked, is_example)
+        SELECT $1::text, $2::text, $3::text, $4::text, $5::uuid, id, shard, rank,
+            id = ANY($7::bigint[]), id = ANY($8::bigint[])
+        FROM unnest($6::bigint[]) WITH ORDINALITY shown (id, rank) JOIN blobsql.image USING (id)
         """,
-        round_id,
-        *judged[:5],
+        *key,
+        uuid4(),
+        judged.shown,
+        judged.ticked,
+        judged.examples,
     )
 
 
 def read(session: Session, collection: str | None) -> list[Round]:
-    """Return the rounds of one collection or of all, oldest first."""
+    """Return the rounds of one collection or of all, oldest first, with the examples shown."""
     rows = session.execute(
         """
-        SELECT collection, query, criterion, judge, array_agg(id ORDER BY rank) AS shown,
-            coalesce(array_agg(id ORDER BY rank) FILTER (WHERE ticked), '{}') AS ticked
+        SELECT collection, query, variant, criterion, judge, array_agg(id ORDER BY rank) AS shown,
+            coalesce(array_agg(id ORDER BY rank) FILTER (WHERE ticked), '{}') AS ticked,
+            coalesce(array_agg(id) FILTER (WHERE is_example), '{}') AS examples
         FROM blobsql.judgement
         JOIN blobsql.image ON (image.id, image.shard) = (judgement.image_id, judgement.shard)
         WHERE collection = coalesce($1::text, collection)
-        GROUP BY judged_at, round, collection, query, criterion, judge
+        GROUP BY judged_at, round, collection, query, variant, criterion, judge
         ORDER BY judged_at, round
         """,
         collection,

@@ -14,7 +14,7 @@ from blobsql.model.example import Example
 from blobsql.model.recipe import Scope
 from blobsql.model.score_curve import Curve
 from blobsql.store import catalog, locks
-from blobsql.store.session import Row, Session
+from blobsql.store.session import Row, Session, Writer
 from blobsql.text import quoted
 
 _LONGEST_NAME = 100
@@ -76,20 +76,23 @@ def checked_name(name: str) -> str:
     """Return a name in the lower-case form in which it is stored. Raise if it is not valid."""
     name = folded(name)
     if not name.isidentifier() or len(name) > _LONGEST_NAME:
-        raise UsageError(f"{quoted(name)} can't name an example", hint="Use letters, digits and _.")
+        hint = f"Begin with a letter, and use up to {_LONGEST_NAME} letters, digits and _."
+        raise UsageError(f"{quoted(name)} can't name an example", hint=hint)
     return name
 
 
-def lock_and_read_marks(
-    session: Session, collection: str, name: str
-) -> tuple[list[Mark], str | None]:
-    """Lock a name against other writers until the transaction ends; return its marks and words.
+def lock(session: Session, collection: str, *names: str) -> None:
+    """Lock names against other writers until the transaction ends."""
+    locks.lock_collection(session, collection)
+    locks.lock_names(session, collection, [f"example {name}" for name in names])
+    catalog.find(session, collection)  # again, since it may have been dropped meanwhile
+
+
+def read_marks(session: Session, collection: str, name: str) -> tuple[list[Mark], str | None]:
+    """Return a name's marks and words.
 
     A name that was saved, not taught, counts as one good mark. A new name has none.
     """
-    locks.lock_collection(session, collection)
-    locks.lock_names(session, collection, [f"example {name}"])
-    catalog.find(session, collection)  # again, since it may have been dropped meanwhile
     sql = f"""
         SELECT name, collection, image_id, blob::text, learned::text, marks::text, words
         FROM blobsql.examples WHERE {_BY_KEY}
@@ -109,8 +112,17 @@ def lock_and_read_marks(
     return [], None
 
 
+def source_images(session: Session, collection: str, names: Sequence[str]) -> set[int]:
+    """Return the ids of the images that some of a collection's names were made from."""
+    sql = """
+        SELECT marked_images || image_id AS ids FROM blobsql.examples
+        WHERE collection = $1::text AND name = ANY($2::text[])
+    """
+    return {x for row in session.execute(sql, collection, list(names)) for x in row["ids"] if x}
+
+
 def save(session: Session, collection: str, name: str, blob: Blob, image_id: int | None) -> None:
-    """Store a blob under a name. Call `lock_and_read_marks` first."""
+    """Store a blob under a name. Call `lock` first."""
     _write(session, collection, name, {"blob": blob.to_dict() | {"id": None}, "image_id": image_id})
 
 
@@ -122,7 +134,7 @@ def teach(
     marks: Sequence[Mark],
     words: str | None,
 ) -> None:
-    """Store a learned example, with its marks and words. Call `lock_and_read_marks` first."""
+    """Store a learned example, with its marks and words. Call `lock` first."""
     blob = Blob(collection.recipe.signature, learned.descriptors, int(learned.scope == "blob"))
     columns = {
         "blob": blob.to_dict(),
@@ -163,7 +175,25 @@ def _write(session: Session, collection: str, name: str, columns: Mapping[str, A
     """
     parameters = (collection, name, json.dumps(columns, ensure_ascii=False))
     if not (session.execute(update, *parameters) or session.execute(insert, *parameters)):
-        raise UsageError(f"the name :{name} is taken", hint="Choose another.")
+        raise _taken(name)
+
+
+def _taken(name: str) -> UsageError:
+    return UsageError(f"the name :{name} is taken", hint="Choose another.")
+
+
+def rename(session: Writer, collection: str | None, name: str, new_name: str) -> None:
+    """Give a name another that is free. Call this in a transaction."""
+    from psycopg.errors import UniqueViolation  # the server has no psycopg
+
+    found, new_name = _find_one(session, collection, name), checked_name(new_name)
+    assert found.collection
+    lock(session, found.collection, found.name, new_name)
+    update = f"UPDATE blobsql.examples SET name = $3::text WHERE {_BY_KEY}"
+    try:
+        session.execute(update, found.collection, found.name, new_name)
+    except UniqueViolation:
+        raise _taken(new_name) from None
 
 
 def share(session: Session, collection: str | None, name: str, shared: bool) -> None:

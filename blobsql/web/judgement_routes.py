@@ -1,7 +1,6 @@
 """API routes for users' feedback: relevance judgements, and examples that teach a name."""
 
 from typing import Any
-from uuid import UUID
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -19,7 +18,6 @@ class JudgementRequest(QueryBody):
     ticked: list[int] = Field(max_length=MOST_RESULTS)
     judge: str = ""
     collection: str | None = None
-    round_id: UUID | None = None
 
 
 class TeachRequest(Body):

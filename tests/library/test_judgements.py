@@ -1,7 +1,5 @@
 """Rounds of judgements, through the Python client."""
 
-from uuid import uuid4
-
 import pytest
 
 import paintings
@@ -17,8 +15,8 @@ def test_rounds_come_back_in_rank_order_and_go_with_their_images(db):
     db.collection("shop").judge("like(b2)", "looks", [other], [other])
 
     assert db.judgements(collection="default") == [
-        ("like(b1)", "meaning", "first judge", [c, a, b], [c, b], "default", [a]),
-        ("like(b1)", "looks", "", [a], [], "default", [a]),
+        ("like(b1)", "meaning", "first judge", [c, a, b], [c, b], "default", [a], ""),
+        ("like(b1)", "looks", "", [a], [], "default", [a], ""),
     ]
     assert [x.shown for x in db.collection("shop").judgements()] == [[other]]
     db.remove(a)
@@ -59,9 +57,8 @@ def test_judgements_follow_the_policy_on_images(db, sql):
 def test_a_round_is_corrected_and_reported_by_collection_without_its_own_image(db):
     own, a, b = paintings.ingest(db, range(3))
     (other,) = paintings.ingest(db.collection("shop"), [3])
-    round_id = uuid4()
-    db.judge("like(b1)", "looks", [own, a, b], [own, a, b], round_id=round_id)
-    db.judge("like(b1)", "looks", [own, a, b], [own, a], round_id=round_id)
+    db.judge("like(b1)", "looks", [own, a, b], [own, a, b])
+    db.judge("b1", "looks", [own, a, b], [own, a])
     db.judge("like(b1)", "looks", [other], [])
     db.judge(f"center(i{a})", "looks", [a, b], [b])
     assert [(x.collection, x.rounds, x.shown, x.ticked) for x in verdicts(db.judgements())] == [
@@ -70,3 +67,39 @@ def test_a_round_is_corrected_and_reported_by_collection_without_its_own_image(d
         ("default", 1, 1, 1),
         (None, 3, 4 / 3, 2 / 3),
     ]
+
+
+def test_a_round_is_one_judges_verdict_on_one_search_by_one_criterion(db):
+    a, b, c = paintings.ingest(db, range(3))
+    marks = {"q": {"good": [1, 2]}}
+    db.save_example("q", 1)
+    rounds = [
+        {},
+        {"judge": "bob"},
+        {"criterion": "meaning"},
+        {"only": "trip/"},
+        {"bindings": marks},
+        {"bindings": {"q": {"good": [1], "bad": [2]}}},
+        {"bindings": {"q": db.blob(2)}},
+    ]
+    usual = {"query_text": "NOT (:q OR b2)", "criterion": "looks", "judge": "ann"}
+    for shown, ticked in (([a, b], [b]), ([c, a], [c])):
+        for changes in rounds:
+            db.judge(**usual | changes, shown=shown, ticked=ticked)
+    respelt = {"query_text": "not (like(:Q) or like(b2))", "bindings": {"q": {"good": [2, "b1"]}}}
+    db.judge(**usual | respelt, shown=[c, a], ticked=[c])
+    assert [(x.shown, x.ticked) for x in db.judgements()] == [([c, a], [c])] * len(rounds)
+
+    db.teach("q", bad=2)  # which makes it another search
+    db.judge(**usual, shown=[c], ticked=[])
+    looks = [x.rounds for x in verdicts(db.judgements()) if x.criterion == "looks"]
+    assert looks == [2, 1, 1, 1, 1, 1, 7]
+
+
+def test_the_images_that_names_and_marks_came_from_are_not_counted(db):
+    saved, marked, other = ids = paintings.ingest(db, range(3))
+    db.save_example("kept", db.image(saved).blobs[0].id)
+    marks = {"base": "kept", "bad": [db.image(marked).blobs[0].id]}
+    db.judge(":q", "looks", ids, [saved, other], bindings={"q": marks})
+    assert db.judgements()[0].examples == [saved, marked]
+    assert verdicts(db.judgements())[0][4:6] == (1, 1)

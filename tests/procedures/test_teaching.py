@@ -82,6 +82,33 @@ def test_calls_add_up_and_a_later_mark_replaces_an_earlier(db, herd):
     assert scores(db.query(":parts")) == scores(db.query(f"b{herd[30]}"))
 
 
+def test_marks_on_a_base_rank_as_they_will_once_they_are_saved(db, herd):
+    db.teach("cow", herd[:3], herd[20:22])
+    db.teach("whole", herd[:2], [*herd[20:23], herd[2]])
+    more = {"bad": [herd[22], herd[2]], "base": "cow"}
+    preview = scores(db.query(":q", None, bindings={"q": more}))
+    assert preview == pytest.approx(scores(db.query(":whole", None)))
+    db.teach("other", herd[30])
+    for name in ("other", "cow"):
+        db.teach(name, **more)
+        assert scores(db.query(f":{name}", None)) == preview
+    with pytest.raises(UsageError, match="unbound name :nope"):
+        db.teach("cow", base="nope")
+
+
+def test_a_renamed_name_keeps_its_marks_and_takes_no_others_place(db, sql, herd):
+    db.teach("cow", herd[:3], herd[20:22])
+    db.save_example("sheep", herd[20])
+    before = scores(db.query(":cow", None))
+    for new_name, message in (("Sheep", ":sheep is taken"), ("4x4", "Begin with a letter")):
+        with pytest.raises(UsageError, match=message):
+            db.rename_example("cow", new_name)
+    db.rename_example(":Cow", "Cattle")
+    db.teach("cattle", herd[0])
+    assert scores(db.query(":cattle", None)) == pytest.approx(before)
+    assert sql("SELECT name FROM blobsql.examples ORDER BY 1") == [("cattle",), ("sheep",)]
+
+
 def test_learning_keeps_asking_whether_to_stop(db, herd, monkeypatch):
     checks = []
     monkeypatch.setattr(db.session, "has_extension", False)

@@ -304,6 +304,25 @@ def test_names_of_format_2_stay_with_the_tenant_whose_images_they_have(new_datab
         assert [x.verdict for x in examine(url) if ":of_unknown" in x.text] == ["note"]
 
 
+def test_rounds_of_format_2_that_look_alike_are_all_kept_beside_a_new_one(new_database):
+    with new_database() as url, blobsql.connect(url) as db:
+        restore("format-2.sql.xz", url)
+        db.connection.execute(
+            """
+            INSERT INTO blobsql.judgement (round, query, criterion, judge, image_id, rank, ticked)
+            SELECT gen_random_uuid(), 'like(b1)', 'looks', 'twice', 1, 1, ticked
+            FROM unnest('{true, false}'::boolean[]) ticked
+            """
+        )
+        rows = "SELECT round, image_id, rank, ticked, query, judge FROM blobsql.judgement"
+        before = set(db.connection.execute(rows))
+        db.init()
+        for _ in range(2):
+            db.judge("like(b1)", "looks", [1], [1], "twice")
+        assert before < set(db.connection.execute(rows))
+        assert [x.variant for x in db.judgements() if x.judge == "twice"] == [None, None, ""]
+
+
 # Columns and privileges come in the order of their history, so each is a row of its own.
 DEFINITIONS = """
     WITH ours AS (SELECT * FROM pg_class WHERE relnamespace = 'blobsql'::regnamespace)

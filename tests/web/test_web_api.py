@@ -221,7 +221,7 @@ def test_judgements_are_stored(web):
     }
     assert web.post("/api/judgements", json=judged).status_code == 204
     assert web.get("/api/judgements").json() == [
-        judged | {"collection": "default", "examples": [1]}
+        judged | {"collection": "default", "examples": [1], "variant": ""}
     ]
     assert web.get("/api/judgements?collection=shop").json() == []
 

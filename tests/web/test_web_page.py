@@ -615,7 +615,7 @@ def test_judging_shuffles_the_best_keeps_its_ticks_and_corrects_its_round(page, 
     press(page, "Save 3 ticks")
     expect(page.locator("#rounds td")).to_have_text(["like(b1)", "looks", MARKUP, "3 of 15", "20%"])
     ticked = [x for x in best if x in (dealt[0], dealt[3], dealt[4])]
-    assert db.judgements() == [("like(b1)", "looks", MARKUP, best, ticked, "default", [1])]
+    assert db.judgements() == [("like(b1)", "looks", MARKUP, best, ticked, "default", [1], "")]
 
 
 def test_the_keyboard_alone_builds_a_query_and_asks_why(page, db):

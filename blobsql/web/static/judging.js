@@ -60,7 +60,7 @@ form.onsubmit = catchErrors(async (event) => {
   const id = saved[criterion]?.judge === judge ? saved[criterion].id : crypto.randomUUID();
   save.disabled = true;
   try {
-    await api.post("judgements", { ...shownRound.round, criterion, judge, ticked, round_id: id });
+    await api.post("judgements", { ...shownRound.round, criterion, judge, ticked });
     if (key === shownRound.key) saved[criterion] = { id, judge, ticked };
   } finally {
     update({});
