@@ -3,8 +3,8 @@
     python -m benchmarks.search.rows DATA HOMES [--images 100000] [--against CHECKOUT]
 
 CHECKOUT is another version's source, to compare with. Each version gets an embedded server under
-HOMES, with 100 Corel photos and copies of their rows. Figures are the least of five runs: the
-time that elapsed, and then the processor time of the client and the backend together.
+HOMES, with 40 photos of `objects`, multiplied by `stock.py`. Figures are the least of five runs:
+the time that elapsed, and then the processor time of the client and the backend together.
 """
 
 import argparse
@@ -14,47 +14,36 @@ import subprocess
 import sys
 import time
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
-PHOTOS = 100
-COMPOUND = "like(b1) AND (like(b9) OR like(b20))"
+PHOTOS = 40
+GROUPS = """
+    SELECT g.* FROM (
+        SELECT array_agg(id) ids, array_agg((id % 100)::text) groups
+        FROM blobsql.images WHERE collection = 'many'
+    ) members, blobsql.query_groups('{}', ids, groups, 3, collection => 'many') g
+"""
 
 
-def stock(db, data, count):
+def fill(db, data, count):
     """Ingest the photos as "few", and multiply their rows into "many"."""
-    execute = db.connection.execute
-    if execute("SELECT FROM blobsql.collection WHERE name = 'many'").rowcount:
-        return
-    db.ingest(sorted(data.glob("corel1k/*/*.jpg"))[:: 1000 // PHOTOS], collection="few", jobs=1)
+    from benchmarks.search import stock
 
-    def copy(table, source, **changed):
-        sql = """
-            SELECT attname FROM pg_attribute WHERE attrelid = %s::regclass
-                AND attnum > 0 AND attname <> 'id' AND attgenerated = '' AND NOT attisdropped
-        """
-        names = [name for (name,) in execute(sql, [f"blobsql.{table}"])]
-        values = ", ".join(changed.get(name, f'old."{name}"') for name in names)
-        columns = ", ".join(f'"{name}"' for name in names)
-        execute(f"INSERT INTO blobsql.{table} ({columns}) SELECT {values} FROM {source}")
-
-    with db.connection.transaction():
-        copy("collection", "blobsql.collection old", name="'many'")
-        copies = f"blobsql.image old, generate_series(1, {count // PHOTOS}) n"
-        copy("image", copies, collection="'many'", size="old.id", hash="sha256(int4send(n))")
-        for table in ("blob", "scene"):
-            join = f"blobsql.{table} old JOIN blobsql.image new ON new.size = old.image_id"
-            copy(table, f"{join} AND new.collection = 'many' ORDER BY new.id", image_id="new.id")
-    db.init(reindex=True)
-    execute("VACUUM ANALYZE")
+    if "many" not in (row["name"] for row in db.collections()):
+        photos = sorted(data.glob("coco/images/*.jpg"))[:PHOTOS]
+        db.ingest(photos, collection="few", recipe="objects", jobs=1)
+        stock.multiply(db, "few", "many", count)
+        db.connection.execute("VACUUM ANALYZE")
 
 
 def measure(data, count):
     import blobsql
 
     with blobsql.connect() as db:
-        stock(db, data, count)
+        fill(db, data, count)
         backend = Path(f"/proc/{db.connection.info.backend_pid}/schedstat")
 
         def clocks():
@@ -73,22 +62,25 @@ def measure(data, count):
         def sql(columns, call):
             return partial(db.connection.execute, f"SELECT {columns} FROM blobsql.{call}")
 
-        every = f"query('{COMPOUND}', NULL, collection => 'many')"
+        blobs = [x for image in db.images(collection="few") for x in db.image(image.id).blobs[:3]]
+        compound = "like(b{}) AND (like(b{}) OR like(b{}))".format(*(x.id for x in blobs[:9:3]))
+        every = f"query('{compound}', NULL, collection => 'many')"
         one = "SELECT * FROM blobsql.query(%s, collection => 'few')"
-        blobs = iter(range(10**6))
+        likes = cycle(f"like(b{x.id})" for x in blobs)
         many = {
             "k => NULL: image_id, score": sql("image_id, score", every),
             "k => NULL: with rank and path": sql("rank, image_id, path, score", every),
             "k => NULL: with matches too": sql("rank, image_id, path, score, matches", every),
             "k => NULL: *": sql("*", every),
-            "k=None in Python": partial(db.query, COMPOUND, None, collection="many"),
+            "k=None in Python": partial(db.query, compound, None, collection="many"),
+            "query_groups, 100 groups": partial(db.connection.execute, GROUPS.format(compound)),
             "similar_blobs, k => 100000": sql(
-                "*", "similar_blobs(1, 100000, collection => 'many')"
+                "*", f"similar_blobs({blobs[0].id}, 100000, collection => 'many')"
             ),
         }
         few = {
-            "one like, SQL": lambda: db.connection.execute(one, [f"like(b{next(blobs) % 99 + 1})"]),
-            "one like, Python": lambda: db.query(f"like(b{next(blobs) % 99 + 1})"),
+            "one like, SQL": lambda: db.connection.execute(one, [next(likes)]),
+            "one like, Python": lambda: db.query(next(likes)),
         }
         return {x: spent(call, 1) for x, call in many.items()} | {
             x: spent(call, 200) for x, call in few.items()

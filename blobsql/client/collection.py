@@ -86,9 +86,10 @@ class Collection:
         min_score: float | None = None,
         after: str | None = None,
         among: Iterable[int] | None = None,
+        keys: Keys = None,
         exclude: Iterable[int] | None = None,
     ) -> Results:
-        """Return the exact top `k` images (all if None), `among` some ids if they are given.
+        """Return the exact top `k` images (all if None), only `among` some ids or `keys` if given.
 
         Without `k` it gives 20, or all that reach `min_score` if that is given. `after` is the
         `cursor` of a result, to go on from. A binding is a blob id, a Blob or its JSON,
@@ -101,6 +102,7 @@ class Collection:
             "query",
             _encode_ids(among),
             **_k_argument(k),
+            keys=self._key_texts(keys),
             skip=skip,
             after=after,
             min_score=min_score,
@@ -123,14 +125,16 @@ class Collection:
         *,
         bindings: Bindings = None,
         min_score: float = 0,
+        keys: Keys = None,
     ) -> dict[str, list[Result]]:
-        """Return the top `k` of each group, in one pass. `members` are (image id, group) pairs."""
+        """Return the top `k` of each group. `members` are (image id, group) pairs."""
         pairs = list(members)
         found: dict[str, list[Result]] = {}
         rows = self.session.call(
             "query_groups",
             _encode_ids(image or 0 for image, _ in pairs),
             groups=[group for _, group in pairs],
+            keys=self._key_texts(keys),
             k=k,
             min_score=min_score,
             **self._request(query, bindings),
@@ -150,10 +154,11 @@ class Collection:
         *,
         bindings: Bindings = None,
         among: Iterable[int] | None = None,
+        keys: Keys = None,
         **options: Any,
     ) -> list[Row]:
         """Run a query, and return each `stage` with the `images` that it kept and its `ms`."""
-        request = self._request(query, bindings)
+        request = self._request(query, bindings) | {"keys": self._key_texts(keys)}
         return self.session.call(
             "profile", _encode_ids(among), **_k_argument(k), **options, **request
         )
@@ -185,6 +190,8 @@ class Collection:
         *,
         weights: Weights = None,
         bindings: Bindings = None,
+        among: Iterable[int] | None = None,
+        keys: Keys = None,
     ) -> list[Row]:
         """Return the `k` blobs that are most like a given blob, or best match a blob expression."""
         if isinstance(blob, str | tree.Operand):
@@ -192,8 +199,9 @@ class Collection:
             request["blob"] = request.pop("text")
         else:
             request = {"blob": _id_or_dict(blob)} | self._scope
-        options = {"min_score": min_score, "weights": weights} | _k_argument(k)
-        return result_pages.rows(self.session.call("similar_blobs", **request, **options))
+        options = {"min_score": min_score, "weights": weights, "keys": self._key_texts(keys)}
+        request |= options | _k_argument(k)
+        return result_pages.rows(self.session.call("similar_blobs", _encode_ids(among), **request))
 
     def similar_pairs(
         self,
@@ -202,11 +210,16 @@ class Collection:
         weights: Weights = None,
         min_area: float = 0,
         among: Iterable[int] | None = None,
+        keys: Keys = None,
     ) -> list[Row]:
         """Return each pair of blobs in different images that reaches `min_score`, best first."""
         options = {"weights": weights, "min_area": min_area, "collection": self._checked_name}
         return self.session.call(
-            "similar_pairs", _encode_ids(among), min_score=min_score, **options
+            "similar_pairs",
+            _encode_ids(among),
+            min_score=min_score,
+            keys=self._key_texts(keys),
+            **options,
         )
 
     def classify(
@@ -216,6 +229,8 @@ class Collection:
         *,
         weights: Weights = None,
         write: bool = False,
+        among: Iterable[int] | None = None,
+        keys: Keys = None,
     ) -> list[Row]:
         """Return each blob with the label of its nearest example.
 
@@ -224,8 +239,10 @@ class Collection:
         """
         from blobsql.store import blobs
 
-        options = {"min_score": min_score, "weights": weights} | self._scope
-        rows = self.session.call("classify", labels=labels, **options)
+        options = {"min_score": min_score, "weights": weights, "keys": self._key_texts(keys)}
+        rows = self.session.call(
+            "classify", _encode_ids(among), labels=labels, **options, **self._scope
+        )
         if write:
             found = {row["blob_id"]: row["label"] for row in rows}
             blobs.set_labels(self.session, found, self._checked_name, replace=False)
@@ -318,6 +335,7 @@ class Collection:
         all_blobs: bool = False,
         bindings: Bindings = None,
         among: Iterable[int] | None = None,
+        keys: Keys = None,
     ) -> "Exported":
         """Write the blobs that match a query, or else all, as a COCO file, a YOLO set or crops.
 
@@ -326,14 +344,18 @@ class Collection:
         COCO file's annotations are neither made upright nor repaired.
         """
         from blobsql.library import export
+        from blobsql.procedures import arguments
 
+        texts = self._key_texts(keys)
         if query is None:
             name = catalog.find(self.session, self._checked_name or self.name).name
-            chosen = inventory.page(self.session, name, 0, k, among)
+            ids = None if among is None else arguments.ids("among", [*map(index, among)])
+            ids = arguments.among(self.session, name, ids, texts)
+            chosen = inventory.page(self.session, name, 0, k, ids)
             matched: dict[int, Any] = dict.fromkeys(image.id for image in chosen)
         else:
             options = {"k": 20 if k is None and min_score is None else k, "min_score": min_score}
-            request = self._request(query, bindings)
+            request = self._request(query, bindings) | {"keys": texts}
             rows = self.session.call("matched_blobs", _encode_ids(among), **options, **request)
             matched = {row["image_id"]: None if all_blobs else row["blobs"] for row in rows}
         how = export.Options(coco, yolo, crops, names or {}, shape, verbatim)

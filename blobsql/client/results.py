@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from blobsql.model.image import StoredImage
 
 MOST_IN_SHEET = 200
+_NOT_IN_CSV = {"term", "box", "other_box", "boxes"}  # of a match's fields
 
 
 class Results(list[Result]):
@@ -63,13 +64,13 @@ class Results(list[Result]):
             for row in self[:1]
             for x in row.matches
             for name in x
-            if name != "term"
+            if name not in _NOT_IN_CSV
         ]
         header: list[Any] = ["rank", "image_id", "path", "score", *terms, "key", "meta"]
         rows: Iterable[list[Any]] = (
             [
                 *row[:4],
-                *(x[name] for x in row.matches for name in x if name != "term"),
+                *(x[name] for x in row.matches for name in x if name not in _NOT_IN_CSV),
                 row.key,
                 row.meta,
             ]

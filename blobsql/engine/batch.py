@@ -14,7 +14,7 @@ from blobsql.model.recipe import Scope
 # These bound a batch's memory, and the time between checks for a cancel.
 _MAX_ROWS = 8192
 _MAX_NUMBERS = 2**21  # in the descriptors of one feature
-_IDS_PER_ROW = 64  # this many blob ids in an image's result take as much memory as one row
+_IDS_PER_ROW = 24  # this many blobs in an image's result take as much memory as one row
 
 
 class Batch:

@@ -48,7 +48,7 @@ def findings(plan: Plan, scored: scoring.Scored) -> TermResults:
             TermLayout(term.text, count, isinstance(term, RelationTerm), listed, [*names[1:]])
         )
         columns += [scores[0], *map(scoring.round_scores, scores[1:])]
-    return TermResults(layouts, np.array(columns).T, scored.blobs)
+    return TermResults(layouts, np.array(columns).T, scored.blobs, scored.boxes)
 
 
 def explain(plan: Plan, pack: Pack, check_cancel: CancelCheck) -> Iterator[dict[str, Any]]:

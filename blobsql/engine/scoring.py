@@ -36,18 +36,19 @@ class Scored(NamedTuple):
     scores: Floats
     term_scores: Floats  # (images, terms)
     blobs: Ints  # (images, roles): blob ids for each term's `blob_roles` in turn, 0 for none
+    boxes: Floats  # (images, roles, 4): those blobs' boxes, in float32. Arbitrary for no blob
 
     @classmethod
     def empty(cls, plan: Plan) -> "Scored":
         """Return no images, in arrays of the widths that a plan needs."""
         widths = [len(blob_roles(term)) for term in terms(plan)]
         blobs = np.empty((0, sum(widths)), np.int64)
-        return cls(np.empty(0, np.int64), np.empty(0), np.empty((0, len(widths))), blobs)
+        boxes = np.empty((*blobs.shape, 4), np.float32)
+        return cls(np.empty(0, np.int64), np.empty(0), np.empty((0, len(widths))), blobs, boxes)
 
     def take(self, chosen: "Ints | Mask | slice") -> "Scored":
         """Return some of the images."""
-        ids, scores, term_scores, blobs = self
-        return Scored(ids[chosen], scores[chosen], term_scores[chosen], blobs[chosen])
+        return Scored._make(column[chosen] for column in self)
 
 
 def score(plan: Plan, batch: Batch, context: Context, threshold: float = 0) -> Scored:
@@ -64,9 +65,10 @@ def score(plan: Plan, batch: Batch, context: Context, threshold: float = 0) -> S
 
     total = combine_scores(plan, score_term)
     scores = round_scores(np.array([total, *columns])).T
-    blob_ids = batch.pack.blobs.ids.take(batch.rows()[0])
-    blobs = take_or(blob_ids, np.concatenate(positions).T, default=0)
-    return Scored(batch.pack.ids.take(batch.images), scores[:, 0], scores[:, 1:], blobs)
+    blobs, rows = batch.pack.blobs, take_or(batch.rows()[0], np.concatenate(positions).T)
+    boxes = blobs.box.take(rows, axis=0) if len(blobs.ids) else np.zeros((*rows.shape, 4), "f4")
+    image_ids, blob_ids = batch.pack.ids.take(batch.images), take_or(blobs.ids, rows, default=0)
+    return Scored(image_ids, scores[:, 0], scores[:, 1:], blob_ids, boxes)
 
 
 def _term_thresholds(plan: Plan, threshold: float) -> Iterator[tuple[Term, float]]:

@@ -23,6 +23,7 @@ from blobsql.language.plan import (
 from blobsql.language.relations import may_be_duplicates
 from blobsql.language.term_names import plain_name
 from blobsql.model.arrays import Floats, Ints, Mask, concat_ranges
+from blobsql.model.result_pages import as_decimals
 
 
 class Thing(NamedTuple):
@@ -106,8 +107,9 @@ def find(
 
         rows = batch.rows()[0][found.positions]
         image_ids = pack.ids[batch.images[batch.owners[found.positions]]]
-        columns = image_ids, pack.blobs.ids[rows], found.names, found.scores, pack.blobs.box[rows]
-        for image_id, blob_id, name, score, box in zip(*(x.tolist() for x in columns), strict=True):
+        columns = image_ids, pack.blobs.ids[rows], found.names, found.scores
+        lists = *(x.tolist() for x in columns), as_decimals(pack.blobs.box[rows])
+        for image_id, blob_id, name, score, box in zip(*lists, strict=True):
             text, label = names[name]
             yield Thing(image_id, blob_id, text, label, score, box)
 

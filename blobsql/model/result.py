@@ -8,7 +8,7 @@ from blobsql.model.gc_pause import gc_paused
 
 
 class Result(NamedTuple):
-    """A row of `query()`. Each match has `term`, `score` and `blob_id`, and may have more.
+    """A row of `query()`. Each match has `term`, `score`, `blob_id` and `box`, and may have more.
 
     `key` and `meta` are the image's. `cursor` is the `after` of the page that follows this row.
     """

@@ -1,7 +1,7 @@
 """Encode and decode rankings as pages of columns, which need no Python work for each row.
 
 A page is text, with a line for each of `_COLUMNS`: its values as JSON, with commas between. A last
-line holds the terms' scores and blobs in binary. SQL parses only the lines that a caller selects.
+line holds the terms' scores, blobs and boxes in binary. SQL parses only the lines that it needs.
 """
 
 import json
@@ -44,6 +44,7 @@ class TermResults(NamedTuple):
     layouts: list[TermLayout]
     scores: Floats  # for each term, its own score and then that after each of its steps
     blobs: Ints  # for each term, its blobs' ids, with 0 for none
+    boxes: Floats  # those blobs' boxes
 
 
 def write(
@@ -61,8 +62,8 @@ def write(
             lines[name] = ",".join(values) if name == "meta" else _encode(values)[1:-1]
         start, size, found = some.stop, _ROWS, ""
         if findings:
-            layouts, scores, blobs = findings(some)
-            arrays = (scores.astype("<f8"), blobs.astype("<i8"))
+            layouts, scores, blobs, boxes = findings(some)
+            arrays = (scores.astype("<f8"), blobs.astype("<i8"), boxes.astype("<f4"))
             texts = [b64encode(array.tobytes()).decode() for array in arrays]
             found = " ".join([*texts, _encode([*map(tuple, layouts)])])
             size = min(size, _CELLS // (scores.shape[1] + blobs.shape[1]) + 1)
@@ -91,22 +92,24 @@ def rows(pages: Iterable[Page]) -> list[dict[str, Any]]:
 
 def matches(found: str) -> list[list[dict[str, Any]]]:
     """Decode a page's last line into the `matches` of each of its images."""
-    score_text, blob_text, layout_text = found.split(" ", 2)
+    score_text, blob_text, box_text, layout_text = found.split(" ", 3)
     layouts = [TermLayout(*x) for x in orjson.loads(layout_text)]
     ids = np.frombuffer(b64decode(blob_text), "<i8").reshape(-1, sum(x.blobs for x in layouts))
     scores = iter(np.frombuffer(b64decode(score_text), "<f8").reshape(len(ids), -1).T.tolist())
-    blobs = iter(ids.T.tolist())
+    corners = np.frombuffer(b64decode(box_text), "<f4").reshape(*ids.shape, 4)
+    blobs, all_boxes = iter(ids.T.tolist()), iter(as_decimals(corners.swapaxes(0, 1)))
     terms = []
     for term, count, paired, listed, steps in layouts:
-        used = [*islice(blobs, count)]
+        used, boxes = [*islice(blobs, count)], [*islice(all_boxes, count)]
         entries: list[dict[str, Any]] = [
-            {"term": term, "score": score, "blob_id": blob or None}
-            for score, blob in zip(next(scores), used[0], strict=True)
+            {"term": term, "score": score, "blob_id": blob or None, "box": box if blob else None}
+            for score, blob, box in zip(next(scores), used[0], boxes[0], strict=True)
         ]
-        for entry, blob in zip(entries, used[1], strict=True) if paired else ():
-            entry["other_blob_id"] = blob or None
-        for entry, *each in zip(entries, *used, strict=True) if listed else ():
-            entry["blob_ids"] = [*filter(None, dict.fromkeys(each))]
+        for entry, blob, box in zip(entries, used[1], boxes[1], strict=True) if paired else ():
+            entry |= {"other_blob_id": blob or None, "other_box": box if blob else None}
+        for n, entry in enumerate(entries) if listed else ():
+            box_of = {blob[n]: box[n] for blob, box in zip(used, boxes, strict=True) if blob[n]}
+            entry |= {"blob_ids": [*box_of], "boxes": [*box_of.values()]}
         for step in steps:
             for entry, score in zip(entries, next(scores), strict=True):
                 entry.setdefault("steps", []).append({"step": step, "score": score})
@@ -120,6 +123,13 @@ def matches_json(found: str) -> str | None:
         return _encode(matches(found))
     except (ArithmeticError, LookupError, RecursionError, StopIteration, TypeError, ValueError):
         return None
+
+
+def as_decimals(values: Floats) -> list[Any]:
+    """Return float32 values as nested lists, as SQL prints them: 0.1, not 0.10000000149."""
+    contiguous = np.ascontiguousarray(values, np.float32)
+    lists: list[Any] = orjson.loads(orjson.dumps(contiguous, option=orjson.OPT_SERIALIZE_NUMPY))
+    return lists
 
 
 def position(cursor: object) -> tuple[float, int, int]:

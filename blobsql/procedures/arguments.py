@@ -8,9 +8,11 @@ import numpy as np
 
 from blobsql.errors import UsageError
 from blobsql.language import builder, tree
-from blobsql.model.arrays import Ints
+from blobsql.model.arrays import Ints, is_in
 from blobsql.procedures.query_preparation import Request
+from blobsql.store import selection
 from blobsql.store.blobs import LARGEST_ID
+from blobsql.store.session import Session
 from blobsql.text import quoted
 
 UNSET = -(2**63)  # the default of `k` in SQL. It can't be NULL, which means no limit
@@ -72,6 +74,17 @@ def texts(name: str, values: object) -> list[str] | None:
     if not isinstance(values, list) or not all(isinstance(x, str | None) for x in values):
         raise _invalid(name, values, "Use a list of texts.")
     return [x for x in values if x is not None]
+
+
+def among(session: Session, collection: str, ids: "Ints | None", keys: object) -> "Ints | None":
+    """Return the ids of the images to which the arguments `among` and `keys` limit a search.
+
+    None stands for all. Some ids may be of images that no search covers.
+    """
+    if (listed := texts("keys", keys)) is None:
+        return ids
+    found = selection.with_keys(session, collection, listed)
+    return found if ids is None else found[is_in(found, ids)]
 
 
 def fraction(name: str, value: object) -> float:

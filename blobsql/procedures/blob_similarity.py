@@ -1,6 +1,6 @@
 """Procedures that compare two blobs, rank blobs, and find near-duplicate pairs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from blobsql.model.arrays import Ints
 from blobsql.model.distances import WeightedFeature
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import Request, prepare
-from blobsql.store import blobs, catalog, index
+from blobsql.store import blobs, catalog, index, selection
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted
 from blobsql.vision import features
@@ -59,6 +59,8 @@ def similar_blobs(
     k: int | None = arguments.UNSET,
     min_score: float | None = None,
     weights: object = None,
+    among: "Ints | None" = None,
+    keys: Sequence[str] | None = None,
     **options: Any,
 ) -> Iterator[result_pages.Page]:
     """Return the blobs that best match `blob`, best first.
@@ -78,7 +80,8 @@ def similar_blobs(
     else:
         query = arguments.like(arguments.integer("blob", blob), weights)
     plan, collection = prepare(session, arguments.request(query, **options), by_blob=True)
-    others = Selection(exclude=np.array([blob]) if isinstance(blob, int) else None)
+    allowed = selection.blobs_of(session, arguments.among(session, collection.name, among, keys))
+    others = Selection(allowed, np.array([blob]) if isinstance(blob, int) else None)
     found = index.of(session, collection).rank(plan, k, min_score, others, by_blob=True)
     return result_pages.write(
         rank=np.arange(1, len(found.paths) + 1),
@@ -96,6 +99,7 @@ def similar_pairs(
     weights: Mapping[str, float] | None,
     min_area: float | None,
     among: "Ints | None" = None,
+    keys: Sequence[str] | None = None,
 ) -> Iterator[Row]:
     """Return the pairs of blobs whose similarity is at least `min_score`."""
     from blobsql.engine import similar_pairs
@@ -113,9 +117,10 @@ def similar_pairs(
             raise UsageError(f"{quoted(setting)} is out of range; use 0 to {MAX_WEIGHT}")
         chosen[setting.name] = float(setting.value)
     parts = [WeightedFeature(x, w, features.find(x).space) for x, w in chosen.items() if w]
-    packs, selection = index.of(session, found).visible_packs(Selection(among))
+    among = arguments.among(session, found.name, among, keys)
+    packs, selected = index.of(session, found).visible_packs(Selection(among))
     ids, scores = similar_pairs.find(
-        parts, packs, min_score, min_area, selection, session.check_cancel
+        parts, packs, min_score, min_area, selected, session.check_cancel
     )
     names = ("blob_id", "image_id", "other_blob_id", "other_image_id")
     return (

@@ -1,20 +1,22 @@
 """Procedures that label blobs from examples, and that find doubtful labels."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from blobsql.engine import label_audit
+from blobsql.engine.search import Selection
 from blobsql.errors import UsageError
 from blobsql.language import tree
+from blobsql.model.arrays import Ints
 from blobsql.model.distances import WeightedFeature
 from blobsql.model.spelling import fold
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import Request, prepare
-from blobsql.store import blobs, catalog, descriptor_arrays, index
+from blobsql.store import blobs, catalog, descriptor_arrays, index, selection
 from blobsql.store.session import Row, Session
 from blobsql.vision import features
 
@@ -22,7 +24,13 @@ _BATCH = 64  # examples per search, since a search holds a score for each exampl
 
 
 def classify(
-    session: Session, labels: object, min_score: float | None, weights: object, **options: Any
+    session: Session,
+    labels: object,
+    min_score: float | None,
+    weights: object,
+    among: "Ints | None" = None,
+    keys: Sequence[str] | None = None,
+    **options: Any,
 ) -> Iterator[Row]:
     """Return each blob that scores `min_score` or more, with the label of its nearest example.
 
@@ -50,7 +58,10 @@ def classify(
             )
         searched, cutoff = collection.name, collection.recipe.cutoff
         threshold = arguments.fraction("min_score", cutoff if min_score is None else min_score)
-        found = index.of(session, collection).rank(plan, None, threshold, by_blob=True)
+        allowed = selection.blobs_of(session, arguments.among(session, searched, among, keys))
+        found = index.of(session, collection).rank(
+            plan, None, threshold, Selection(allowed), by_blob=True
+        )
         scored = found.scored
         columns = scored.ids, found.image_ids, scored.term_scores.argmax(axis=1), scored.scores
         for blob, image, place, score in zip(

@@ -13,7 +13,7 @@ from blobsql.language.plan import Plan
 from blobsql.model.arrays import Ints
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import prepare
-from blobsql.store import index, selection
+from blobsql.store import index
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Row, Session
 
@@ -40,7 +40,7 @@ def detect(
             "the query asks for no thing, so there is nothing to detect",
             hint="Name what to find, outside any NOT. A whole image has no box.",
         )
-    among = selection.among(session, collection.name, among, arguments.texts("keys", keys))
+    among = arguments.among(session, collection.name, among, keys)
     found = index.of(session, collection).rank(plan, k, min_score, Selection(among))
     by_image = things_by_image(session, collection, plan, found.image_ids, min_score)
     return (

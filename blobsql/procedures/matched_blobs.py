@@ -1,5 +1,6 @@
 """The procedure that finds every blob that a query matched, for an export."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from blobsql.engine.search import Selection
@@ -17,11 +18,13 @@ def matched_blobs(
     k: int | None,
     min_score: float | None,
     among: "Ints | None" = None,
+    keys: Sequence[str] | None = None,
     **options: Any,
 ) -> list[Row]:
     """Return the best images that score above 0, each with the `blobs` that match its terms."""
     threshold = None if min_score is None else arguments.fraction("min_score", min_score)
     plan, collection = prepare(session, arguments.request(text, **options))
+    among = arguments.among(session, collection.name, among, keys)
     searcher = index.of(session, collection)
     scored = searcher.rank(plan, arguments.limit(k), threshold or 0, Selection(among)).scored
     ids = scored.ids[scored.scores > 0]

@@ -12,7 +12,7 @@ from blobsql.engine.search import Selection, Stages
 from blobsql.errors import UsageError
 from blobsql.language.plan import Plan
 from blobsql.model import result_pages
-from blobsql.model.arrays import Array, Ints
+from blobsql.model.arrays import Array, Ints, is_in
 from blobsql.model.result_pages import Page
 from blobsql.procedures import arguments, grouped_search
 from blobsql.procedures.query_preparation import prepare
@@ -30,6 +30,7 @@ def query(
     min_score: float | None = None,
     exclude: Sequence[int] | None = None,
     among: "Ints | None" = None,
+    keys: Sequence[str] | None = None,
     after: str | None = None,
     stages: Stages | None = None,
     **options: Any,
@@ -37,12 +38,13 @@ def query(
     """Return the images that best match a query, best first. `after` is a result's cursor."""
     k, min_score = arguments.k_and_min_score(k, min_score)
     skip = arguments.integer("skip", skip or 0)
-    selection = Selection(among, arguments.ids("exclude", exclude) if exclude else None)
+    selection = Selection(exclude=arguments.ids("exclude", exclude) if exclude else None)
     last_rank = 0
     if after is not None:
         score, image_id, last_rank = result_pages.position(after)
         selection = selection._replace(after=(score, image_id))
     plan, collection = prepare(session, arguments.request(text, **options))
+    selection = selection._replace(among=arguments.among(session, collection.name, among, keys))
     if stages:
         stages.end("plan", 0)
     wanted = None if k is None else skip + k
@@ -68,6 +70,7 @@ def query_groups(
     text: str,
     groups: Sequence[str | None] | None,
     among: "Ints | None" = None,
+    keys: Sequence[str] | None = None,
     k: int | None = 1,
     min_score: float | None = 0,
     **options: Any,
@@ -83,6 +86,9 @@ def query_groups(
     names = sorted(set(groups), key=lambda name: (name is None, name))
     number_of = {name: number for number, name in enumerate(names)}
     numbers = np.fromiter(map(number_of.get, groups), np.int64, len(groups))
+    if (allowed := arguments.among(session, collection.name, None, keys)) is not None:
+        kept = is_in(ids, allowed)
+        ids, numbers = ids[kept], numbers[kept]
     searcher = index.of(session, collection)
     found, group_of, ranks = grouped_search.best_of_groups(
         lambda some, count: searcher.rank(plan, count, min_score, Selection(some)), ids, numbers, k

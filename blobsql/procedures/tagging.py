@@ -57,10 +57,10 @@ def facets(
 
     Synonyms in the built-in vocabulary are left out. Given `words` are all counted.
     """
-    k, keys = arguments.limit(k), arguments.texts("keys", keys)
+    k = arguments.limit(k)
     home = catalog.find(session, collection or catalog.DEFAULT)
     vocabulary = _vocabulary(session, home, words)
-    ids = selection.visible(session, home.name, selection.among(session, home.name, among, keys))
+    ids = selection.visible(session, home.name, arguments.among(session, home.name, among, keys))
     if vocabulary is None:
         return []
     shown = [np.zeros((0, len(vocabulary.words)), bool)]

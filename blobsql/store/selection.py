@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blobsql.model.arrays import Ints, is_in
+from blobsql.model.arrays import Ints
 from blobsql.store.index.contents import decode_ids
 from blobsql.store.session import Session
 
@@ -15,21 +15,24 @@ _WITH_KEY = """
 """
 
 
-def among(
-    session: Session, collection: str, ids: "Ints | None", keys: Sequence[str] | None
-) -> "Ints | None":
-    """Return the image ids that are in `ids` and have one of `keys`. None stands for all.
-
-    Some may be of images that no search covers.
-    """
-    if keys is None:
-        return ids
+def with_keys(session: Session, collection: str, keys: Sequence[str]) -> Ints:
+    """Return the ids of the images that have these keys. Some may be retired, or repeated."""
     sql = """
         SELECT string_agg(int8send(image_id), '') AS ids FROM blobsql.source
         WHERE collection = $1::text AND key = ANY($2::text[])
     """
-    found = decode_ids(session.execute(sql, collection, keys)[0]["ids"])
-    return found if ids is None else found[is_in(found, ids)]
+    return decode_ids(session.execute(sql, collection, keys)[0]["ids"])
+
+
+def blobs_of(session: Session, image_ids: "Ints | None") -> "Ints | None":
+    """Return the ids of some images' blobs. None stands for all, both ways."""
+    if image_ids is None:
+        return None
+    sql = """
+        SELECT string_agg(int8send(id), '') AS ids FROM blobsql.blob
+        WHERE image_id = ANY($1::bigint[])
+    """
+    return decode_ids(session.execute(sql, image_ids.tolist())[0]["ids"])
 
 
 def visible(session: Session, collection: str, ids: "Ints | None") -> Ints:

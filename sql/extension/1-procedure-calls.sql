@@ -7,7 +7,7 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 CREATE OR REPLACE FUNCTION blobsql.call(procedure text, arguments text, among bytea)
 RETURNS SETOF text
 LANGUAGE plpython3u STABLE PARALLEL UNSAFE SECURITY INVOKER
-ROWS 1  -- so the planner expects 100 results, and joins them to other tables by index
+ROWS 1 COST 100000  -- a line holds many results; the callers say how many
 SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
 AS $$

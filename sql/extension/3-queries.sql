@@ -18,9 +18,9 @@ RETURNS TABLE (
 )
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
-    SELECT categories ->> n - 1, ranks[n], blob_ids[n], image_id, paths ->> n - 1, scores[n],
+    SELECT categories ->> n - 1, ranks[n], blob_ids[n], image_ids[n], paths ->> n - 1, scores[n],
         all_matches -> n - 1, keys ->> n - 1, metas -> n - 1,
-        encode(float8send(scores[n]) || int8send(image_id) || int8send(ranks[n]), 'hex')
+        encode(float8send(scores[n]) || int8send(image_ids[n]) || int8send(ranks[n]), 'hex')
     FROM (
         SELECT
             ('[' || lines[1] || ']')::jsonb AS categories,
@@ -40,12 +40,15 @@ BEGIN ATOMIC
             WHERE blobsql.is_rows(page) OFFSET 0
         ) pages OFFSET 0
     ) parsed,
-    LATERAL (
-        SELECT image_id, place::integer AS n
-        FROM unnest(image_ids) WITH ORDINALITY _ (image_id, place)
-    ) places;
+    generate_subscripts(image_ids, 1) n;
 END;
 COMMENT ON FUNCTION blobsql.ranking IS 'Internal: the rows of a procedure that returns pages';
+
+-- A search ends with this LIMIT, which cuts no row. It tells the planner to expect k rows, not 1,000.
+CREATE OR REPLACE FUNCTION blobsql.most_rows(k bigint, min_score float8) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN k > 0 THEN k WHEN k < 0 AND min_score IS NULL THEN 20 END;
+COMMENT ON FUNCTION blobsql.most_rows IS 'Internal: the most rows that a search gives; NULL for any';
 
 -- The default of k, the smallest bigint, means "not given". NULL can't mean that: it means all.
 CREATE OR REPLACE FUNCTION blobsql.query(
@@ -58,7 +61,8 @@ CREATE OR REPLACE FUNCTION blobsql.query(
     exclude bigint[] DEFAULT NULL,
     among bigint[] DEFAULT NULL,
     confined boolean DEFAULT false,
-    after text DEFAULT NULL
+    after text DEFAULT NULL,
+    keys text[] DEFAULT NULL
 )
 RETURNS TABLE (
     rank bigint, image_id bigint, path text, score float8, matches jsonb, key text, meta jsonb,
@@ -70,8 +74,9 @@ BEGIN ATOMIC
     FROM blobsql.ranking('query', json_build_object(
         'text', text, 'k', k, 'skip', skip, 'min_score', min_score, 'bindings', bindings,
         'collection', collection, 'exclude', array_remove(exclude, NULL), 'confined', confined,
-        'after', after
-    ), among) r;
+        'after', after, 'keys', keys
+    ), among) r
+    LIMIT blobsql.most_rows(k, min_score);
 END;
 COMMENT ON FUNCTION blobsql.query IS
     'The exact top k images for a query. Without k: 20, or all that reach min_score if it is given';
@@ -93,7 +98,8 @@ CREATE OR REPLACE FUNCTION blobsql.search(
     exclude bigint[] DEFAULT NULL,
     among bigint[] DEFAULT NULL,
     confined boolean DEFAULT false,
-    after text DEFAULT NULL
+    after text DEFAULT NULL,
+    keys text[] DEFAULT NULL
 )
 RETURNS TABLE (
     rank bigint, image_id bigint, path text, score float8, matches jsonb, key text, meta jsonb,
@@ -105,8 +111,9 @@ BEGIN ATOMIC
     FROM blobsql.ranking('query', json_build_object(
         'text', blobsql.interpret(text, collection), 'k', k, 'skip', skip, 'min_score', min_score,
         'bindings', bindings, 'collection', collection, 'exclude', array_remove(exclude, NULL),
-        'confined', confined, 'after', after
-    ), among) r;
+        'confined', confined, 'after', after, 'keys', keys
+    ), among) r
+    LIMIT blobsql.most_rows(k, min_score);
 END;
 COMMENT ON FUNCTION blobsql.search IS
     'The exact top k images for any typed words: query(interpret(text)), with the same arguments';
@@ -119,7 +126,8 @@ CREATE OR REPLACE FUNCTION blobsql.query_groups(
     min_score float8 DEFAULT 0,
     bindings jsonb DEFAULT NULL,
     collection text DEFAULT NULL,
-    confined boolean DEFAULT false
+    confined boolean DEFAULT false,
+    keys text[] DEFAULT NULL
 )
 RETURNS TABLE (
     category text, rank bigint, image_id bigint, path text, score float8, matches jsonb, key text,
@@ -130,11 +138,11 @@ BEGIN ATOMIC
     SELECT r.category, r.rank, r.image_id, r.path, r.score, r.matches, r.key, r.meta, r.cursor
     FROM blobsql.ranking('query_groups', json_build_object(
         'text', text, 'groups', groups, 'k', k, 'min_score', min_score, 'bindings', bindings,
-        'collection', collection, 'confined', confined
+        'collection', collection, 'confined', confined, 'keys', keys
     ), array_replace(image_ids, NULL, 0)) r;
 END;
 COMMENT ON FUNCTION blobsql.query_groups IS
-    'The top k images of each group in one pass; image_ids[n] belongs to groups[n]';
+    'The top k images of each group; image_ids[n] belongs to groups[n]';
 
 CREATE OR REPLACE FUNCTION blobsql.compile(
     text text,

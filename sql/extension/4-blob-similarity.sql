@@ -23,17 +23,21 @@ CREATE OR REPLACE FUNCTION blobsql.similar_blobs(
     k bigint DEFAULT '-9223372036854775808',
     min_score float8 DEFAULT NULL,
     weights jsonb DEFAULT NULL,
-    collection text DEFAULT NULL
+    collection text DEFAULT NULL,
+    among bigint[] DEFAULT NULL,
+    keys text[] DEFAULT NULL
 )
 RETURNS TABLE (rank bigint, blob_id bigint, image_id bigint, path text, score float8)
 LANGUAGE sql STABLE PARALLEL UNSAFE
 BEGIN ATOMIC
     SELECT r.rank, r.blob_id, r.image_id, r.path, r.score
     FROM blobsql.ranking('similar_blobs', json_build_object(
-        'blob', blob, 'k', k, 'min_score', min_score, 'weights', weights, 'collection', collection
-    ), NULL) r;
+        'blob', blob, 'k', k, 'min_score', min_score, 'weights', weights, 'collection', collection,
+        'keys', keys
+    ), among) r
+    LIMIT blobsql.most_rows(k, min_score);
 END;
-COMMENT ON FUNCTION blobsql.similar_blobs(bigint, bigint, float8, jsonb, text) IS
+COMMENT ON FUNCTION blobsql.similar_blobs(bigint, bigint, float8, jsonb, text, bigint[], text[]) IS
     'The exact top k other blobs that are like a blob';
 
 CREATE OR REPLACE FUNCTION blobsql.similar_blobs(
@@ -43,7 +47,9 @@ CREATE OR REPLACE FUNCTION blobsql.similar_blobs(
     weights jsonb DEFAULT NULL,
     collection text DEFAULT NULL,
     bindings jsonb DEFAULT NULL,
-    confined boolean DEFAULT false
+    confined boolean DEFAULT false,
+    among bigint[] DEFAULT NULL,
+    keys text[] DEFAULT NULL
 )
 RETURNS TABLE (rank bigint, blob_id bigint, image_id bigint, path text, score float8)
 LANGUAGE sql STABLE PARALLEL UNSAFE
@@ -51,10 +57,11 @@ BEGIN ATOMIC
     SELECT r.rank, r.blob_id, r.image_id, r.path, r.score
     FROM blobsql.ranking('similar_blobs', json_build_object(
         'blob', blob, 'k', k, 'min_score', min_score, 'weights', weights, 'collection', collection,
-        'bindings', bindings, 'confined', confined
-    ), NULL) r;
+        'bindings', bindings, 'confined', confined, 'keys', keys
+    ), among) r
+    LIMIT blobsql.most_rows(k, min_score);
 END;
-COMMENT ON FUNCTION blobsql.similar_blobs(text, bigint, float8, jsonb, text, jsonb, boolean) IS
+COMMENT ON FUNCTION blobsql.similar_blobs(text, bigint, float8, jsonb, text, jsonb, boolean, bigint[], text[]) IS
     'The exact top k blobs for a blob expression, such as near(child, ball)';
 
 CREATE OR REPLACE FUNCTION blobsql.similar_pairs(
@@ -62,7 +69,8 @@ CREATE OR REPLACE FUNCTION blobsql.similar_pairs(
     collection text DEFAULT 'default',
     weights jsonb DEFAULT NULL,
     min_area float8 DEFAULT 0,
-    among bigint[] DEFAULT NULL
+    among bigint[] DEFAULT NULL,
+    keys text[] DEFAULT NULL
 )
 RETURNS TABLE (
     blob_id bigint, image_id bigint, other_blob_id bigint, other_image_id bigint, score float8
@@ -72,7 +80,8 @@ BEGIN ATOMIC
     SELECT (r -> 'blob_id')::bigint, (r -> 'image_id')::bigint, (r -> 'other_blob_id')::bigint,
         (r -> 'other_image_id')::bigint, (r -> 'score')::float8
     FROM blobsql.rows('similar_pairs', json_build_object(
-        'min_score', min_score, 'collection', collection, 'weights', weights, 'min_area', min_area
+        'min_score', min_score, 'collection', collection, 'weights', weights, 'min_area', min_area,
+        'keys', keys
     ), among) r;
 END;
 COMMENT ON FUNCTION blobsql.similar_pairs IS

@@ -105,6 +105,8 @@ def test_matches_name_every_blob_and_step(shared):
     dog, ball, fence = ({x.key: x.id for x in image.blobs}[key] for key in ("dog", "ball", "fence"))
     text = "inside(:ball, left_of(:dog, :fence)) and not label(ball) weight 0.25"
     (row,) = shared.query(text, 1)
+    sql = "SELECT id, ARRAY[x_min, y_min, x_max, y_max] FROM blobsql.blobs"
+    box = dict(shared.connection.execute(sql).fetchall())
     assert row.matches == [
         {
             "term": "inside(:ball, left_of(:dog, :fence))",
@@ -112,11 +114,15 @@ def test_matches_name_every_blob_and_step(shared):
             "blob_id": ball,
             "other_blob_id": dog,
             "blob_ids": [ball, dog, fence],
+            "box": box[ball],
+            "other_box": box[dog],
+            "boxes": [box[ball], box[dog], box[fence]],
         },
         {
             "term": "label('ball')",
             "score": 1,
             "blob_id": ball,
+            "box": box[ball],
             "steps": [{"step": "NOT", "score": 0}, {"step": "WEIGHT 0.25", "score": 0.75}],
         },
     ]

@@ -4,6 +4,7 @@ import gc
 import json
 import lzma
 
+import numpy as np
 import psycopg
 import pytest
 
@@ -11,6 +12,7 @@ import blobsql
 import paintings
 from blobsql import Source
 from blobsql.model import result_pages
+from blobsql.procedures import grouped_search, queries
 from project import STORED
 
 COLUMNS = ", ".join(blobsql.Result._fields)
@@ -110,6 +112,79 @@ def test_a_query_leaves_the_collector_as_it_was(shared):
         assert not gc.isenabled()
     finally:
         gc.enable()
+
+
+def test_keys_limit_every_search_as_the_ids_of_their_images_do(shared, tmp_path):
+    keys = ["p3", "p17", "p29", "p3", "gone"]
+    ids = [shared.image_id(key) for key in keys[:3]]
+    for call in (
+        "query('b1', 2, {})",
+        "search('not p4', {})",
+        "similar_blobs(1, NULL, {})",
+        "similar_blobs('near(b1, b2)', {})",
+        "similar_pairs(0.01, {})",
+        """classify('{{"a": [1]}}', 0, {})""",
+        "detect('b1', 0, {})",
+    ):
+        sql = f"SELECT * FROM blobsql.{call}"
+        rows = select(shared, sql.format("keys => %s"), [*keys, None])
+        assert rows and rows == select(shared, sql.format("among => %s"), ids), call
+        images = f"SELECT image_id FROM blobsql.{call.format('keys => %s, among => %s')}"
+        assert {x for (x,) in select(shared, images, keys, [1, *ids[1:]])} <= set(ids[1:])
+        assert select(shared, sql.format("keys => '{}'")) == []
+
+    best = [row.key for row in shared.query("b1", None) if row.key in keys]
+    assert [row.key for row in shared.query("b1", 2, keys=iter(keys))] == best[:2]
+    assert {row.key for row in shared.search("not p4", keys=keys)} == set(best)
+    members = [(image.id, "all") for image in shared.images()]
+    assert shared.query_groups("b1", members, keys=keys)["all"][0].key == best[0]
+    assert shared.profile("b1", keys=keys)[-1]["images"] == 3
+    for rows in (
+        shared.similar_blobs(1, None, keys=keys),
+        shared.classify({"a": [1]}, 0, keys=keys),
+    ):
+        assert {row["image_id"] for row in rows} == set(ids)
+    assert shared.similar_pairs(0.01, keys=keys) == shared.similar_pairs(0.01, among=ids)
+    for text in ("b1", None):
+        assert shared.export(text, keys=keys, among=ids[1:], coco=tmp_path / "a.json").images == 2
+    with pytest.raises(blobsql.UsageError, match="keys must be a list"):
+        shared.query("b1", keys="p3")
+
+
+def test_the_planner_expects_k_rows_and_skips_the_columns_that_are_not_selected(shared):
+    for call, rows in {
+        "query('b1')": 20,
+        "search('cow', 7)": 7,
+        "similar_blobs(1, 300)": 300,
+        "query('b1', NULL)": 1000,
+        "query('b1', min_score => 0.5)": 1000,
+        "tags(1)": 10,
+    }.items():
+        sql = f"EXPLAIN (VERBOSE, FORMAT JSON) SELECT score FROM blobsql.{call}"
+        (((plan,),),) = select(shared, sql)
+        assert plan["Plan"]["Plan Rows"] == rows and plan["Plan"]["Startup Cost"] > 10, call
+        assert "page_matches" not in str(plan)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_group_has_its_own_top_k_however_the_best_are_spread(shared, monkeypatch, seed):
+    monkeypatch.setattr(grouped_search, "_MAX_SHARE", 1)  # as in a large collection
+    random, ranking = np.random.default_rng(seed), shared.query("b1", None)
+    k, floor = 1 + seed % 3, ranking[-1 - seed].score
+    members = [(row.image_id, "best" if row.rank < 15 else f"g{row.rank % 2}") for row in ranking]
+    members += [(int(x), "mixed") for x in random.integers(40, size=9)] + [(999, "empty")]
+    ids, groups = map(list, zip(*members, strict=True))
+    pages = queries.query_groups(shared.session, "b1", groups, np.array(ids), k=k, min_score=floor)
+    assert [(x["category"], x["rank"], x["image_id"]) for x in result_pages.rows(pages)] == [
+        (group, rank, image)
+        for group in sorted(set(groups))
+        for rank, image in enumerate(
+            [x.image_id for x in ranking if (x.image_id, group) in members and x.score >= floor][
+                :k
+            ],
+            1,
+        )
+    ]
 
 
 def test_many_pages_give_the_rows_of_one(shared):

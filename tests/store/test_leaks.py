@@ -38,7 +38,9 @@ FUNCTIONS = {
         "'label(''{name}'') OR count(b1) >= 2'",
         "'like(b1)', 2, among => '{{{n}, 2}}'",
         "'like(b1)', collection => '{collection}'",
+        "'like(b1)', keys => '{{{name}, p1}}'",
     ],
+    "most_rows": ["{n}, NULL"],
     "search": ["'{name}', NULL", "'not {name} in 2021', collection => '{collection}'"],
     "interpret": ["'{name}'", "'a', '{collection}'"],
     "images_named": ["'{collection}', '{name}'", "'{collection}', ''"],
@@ -48,7 +50,7 @@ FUNCTIONS = {
     "explain": ["'like(b1)', {n}", "'like(b{n})', 1"],
     "distance": ["2, {n}", "{n}, 2"],
     "similarity": ["2, {n}"],
-    "similar_blobs": ["{n}, NULL", "{n}, 2"],
+    "similar_blobs": ["{n}, NULL", "{n}, 2", "1, among => '{{{n}}}', keys => '{{{name}}}'"],
     "similar_pairs": ["0.1, '{collection}'"],
     "classify": ["'{{\"a\": [{n}]}}', 0"],
     "detect": [

@@ -99,7 +99,7 @@ def test_a_view_on_query_outlives_a_new_parameter_in_any_place(db, sql):
     sql("CREATE VIEW best AS SELECT * FROM blobsql.query('like(b1)', 3, exclude => '{1}')")
     before = sql("TABLE best")
     script = schema.extension_script()
-    for parameter in ("keys", "owners"):  # two releases, one after the other
+    for parameter in ("teams", "owners"):  # two releases, one after the other
         exclude = "    exclude bigint[] DEFAULT NULL,"
         script = script.replace(exclude, f"    {parameter} text[] DEFAULT NULL,\n{exclude}")
         with db.connection.transaction():
