@@ -94,14 +94,14 @@ def msrc(folder):
     return DataSet.of(photos, without={"void"})
 
 
-def corel(folder):
-    """Return every eighth photo, and its keywords that are not COCO's classes."""
+def corel(folder, step=COREL_STEP, often=COREL_OFTEN):
+    """Return one photo in `step`, and the keywords that occur `often` and are not in COCO."""
     with (folder / "corel5k/labels.tsv").open() as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))[::COREL_STEP]
+        rows = list(csv.DictReader(file, delimiter="\t"))[::step]
     photos = [Photo(folder / "corel5k" / x["path"], Counter(x["keywords"].split())) for x in rows]
     known = {
         name + end for photo in coco(folder).photos for name in photo.shares for end in ("", "s")
     }
-    found = DataSet.of(photos, COREL_OFTEN, known | set(COREL_SYNONYMS.split()))
+    found = DataSet.of(photos, often, known | set(COREL_SYNONYMS.split()))
     found.pairs = []  # its keywords are too incomplete for NOT
     return found
