@@ -1,4 +1,4 @@
-"""`blobsql demo`: ingest some photos, show their blobs, and run a first query."""
+"""`blobsql demo`: ingest some photos, show their blobs, and run a first search."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +12,7 @@ from blobsql.paths import absolute, to_text
 
 _SHEET = "blobsql-demo.png"
 _RESULTS = 8
-_SAMPLE_PHRASES, _FOLDER_PHRASES = ("cup", "spoon"), ("person", "tree")
+_SAMPLE_SEARCH, _FOLDER_SEARCH = "a cup with a spoon, no people", "a person under a tree"
 _PHOTOS = (
     "astronaut.png coffee.png chelsea.png rocket.jpg motorcycle_left.png motorcycle_right.png "
     "ihc.png retina.jpg hubble_deep_field.jpg camera.png coins.png brick.png grass.png gravel.png"
@@ -25,11 +25,11 @@ _PHOTOS = (
 @device_option
 @database_option
 def demo(folder: str | None, recipe: str | None) -> None:
-    """Ingest FOLDER (or some sample photos) into the collection "demo", and query it.
+    """Ingest FOLDER (or some sample photos) into the collection "demo", and search it.
 
     With --recipe, the collection is "demo_" and the recipe's name.
     """
-    from blobsql import left_of, like, phrase
+    from blobsql import left_of, like
     from blobsql.drawing import sheets, terminal, text_map
     from blobsql.language.tree import literal
     from blobsql.library.pipeline import Settings
@@ -57,21 +57,25 @@ def demo(folder: str | None, recipe: str | None) -> None:
     first, second, *pair = (image.blobs * 4)[:4]
     left, right = sorted(pair, key=lambda blob: blob.x)
     one, other = like(first), like(second)
-    query = one & (other | left_of(left, right))
     if any(features.find(feature).words for feature in chosen.weights):
-        one, other = (like(phrase(x)) for x in (_FOLDER_PHRASES if folder else _SAMPLE_PHRASES))
-        query = one & other
-    _heading(f"3. A query: {query}")
+        function, text = "search", _FOLDER_SEARCH if folder else _SAMPLE_SEARCH
+        another, query = "a black and white photo", database.interpret(text, collection=name)
+        _heading(f"3. A search: {text}")
+        click.echo(f"Read as: {query}")
+    else:
+        function, another = "query", str(one & ~other)
+        text = query = str(one & (other | left_of(left, right)))
+        _heading(f"3. A query: {text}")
     results = database.query(query, _RESULTS, collection=name)
     terminal.results(results)
     results.sheet().save(_SHEET)
     click.echo(f"\n{_SHEET} shows which blob matched which term.")
 
     _heading("Next")
-    call = f"blobsql.query({literal(str(one))}, k => 5, collection => '{name}')"
+    call = f"blobsql.{function}({literal(text)}, k => 5, collection => '{name}')"
     for line in (
         f"blobsql show i{results[-1].image_id}",
-        f'blobsql query -c {name} "{one & ~other}"',
+        f'blobsql {function} -c {name} "{another}"',
         f'blobsql psql -c "SELECT rank, path, score FROM {call}"',
         f"blobsql ingest ~/Pictures --recipe {recipe or 'objects'}",
         "blobsql serve",
