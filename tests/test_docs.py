@@ -88,6 +88,8 @@ def test_every_command_and_option_is_documented():
         (section,) = re.findall(rf"^## {name}\n(.*?)(?=^## |\Z)", manual, re.M | re.S)
         usage = re.search(rf"`blobsql {name}\b[^`]*`", section)[0]
         assert set(re.findall(r"--[\w-]+", usage)) <= {y for x in command.params for y in x.opts}
+        if "the options of `query`" in section:
+            section += manual.split("## query\n")[1].split("\n## ")[0]
         for page in re.findall(r"\[(\w+\.md)\]", section):
             section += (ROOT / "docs" / page).read_text()
         options = {max(x.opts, key=len) for x in command.params if x.opts[0].startswith("-")}
