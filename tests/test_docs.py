@@ -2,13 +2,15 @@
 
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from PIL import Image
+from skimage import data_dir
 
 import blobsql
-import paintings
+import towers
 from blobsql.cli import main
 from project import ROOT, blocks, run
 
@@ -26,6 +28,22 @@ def demo(new_database, tmp_path_factory):
         assert CliRunner().invoke(main, ["--db", url, "init"]).exit_code == 0
         output = CliRunner().invoke(main, ["--db", url, "demo"], catch_exceptions=False).stdout
         yield url, output
+
+
+@pytest.fixture(scope="module")
+def with_words(new_database, tmp_path_factory):
+    """Yield a database whose default collection has real models, and a folder with its photos."""
+    towers.real("objects")
+    folder = tmp_path_factory.mktemp("words")
+    (folder / "photos").mkdir()
+    for name in ("coffee.png", "chelsea.png", "motorcycle_left.png", "astronaut.png"):
+        shutil.copy(Path(data_dir, name), folder / "photos")
+    shutil.copy(Path(data_dir, "rocket.jpg"), folder / "upload.jpg")
+    with new_database() as url:
+        with blobsql.connect(url) as db:
+            db.init()
+            db.ingest(folder / "photos", recipe="objects", jobs=1)
+        yield url, folder
 
 
 def test_the_demo_says_what_to_type_next(demo):
@@ -49,11 +67,21 @@ def test_the_psql_walk_through(demo):
     assert float(why[0][7]) == pytest.approx(float(seventh[3]), abs=5e-4)
 
 
-@pytest.mark.parametrize("page", ["docs/sql.md", "docs/teaching.md", "README.md"])
-def test_sql_examples_give_rows(demo, page):
-    output = psql(demo[0], script="".join(blocks(page, "sql")))
+@pytest.mark.parametrize("page", ["docs/sql.md", "docs/teaching.md", "docs/words.md", "README.md"])
+def test_sql_examples_give_rows(with_words, page):
+    output = psql(with_words[0], script="".join(blocks(page, "sql")))
     assert "rows)" in output
     assert "(0 rows)" not in output
+
+
+def test_the_guide(with_words):
+    url, folder = with_words
+    create, *questions = blocks("docs/guide.md", "sql")
+    psql(url, script=create)
+    run(url, "-m", "blobsql", "worker", "--once", "--root", folder / "photos")
+    output = psql(url, script="".join(questions))
+    assert "(0 rows)" not in output
+    assert "id|title\n3|Scratching post\n(1 row)" in output
 
 
 def test_query_examples_run(demo):
@@ -65,11 +93,10 @@ def test_query_examples_run(demo):
 
 
 @pytest.mark.parametrize("page", ["docs/python.md", "README.md"])
-def test_python_examples_run(url, tmp_path, monkeypatch, page):
-    monkeypatch.chdir(tmp_path)
-    paintings.write(tmp_path / "photos", range(8))
-    Image.fromarray(paintings.paint(20, (120, 90))).save("upload.jpg")
-    assert str(tmp_path / "photos") in run(url, "-", script="".join(blocks(page, "python")))
+def test_python_examples_run(with_words, monkeypatch, page):
+    url, folder = with_words
+    monkeypatch.chdir(folder)
+    assert str(folder / "photos") in run(url, "-", script="".join(blocks(page, "python")))
 
 
 def test_the_inspection_example(demo):
