@@ -37,6 +37,10 @@ GRANT INSERT ON blobsql.words_part, blobsql.annotation_file TO blobsql_writer;
 GRANT EXECUTE ON FUNCTION blobsql.delete_unused_annotation_files TO blobsql_writer;
 GRANT UPDATE (meta), DELETE ON blobsql.images TO blobsql_writer;
 GRANT UPDATE (label, meta) ON blobsql.blobs TO blobsql_writer;
+GRANT EXECUTE ON FUNCTION blobsql.start_following, blobsql.stop_following, blobsql.table_changed,
+    blobsql.sync_table TO blobsql_writer;
+GRANT INSERT, UPDATE, DELETE ON blobsql.followed_row, blobsql.followed_batch TO blobsql_writer;
+GRANT UPDATE (worker_seen) ON blobsql.followed_table TO blobsql_writer;
 
 -- With the extension, writers update the index through its functions. Without, they write the tables.
 DO $$

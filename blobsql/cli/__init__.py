@@ -11,6 +11,7 @@ from blobsql.cli import (
     search_commands,
     serve,
     thing_commands,
+    worker,
 )
 from blobsql.cli.program import main
 
@@ -26,4 +27,5 @@ __all__ = [
     "search_commands",
     "serve",
     "thing_commands",
+    "worker",
 ]

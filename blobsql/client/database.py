@@ -1,18 +1,21 @@
 """`connect`, and the `Database` that it returns."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 
 from blobsql.client.collection import Collection
 from blobsql.client.connection import ClientSession
+from blobsql.client.results import Report
 from blobsql.client.setup import Setup, distribute, init, keep_current
 from blobsql.errors import SetupError
 from blobsql.library import collection_lifecycle
-from blobsql.store import catalog, inventory
+from blobsql.store import catalog, following, inventory
 from blobsql.store.session import Row
 
 P = ParamSpec("P")
@@ -134,6 +137,46 @@ class Database:
         """List each collection's name, recipe, number of images, cutoff, weights and options."""
         catalog.check_version(self.session)
         return list(inventory.collections(self.session))
+
+    def follow(
+        self,
+        table: str,
+        key: str,
+        picture: str,
+        collection: str | None = None,
+        recipe: str | None = None,
+        meta: Sequence[str] = (),
+    ) -> Collection:
+        """Keep a collection equal to a table, and return a handle on it. A worker does the rest.
+
+        `key`, `picture` and `meta` name columns. The picture is bytea, or a path or URL.
+        """
+        catalog.check_version(self.session)
+        columns = [meta] if isinstance(meta, str) else meta
+        name = following.follow(self.session, table, key, picture, collection, recipe, columns)
+        return self.collection(name)
+
+    def unfollow(self, collection: str) -> None:
+        """Stop following a table. The collection stays as it is."""
+        following.unfollow(self.session, collection)
+
+    def work(
+        self,
+        once: bool = True,
+        roots: Sequence["str | os.PathLike[str]"] = (),
+        jobs: int | None = None,
+    ) -> Report:
+        """Be a worker, on a connection of its own, until no row is waiting or else for ever.
+
+        Paths and URLs are read only under `roots`. With `jobs=0`, no other process is started.
+        """
+        from blobsql.client.worker_service import WorkerService
+
+        info = self.connection.info
+        target = make_conninfo(info.dsn, password=info.password or None)
+        service = WorkerService(lambda: _open_connection(target), roots, jobs, once)
+        with closing(service.run()) as outcomes:
+            return Report.of((outcome for _, outcome in outcomes), keep_ids=False)
 
 
 def address(given: str | None = None) -> str | None:

@@ -10,7 +10,7 @@ from blobsql.client.database import connect
 from blobsql.errors import Error
 from blobsql.library import resources
 from blobsql.server import deploy, extension
-from blobsql.store import catalog, health, inventory, schema
+from blobsql.store import catalog, following, health, inventory, schema
 from blobsql.store.index import verification
 from blobsql.text import first_few, quoted
 
@@ -52,6 +52,7 @@ def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Fin
             ):
                 yield check(database.session)
             yield from _check_name_owners(database.session)
+            yield from _check_following(database.session)
             yield from _check_index(database.session)
             yield from _check_models(database.session)
     except Error as error:
@@ -170,6 +171,32 @@ def _check_name_owners(session: ClientSession) -> Iterator[Finding]:
             f"these names have no known owner, so tenants may not see them: {listed}",
             "Set their owner in the view blobsql.examples to the tenant's blobsql.tenant().",
         )
+
+
+def _check_following(session: ClientSession) -> Iterator[Finding]:
+    tables = following.status(session)
+    if tables and not following.grants_are_enforced(session):
+        text = "followed tables' grants and policies don't protect their collections"
+        yield Finding("fault", text, "ALTER TABLE blobsql.image ENABLE ROW LEVEL SECURITY;")
+    for table in tables:
+        subject, waiting = f"collection {quoted(table['collection'])}", table["waiting"]
+        if table["problem"]:
+            text = f"{subject} no longer follows its table: {table['problem']}"
+            yield Finding("fault", text, "Call blobsql.follow() again, or blobsql.unfollow().")
+            continue
+        if roles := table["exposed_to"]:
+            text = f"{first_few(roles)} can see all of {subject}, but not of {table['source']}"
+            yield Finding("fault", text, "Let them read the table, or drop the collection.")
+        text = f"{subject} follows {table['source']}, with {waiting:,} waiting"
+        text += f" for up to {table['oldest_wait']}" if waiting else ""
+        if table["workers"]:
+            yield Finding("ok", f"{text}, and a worker is running")
+        else:
+            verdict: Literal["fault", "note"] = "fault" if waiting else "note"
+            yield Finding(verdict, f"{text}, and no worker is running", 'Start "blobsql worker".')
+        if table["failed"]:
+            text = f"{table['failed']:,} of the rows of {table['source']} failed"
+            yield Finding("note", text, "SELECT * FROM blobsql.failed_rows;")
 
 
 def _check_index(session: ClientSession) -> Iterator[Finding]:

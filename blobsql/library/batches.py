@@ -17,7 +17,7 @@ from blobsql.library.inputs import Content, Item, Origin
 from blobsql.library.outcomes import Dropped, Outcome
 from blobsql.model.meta_json import FILE_FIELDS, file_fields, merged, user_fields
 from blobsql.model.recipe import Recipe
-from blobsql.store import annotations, image_reads, image_writes, locks, sources
+from blobsql.store import annotations, following, image_reads, image_writes, locks, sources
 from blobsql.store.image_reads import ImageRow
 from blobsql.store.session import Writer
 from blobsql.store.sources import SourceRow
@@ -66,7 +66,8 @@ def store(
 
 def _read(session: Writer, collection: str, batch: Batch) -> tuple[Stored, dict[str, str]]:
     """Lock and read what bears on a batch. Also return, by key, why some can't be written."""
-    policy = image_reads.has_per_image_policy(session)
+    # A followed table's rows never share an image either: each is retired or hidden on its own.
+    policy = image_reads.has_per_image_policy(session) or following.is_followed(session, collection)
 
     def read() -> tuple[tuple[list[SourceRow], list[SourceRow], dict[int, ImageRow]], set[int]]:
         keyed = sources.with_keys(session, collection, batch)
@@ -409,6 +410,8 @@ class _BatchWriter:
                 gained[decision.image_id] = key if self._batch[key][0].path else None
             elif decision.kind is Kind.COPIED and decision.image_id in self._images:
                 gained.setdefault(decision.image_id, None)
+            elif decision.kind is Kind.SAME and self._images[decision.image_id].retired:
+                gained.setdefault(decision.image_id, None)  # a followed row's picture is back
             if decision.replaces:
                 left.append(decision.replaces)
                 if decision.kind is Kind.MOVED and decision.source:

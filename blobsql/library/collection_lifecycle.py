@@ -6,7 +6,7 @@ from typing import Any
 
 from blobsql.errors import SetupError, UsageError
 from blobsql.model.recipe import Recipe
-from blobsql.store import catalog, inventory, locks
+from blobsql.store import catalog, following, inventory, locks
 from blobsql.store.session import Writer
 from blobsql.text import quoted
 from blobsql.vision import recipes
@@ -90,6 +90,7 @@ def drop(session: Writer, name: str) -> None:
     def work() -> None:
         locks.lock_collection(session, catalog.check_name(name), exclusive=True)
         catalog.require(session, name)
+        following.refuse_if_followed(session, name)
         inventory.drop(session, name)
 
     locks.in_transaction(session, work)

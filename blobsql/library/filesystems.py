@@ -27,7 +27,7 @@ _ARCHIVE = re.compile(r"(zip|tar|libarchive)://(.*?)::(.*)", re.DOTALL)
 _CHAINED_URL = re.compile(r"\w+::|dir://")  # Elsewhere, :: is part of a name.
 # A web address is sent as it is written, and through the environment's proxy.
 _WEB_OPTIONS = {"encoded": True, "client_kwargs": {"trust_env": True}}
-_UNESCAPED = "!#$%&'()*+,/:;=?@[]|^{}"  # Escaping these could break a URL's signature.
+UNESCAPED = "!#$%&'()*+,/:;=?@[]|^{}"  # Escaping these could break a URL's signature.
 
 
 class Location:
@@ -49,7 +49,7 @@ class Location:
             self._system, self.path = fsspec.url_to_fs(url)
         elif url.startswith(("http://", "https://")):
             self._system = fsspec.filesystem("http", **_WEB_OPTIONS)
-            self.path = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(url, _UNESCAPED))
+            self.path = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(url, UNESCAPED))
         else:
             kind = fsspec.get_filesystem_class(fsspec.core.split_protocol(url)[0])
             self._system = kind(**kind._get_kwargs_from_urls(url))

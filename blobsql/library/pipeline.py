@@ -28,7 +28,7 @@ from blobsql.library.inputs import Content, Entry, Failure, Ingestible, Item, Or
 from blobsql.library.inspecting import inspected
 from blobsql.library.outcomes import Outcome
 from blobsql.library.prune import Pruning
-from blobsql.store import catalog, image_reads, index, locks, sources
+from blobsql.store import catalog, following, image_reads, index, locks, sources
 from blobsql.store.session import Writer
 
 if TYPE_CHECKING:
@@ -113,6 +113,7 @@ class _Ingest:
         with session.transaction():
             catalog.check_version(session)  # again, since a connection may outlive an upgrade
             stored = catalog.stored_recipe(session, self._collection)
+            following.refuse_if_followed(session, self._collection)
         self._recipe = collection_lifecycle.resolve_recipe(
             self._collection, stored, settings.recipe, settings.options
         )
@@ -266,20 +267,11 @@ class _Ingest:
             for copies in task:
                 self._in_flight[copies[0].place] = digests.get(copies[0].place), copies
                 self._in_flight_bytes += _bytes_in_flight(copies)
-            self._workers.submit(job, [self._with_previous_picture(copies[0]) for copies in task])
+            firsts = [with_previous_picture(self._session, self._collection, x[0]) for x in task]
+            self._workers.submit(job, firsts)
             most_tasks = self._workers.count * _TASKS_PER_WORKER
             while len(self._workers) > most_tasks or self._in_flight_bytes > _MEMORY_BYTES:
                 yield from self._collect()
-
-    def _with_previous_picture(self, item: Item) -> Item:
-        """Add the stored picture of an item's key, if its supplied regions may be needed."""
-        if item.previous and item.previous.regions and not item.regions:
-            from blobsql.store import pictures
-
-            with suppress(UsageError):  # it has just been removed, which the batch will notice
-                (stored,) = pictures.read(self._session, [item.previous.id], self._collection)
-                return item._replace(previous_picture=stored)
-        return item
 
     def _start_workers(self) -> "Workers[Item, Content]":
         from blobsql.library import workers
@@ -361,6 +353,17 @@ class _Ingest:
         self._images_written += written
         yield from filter(None, outcomes)
         return [item for (item, _), done in zip(pictures, outcomes, strict=True) if not done]
+
+
+def with_previous_picture(session: Writer, collection: str, item: Item) -> Item:
+    """Add the stored picture of an item's key, if its supplied regions may be needed."""
+    if item.previous and item.previous.regions and not item.regions:
+        from blobsql.store import pictures
+
+        with suppress(UsageError):  # it has just been removed, which the batch will notice
+            (stored,) = pictures.read(session, [item.previous.id], collection)
+            return item._replace(previous_picture=stored)
+    return item
 
 
 def _passed_over(place: int, entry: Skipped | Failure) -> Outcome:

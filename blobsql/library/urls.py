@@ -45,7 +45,7 @@ def files(url: str) -> Iterator[Found | Skipped]:
 
     Files are chosen by name alone, since reading the start of each would cost a request.
     """
-    with _as_picture_errors(url):
+    with as_picture_errors(url):
         location = filesystems.Location(url)
         if (info := location.info())["type"] != "directory":
             yield Found(url, info.get("size") or 0, filesystems.version(info), named=True)
@@ -69,7 +69,7 @@ def files(url: str) -> Iterator[Found | Skipped]:
 
 def read(url: str) -> bytes:
     """Return the bytes at a URL, or raise PictureError."""
-    with _as_picture_errors(url):
+    with as_picture_errors(url):
         return filesystems.Location(url).read()
 
 
@@ -104,10 +104,12 @@ def _pictures_in(
 
 
 @contextmanager
-def _as_picture_errors(url: str) -> Iterator[None]:
+def as_picture_errors(url: str) -> Iterator[None]:
     """Turn any failure into a PictureError whose message holds none of the URL's credentials."""
     try:
         yield
+    except PictureError:
+        raise
     except Exception as error:  # each file system has errors of its own
         raise PictureError(
             filesystems.error_message(error, partial(_without_secrets, url))

@@ -24,7 +24,7 @@ Job: TypeAlias = Callable[[Sequence[ItemT]], list[ResultT | str]]
 
 TASK_PICTURES = 8
 _PICTURES_FOR_A_THREAD = 4  # in a task, so that few threads are idle at its end
-_DIED = "the worker process died on it (a decoder crashed, or memory ran out)"
+DIED = "the worker process died on it (a decoder crashed, or memory ran out)"
 
 
 def for_recipe(
@@ -70,6 +70,7 @@ class Workers(Generic[ItemT, ResultT]):
         self.count, self.task_size = count, task_size
         self._executor, self._runner = executor, runner
         self._variables, self._load_models = variables, load_models
+        self.on_done: Callable[[], None] = lambda: None  # called, in any thread, as each task ends
         self._pool: Pool | None = None
         self._queue: deque[
             tuple[Job[ItemT, ResultT], Sequence[ItemT], Future[list[ResultT | str]]]
@@ -79,7 +80,18 @@ class Workers(Generic[ItemT, ResultT]):
         return len(self._queue)
 
     def submit(self, job: Job[ItemT, ResultT], items: Sequence[ItemT]) -> None:
-        self._queue.append((job, items, self._start_task(job, items)))
+        future = self._start_task(job, items)
+        self._queue.append((job, items, future))
+        future.add_done_callback(lambda _: self.on_done())
+
+    def warm_up(self, recipe: Recipe) -> None:
+        """Start the processes and load the models, without waiting for that."""
+        for _ in range(self.count):
+            self._start(worker_task.load_models, recipe)
+
+    def has_result(self) -> bool:
+        """Return whether `collect` would not wait."""
+        return bool(self._queue) and self._queue[0][-1].done()
 
     def collect(self) -> Iterator[tuple[ItemT, ResultT | str]]:
         """Wait for the oldest task, and return its items with their results."""
@@ -92,7 +104,7 @@ class Workers(Generic[ItemT, ResultT]):
         others = [(job, items) for job, items, _ in self._queue]
         self.close()
         results = [(item, self._run_singly(job, item)) for item in items]
-        if all(result != _DIED for _, result in results):
+        if all(result != DIED for _, result in results):
             self._shrink()
         for task in others:
             self.submit(*task)
@@ -120,7 +132,7 @@ class Workers(Generic[ItemT, ResultT]):
                 "The likeliest cause is too little memory. What was stored so far is kept.",
                 worker_task.FREE_MEMORY,
             ) from None
-        return _DIED
+        return DIED
 
     def _shrink(self) -> None:
         """Go on with fewer processes, if they seem to have run out of memory together."""

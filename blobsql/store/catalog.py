@@ -19,7 +19,7 @@ class Snapshot(NamedTuple):
 
     name: str
     recipe: Recipe
-    restricted: bool  # whether row-level security applies to the role
+    restricted: bool  # whether row-level security may hide some of its images from the role
     distributed: bool = False  # whether the database is a Citus cluster
 
 
@@ -65,7 +65,7 @@ def find(session: Session, name: str) -> Snapshot:
     """
     rows = session.execute(
         """
-        SELECT recipe::text, row_security_active('blobsql.image'::regclass) AS restricted,
+        SELECT recipe::text, blobsql.is_restricted($1::text) AS restricted,
             to_regclass('blobsql.shard') IS NOT NULL AS distributed
         FROM blobsql.named_collection($1::text)
         """,

@@ -52,7 +52,9 @@ def unsupported_objects(session: Session) -> list[str]:
             AND NOT starts_with(polname, 'follow_')
         UNION
         SELECT 'row-level security on blobsql.image' FROM pg_class
-        WHERE oid = to_regclass('blobsql.image') AND relrowsecurity
+        WHERE oid = to_regclass('blobsql.image') AND relrowsecurity AND NOT EXISTS (
+            SELECT FROM pg_policy WHERE (polrelid, polname) = (pg_class.oid, 'follow_open')
+        )
         UNION
         SELECT format('trigger %I on %s', tgname, relation)
         FROM pg_trigger JOIN ours ON relation = tgrelid WHERE NOT tgisinternal AND tgfoid NOT IN (
@@ -72,4 +74,10 @@ def unsupported_objects(session: Session) -> list[str]:
             for column in ("image_id", "pack_id", "collection")
         ],
     )
+    if session.execute("SELECT true WHERE to_regclass('blobsql.followed_table') IS NOT NULL"):
+        sql = """
+            SELECT format('collection %s, which has the grants of %s', to_json(collection), source)
+            AS name FROM blobsql.followed_table ORDER BY 1
+        """
+        rows = [*rows, *session.execute(sql)]
     return [row["name"] for row in rows]

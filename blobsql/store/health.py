@@ -68,13 +68,14 @@ def names_without_owner(session: Session) -> list[str]:
 def row_security(session: Session) -> Row:
     """Return the state of row-level security on the table `image`.
 
-    The row says whether it is `enabled`, `forced`, and `active` for this role, and counts the
-    user's `policies`. `open` lists blobsql's other tables on which it has been switched off.
+    The row says whether a user has `enabled` or `forced` it, and if it is `active` for this role.
+    It counts the user's `policies`.
+    `open` lists blobsql's other tables on which it has been switched off.
     """
     return session.execute(
         """
-        SELECT relrowsecurity AS enabled, relforcerowsecurity AS forced,
-            row_security_active(oid) AS active,
+        SELECT blobsql.has_user_policies() AS enabled, relforcerowsecurity AS forced,
+            blobsql.user_policies_apply() AS active,
             (
                 SELECT count(*) FROM pg_policy
                 WHERE polrelid = image.oid AND NOT starts_with(polname, 'follow_')

@@ -8,7 +8,7 @@ from psycopg import errors
 
 from blobsql.errors import Error, UsageError
 from blobsql.language.tree import ImageId
-from blobsql.store import annotations, blobs, citus, sources
+from blobsql.store import annotations, blobs, citus, following, sources
 from blobsql.store.session import Row, Session, Writer
 from blobsql.text import quoted
 
@@ -100,9 +100,13 @@ def page(
 
 
 def retired(session: Session, collection: str | None) -> list[int]:
-    """Return the ids of the retired images."""
-    sql = f"SELECT id FROM blobsql.image WHERE {_IN_COLLECTION} AND retired"
-    return [row["id"] for row in session.execute(sql, collection)]
+    """Return the ids of the retired images, except those of followed rows that await a worker."""
+    sql = f"""
+        SELECT id FROM blobsql.image WHERE {_IN_COLLECTION} AND retired
+            AND (former IS NOT NULL OR collection <> ALL($2::text[]))
+    """
+    followed = following.followed_collections(session)
+    return [row["id"] for row in session.execute(sql, collection, followed)]
 
 
 def earlier_versions(session: Session, sources: Sequence[int]) -> list[int]:

@@ -11,9 +11,9 @@ from blobsql.engine.pack import VERSION as PACK_VERSION
 from blobsql.model.distances import Embedding
 from blobsql.model.meta_json import FILE_FIELDS
 from blobsql.model.recipe import SCOPES
-from blobsql.store import catalog, citus
+from blobsql.store import catalog, citus, following
 from blobsql.store.session import Session
-from blobsql.vision import features, plugins
+from blobsql.vision import features, plugins, recipes
 
 SQL = Path(__file__).parents[1] / "sql"
 _TABLES = {"blob": "blob", "image": "scene"}
@@ -85,6 +85,10 @@ def upgrade_scripts(session: Session) -> list[str]:
         ),
         "blob_columns": _columns([*NUMERIC_COLUMNS["blob"], "borders", *features.every("blob")]),
         "image_columns": _columns(features.every("image")),
+        "recipes": ", ".join(map(_literal, plugins.names(recipes.__name__))),
+        "key_settings": " ".join(f"SET {x} = '{y}'" for x, y in following.KEY_SETTINGS.items()),
+        "bulk_rows": str(following.BULK_ROWS),
+        "serving_lock": str(following.SERVING_LOCK),
     }
     scripts += _render_folder("objects", **constants)
     if citus.is_distributed(session):

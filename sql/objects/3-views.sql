@@ -21,7 +21,8 @@ COMMENT ON VIEW blobsql.images IS 'The images that queries search. Update meta, 
 
 CREATE OR REPLACE VIEW blobsql.sources WITH (security_invoker) AS
 SELECT source.collection, source.key, source.path, source.image_id, source.meta
-FROM blobsql.source JOIN blobsql.image ON (image.id, image.shard) = (source.image_id, source.shard);
+FROM blobsql.source JOIN blobsql.image ON (image.id, image.shard) = (source.image_id, source.shard)
+WHERE NOT image.retired;
 COMMENT ON VIEW blobsql.sources IS 'Where each image came from: a path, or a key of yours';
 
 CREATE OR REPLACE VIEW blobsql.blobs WITH (security_invoker) AS
@@ -68,7 +69,7 @@ CREATE OR REPLACE VIEW blobsql.collections WITH (security_invoker) AS
 SELECT
     name,
     recipe ->> 'name' AS recipe,
-    CASE WHEN row_security_active('blobsql.image'::regclass)
+    CASE WHEN blobsql.is_restricted(name)
         THEN (SELECT count(*) FROM blobsql.images WHERE images.collection = name)
         ELSE (SELECT coalesce(sum(images), 0)::bigint FROM blobsql.tally WHERE collection = name)
     END AS images,

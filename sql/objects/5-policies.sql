@@ -27,7 +27,7 @@ BEGIN
     RETURN EXISTS (
         SELECT FROM pg_class JOIN pg_policy ON polrelid = pg_class.oid
         WHERE pg_class.oid = 'blobsql.image'::regclass AND relrowsecurity
-            AND polname <> 'follow_shared'
+            AND polname NOT IN ('follow_shared', 'follow_tables', 'follow_open')
             AND NOT blobsql.policy_columns(pg_policy.oid) <@ '{collection}'
     );
 END
@@ -40,7 +40,7 @@ LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
     RETURN QUERY SELECT * FROM pg_policy
-    WHERE polrelid = 'blobsql.image'::regclass AND polname <> 'follow_shared'
+    WHERE polrelid = 'blobsql.image'::regclass AND polname NOT IN ('follow_shared', 'follow_tables', 'follow_open')
         AND EXISTS (SELECT FROM unnest(polroles) role WHERE role = 0 OR pg_has_role(role, 'USAGE'));
 END
 $$;
@@ -57,6 +57,15 @@ DECLARE
     condition text;
     allowed boolean;
 BEGIN
+    -- As in the policy follow_tables. The copy of a removed image has no id, and its key may be reused.
+    IF image ->> 'collection' = ANY(blobsql.limited_collections()) AND NOT (
+        image ? 'id' AND image -> 'retired' = 'false'
+        AND (image ->> 'collection', image ->> 'key') IN (SELECT * FROM blobsql.filtered_rows())
+    ) THEN
+        RETURN false;
+    ELSIF NOT blobsql.has_user_policies() THEN
+        RETURN true;
+    END IF;
     SELECT format(
         '(%s) AND %s',
         coalesce(string_agg(test, ' OR ') FILTER (WHERE polpermissive), 'false'),
@@ -92,13 +101,22 @@ DECLARE
     input text;
     result jsonb;
     inputs jsonb := jsonb_build_object('role', current_user);
+    filtered_tables regclass[];  -- followed ones, whose own policies decide which images are seen
 BEGIN
     IF NOT row_security_active('blobsql.image'::regclass) THEN
         RETURN NULL;
     END IF;
+    filtered_tables := ARRAY(
+        SELECT source FROM blobsql.followed_table WHERE collection = ANY(blobsql.filtered_collections())
+    );
+    IF filtered_tables = '{}' AND NOT blobsql.has_user_policies() THEN
+        RETURN NULL;
+    END IF;
     SELECT string_agg(pg_get_expr(tree, polrelid), ' '), string_agg(tree::text, ' ')
     INTO conditions, trees
-    FROM blobsql.role_policies(), LATERAL (VALUES (polqual), (polwithcheck)) clauses (tree);
+    FROM (
+        SELECT * FROM blobsql.role_policies() UNION ALL SELECT * FROM pg_policy WHERE polrelid = ANY(filtered_tables)
+    ) policies, LATERAL (VALUES (polqual), (polwithcheck)) clauses (tree);
     functions := ARRAY(SELECT id[1]::oid FROM regexp_matches(trees, ':(?:op)?funcid ([0-9]+)', 'g') id);
 
     -- Give up if a policy may read the session in a way that can't be seen from here: through a
@@ -169,6 +187,11 @@ CREATE OR REPLACE FUNCTION blobsql.shows_collection(name text) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
 AS $$
 BEGIN
+    IF name = ANY(blobsql.limited_collections()) AND name <> ALL(blobsql.filtered_collections()) THEN
+        RETURN false;
+    ELSIF NOT blobsql.has_user_policies() THEN
+        RETURN true;
+    END IF;
     -- A policy that reads the table `collection` would call this function again, without end.
     IF EXISTS (
         SELECT FROM pg_policy
@@ -247,7 +270,8 @@ BEGIN
             UNION ALL
             VALUES
                 ('tally', 'SELECT',
-                    'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') AND ' || unrestricted),
+                    'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') '
+                    'AND NOT blobsql.is_restricted(collection)'),
                 ('collection', 'SELECT', unrestricted || ' OR blobsql.shows_collection(name)'),
                 ('collection', 'INSERT',
                     unrestricted || ' OR blobsql.has_per_image_policy() OR ' || format(name_allowed, 'a')),
@@ -273,6 +297,20 @@ BEGIN
     ) THEN
         CREATE POLICY follow_shared ON blobsql.image AS RESTRICTIVE
         USING (NOT shared OR NOT (SELECT blobsql.has_per_image_policy()));
+    END IF;
+
+    -- A followed table's grants and policies hold for its images too (see 2-followed-tables.sql).
+    -- A retired image is no longer in its table, so only writers see it: workers need to.
+    IF NOT EXISTS (
+        SELECT FROM pg_policy WHERE (polrelid, polname) = ('blobsql.image'::regclass, 'follow_tables')
+    ) THEN
+        CREATE POLICY follow_tables ON blobsql.image AS RESTRICTIVE USING (
+            CASE WHEN collection = ANY((SELECT blobsql.limited_collections())::text[])
+                THEN NOT retired AND (collection, key) IN (SELECT * FROM blobsql.filtered_rows())
+                ELSE NOT retired OR (SELECT has_table_privilege('blobsql.image'::regclass, 'INSERT'))
+                    OR collection <> ALL(ARRAY(SELECT f.collection FROM blobsql.followed_table f))
+            END
+        );
     END IF;
 END
 $$;

@@ -52,7 +52,7 @@ CREATE OR REPLACE VIEW blobsql.examples WITH (security_barrier, check_option = l
 SELECT collection, name, image_id, blob, words, shared, learned, marks, marked_images, owner
 FROM blobsql.example
 WHERE has_table_privilege('blobsql.image'::regclass, 'SELECT') AND (
-    NOT row_security_active('blobsql.image'::regclass)
+    NOT blobsql.is_restricted(collection)
     OR owner = (SELECT blobsql.tenant())
     OR blobsql.shows_example(collection, image_id, marked_images, removed_images)
 );
@@ -84,7 +84,8 @@ DECLARE
 BEGIN
     RETURN blobsql.policies_allow(coalesce(image, jsonb_build_object('collection', collection)), 'w')
         OR (image IS NULL OR removed_images ? image_id::text)
-            AND blobsql.has_per_image_policy() AND (owner = blobsql.tenant()) IS TRUE;
+            AND (blobsql.has_per_image_policy() OR collection = ANY(blobsql.filtered_collections()))
+            AND (owner = blobsql.tenant()) IS TRUE;
 END
 $$;
 COMMENT ON FUNCTION blobsql.may_change_example IS 'Internal: whether the policies let you change a name';
@@ -93,7 +94,8 @@ CREATE OR REPLACE FUNCTION blobsql.guard_example() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    restricted boolean := row_security_active('blobsql.image'::regclass);
+    restricted boolean := blobsql.is_restricted(coalesce(OLD.collection, NEW.collection))
+        OR blobsql.is_restricted(coalesce(NEW.collection, OLD.collection));
     kept bigint[];  -- the images that the name was made from both before and after this write
     added bigint[];  -- those that only this write gives it
     allowed boolean := true;

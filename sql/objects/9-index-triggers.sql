@@ -55,9 +55,12 @@ DO $$
 DECLARE
     name text;
     event text;
-    -- A pack holds many images, so only a role that may read every image may read it.
-    sees_all text := 'has_table_privilege(''blobsql.image''::regclass, ''SELECT'') '
-        'AND NOT row_security_active(''blobsql.image''::regclass)';
+    -- A pack holds many images, so only a role that may read all of its collection may read it.
+    unrestricted text := '(SELECT has_table_privilege(''blobsql.image''::regclass, ''SELECT'') '
+        'AND NOT blobsql.user_policies_apply())';
+    collection_visible text := 'collection <> ALL((SELECT blobsql.limited_collections())::text[])';
+    pack_visible text := '(SELECT blobsql.limited_collections() = ''{}'') '
+        'OR EXISTS (SELECT FROM blobsql.pack WHERE id = pack_id)';
 BEGIN
     FOR name, event IN VALUES
         ('image', 'id, width, height, collection'),
@@ -90,7 +93,12 @@ BEGIN
             WHERE (schemaname, tablename, policyname) = ('blobsql', name, 'follow_all')
         );
         EXECUTE format('ALTER TABLE blobsql.%I ENABLE ROW LEVEL SECURITY', name);
-        EXECUTE format('CREATE POLICY follow_all ON blobsql.%I USING ((SELECT %s))', name, sees_all);
+        EXECUTE format(
+            CASE name WHEN 'pack_part'  -- whose rows are written before their pack's
+                THEN 'CREATE POLICY follow_all ON blobsql.%1$I USING (%2$s AND (%4$s)) WITH CHECK (%2$s)'
+                ELSE 'CREATE POLICY follow_all ON blobsql.%1$I USING (%2$s AND %3$s)'
+            END, name, unrestricted, collection_visible, pack_visible
+        );
     END LOOP;
 END
 $$;

@@ -1,10 +1,7 @@
 """Pictures on web servers, in buckets and in archives. Each server here is a mock on loopback."""
 
-import os
 import tarfile
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 from urllib.parse import parse_qs, unquote, urlsplit
 from xml.sax.saxutils import escape
 
@@ -14,6 +11,7 @@ import paintings
 from blobsql.errors import PictureError
 from blobsql.library import filesystems, urls
 from cameras import xmp
+from web_server import serving
 
 pytest.importorskip("aiohttp", reason="needs aiohttp")
 pytest.importorskip("fsspec", reason="needs fsspec")
@@ -23,36 +21,13 @@ OLD = {"taken": "1984-01-01T00:00:00"}
 MONDAY = {"Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.asked.append((self.command, self.path))
-        if not (answer := self.server.answer(self.path)):
-            return  # which drops the connection
-        status, headers, body = answer
-        self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def web(monkeypatch):
     """It answers by its `answer(path)`, and notes what is `asked` and the client's `pauses`."""
-    for name in [x for x in os.environ if x.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
-        web.url, web.asked, web.pauses = f"http://127.0.0.1:{web.server_port}", [], []
-        web.answer = lambda _: (200, MONDAY, PNG)
+    with serving(monkeypatch, PNG) as web:
+        web.pauses, web.answer = [], lambda _: (200, MONDAY, PNG)
         monkeypatch.setattr(filesystems, "sleep", web.pauses.append)
-        Thread(target=web.serve_forever, args=(0.01,)).start()
         yield web
-        web.shutdown()
 
 
 def listed(url):

@@ -89,9 +89,12 @@ def story(request, new_database):
             CREATE TABLE listing (photo bigint CONSTRAINT shows REFERENCES blobsql.image);
             CREATE POLICY mine ON blobsql.image USING (true);
             CREATE UNIQUE INDEX one_path ON blobsql.image (path);
+            CREATE TABLE offers (id integer PRIMARY KEY, photo bytea);
+            SELECT blobsql.follow('offers', 'id', 'photo');
             """
         )
         refused = CliRunner().invoke(main, ["--db", url, "distribute"])
+        db.unfollow("offers")
         db.connection.execute(
             "DROP TABLE listing; DROP POLICY mine ON blobsql.image; DROP INDEX blobsql.one_path"
         )
@@ -147,7 +150,13 @@ def test_what_citus_cannot_keep_is_refused_by_name(story):
         "  foreign key shows on public.listing",
         "  policy mine on blobsql.image",
         "  unique index blobsql.one_path",
+        '  collection "offers", which has the grants of public.offers',
     ]
+
+
+def test_following_a_table_is_refused(db):
+    with pytest.raises(blobsql.UsageError, match="Citus can't follow tables"):
+        db.follow("offers", "id", "photo")
 
 
 @pytest.mark.parametrize("place", range(len(UNCHANGED)))

@@ -102,6 +102,56 @@ FUNCTIONS = {
     "part_copies": [""],
     "lock_images": ["'{{{n}}}'"],
     "schema_fingerprint": [""],
+    # tests/store/test_following_grants.py tries these where a table is followed.
+    "follow": ["'pg_class', 'oid', 'relname', '{collection}'"],
+    "start_following": ["'{collection}', 'pg_class', '{{oid, relname}}', 'obir', false"],
+    "check_followable": ["'pg_class', '{{oid}}'"],
+    "table_obstacle": ["'pg_class'"],
+    "partitions_of": ["'{collection}', 'pg_class'"],
+    "create_triggers": ["'{collection}', 'pg_class', '{{oid}}'"],
+    "create_statement_triggers": ["'{collection}', 'pg_class'"],
+    "create_trigger": ["'{collection}', 'pg_class', 'x', 'INSERT', ''"],
+    "may_read_source": ["current_user, '{collection}'"],
+    "set_retired": ["'{collection}', '{{{name}}}', false"],
+    "set_row_meta": ["'{collection}', '{name}', '{{\"owner\": \"ann\"}}'"],
+    "change_key": ["'{collection}', '{name}', '{name}', 0, true"],
+    "queue_rows": ["'{collection}', '{{}}'"],
+    "queue_batch": ["'{collection}', '{{}}'"],
+    "invalidate_rows": ["'{collection}', '{{}}'"],
+    "check_keys": ["'{{{name}}}'"],
+    "key_text": ["{n}"],
+    "base_type": ["'text'"],
+    "caller_has_role": ["10"],
+    **dict.fromkeys(
+        [
+            "unfollow",
+            "stop_following",
+            "drop_triggers",
+            "is_followed",
+            "followed_columns",
+            "row_expressions",
+            "trigger_prefix",
+            "is_restricted",
+            "exposed_to",
+            "following_problem",
+            "sync_table",
+            "unpack_batches",
+            "invalidate_missing_rows",
+            "has_unique_key",
+        ],
+        ("'{collection}'",),
+    ),
+    **dict.fromkeys(
+        [
+            "limited_collections",
+            "filtered_collections",
+            "filtered_rows",
+            "has_user_policies",
+            "user_policies_apply",
+            "wake_workers",
+        ],
+        ("",),
+    ),
 }
 
 
@@ -189,6 +239,9 @@ CALLS = {
         db.connection.execute("SELECT name FROM blobsql.examples ORDER BY 1").fetchall(),
     ],
     "drop": lambda db, x: db.collection(x.collection).drop(),
+    "follow": lambda db, x: db.follow("pg_class", "oid", "relname", x.collection),
+    "unfollow": lambda db, x: db.unfollow(x.collection),
+    "work": lambda db, x: db.work(jobs=0).to_dict(),
     "init": lambda db, x: db.init(),
     "distribute": lambda db, x: db.distribute(),
 }
@@ -276,7 +329,7 @@ def everything(db, folder):
             AND has_function_privilege(oid, 'EXECUTE') ORDER BY 1
     """
     functions = [name for (name,) in rows(runnable)]
-    assert not set(functions) - set(FUNCTIONS)
+    assert [name for name in functions if name not in FUNCTIONS] == []
     found = relations("before")
     for names in (
         {"n": HIDDEN, "name": "secret", "collection": "bobs"},
@@ -314,7 +367,10 @@ def test_others_change_nothing_that_a_tenant_gets(new_database, url, policy, man
                 found.append(everything(ann, tmp_path))
     alone, among_others = found
     refused = {name for name in CALLS if re.match(r"\w{5} ", alone[name, 1])}
-    assert refused == {"init", "distribute", "share_example", "embeddings", "tags"}
+    assert refused == {"init", "distribute", "share_example", "embeddings", "tags"} | {
+        "follow",
+        "unfollow",
+    }
     assert "('outlives',)" in alone["remove", 1]  # though both of its images are gone by then
     assert [(x, alone[x], among_others[x]) for x in alone if alone[x] != among_others[x]] == []
 
