@@ -16,6 +16,7 @@ from PIL import Image
 
 import blobsql
 from benchmarks.segmenting.bsds import intersection_over_union, overlaps, resized
+from blobsql.vision import recipes, segmenters
 from blobsql.vision.features.semantic import SPACE, thing_part
 from blobsql.vision.models.projection import calibration_file
 
@@ -60,9 +61,11 @@ def main():
     folder = parser.parse_args().folder
 
     blobs, kinds = zip(*msrc(folder / "msrc"), *coco(folder / "coco"), strict=True)
-    terms = np.array([[*thing_part(SPACE.decode(x.descriptors["semantic"])), 1] for x in blobs])
+    recipe = segmenters.prepare(recipes.find("semantic"))
+    things = [thing_part(SPACE.decode(x.descriptors["semantic"]), recipe) for x in blobs]
+    terms = np.c_[things, np.ones(len(things))]
     line = np.linalg.solve(terms.T @ terms + np.eye(terms.shape[1]), terms.T @ kinds)
-    path = calibration_file(blobsql.segment(np.zeros((9, 9, 3), np.uint8), "semantic").recipe)
+    path = calibration_file(recipe)
     np.save(path, line.astype(np.float32))
     print(f"{sum(kinds)} backdrops and {len(kinds) - sum(kinds)} things; wrote {path}")
 

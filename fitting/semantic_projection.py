@@ -16,7 +16,6 @@ from PIL import Image
 
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
-from blobsql.vision.features.semantic import FOCUS
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
 from blobsql.vision.models.pooling import pool
 from blobsql.vision.models.projection import DIMENSIONS, Axes, Projection, projection_file, unit
@@ -49,7 +48,8 @@ def describe(path, recipe, mean):
     picture = read(path, recipe.side)
     regions = Regions.of(picture, recipe, segmenters.cut(picture, recipe))
     outputs = tokens(picture, recipe)
-    return outputs.whole, unit(pool(outputs.patches - mean, regions.labels, regions.count, FOCUS))
+    focus = recipes.find("semantic").settings["focus"]
+    return outputs.whole, unit(pool(outputs.patches - mean, regions.labels, regions.count, focus))
 
 
 def principal_axes(directions):

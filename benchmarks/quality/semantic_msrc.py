@@ -32,7 +32,7 @@ from benchmarks.quality.semantic_peer import Peer
 from benchmarks.segmenting.bsds import intersection_over_union, overlaps, resized
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
-from blobsql.vision.features.semantic import FOCUS, in_scene
+from blobsql.vision.features.semantic import in_scene
 from blobsql.vision.models.pooling import pool
 from blobsql.vision.models.projection import Projection
 from blobsql.vision.models.tokens import tokens
@@ -73,9 +73,11 @@ def uncompressed(path, labels, recipe):
     """Return the blobs' embeddings as floats, in all the model's dimensions."""
     projection = Projection.from_bytes(recipe.frozen)
     outputs = tokens(read(path, recipe.side), recipe)
-    sums = pool(outputs.patches - projection.patches.mean, labels, int(labels.max()), FOCUS)
+    settings, patches = recipe.settings, outputs.patches - projection.patches.mean
+    sums = pool(patches, labels, int(labels.max()), settings["focus"])
     wide = replace(projection, bank=projection.bank @ projection.patches.basis.T)
-    return in_scene(wide.smooth(sums), outputs.whole[None] - projection.whole.mean)
+    things = wide.smooth(sums, **settings["smoothing"])
+    return in_scene(things, outputs.whole[None] - projection.whole.mean, settings["scene_share"])
 
 
 def load(path, stored, whole, recipe):

@@ -24,6 +24,10 @@ class Recipe:
     `parameters` change only how a picture is segmented, so they may differ between ingests. `model`
     decides what descriptors mean, so it is fixed once a collection exists. `frozen` holds any
     arrays that the model needs; `model` must name their checksum.
+
+    `settings` are the tuned numbers and prompts behind descriptors and scores. A collection stores
+    them, so a new release never changes its meaning. Changing one needs a new `version`, and adding
+    one needs a migration that gives older collections the value that leaves them as they were.
     """
 
     name: str
@@ -35,6 +39,7 @@ class Recipe:
     image_weights: Mapping[str, float]
     cutoff: float
     model: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
     frozen: bytes = field(default=b"", repr=False)
 
     @cached_property

@@ -35,7 +35,7 @@ def descriptors(
     feature, words = found
     digest = text_models.digest_of(session, collection.name)
     # A key holds all that a descriptor depends on.
-    model = json.dumps([digest.hex(), feature, recipe.version, recipe.model, words.prompts])
+    model = json.dumps([digest.hex(), feature, recipe.version, recipe.model, recipe.settings])
     keys = [(model + normalization.normalize(phrase)).encode() for phrase in phrases]
     folder, tenant = session.cache_folder() / "phrases", cache_scope.of(session, collection)
     known = {x: value for x in keys if tenant and (value := disk_cache.get(folder, tenant + x))}

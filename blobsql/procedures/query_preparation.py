@@ -17,13 +17,14 @@ from blobsql.language.query_errors import SpanError, located
 from blobsql.model.blob import Blob
 from blobsql.model.example import Example
 from blobsql.model.recipe import Scope
+from blobsql.model.score_curve import Curve
 from blobsql.procedures import marks, phrases
 from blobsql.store import blobs, browsing, catalog, descriptor_arrays, saved_names
 from blobsql.store.catalog import Snapshot
 from blobsql.store.saved_names import Mark
 from blobsql.store.session import Session
 from blobsql.text import quoted
-from blobsql.vision import features, learning
+from blobsql.vision import learning
 
 
 class Request(NamedTuple):
@@ -179,9 +180,8 @@ def _scenes(
         nodes, _embedded(session, collection, nodes, "image"), strict=True
     ):
         (name,) = descriptors
-        words = features.find(name, "image").words
-        assert words
-        examples[node] = Example("image", descriptors, weights={name: 1}, curve=words.scene_curve)
+        curve = Curve(*collection.recipe.settings["scene_curve"])
+        examples[node] = Example("image", descriptors, weights={name: 1}, curve=curve)
     return examples
 
 

@@ -122,7 +122,7 @@ def create(session: Session, name: str, recipe: Recipe, words: bytes | None = No
 @lru_cache(maxsize=64)
 def parsed_recipe(text: str) -> Recipe:
     """Parse a stored recipe and check it, since a writer can store any JSON there."""
-    from blobsql.vision import features
+    from blobsql.vision import features, recipes
 
     try:
         recipe = Recipe.from_json(text)
@@ -130,7 +130,9 @@ def parsed_recipe(text: str) -> Recipe:
             for name, weight in recipe.weights_of(scope).items():
                 features.find(name, scope)
                 float(weight)
-    except (AttributeError, TypeError, ValueError):
+        for name in recipes.find(recipe.name).settings:
+            recipe.settings[name]
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise SetupError(
             "the collection's recipe is malformed, or that of a newer blobsql",
             hint="Upgrade the blobsql package, or drop the collection.",

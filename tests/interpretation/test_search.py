@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 from datetime import date
 from importlib.util import find_spec
 
@@ -87,8 +86,7 @@ def test_a_collection_without_words_is_searched_by_dates_and_names(db, sql, cli)
 @pytest.mark.parametrize("version", [1, 2])
 def test_search_is_the_query_that_interpret_gives(db, sql, tmp_path, monkeypatch, version):
     if version == 1:  # as 0.2.0 made it
-        first = replace(objects.RECIPE, version=1, image_weights={"objects": 1})
-        monkeypatch.setattr(objects, "RECIPE", first)
+        monkeypatch.setattr(objects, "RECIPE", towers.first_version(db, objects.RECIPE))
     stock(db, recipe="objects", options=towers.write(tmp_path))
     for typed in ("two dogs on a beach in 2021, no people", "a dog " * 300, "\0", "b1 (", "𓀀" * 99):
         found = db.search(typed)

@@ -68,7 +68,7 @@ def test_a_descriptor_is_the_recipes_function_of_the_towers_that_have_room(db, o
         outputs = {}
         for role in roles:
             tower = TextEncoder(dict(converted(Path(options[role]))))
-            tokens = tower.tokens(feature.words.prompts[role].format(phrase))
+            tokens = tower.tokens(feature.words.prompts(recipe)[role].format(phrase))
             outputs[role] = tower.output(tokens)[None]
         return feature.space.encode(feature.words.describe(recipe, outputs)[0])
 

@@ -95,7 +95,7 @@ class Reference:
         if isinstance(query, tree.Like) and isinstance(query.example, tree.Scene):
             example = self.scenes[query.example.text]
             distance = self.distance(example, self.wholes[image["id"]], {"scene": 1}, whole=True)
-            middle, width = features.find("scene", "image").words.scene_curve
+            middle, width = self.recipe["settings"]["scene_curve"]
             return 1 / (1 + math.exp((distance - middle) / width))
         if isinstance(query, tree.Like) and isinstance(query.example, tree.ImageId):
             return self.similarity(query, self.wholes[image["id"]], whole=True)

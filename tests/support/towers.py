@@ -5,6 +5,7 @@ import json
 import pytest
 
 import blobsql
+from blobsql.store import catalog, schema
 from blobsql.vision import recipes, segmenters
 
 REASON = 'needs the semantic extra: pip install ".[semantic]"'
@@ -33,6 +34,19 @@ def real(name):
         if not error.message.startswith("could not fetch"):
             raise
         pytest.skip(error.message)
+
+
+def first_version(db, recipe):
+    """Return a recipe as 0.2.0 stored it, with the settings that the upgrade then gives it."""
+    fields = json.loads(recipe.to_json()) | {"version": 1}
+    del fields["settings"]
+    fields["image_weights"].pop("scene", None)
+    fields["model"].pop("dimensions", None)
+    with db.connection.transaction(force_rollback=True):
+        sql = "INSERT INTO blobsql.collection (name, recipe, frozen) VALUES ('first', %s, %s)"
+        db.connection.execute(sql, [json.dumps(fields), recipe.frozen])
+        db.connection.execute((schema.SQL / "migrations/3/2-recipe-settings.sql").read_text())
+        return catalog.stored_recipe(db.session, "first")
 
 
 def _siglip(folder):

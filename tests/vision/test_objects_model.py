@@ -53,8 +53,9 @@ def cosine(blob, pinned):
 
 
 @pytest.mark.parametrize(("bits", "least"), [(8, 0.96), (32, 0.999)])
-def test_descriptors_are_the_pinned_ones(recipe, monkeypatch, bits, least):
+def test_version_1_keeps_the_descriptors_of_its_release(db, recipe, monkeypatch, bits, least):
     """Any drift shows in float32, whose results hardly differ between processors."""
+    recipe = towers.first_version(db, recipe)
     if bits == 32:
         gpus.install(monkeypatch)
     for name, pinned in PINNED.items():

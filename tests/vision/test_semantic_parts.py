@@ -10,11 +10,14 @@ from scipy.ndimage import zoom
 
 import blobsql
 from blobsql.pictures.picture import Picture
+from blobsql.vision import recipes
 from blobsql.vision.models import tokens
 from blobsql.vision.models.pooling import pool
 from blobsql.vision.models.projection import DIMENSIONS, Projection, unit
 from blobsql.vision.segmenters.semantic import graph
 from blobsql.vision.segmenters.semantic.parts import join
+
+SMOOTHING = recipes.find("semantic").settings["smoothing"]
 
 
 def plain_projection(width=8):
@@ -82,14 +85,16 @@ def test_only_like_neighbours_are_joined():
     cow, grass = np.eye(DIMENSIONS)[:2]
     row = np.array([cow, cow + 0.2 * grass, cow, grass, cow])
     touching = abs(np.arange(5) - np.arange(5)[:, None]) == 1
-    assert join(row, touching, plain_projection(), 0.8).tolist() == [0, 0, 0, 3, 4]
-    assert join(row, touching, plain_projection(), 1).tolist() == [0, 1, 2, 3, 4]
+    assert join(row, touching, unit, 0.8).tolist() == [0, 0, 0, 3, 4]
+    assert join(row, touching, unit, 1).tolist() == [0, 1, 2, 3, 4]
 
 
 def test_settling_brings_like_regions_closer_and_leaves_strange_ones():
     cow, standing, lying, strange = np.eye(DIMENSIONS)[:4]
     projection = Projection(None, None, np.tile(cow, (10, 1)))
-    settled = projection.smooth(np.array([cow + standing, cow + lying, strange, 0 * cow]))
+    settled = projection.smooth(
+        np.array([cow + standing, cow + lying, strange, 0 * cow]), **SMOOTHING
+    )
     assert settled[0] @ settled[1] > 0.8
     np.testing.assert_array_equal(settled[2:], [strange, 0 * cow])
 
@@ -98,7 +103,7 @@ def test_settling_brings_like_regions_closer_and_leaves_strange_ones():
 def test_a_projection_without_fitted_axes_keeps_angles_through_storage(width, error):
     vectors = unit(np.random.default_rng(1).normal(size=(20, width)))
     projection = Projection.from_bytes(plain_projection(width).to_bytes())
-    settled = projection.smooth(projection.patches.project(vectors))
+    settled = projection.smooth(projection.patches.project(vectors), **SMOOTHING)
     np.testing.assert_allclose(settled @ settled.T, vectors @ vectors.T, atol=error)
 
 

@@ -28,15 +28,17 @@ if TYPE_CHECKING:
 class Words(NamedTuple):
     """How a feature embeds phrases.
 
-    `prompts` maps the role of each model that has a text encoder to its prompt template. `describe`
-    turns those encoders' outputs, (phrases, width) for each role, into one vector for each phrase.
-    A role is missing if the phrase is too long for its encoder. A feature of whole images also has
-    the `scene_curve` that scores `scene(...)`.
+    `describe` turns the text encoders' outputs, (phrases, width) for each model's role, into one
+    vector for each phrase. A role is missing if the phrase is too long for its encoder. A feature
+    of whole images has words `for_scenes`, which are scored by the setting "scene_curve".
     """
 
-    prompts: Mapping[str, str]
     describe: Callable[[Recipe, Mapping[str, Floats]], Floats]
-    scene_curve: Curve | None = None
+    for_scenes: bool = False
+
+    def prompts(self, recipe: Recipe) -> Mapping[str, str]:
+        """Return each text encoder's prompt, by its model's role. "{}" stands for the phrase."""
+        return dict(recipe.settings["scene_prompts" if self.for_scenes else "prompts"])
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,21 +12,18 @@ from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature, Words
 from blobsql.vision.models.devices import Requirements
-from blobsql.vision.models.objects.joint_space import PROMPTS, JointProjection
-from blobsql.vision.models.projection import DIMENSIONS, calibration, projection_file, unit
+from blobsql.vision.models.objects.joint_space import JointProjection
+from blobsql.vision.models.projection import (
+    DIMENSIONS,
+    calibration,
+    projection_file,
+    unit,
+    with_calibration,
+)
 
 if TYPE_CHECKING:
     from blobsql.vision.models.checkpoint import Checkpoint
     from blobsql.vision.regions import Regions
-
-# Fitted on the tuning half of COCO, the widths by logistic regression. The midpoints, at cosines
-# of 0.45 and 0.57, give phrases their best F1 and examples a precision of 0.7.
-PHRASE_CURVE, EXAMPLE_CURVE = Curve(1.1, 0.123), Curve(0.86, 0.173)
-# Centring subtracts what most regions have in common, which is much of what a general word such
-# as "person" means. So general phrases reach lower cosines, and their curve is scaled to match:
-# GENERALITY is a range of cosines with the mean region, and SHRINKING the scale at each end.
-GENERALITY, SHRINKING = (0, 0.23), (1, 0.36)
-SCENE_CURVE = Curve(1.5, 0.34)  # a cosine of 0.25 scores 0.5
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -34,10 +31,10 @@ def prepare(recipe: Recipe) -> Recipe:
     from blobsql.vision.models.checkpoint import Checkpoint, freeze
 
     find = Checkpoint.pinned if recipe.frozen else Checkpoint.find
-    checkpoints = {role: find(recipe.model, role) for role in PROMPTS}
-    if recipe.frozen:
-        return recipe
-    return freeze(recipe, checkpoints, _projection(**checkpoints, side=recipe.side))
+    checkpoints = {role: find(recipe.model, role) for role in ("model", "detector")}
+    if not recipe.frozen:
+        recipe = freeze(recipe, checkpoints, _projection(**checkpoints, side=recipe.side))
+    return with_calibration(recipe)
 
 
 def requirements(recipe: Recipe) -> Requirements:
@@ -60,24 +57,30 @@ def _projection(detector: "Checkpoint", model: "Checkpoint", side: int) -> bytes
 def describe(regions: "Regions") -> Floats:
     """Return each region's joint embedding.
 
-    Regions from the recipe's own segmenter bring the detector's embeddings with them. Any other
-    region gets one from the proposals that overlap its box.
+    Regions that the segmenter detected are boxes of any confidence, and surfaces. Any other region
+    is taken to be one whole thing, and is described without regard to the rest.
     """
     from blobsql.vision.models.objects.model_outputs import run_models
 
-    outputs = run_models(regions.picture, regions.recipe)
-    projection = JointProjection.from_bytes(regions.recipe.frozen)
+    outputs, settings = run_models(regions.picture, regions.recipe), regions.recipe.settings
+    projection, proposals = JointProjection.from_bytes(regions.recipe.frozen), outputs.proposals
     coverage = regions.coverage(*outputs.features.locality.shape)
     scenes = np.tile(outputs.features.image, (regions.count, 1))
-    if regions.embeddings is None or regions.given is None:
-        detected, trust = outputs.proposals.embed_boxes(regions.boxes)
-    else:
-        detected, trust = regions.embeddings, np.ones(regions.count)
+    embeddings, trust = proposals.embed_boxes(regions.boxes)
+    is_surface = np.zeros(regions.count, bool)
+    if regions.detected and regions.given:
+        is_surface[:] = [mask is not None for mask in regions.given.masks]
+        embeddings[is_surface], trust[:] = proposals.embed_surfaces(coverage[is_surface]), 1
+        coverage[is_surface] *= outputs.features.locality
         # A surface gets no share of the scene, or grass beside a bear would match "bear".
-        surfaces = [mask is not None for mask in regions.given.masks]
-        coverage[surfaces] *= outputs.features.locality
-        scenes[surfaces] = projection.image_mean
-    return projection.regions(detected, trust, outputs.pooled(coverage), scenes, regions.areas)
+        scenes[is_surface] = projection.image_mean
+
+    pooled = outputs.pooled(coverage)
+    joined = projection.regions(embeddings, trust, pooled, scenes, regions.areas, settings)
+    pulled = projection.pull(joined, **settings["pull"])
+    if pull := settings["surface_pull"]:
+        pulled[is_surface] = projection.pull_surfaces(joined[is_surface], **pull)
+    return pulled
 
 
 def describe_image(regions: "Regions") -> Floats:
@@ -90,12 +93,13 @@ def describe_image(regions: "Regions") -> Floats:
 def describe_scenes(recipe: Recipe, outputs: Mapping[str, Floats]) -> Floats:
     """Embed sentences for a collection of version 1, which lacks the longer feature `scene`."""
     projection = JointProjection.from_bytes(recipe.frozen)
-    return unit(unit(outputs["model"]) - projection.model_text_mean) @ projection.model_axes
+    mean = recipe.settings["scene_centring"] * projection.model_text_mean
+    return unit(unit(outputs["model"]) - mean) @ projection.model_axes
 
 
 def describe_phrases(recipe: Recipe, outputs: Mapping[str, Floats]) -> Floats:
     return JointProjection.from_bytes(recipe.frozen).phrases(
-        outputs["model"], outputs.get("detector")
+        outputs["model"], outputs.get("detector"), recipe.settings["agreement"]
     )
 
 
@@ -105,12 +109,13 @@ def curve(descriptor: bytes, recipe: Recipe, phrase: bool) -> Curve:
     A phrase's curve depends on its cosine with the mean region, which only a shipped projection
     has. Otherwise all phrases share one curve.
     """
-    if not phrase:
-        return EXAMPLE_CURVE
-    if (mean := calibration(recipe)) is None:
-        return PHRASE_CURVE
-    share = float(np.interp(SPACE.decode(descriptor) @ mean, GENERALITY, SHRINKING))
-    return Curve(2 - share * (2 - PHRASE_CURVE.middle), share * PHRASE_CURVE.width)
+    usual = Curve(*recipe.settings["phrase_curve" if phrase else "example_curve"])
+    if not phrase or (mean := calibration(recipe)) is None:
+        return usual
+    generality = recipe.settings["generality"]
+    cosine = SPACE.decode(descriptor) @ mean
+    scale = float(np.interp(cosine, generality["cosines"], generality["scales"]))
+    return Curve(2 - scale * (2 - usual.middle), scale * usual.width)
 
 
 SPACE = Embedding(DIMENSIONS, 1)
@@ -118,7 +123,7 @@ BLOB = Feature(
     "the squared distance between unit embeddings of things, which phrases also have",
     SPACE,
     describe,
-    words=Words(PROMPTS, describe_phrases),
+    words=Words(describe_phrases),
     spread=2,
     curve=curve,
 )
@@ -126,6 +131,6 @@ IMAGE = Feature(
     "the squared distance between unit embeddings of the whole images",
     SPACE,
     describe_image,
-    words=Words({"model": "{}"}, describe_scenes, SCENE_CURVE),
+    words=Words(describe_scenes, for_scenes=True),
     spread=2,
 )

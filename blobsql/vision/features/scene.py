@@ -10,19 +10,12 @@ from typing import TYPE_CHECKING
 from blobsql.model.arrays import Floats
 from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
-from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature, Words
 from blobsql.vision.models.objects.joint_space import JointProjection
 from blobsql.vision.models.projection import unit
 
 if TYPE_CHECKING:
     from blobsql.vision.regions import Regions
-
-# The share of the mean picture, and of the mean phrase, that is subtracted. On the tuning half of
-# COCO, half tells a caption from a slightly wrong one more often than none, and ranks as well.
-CENTRING = 0.5
-# A cosine of 0.12 scores 0.5. The curve is wide, so that the best pictures' scores still differ.
-CURVE = Curve(1.76, 0.16)
 
 
 def prepare(recipe: Recipe) -> Recipe:
@@ -36,18 +29,18 @@ def describe(regions: "Regions") -> Floats:
 
     embedding = run_models(regions.picture, regions.recipe).features.image
     mean = JointProjection.from_bytes(regions.recipe.frozen).image_mean
-    return unit(embedding[None] - CENTRING * mean)
+    return unit(embedding[None] - regions.recipe.settings["scene_centring"] * mean)
 
 
 def describe_phrases(recipe: Recipe, outputs: Mapping[str, Floats]) -> Floats:
     mean = JointProjection.from_bytes(recipe.frozen).model_text_mean
-    return unit(unit(outputs["model"]) - CENTRING * mean)
+    return unit(unit(outputs["model"]) - recipe.settings["scene_centring"] * mean)
 
 
 IMAGE = Feature(
     "the squared distance between unit embeddings of whole images, which sentences also have",
     Embedding(None, 1),
     describe,
-    words=Words({"model": "{}"}, describe_phrases, CURVE),
+    words=Words(describe_phrases, for_scenes=True),
     spread=2,
 )

@@ -7,7 +7,7 @@ from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
 from blobsql.pictures.picture import Picture
 from blobsql.vision.models.checkpoint import Checkpoint, freeze
-from blobsql.vision.models.projection import Projection, projection_file
+from blobsql.vision.models.projection import Projection, projection_file, with_calibration
 from blobsql.vision.models.tokens import infer, means, require_torch
 
 # A model without a shipped projection has one fitted to the photos that come with scikit-image.
@@ -35,9 +35,10 @@ def pin(recipe: Recipe) -> Recipe:
     require_torch()
     if recipe.frozen:
         Checkpoint.pinned(recipe.model)
-        return recipe
+        return with_calibration(recipe)
     checkpoint = Checkpoint.find(recipe.model)
-    return freeze(recipe, {"model": checkpoint}, _projection(checkpoint, recipe.side))
+    frozen = freeze(recipe, {"model": checkpoint}, _projection(checkpoint, recipe.side))
+    return with_calibration(frozen)
 
 
 def stock_photos(side: int) -> list[Picture]:

@@ -5,8 +5,9 @@ fitted ahead, and ship in `projections/`.
 """
 
 import io
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from base64 import b64decode, b64encode
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,6 @@ from blobsql.model.recipe import Recipe
 DIMENSIONS = 256
 _SHIPPED = Path(__file__).parent / "projections"
 
-# A region's neighbours are the bank's entries whose cosine with it is above this.
-NEAR = 0.3
-# The largest total weight of the neighbours, where the region itself has weight 1.
-PULL = 2.5
-# The neighbours get half of that weight when their cosines' margins over NEAR sum to this.
-HALF_PULL = 2.0
-
 
 def projection_file(*checksums: str) -> Path:
     """Return the path of the shipped projection for the models with these checksums."""
@@ -31,21 +25,22 @@ def projection_file(*checksums: str) -> Path:
 
 
 def calibration_file(recipe: Recipe) -> Path:
-    """Return the path of the small array that calibrates scores for a shipped projection.
+    """Return the path of the shipped array that calibrates scores for a recipe's projection."""
+    return _SHIPPED / Path(f"{recipe.model['frame']}.npy").name
 
-    It is a separate file because database servers are sent this array but not the projection.
-    """
-    return _SHIPPED / Path(f"{recipe.model.get('frame')}.npy").name
+
+def with_calibration(recipe: Recipe) -> Recipe:
+    """Copy the shipped calibration array, if any, into a frozen recipe's settings that lack one."""
+    if recipe.settings["calibration"] or not (path := calibration_file(recipe)).is_file():
+        return recipe
+    text = b64encode(np.load(path).astype("<f4").tobytes()).decode()
+    return replace(recipe, settings={**recipe.settings, "calibration": text})
 
 
 def calibration(recipe: Recipe) -> "Floats | None":
     """Return the recipe's calibration array, or None if its projection is not a shipped one."""
-    return _load(calibration_file(recipe))
-
-
-@cache
-def _load(path: Path) -> "Floats | None":
-    return np.load(path) if path.is_file() else None
+    text = recipe.settings["calibration"]
+    return None if text is None else np.frombuffer(b64decode(text), "<f4")
 
 
 def unit(vectors: Floats) -> Floats:
@@ -88,15 +83,18 @@ class Projection:
         basis = np.linalg.qr(noise).Q[:width]
         return cls(Axes(patch_mean, basis), Axes(whole_mean, basis), np.empty((0, DIMENSIONS)))
 
-    def smooth(self, regions: Floats) -> Floats:
+    def smooth(self, regions: Floats, near: float, pull: float, half_pull: float) -> Floats:
         """Move each region's embedding towards its neighbours in the bank, and normalise it.
 
         This is one step of mean shift. Two cows in different poses and fields have the same
         neighbours, so they end up closer. A region with no neighbours in the bank is unchanged.
+
+        Neighbours have a cosine above `near`. Their total weight approaches `pull`, where the
+        region's own is 1, and is half of that when their margins over `near` sum to `half_pull`.
         """
         regions = unit(regions)
-        margins = np.maximum(regions @ self.bank.T - NEAR, 0)
-        weights = PULL * margins / (margins.sum(axis=1, keepdims=True) + HALF_PULL)
+        margins = np.maximum(regions @ self.bank.T - near, 0)
+        weights = pull * margins / (margins.sum(axis=1, keepdims=True) + half_pull)
         return unit(regions + weights @ self.bank)
 
     def to_bytes(self) -> bytes:

@@ -1,7 +1,7 @@
 """A picture's regions, and the sums over their pixels that features are made from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,7 +25,8 @@ class Regions:
     `pixels` are the opaque ones of each in the working picture. `labels` is 0 outside every region
     and where transparent, else the number, from 1, of the smallest region there. `geometry` is
     measured on the boxes and masks that were `given`, if any, which may be finer than the pixels.
-    `embeddings` has a row for each region, if they came with one.
+    `embeddings` has a row for each region, if they came with one. Regions are `detected` if a
+    segmenter gave them as a list of boxes and masks.
     """
 
     picture: Picture
@@ -35,6 +36,7 @@ class Regions:
     geometry: Geometry
     given: RegionSet | None = None
     embeddings: "Floats | None" = None
+    detected: bool = False
     # Histograms by the id() of their values, which are kept alive so that the id isn't reused.
     _counted: dict[int, tuple[Bytes, Ints]] = field(default_factory=dict, init=False, repr=False)
 
@@ -42,7 +44,7 @@ class Regions:
     def of(cls, picture: Picture, recipe: Recipe, cut: "Array | list[Region]") -> "Regions":
         """Build from a segmenter's output. The smallest regions of a label map are dropped."""
         if isinstance(cut, list):
-            return cls.of_set(picture, recipe, RegionSet.of(cut))
+            return replace(cls.of_set(picture, recipe, RegionSet.of(cut)), detected=True)
         cut = (cut if picture.opaque is None else cut * picture.opaque).astype(np.intp)
         sizes = np.bincount(cut.ravel())
         sizes[0] = 0

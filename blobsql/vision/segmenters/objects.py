@@ -3,7 +3,6 @@
 import numpy as np
 from PIL import Image
 from skimage.segmentation import find_boundaries
-from skimage.transform import resize_local_mean
 
 from blobsql.model.arrays import Floats, Mask
 from blobsql.model.recipe import Recipe
@@ -40,14 +39,10 @@ def cut(picture: Picture, recipe: Recipe) -> list[Region]:
     boxes, logits = outputs.proposals.boxes[rows], outputs.proposals.logits[rows]
     sure = boxes[(logits > CONFIDENT_LOGIT) & (areas(boxes) < MAX_THING_AREA)]
     masks = surfaces(_reduced(picture), outputs.tokens.early, sure)[: recipe.parameters["surfaces"]]
-    side = len(outputs.features.values)
-    shares = [resize_local_mean(mask, (side, side)) for mask in masks]
-    between = outputs.proposals.embed_surfaces(np.reshape(shares, (-1, side, side)))
-    return [
-        Region(box=box, embedding=embedding)
-        for box, embedding in zip(boxes, outputs.proposals.embed_boxes(boxes)[0], strict=True)
-        if picture.opaque is None or _within(picture.opaque, box).any()
-    ] + [Region(mask=mask, embedding=x) for mask, x in zip(masks, between, strict=True)]
+    if recipe.settings["box_voting"]:
+        boxes = outputs.proposals.vote(boxes)
+    visible = [x for x in boxes if picture.opaque is None or _within(picture.opaque, x).any()]
+    return [Region(box=box) for box in visible] + [Region(mask=mask) for mask in masks]
 
 
 def surfaces(picture: Picture, tokens: Floats, things: Floats) -> list[Mask]:

@@ -28,7 +28,7 @@ def write(recipe: Recipe, words: features.Words) -> Iterator[memoryview]:
     from blobsql.vision.words.conversion import converted
 
     def records() -> Iterator[tuple[str, Record]]:
-        for role in words.prompts:
+        for role in words.prompts(recipe):
             for name, record in converted(Checkpoint.pinned(recipe.model, role).folder):
                 yield f"{role}:{name}", record
         yield "frozen", (np.frombuffer(recipe.frozen, np.uint8),)
@@ -54,28 +54,28 @@ def read(
         role: TextEncoder(
             {name.removeprefix(f"{role}:"): record for name, record in records.items()}
         )
-        for role in words.prompts
+        for role in words.prompts(recipe)
     }
     tokenised = []
     for phrase in phrases:  # all of them first, so that a refusal comes at once
         check_cancel()
-        tokenised.append(_tokens(encoders, words, phrase))
+        tokenised.append(_tokens(encoders, recipe, words, phrase))
     for tokens in tokenised:
         outputs = {role: encoders[role].output(x, check_cancel)[None] for role, x in tokens.items()}
         yield words.describe(recipe, outputs)[0]
 
 
 def _tokens(
-    encoders: dict[str, TextEncoder], words: features.Words, phrase: str
+    encoders: dict[str, TextEncoder], recipe: Recipe, words: features.Words, phrase: str
 ) -> dict[str, list[int]]:
     """Return the tokens of a phrase in its prompt, for each encoder whose context holds them."""
-    text = normalize(phrase)
-    tokens = {role: x.tokens(words.prompts[role].format(text)) for role, x in encoders.items()}
-    if words.scene_curve:
+    text, prompts = normalize(phrase), words.prompts(recipe)
+    tokens = {role: x.tokens(prompts[role].replace("{}", text)) for role, x in encoders.items()}
+    if words.for_scenes:
         return {role: x[: encoders[role].max_tokens] for role, x in tokens.items()}
     longest = max(encoders, key=lambda role: encoders[role].max_tokens)
-    encoder, prompt = encoders[longest], words.prompts[longest]
+    encoder, prompt = encoders[longest], prompts[longest]
     if (excess := len(tokens[longest]) - encoder.max_tokens) > 0:
-        limit = encoder.max_tokens - len(encoder.tokens(prompt.format("a"))) + 1
+        limit = encoder.max_tokens - len(encoder.tokens(prompt.replace("{}", "a"))) + 1
         raise too_long(phrase, f"{limit + excess} words or parts of words", limit)
     return {role: x for role, x in tokens.items() if len(x) <= encoders[role].max_tokens}

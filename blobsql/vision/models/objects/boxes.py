@@ -1,4 +1,4 @@
-"""Box geometry, and non-maximum suppression of the detector's proposals."""
+"""Box geometry, and choosing, placing and ranking boxes from the detector's proposals."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,10 @@ OVERLAP_PENALTY = 3
 MAX_IOU = 0.75  # a box that overlaps a better one by this much is dropped
 MIN_LOGIT = -4.5
 MIN_SIDE = 0.002  # as a share of the picture's width or height
-# Confidence in the embedding of a box is 0 up to the first of these IoUs, and 1 from the second.
-CONFIDENCE_IOUS = (0.2, 0.5)
+MIN_VOTER_IOU = 0.3
+# Trust in the embedding of a box is 0 up to the first of these IoUs, and 1 from the second.
+TRUST_IOUS = (0.2, 0.5)
+AGREEMENT_POWER = 0.6  # of the number of proposals that agree on a box, in its confidence
 
 
 def areas(boxes: Floats) -> Floats:
@@ -22,12 +24,17 @@ def areas(boxes: Floats) -> Floats:
     return found
 
 
-def iou(first: Floats, second: Floats) -> Floats:
-    """Return the intersection over union of every pair of boxes, (len(first), len(second))."""
+def intersections(first: Floats, second: Floats) -> Floats:
+    """Return the area that every pair of boxes shares, (len(first), len(second))."""
     a, b = first[:, None], second[None]
     corners = np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])
-    shared = areas(np.concatenate(corners, axis=-1))
-    return shared / np.maximum(areas(a) + areas(b) - shared, 1e-12)
+    return areas(np.concatenate(corners, axis=-1))
+
+
+def iou(first: Floats, second: Floats) -> Floats:
+    """Return the intersection over union of every pair of boxes, (len(first), len(second))."""
+    shared = intersections(first, second)
+    return shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-12)
 
 
 def coverage(boxes: Floats, side: int) -> Floats:
@@ -61,16 +68,35 @@ class Proposals(NamedTuple):
         chosen: Ints = rows[order[kept[order]][:most]]
         return chosen
 
+    def vote(self, boxes: Floats) -> Floats:
+        """Replace some of the proposed boxes by the mean of those that overlap each.
+
+        This is box voting (Gidaris and Komodakis, 2015), weighted by the odds and the squared IoU.
+        """
+        fits = iou(boxes, self.boxes)
+        weights = (fits > MIN_VOTER_IOU) * fits**2 * np.exp(self.logits.astype(float))
+        means: Floats = weights @ self.boxes / weights.sum(axis=1, keepdims=True)
+        return means.clip(0, 1).astype(np.float32)
+
+    def confidences(self, boxes: Floats) -> Floats:
+        """Return, for each of any boxes, a logit that it holds one whole thing.
+
+        Many tokens propose the box of a real thing, and only one that of a part or a speck. So
+        this adds up the odds of all proposals, by their squared IoU with the box.
+        """
+        fits = iou(boxes.astype(np.float32), self.boxes).astype(float) ** 2
+        votes = fits @ np.exp(self.logits.astype(float)) * fits.sum(axis=1) ** AGREEMENT_POWER
+        logits: Floats = np.log(votes + 1e-30)
+        return logits
+
     def embed_boxes(self, boxes: Floats) -> tuple[Floats, Floats]:
-        """Return a unit embedding for each of any boxes, and a confidence in it, in 0..1.
+        """Return a unit embedding for each of any boxes, and the trust in it, in 0..1.
 
         The embedding is the mean of the overlapping proposals', weighted by their odds and by their
-        IoU with the box. The confidence rises with the best IoU.
+        IoU with the box. The trust rises with the best IoU.
         """
         fits = iou(boxes.astype(np.float32), self.boxes)
-        return self._mean(fits**4, self.logits), np.interp(
-            fits.max(axis=1), CONFIDENCE_IOUS, (0, 1)
-        )
+        return self._mean(fits**4, self.logits), np.interp(fits.max(axis=1), TRUST_IOUS, (0, 1))
 
     def embed_surfaces(self, surfaces: Floats) -> Floats:
         """Return a unit embedding for each mask, given as its coverage of a square grid."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from blobsql.model.arrays import Floats
 from blobsql.pictures.picture import Picture
+from blobsql.vision import recipes
 from blobsql.vision.models import progress
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.objects.boxes import coverage
 from blobsql.vision.models.objects.joint_space import (
-    PROMPTS,
     JointProjection,
     joint_axes,
     vocabulary,
@@ -29,9 +29,9 @@ THING_PROMPT = "a photo of a {}."  # which ranks boxes better than the bare word
 def fit(detector: Checkpoint, model: Checkpoint, photos: Sequence[Picture]) -> JointProjection:
     """Fit the projection, in about two seconds for each photo and two minutes for the words."""
     owlvit, siglip = Detector(detector, None, None), ImageEncoder(model, None, for_fitting=True)
-    words = vocabulary()
+    words, prompts = vocabulary(), recipes.find("objects").settings["prompts"]
     things = _embed(detector, THING_PROMPT, vocabulary("things"))
-    texts = _embed(detector, PROMPTS["detector"], words), _embed(model, PROMPTS["model"], words)
+    texts = _embed(detector, prompts["detector"], words), _embed(model, prompts["model"], words)
     surfaces = texts[0][-len(vocabulary("surfaces")) :]
 
     boxes, regions, images, probe_sums = [], [], [], np.zeros(())

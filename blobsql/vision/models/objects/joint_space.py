@@ -5,27 +5,16 @@ The database server imports this module, so it needs only numpy.
 
 import io
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from blobsql.model.arrays import Floats
 from blobsql.vision.models.projection import DIMENSIONS, unit
-
-# The prompt template for each model's text encoder.
-PROMPTS = {"model": "a photo of a {}.", "detector": "{}"}
-# The weights of the three parts of a region's embedding, each for a tiny and for a huge region.
-# SigLIP's patches are too coarse for small things, so there OWL-ViT and the scene count for more.
-DETECTOR, MODEL, SCENE = (1.8, 0.72), (0.7, 1.3), (0.5, 0.2)
-HALFWAY = 0.01  # the area at which the weights are midway
-# A region's embedding moves towards a softmax-weighted mean of the vocabulary's embeddings, which
-# brings two dogs closer together. These are that mean's weight and the inverse temperature.
-PULL, SHARPNESS = 0.2, 30
-# OWL-ViT knows only English. Its embedding of a phrase is used where its cosine with the one
-# predicted from SigLIP's is above the second of these, and the prediction below the first.
-AGREEMENT = (0.3, 0.55)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,22 +46,39 @@ class JointProjection:
     model_inputs: Floats
 
     def regions(
-        self, boxes: Floats, trust: Floats, pooled: Floats, images: Floats, areas: Floats
+        self,
+        boxes: Floats,
+        trust: Floats,
+        pooled: Floats,
+        images: Floats,
+        areas: Floats,
+        settings: Mapping[str, Any],
     ) -> Floats:
         """Return the joint embeddings of regions.
 
-        `boxes` are OWL-ViT's unit embeddings of the regions, and `trust` the confidence in each.
+        `boxes` are OWL-ViT's unit embeddings of the regions, and `trust` the weight of each.
         `pooled` are SigLIP's, and `images` SigLIP's of the whole picture, one row for each region.
         """
-        small = 1 / (1 + np.sqrt(areas / HALFWAY))[:, None]
-        detector, model, scene = (b + (a - b) * small for a, b in (DETECTOR, MODEL, SCENE))
-        joined = unit(
+        small = 1 / (1 + np.sqrt(areas / settings["halfway_area"]))[:, None]
+        ranges = (settings[f"{part}_weight"] for part in ("detector", "model", "scene"))
+        detector, model, scene = (huge + (tiny - huge) * small for tiny, huge in ranges)
+        return unit(
             detector * trust[:, None] * (unit(boxes - self.box_mean) @ self.detector_axes)
             + model * (unit(pooled - self.region_mean) @ self.model_axes)
             + scene * self.image(images)
         ).astype(np.float32)
-        odds = np.exp(SHARPNESS * joined @ self.meanings.T)
-        return unit(joined + PULL * (odds / odds.sum(axis=1, keepdims=True)) @ self.meanings)
+
+    def pull(self, joined: Floats, weight: float, sharpness: float) -> Floats:
+        """Move joint embeddings towards the words that fit them."""
+        return unit(joined + weight * soft_nearest(joined, self.meanings, sharpness))
+
+    def pull_surfaces(
+        self, joined: Floats, weight: float, sharpness: float, cosines: Sequence[float]
+    ) -> Floats:
+        """Move joint embeddings towards the words for surfaces, unless none of those fits."""
+        words = soft_nearest(joined, self.meanings[-len(self.surfaces) :], sharpness)
+        fits = (joined * unit(words)).sum(axis=1, keepdims=True)
+        return unit(joined + np.interp(fits, cosines, (0, weight)) * words)
 
     def image(self, embedding: Floats) -> Floats:
         """Project SigLIP's unit embedding of a whole picture into the joint space."""
@@ -83,16 +89,19 @@ class JointProjection:
         parts = self.box_mean @ self.detector_axes, self.region_mean @ self.model_axes
         return unit(unit(np.array(parts)).sum(axis=0))
 
-    def phrases(self, model: Floats, detector: "Floats | None") -> Floats:
+    def phrases(
+        self, model: Floats, detector: "Floats | None", agreement: Sequence[float]
+    ) -> Floats:
         """Return the joint embeddings of phrases, from the outputs of both text encoders.
 
-        `detector` is None for phrases that are too long for OWL-ViT's text encoder.
+        `detector` is None for phrases that are too long for OWL-ViT's text encoder. `agreement`
+        is the range of cosines with its prediction over which that encoder comes to be trusted.
         """
         known = unit(unit(model) - self.model_text_mean) @ self.model_axes
         other = known @ self.guess
         if detector is not None:
             read = unit(unit(detector) - self.detector_text_mean) @ self.detector_axes
-            trust = np.interp((unit(read) * unit(other)).sum(axis=1), AGREEMENT, (0, 1))
+            trust = np.interp((unit(read) * unit(other)).sum(axis=1), agreement, (0, 1))
             other += trust[:, None] * (read - other)
         return unit(known + other)
 
@@ -131,6 +140,13 @@ def joint_axes(boxes: Floats, pooled: Floats, *texts: Floats) -> tuple[Floats, F
     axes = np.linalg.eigh(_moments(regions) + _moments(phrases)).eigenvectors[:, ::-1]
     axes = np.pad(axes, [(0, 0), (0, DIMENSIONS)])[:, :DIMENSIONS]  # small models have fewer
     return whitening @ axes[: len(whitening)], axes[len(whitening) :]
+
+
+def soft_nearest(embeddings: Floats, words: Floats, sharpness: float) -> Floats:
+    """Return, for each embedding, the mean of `words` weighted by a softmax of their cosines."""
+    odds = np.exp(sharpness * embeddings @ words.T)
+    means: Floats = (odds / odds.sum(axis=1, keepdims=True)) @ words
+    return means
 
 
 def _moments(vectors: Floats) -> Floats:

@@ -40,10 +40,11 @@ class ModelOutputs:
 
 def run_models(picture: Picture, recipe: Recipe) -> ModelOutputs:
     """Return the outputs of a prepared recipe's models, running them once for each picture."""
-    layer = ModelOutputs, recipe.signature, bool(recipe.parameters.get("quick"))
+    adaptive = recipe.settings["adaptive_patches"]
+    layer = ModelOutputs, recipe.signature, bool(recipe.parameters.get("quick")), adaptive
     if layer not in picture.layers:
         models, projection = models_of(recipe), JointProjection.from_bytes(recipe.frozen)
-        tokens = models.detector.encode(picture, adaptive=recipe.version > 1)
+        tokens = models.detector.encode(picture, adaptive)
         proposals = models.detector.propose(tokens, (projection.things, projection.surfaces))
         features = models.encoder.encode(picture)
         picture.layers[layer] = ModelOutputs(models, tokens, proposals, features)

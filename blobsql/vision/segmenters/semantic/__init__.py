@@ -1,5 +1,7 @@
 """Segment a picture by merging superpixels that have similar patch tokens and colours."""
 
+from functools import partial
+
 import numpy as np
 
 from blobsql.model.arrays import Floats, Ints, Mask
@@ -38,7 +40,8 @@ def cut(picture: Picture, recipe: Recipe) -> Ints:
     )
     if not parts.any():
         return parts
-    things = join(sums, touching, Projection.from_bytes(recipe.frozen), recipe.parameters["join"])
+    embed = partial(Projection.from_bytes(recipe.frozen).smooth, **recipe.settings["smoothing"])
+    things = join(sums, touching, embed, recipe.parameters["join"])
     return np.append(0, things + 1).take(parts)
 
 
