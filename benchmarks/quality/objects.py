@@ -65,7 +65,7 @@ class Peer:
         new = [item for item in map(str, items) if item not in self.memory]
         for start in range(0, len(new), BATCH):
             batch = new[start : start + BATCH]
-            vectors = torch.nn.functional.normalize(function(batch)).numpy()
+            vectors = torch.nn.functional.normalize(function(batch).float()).numpy()
             self.memory.update(zip(batch, vectors, strict=True))
         return np.array([self.memory[str(item)] for item in items])
 

@@ -181,11 +181,13 @@ def main():
     parser.add_argument("--photos", type=int, help="only the first so many")
     parser.add_argument("--even", action="store_true", help="use the photos that are for tuning")
     parser.add_argument("--memory", help="a file that keeps the peer's embeddings between runs")
+    parser.add_argument("--bfloat16", action="store_true", help="for a quicker peer, on some CPUs")
     given = parser.parse_args()
 
     torch.set_grad_enabled(False)
     with ExitStack() as stack:
         peer = Peer(stack.enter_context(shelve.open(given.memory)) if given.memory else {})
+        stack.enter_context(torch.autocast("cpu", torch.bfloat16, enabled=given.bfloat16))
         db = stack.enter_context(blobsql.connect())
 
         def rivals_on(name, data):
