@@ -7,7 +7,13 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 import blobsql
+from blobsql.client.database import address
 from blobsql.server import embedded
+
+
+def url():
+    """Return the connection string that `blobsql.connect()` uses."""
+    return address() or embedded.url()
 
 
 @contextmanager
@@ -24,13 +30,13 @@ def collection(keep=None):
 
 @contextmanager
 def database():
-    """Yield the connection string of a new database on the embedded server, after `init`."""
+    """Yield the connection string of a new database on the same server, after `init`."""
     name = f"benchmark_{uuid4().hex[:8]}"
-    with psycopg.connect(embedded.url(), autocommit=True) as admin:
+    with psycopg.connect(url(), autocommit=True) as admin:
         admin.execute(f"CREATE DATABASE {name}")
         try:
-            with blobsql.connect(url := make_conninfo(embedded.url(), dbname=name)) as db:
+            with blobsql.connect(new := make_conninfo(url(), dbname=name)) as db:
                 db.init()
-            yield url
+            yield new
         finally:
             admin.execute(f"DROP DATABASE {name} WITH (FORCE)")

@@ -1,29 +1,24 @@
 """Measure the way in and out for a user's own regions.
 
-    python -m benchmarks.ingest.own_regions DATA/coco [--photos N] [--only round-trip|speed|memory]
+    python -m benchmarks.ingest.own_regions DATA/coco [--photos N] [--only round-trip|speed]
 
-round-trip: ingest the COCO file, export it, and compare every annotation.
+round-trip: ingest the COCO file, export it, and check that the two are equal as JSON, order aside.
 speed: ingest with the recipe `own`, from files to committed rows, at COCO's own nine boxes a photo
 and at detectors' 64 and 300. The peer decodes the same photos with Pillow, and no more.
-memory: the driver's peak, for the COCO file and for ten copies of it, each with embeddings.
 """
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import time
 from collections import defaultdict
 from itertools import cycle
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
 from PIL import Image
-from pycocotools import mask as tools
-from pycocotools.coco import COCO
 
 import blobsql
 from blobsql import Region, Source
@@ -33,26 +28,23 @@ OWN = {"recipe": "own", "options": {"dimensions": DIMENSIONS}}
 NAME = "own-regions-benchmark"
 
 
-def round_trip(db, folder, content, scratch):
-    (scratch / "in.json").write_text(json.dumps(content))
-    photos = db.collection(NAME)
-    assert not photos.ingest(blobsql.from_coco(folder / "images", scratch / "in.json")).failed
-    photos.export(coco=scratch / "out.json")
-    photos.drop()
-    given, found = COCO(scratch / "in.json"), COCO(scratch / "out.json")
-    assert found.anns.keys() == given.anns.keys()
-    shifts, overlaps = [], []
-    for key, old in given.anns.items():
-        new = found.anns[key]
-        assert found.cats[new["category_id"]]["name"] == given.cats[old["category_id"]]["name"]
-        assert new["image_id"] == old["image_id"]
-        shifts.append(abs(np.subtract(new["bbox"], old["bbox"])).max())
-        if old["segmentation"] and tools.area(mask := given.annToRLE(old)):
-            overlaps.append(tools.iou([mask], [new["segmentation"]], [0])[0, 0])
-    print(
-        f"all {len(shifts):,} annotations came back with their label and key; boxes moved at most "
-        f"{max(shifts):.2f} pixels; the least IoU of {len(overlaps):,} masks is {min(overlaps):.4f}"
-    )
+def in_order(content):
+    return {
+        name: sorted(part, key=itemgetter("id")) if isinstance(part, list) else part
+        for name, part in content.items()
+    }
+
+
+def round_trip(db, folder, content):
+    with TemporaryDirectory() as scratch:
+        given, written = Path(scratch, "in.json"), Path(scratch, "out.json")
+        given.write_text(json.dumps(content))
+        photos = db.collection(NAME)
+        assert not photos.ingest(blobsql.from_coco(folder / "images", given)).failed
+        photos.export(coco=written)
+        photos.drop()
+        assert in_order(json.loads(written.read_text())) == in_order(content)
+    print(f"the file came back equal, with all {len(content['annotations']):,} annotations")
 
 
 def core_seconds(db):
@@ -62,7 +54,7 @@ def core_seconds(db):
     return sum(sum(process.cpu_times()[:4]) for process in {*ours, backend})
 
 
-def speed(db, folder, content, _):
+def speed(db, folder, content):
     random, true = np.random.default_rng(0), defaultdict(list)
     sizes = {x["id"]: (x["width"], x["height"]) * 2 for x in content["images"]}
     for one in content["annotations"]:
@@ -103,37 +95,7 @@ def speed(db, folder, content, _):
         )
 
 
-def memory(db, folder, content, scratch):
-    for copies in (1, 10):
-        pictures, random = scratch / f"{copies}", np.random.default_rng(0)
-        pictures.mkdir()
-        images, annotations = [], []
-        for copy in range(copies):
-            for image in content["images"]:
-                name, data = f"{copy}-{image['file_name']}", folder / "images" / image["file_name"]
-                (pictures / name).write_bytes(data.read_bytes() + bytes(copy))  # another image
-                images.append(image | {"id": f"{copy}-{image['id']}", "file_name": name})
-            for one in content["annotations"]:
-                embedding = random.integers(-99, 100, DIMENSIONS).tolist()
-                more = {"image_id": f"{copy}-{one['image_id']}", "embedding": embedding}
-                annotations.append(json.dumps(one | more))
-        head = json.dumps(content | {"images": images, "annotations": "…"}, ensure_ascii=False)
-        (scratch / "in.json").write_text(head.replace('"…"', f"[{','.join(annotations)}]"))
-        peak = subprocess.check_output(
-            [sys.executable, "-c", DRIVER, pictures, scratch / "in.json"]
-        )
-        db.collection(NAME).drop()
-        size = os.path.getsize(scratch / "in.json") >> 20
-        print(f"{len(annotations):,} regions in {size} MB of JSON: a peak of {int(peak) >> 10} MB")
-
-
-DRIVER = f"""
-import re, sys, blobsql
-report = blobsql.connect().collection({NAME!r}).ingest(blobsql.from_coco(*sys.argv[1:]), **{OWN})
-assert not report.failed
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
-PARTS = {"round-trip": round_trip, "speed": speed, "memory": memory}
+PARTS = {"round-trip": round_trip, "speed": speed}
 
 
 def main(folder, photos, only):
@@ -141,9 +103,9 @@ def main(folder, photos, only):
     content["images"] = content["images"][:photos]
     kept = {image["id"] for image in content["images"]}
     content["annotations"] = [x for x in content["annotations"] if x["image_id"] in kept]
-    with blobsql.connect() as db, TemporaryDirectory() as scratch:
+    with blobsql.connect() as db:
         for name in [only] if only else PARTS:
-            PARTS[name](db, folder, content, Path(scratch))
+            PARTS[name](db, folder, content)
 
 
 if __name__ == "__main__":

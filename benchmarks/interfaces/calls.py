@@ -9,10 +9,13 @@ one to warm up; what takes over three seconds runs once.
 
 import argparse
 import json
+import os
 import re
+import secrets
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from functools import partial
 from importlib.resources import files
 from itertools import count
@@ -24,15 +27,14 @@ import httpx2
 import numpy as np
 
 import blobsql
-from benchmarks.interfaces.web import TOKEN, served
 from benchmarks.search.queries import examples_for
 from blobsql.model.distances import Embedding
-from blobsql.server import embedded
 from blobsql.store import catalog
 from blobsql.vision import features
 from blobsql.vision.words.phrase_encoder import feature_of
 
 PHOTO = str(files("skimage.data") / "coffee.png")
+TOKEN = secrets.token_hex()
 LONG = 3000  # milliseconds
 FURNISH = [
     """
@@ -79,6 +81,18 @@ class Stage(NamedTuple):
     @property
     def marks(self):
         return {"good": self.ids[:10], "bad": self.ids[10:20]}
+
+
+@contextmanager
+def served():
+    """Yield the address of a web server, in a process of its own."""
+    command = [sys.executable, "-m", "blobsql", "serve", "--port", "0"]
+    settings = os.environ | {"BLOBSQL_TOKEN": TOKEN}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=settings) as server:
+        try:
+            yield re.search(r"http://[^?]+", server.stdout.readline())[0]
+        finally:
+            server.terminate()
 
 
 def median(call, runs):
@@ -263,7 +277,7 @@ def main():
     given = parser.parse_args()
     with (
         blobsql.connect() as db,
-        served(embedded.url()) as site,
+        served() as site,
         httpx2.Client(
             base_url=f"{site}api/",
             headers={"Authorization": f"Bearer {TOKEN}"},

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.stats import bootstrap, linregress, spearmanr
+from scipy.stats import bootstrap, linregress
 
 import blobsql
 from blobsql.evaluation import Evaluation, evaluate
@@ -146,8 +146,8 @@ def ratio(found: Evaluation, kind: str, baseline: str) -> str:
 def figure_12(found: Evaluation) -> Figure:
     """Plot each query's precision against the score of its last result."""
     scores, precisions = np.array([(x.score, x.precision) for x in found.trials]).T
-    line, ranks = linregress(scores, precisions), spearmanr(scores, precisions).statistic
-    print(f"score at rank {CROWD} against P@{CROWD}: r = {line.rvalue:.2f}, by ranks {ranks:.2f}")
+    line = linregress(scores, precisions)
+    print(f"score at rank {CROWD} against P@{CROWD}: r = {line.rvalue:.2f}")
 
     figure = Figure((7, 4), dpi=110, layout="constrained")
     axes = figure.add_subplot(xlabel=f"score at rank {CROWD}", ylabel=f"precision at {CROWD}")

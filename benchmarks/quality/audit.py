@@ -46,17 +46,18 @@ def measure(photos, truth, draws):
     true, random, shares = np.array(list(truth.values())), np.random.default_rng(0), []
     for _ in range(draws):
         labels = true.copy()
-        changed = random.choice(len(ids), round(CHANGED * len(ids)), replace=False)
+        changed = random.choice(len(ids), max(round(CHANGED * len(ids)), 1), replace=False)
         for place in changed:
             labels[place] = random.choice([x for x in np.unique(true) if x != true[place]])
         photos.set_labels(dict(zip(ids.tolist(), labels.tolist(), strict=True)))
         top = [row for row in photos.audit(len(changed)) if row["blob_id"] in ids[changed]]
-        mended = sum(row["suggested"] == truth[row["blob_id"]] for row in top) / len(top)
-        shares.append((len(top) / len(changed), mended, found_by_vote(vectors, labels, changed)))
+        mended = sum(row["suggested"] == truth[row["blob_id"]] for row in top)
+        voted = found_by_vote(vectors, labels, changed)
+        shares.append((len(top) / len(changed), mended / len(changed), voted))
     ours, mended, peer = np.mean(shares, axis=0)
     print(
         f"{len(ids)} regions, {len(changed)} changed: {ours:.1%} in the top rows (least "
-        f"{min(shares)[0]:.0%}), {mended:.0%} of them with the true label suggested; "
+        f"{min(shares)[0]:.0%}), {mended:.1%} there with the true label suggested; "
         f"a vote finds {peer:.1%}"
     )
 

@@ -19,7 +19,7 @@ from skimage.segmentation import felzenszwalb
 from threadpoolctl import threadpool_limits
 
 import blobsql
-from benchmarks.segmenting import bsds, plain_blobworld
+from benchmarks.segmenting import bsds
 from blobsql.vision.pixels import texture
 from blobsql.vision.pixels.polarity import CONTRAST, POLARITY
 from blobsql.vision.recipes.blobworld import RECIPE
@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="BSDS500, with images/ and groundTruth/")
     parser.add_argument("--split", default="val")
     parser.add_argument("--photos", type=int, help="only the first so many")
-    parser.add_argument("--departures", action="store_true", help="undo each; takes minutes")
+    parser.add_argument("--departures", action="store_true", help="undo each in turn")
     arguments = parser.parse_args()
     samples = bsds.load(arguments.folder, arguments.split, RECIPE.side)[: arguments.photos]
     blobworld(samples[0][0].rgb)  # loads the compiled kernels
@@ -114,7 +114,6 @@ def main() -> None:
         for name, change in DEPARTURES.items():
             with change:
                 report(name, *quality(blobworld, samples))
-        report("plain version", *quality(lambda rgb: plain_blobworld.segment(rgb)[0], samples))
 
     ours, theirs = milliseconds([blobworld, partial(peer, scale=best)], samples)
     print(f"\nblobsql.segment {ours:.1f} ms, felzenszwalb {theirs:.1f} ms: {theirs / ours:.1f}×")

@@ -20,7 +20,7 @@ def blur(planes: Floats, variance: float) -> None:
     """Smooth (planes, rows, columns) in place, by a binomial window of `variance` in pixels².
 
     Values beyond the edge are zero, so a mean is a blurred sum over a blurred weight.
-    scikit-image's `gaussian` takes 17 times as long.
+    scikit-image's `gaussian` takes many times as long.
     """
     variance /= SIDE**2
     passes = ceil(variance)

@@ -21,7 +21,7 @@ def count_pairs(picture: Picture, labels: Ints, count: int) -> Ints:
 
 @kernel
 def _count(names: Bytes, labels: Ints, regions: int, length: int) -> Ints:
-    """scikit-image's `graycomatrix`, called for each region, takes 12 times as long."""
+    """scikit-image's `graycomatrix`, called for each region, takes many times as long."""
     rows, columns = labels.shape
     pairs = np.zeros((regions, length, length), np.int32)
     for y in range(rows):

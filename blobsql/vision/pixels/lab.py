@@ -22,7 +22,7 @@ _XYZ_OVER_WHITE = (_XYZ / _XYZ.sum(axis=1, keepdims=True)).astype(np.float32)
 def to_lab(rgb: Bytes) -> Floats:
     """Convert (..., 3) sRGB bytes to float32 planes (3, ...): L in 0..100, then a and b.
 
-    scikit-image's `rgb2lab` takes 2.7 times as long.
+    scikit-image's `rgb2lab` takes longer.
     """
     # Not `@`, for which BLAS would start threads that cost more than the product.
     xyz = np.einsum("ij,jn->in", _XYZ_OVER_WHITE, _LINEAR32.take(rgb.reshape(-1, 3).T))

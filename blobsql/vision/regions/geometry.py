@@ -41,7 +41,7 @@ class Geometry:
 def _moments(sides: Floats, offsets: Ints) -> tuple[Floats, Floats]:
     """Integrate 1, x, y, xx, xy and yy over each region, a rectangle at a time.
 
-    scikit-image's `regionprops_table` takes 30 times as long, and can't overlap regions.
+    scikit-image's `regionprops_table` takes many times as long, and can't overlap regions.
     """
     moments, corners = np.zeros((len(offsets) - 1, 6)), np.zeros((len(offsets) - 1, 4))
     for region in range(len(moments)):

@@ -68,7 +68,7 @@ def _reassign(labels: Ints, boundary: Ints, bins: Bytes, width: int, count: int)
 def _vote(labels: Ints, boundary: Ints, width: int, count: int) -> Ints:
     """Give each boundary pixel the commonest label of its 3×3 window; its own wins a tie.
 
-    scikit-image's `rank.majority` takes 80 times as long, since it visits every pixel.
+    scikit-image's `rank.majority` takes many times as long, since it visits every pixel.
     """
     voted, votes = labels.copy(), np.zeros(count + 1, np.int32)
     window = (0, -width - 1, -width, -width + 1, -1, 1, width - 1, width, width + 1)

@@ -20,7 +20,7 @@ def components(labels: Ints) -> Ints:
 def _connect(labels: Ints) -> Ints:
     """Give each pixel the first run of its piece, by union-find over the runs of each row.
 
-    scikit-image's `label` takes 5 times as long.
+    scikit-image's `label` takes several times as long.
     """
     rows, columns = labels.shape
     runs = np.zeros((rows, columns), np.int32)

@@ -1,6 +1,6 @@
 """Measure a recipe's cutoff: the score that separates a match from a non-match.
 
-    python -m benchmarks.quality.cutoff DATA/msrc [--recipe NAME]
+    python -m fitting.cutoff DATA/msrc [--recipe NAME]
 
 Every blob that lies mostly within one class is an example, and scores every other image as `like`
 does with the recipe's default weights. Images that hold its class are matches. The cutoff is the
