@@ -352,14 +352,14 @@ class Collection:
             ids = None if among is None else arguments.ids("among", [*map(index, among)])
             ids = arguments.among(self.session, name, ids, texts)
             chosen = inventory.page(self.session, name, 0, k, ids)
-            matched: dict[int, Any] = dict.fromkeys(image.id for image in chosen)
+            found: Row = {"names": [], "images": [(image.id, ()) for image in chosen]}
         else:
             options = {"k": 20 if k is None and min_score is None else k, "min_score": min_score}
             request = self._request(query, bindings) | {"keys": texts}
-            rows = self.session.call("matched_blobs", _encode_ids(among), **options, **request)
-            matched = {row["image_id"]: None if all_blobs else row["blobs"] for row in rows}
-        how = export.Options(coco, yolo, crops, names or {}, shape, verbatim)
-        return export.export(self.session, matched, how)
+            (found,) = self.session.call("matched_blobs", _encode_ids(among), **options, **request)
+        all_blobs = all_blobs or query is None
+        how = export.Options(coco, yolo, crops, names or {}, shape, verbatim, all_blobs)
+        return export.export(self.session, dict(found["images"]), found["names"], how)
 
     def save_example(self, name: str, blob: int | Blob) -> None:
         """Save a copy of a blob, stored or not, for queries to use as `:name`."""

@@ -19,15 +19,15 @@ from blobsql.language.term_names import plain_name
 from blobsql.library import originals
 from blobsql.library.coco.categories import Ids
 from blobsql.library.coco.coco_writer import UNLABELLED, CocoWriter, Dataset
-from blobsql.library.coco.restore import Chosen
 from blobsql.library.inputs import Failure, reason
 from blobsql.library.yolo.yolo_writer import YoloWriter
+from blobsql.model.arrays import Floats
 from blobsql.model.gc_pause import gc_paused
 from blobsql.model.image import Original
 from blobsql.model.region import checked_name
 from blobsql.pictures import thumbnails
 from blobsql.store import annotations, pictures
-from blobsql.store.annotations import ExportedBlob, ExportedImage, ImageContents
+from blobsql.store.annotations import ImageContents
 from blobsql.store.session import Row, Session
 from blobsql.text import printable, quoted
 
@@ -46,6 +46,7 @@ class Options(NamedTuple):
     names: Mapping[str, str]
     shape: str | None
     verbatim: bool
+    all_blobs: bool
 
 
 class Exported(NamedTuple):
@@ -57,20 +58,15 @@ class Exported(NamedTuple):
     failed: list[Failure]
 
 
-class _Image(NamedTuple):
-    image: ExportedImage
-    contents: ImageContents
-    chosen: list[Chosen]
-
-
 def export(
-    session: Session, wanted: Mapping[int, Sequence[Row] | None], options: Options
+    session: Session, wanted: Mapping[int, Sequence[Row]], sought: Sequence[str], options: Options
 ) -> Exported:
-    """Write images, by id, each with the blobs that `matched_blobs` gave or, for None, with all."""
+    """Write images, by id, each with the blobs that `matched_blobs` gave.
+
+    `sought` has the names of all that the query looked for.
+    """
     _check(options)
-    name_of = cache(plain_name)
-    wanted = {n: x and [y | {"label": name_of(y["term"])} for y in x] for n, x in wanted.items()}
-    dataset, names = _dataset(session, wanted, options.names)
+    dataset, names = _dataset(session, list(wanted), sought, options.names)
     images = blobs = crops = 0
     failed = []
     with ExitStack() as stack:
@@ -78,11 +74,12 @@ def export(
         threads = stack.enter_context(ThreadPoolExecutor(_THREADS))
         for start in range(0, len(dataset.images), _BATCH):
             with gc_paused():
-                batch = _read(session, dataset.images[start : start + _BATCH], wanted, names)
+                stored = annotations.contents(session, dataset.images[start : start + _BATCH])
+                batch = [_chosen(x, wanted[x.image.id], names, options.all_blobs) for x in stored]
                 if coco:
                     for one in batch:
-                        coco.add(*one)
-            images, blobs = images + len(batch), blobs + sum(len(x.chosen) for x in batch)
+                        coco.add(one)
+            images, blobs = images + len(batch), blobs + sum(len(x.blobs.ids) for x in batch)
             if not yolo and options.crops is None:
                 continue
             files = pictures.originals(session, [x.image.id for x in batch])
@@ -95,9 +92,9 @@ def export(
                 if failure := task.result():
                     failed.append(failure)
                     continue
-                crops += 0 if options.crops is None else len(one.chosen)
+                crops += 0 if options.crops is None else len(one.blobs.ids)
                 if yolo and place:
-                    yolo.add(*one, place)
+                    yolo.add(one, place)
         if coco:
             coco.finish()
         if yolo:
@@ -106,19 +103,16 @@ def export(
 
 
 def _dataset(
-    session: Session, wanted: Mapping[int, Sequence[Row] | None], given_names: Mapping[str, str]
+    session: Session, ids: Sequence[int], sought: Sequence[str], given_names: Mapping[str, str]
 ) -> tuple[Dataset, dict[str, str]]:
     """Read what the writers must know first. Also return the checked new names."""
-    images = annotations.images(session, list(wanted))
+    images = annotations.images(session, ids)
 
     @cache
     def labels() -> list[str]:
-        return annotations.labels(session, images[0].collection) if images else []
+        return [*(annotations.labels(session, images[0].collection) if images else ()), *sought]
 
-    names = {}
-    if given_names and images:
-        found = {x["label"] for matches in wanted.values() for x in matches or ()}
-        names = _new_names(given_names, {*found, *labels(), UNLABELLED})
+    names = _new_names(given_names, {*labels(), UNLABELLED}) if given_names and images else {}
     files = Counter(image.file for image in images if image.file)
     headers = annotations.headers(session, (file for file, _ in files.most_common()))
     return Dataset(images, headers, lambda: (names.get(x, x) for x in labels())), names
@@ -131,28 +125,14 @@ def _writers(
     coco = yolo = None
     if options.coco is not None:
         file = stack.enter_context(stack.enter_context(_draft(options.coco)).open("wb"))
-        largest, all_whole = annotations.key_range(session, [x.id for x in dataset.images])
+        supplied = [image.id for image in dataset.images if image.supplied]
+        largest, all_whole = annotations.key_range(session, supplied)
         ids = Ids(largest, numeric=all_whole)
         coco = CocoWriter(file, dataset, ids, options.verbatim, options.shape == "polygon")
     if options.yolo is not None:
         folder = stack.enter_context(_draft(options.yolo, is_folder=True))
         yolo = YoloWriter(folder, dataset, options.shape)
     return coco, yolo
-
-
-def _read(
-    session: Session,
-    images: Sequence[ExportedImage],
-    wanted: Mapping[int, Sequence[Row] | None],
-    names: Mapping[str, str],
-) -> list[_Image]:
-    """Read a batch of images, leaving out any that have been removed meanwhile."""
-    contents = annotations.contents(session, [x.id for x in images])
-    return [
-        _Image(x, contents[x.id], _chosen(contents[x.id].blobs, wanted[x.id], names))
-        for x in images
-        if x.id in contents
-    ]
 
 
 def _check(options: Options) -> None:
@@ -208,29 +188,28 @@ def _draft(target: "str | os.PathLike[str]", is_folder: bool = False) -> Iterato
 
 
 def _chosen(
-    blobs: Sequence[ExportedBlob], matches: Sequence[Row] | None, names: Mapping[str, str]
-) -> list[Chosen]:
-    """Return the blobs to write, each under its label, or else the name of what it matched."""
-    if matches is None:
-        default = names.get(UNLABELLED)
-        return [Chosen(x, names.get(x.label, x.label) if x.label else default, None) for x in blobs]
-    best = {x["blob_id"]: x for x in sorted(matches, key=lambda match: match["score"])}
-    chosen = []
-    for blob in blobs:
-        if match := best.get(blob.id):
-            label, how = blob.label or match["label"], {x: match[x] for x in ("term", "score")}
-            chosen.append(Chosen(blob, names.get(label, label), how))
-    return chosen
+    contents: ImageContents, matches: Sequence[Row], names: Mapping[str, str], all_blobs: bool
+) -> ImageContents:
+    """Keep the blobs to write, each under its label, or else the name of what it matched."""
+    blobs, found = contents.blobs, {x["blob_id"]: x["label"] for x in matches}
+    if not all_blobs:
+        blobs = blobs.take([row for row, blob in enumerate(blobs.ids) if blob in found])
+        how = {x["blob_id"]: {"term": x["term"], "score": x["score"]} for x in matches}
+        contents = contents._replace(matches=how)
+    if found or names:
+        labels = [x or found.get(blob) for x, blob in zip(blobs.labels, blobs.ids, strict=True)]
+        blobs = blobs._replace(labels=[names.get(x or UNLABELLED, x) for x in labels])
+    return contents._replace(blobs=blobs)
 
 
 def _write_pictures(
-    one: _Image, original: Original, place: Path | None, options: Options
+    one: ImageContents, original: Original, place: Path | None, options: Options
 ) -> Failure | None:
     """Write an image's crops, and its picture at its `place` in a YOLO set.
 
     A picture that a trainer might not read, or might not turn, is saved as an upright JPEG.
     """
-    image, to_crop = one.image, options.crops is not None and one.chosen
+    image, to_crop = one.image, options.crops is not None and one.blobs.ids
     try:
         plain = originals.plain_file(original) if place else None
         needs_pixels = to_crop or (place and not plain)
@@ -245,19 +224,18 @@ def _write_pictures(
         elif photo:
             _save_jpeg(photo, Path(f"{place}.jpg"))
     if photo and options.crops is not None:
-        for blob, label, _ in one.chosen:
-            _write_crop(photo, blob, Path(options.crops), label or UNLABELLED)
+        for blob, box, label in zip(one.blobs.ids, one.blobs.boxes, one.blobs.labels, strict=True):
+            _write_crop(photo, blob, box, Path(options.crops), label or UNLABELLED)
     return None
 
 
-def _write_crop(photo: Image.Image, blob: ExportedBlob, crops: Path, label: str) -> None:
+def _write_crop(photo: Image.Image, blob: int, box: Floats, crops: Path, label: str) -> None:
     folder = crops / (re.sub(r"[^\w -]+", "_", label)[:60].strip() or "_")  # one harmless name
     folder.mkdir(parents=True, exist_ok=True)
-    left, right = round(blob.left * photo.width), round(blob.right * photo.width)
-    top, bottom = round(blob.top * photo.height), round(blob.bottom * photo.height)
+    left, top, right, bottom = map(round, (box * (photo.size * 2)).tolist())
     left, top = min(left, photo.width - 1), min(top, photo.height - 1)
     crop = photo.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
-    _save_jpeg(thumbnails.with_own_mark(crop), folder / f"b{blob.id}.jpg")
+    _save_jpeg(thumbnails.with_own_mark(crop), folder / f"b{blob}.jpg")
 
 
 def _save_jpeg(picture: Image.Image, path: Path) -> None:

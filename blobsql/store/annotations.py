@@ -6,10 +6,14 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID, uuid4
 
+import numpy as np
+
+from blobsql.model.arrays import Floats
 from blobsql.store import bulk
 from blobsql.store.session import Session
 
 Matrix: TypeAlias = list[list[float]]
+_GEOMETRY = ("x_min", "y_min", "x_max", "y_max", "area")
 _WHOLE = "key ~ '^(0|-?[1-9][0-9]{0,17})$'"
 
 
@@ -83,30 +87,38 @@ class ExportedImage(NamedTuple):
     coco: dict[str, Any]
     yolo: dict[str, Any]
     file: UUID | None
+    supplied: bool  # whether its regions were
 
 
-class ExportedBlob(NamedTuple):
-    """A blob to export. Its fields are those of `Blob`."""
+class BlobColumns(NamedTuple):
+    """Some blobs of one image. Each column has an entry for each blob, as `Blob` has it."""
 
-    id: int
-    number: int
-    left: float
-    top: float
-    right: float
-    bottom: float
-    area: float
-    mask: bytes | None
-    label: str | None
-    key: str | None
-    meta: str | None
+    ids: list[int]
+    numbers: list[int]
+    boxes: Floats
+    areas: Floats
+    masks: list[bytes | None]
+    labels: list[str | None]
+    keys: list[str | None]
+    metas: list[str | None]
+
+    def take(self, rows: list[int]) -> "BlobColumns":
+        """Return the blobs at some positions."""
+        columns = ([x[n] for n in rows] if isinstance(x, list) else x[rows] for x in self)
+        return BlobColumns._make(columns)
 
 
 class ImageContents(NamedTuple):
-    """An image's blobs, its record, and its label map as a PNG if a blob needs that."""
+    """An image, its blobs, its record, and its label map as a PNG if a blob needs that.
 
-    blobs: list[ExportedBlob]
+    An export adds `matches`: by blob id, the `term` and `score` with which a query found it.
+    """
+
+    image: ExportedImage
+    blobs: BlobColumns
     record: Record | None
-    labels: bytes | None
+    label_map: bytes | None
+    matches: Mapping[int, Mapping[str, Any]] = {}
 
 
 # Writing
@@ -166,7 +178,7 @@ def images(session: Session, ids: Sequence[int]) -> list[ExportedImage]:
     sql = """
         SELECT id, collection, coalesce(key, '') AS key, path, width, height,
             (meta -> 'coco')::text AS coco, (meta -> 'yolo')::text AS yolo,
-            annotation_file AS file
+            annotation_file AS file, regions <> 0 AS supplied
         FROM blobsql.image
         JOIN blobsql.picture ON (picture.image_id, picture.shard) = (image.id, image.shard)
         WHERE id = ANY($1::text::bigint[])
@@ -180,27 +192,61 @@ def images(session: Session, ids: Sequence[int]) -> list[ExportedImage]:
     return [found[x] for x in ids if x in found]
 
 
-def contents(session: Session, ids: Sequence[int]) -> dict[int, ImageContents]:
-    """Return the contents of images, by id. Blobs are in the order of their numbers."""
-    wanted = bulk.literal(ids)
-    sql = """
-        SELECT image_id, id, number, x_min, y_min, x_max, y_max, area, mask, label, key, meta::text
-        FROM blobsql.blob WHERE image_id = ANY($1::text::bigint[]) ORDER BY number
-    """
-    blobs: dict[int, list[ExportedBlob]] = {image: [] for image in ids}
-    for row in session.execute(sql, wanted):
-        blobs[row.pop("image_id")].append(ExportedBlob._make(row.values()))
-    mapped = [image for image, some in blobs.items() if some and some[0].mask is None]
+def contents(session: Session, wanted: Sequence[ExportedImage]) -> list[ImageContents]:
+    """Return the contents of images, leaving out any that have been removed meanwhile."""
+    ids = [image.id for image in wanted]
+    blobs = _blob_columns(session, ids)
     sql = """
         SELECT image_id, annotations,
             CASE WHEN image_id = ANY($2::text::bigint[]) THEN labels END AS labels
         FROM blobsql.picture WHERE image_id = ANY($1::text::bigint[])
     """
-    found = {}
-    for row in session.execute(sql, wanted, bulk.literal(mapped)):
-        record = Record.from_text(row["annotations"]) if row["annotations"] else None
-        found[row["image_id"]] = ImageContents(blobs[row["image_id"]], record, row["labels"])
+    mapped = [image for image in ids if None in blobs[image].masks]
+    rows = {x["image_id"]: x for x in session.execute(sql, bulk.literal(ids), bulk.literal(mapped))}
+    found = []
+    for image in wanted:
+        if row := rows.get(image.id):
+            record = Record.from_text(row["annotations"]) if row["annotations"] else None
+            found.append(ImageContents(image, blobs[image.id], record, row["labels"]))
     return found
+
+
+def _blob_columns(session: Session, images: Sequence[int]) -> dict[int, BlobColumns]:
+    """Return each image's blobs, in the order of their numbers.
+
+    A row for each blob would take most of an export's time. So the server concatenates the numbers,
+    and lists the other columns only for blobs that are more than plain boxes.
+    """
+    kinds = {"image_id": "int8", "id": "int8", "number": "int2"}
+    kinds |= dict.fromkeys(_GEOMETRY, "float4")
+    numeric = (f"string_agg({kind}send({x}), '') AS {x}" for x, kind in kinds.items())
+    listed = {"ids": "id", "masks": "mask", "labels": "label", "keys": "key", "metas": "meta::text"}
+    is_more = "mask IS DISTINCT FROM '' OR label IS NOT NULL OR key IS NOT NULL OR meta IS NOT NULL"
+    lists = (f"array_agg({x}) FILTER (WHERE {is_more}) AS {name}" for name, x in listed.items())
+    sql = f"""
+        SELECT {", ".join([*numeric, *lists])}
+        FROM blobsql.blob WHERE image_id = ANY($1::text::bigint[])
+    """
+    (row,) = session.execute(sql, bulk.literal(images))
+    owners, ids, numbers, *geometry = (
+        np.frombuffer(row[x] or b"", f">{kind[0]}{kind[-1]}") for x, kind in kinds.items()
+    )
+    others = np.full((4, len(ids)), None, object)
+    others[0] = b""
+    by_id = ids.argsort()
+    places = by_id[ids.searchsorted(row["ids"] or [], sorter=by_id)]
+    for column, name in zip(others, ("masks", "labels", "keys", "metas"), strict=True):
+        column[places] = np.array(row[name] or [], object)
+
+    order = np.lexsort((numbers, owners))
+    sides = np.column_stack(geometry)[order].astype(np.float64)
+    columns = ids[order].tolist(), numbers[order].tolist(), sides[:, :4], sides[:, 4]
+    everything = BlobColumns(*columns, *others[:, order].tolist())
+    starts, ends = (owners[order].searchsorted(images, x).tolist() for x in ("left", "right"))
+    return {
+        image: BlobColumns._make(column[start:end] for column in everything)
+        for image, start, end in zip(images, starts, ends, strict=True)
+    }
 
 
 def key_range(session: Session, ids: Sequence[int]) -> tuple[int, bool]:

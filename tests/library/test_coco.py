@@ -1,7 +1,6 @@
 """COCO files in, as labelling tools write them, and COCO files and crops out."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,10 +9,12 @@ from pycocotools import mask as tools
 from pycocotools.coco import COCO
 
 import blobsql
+import coco_files
 import paintings
 from blobsql import Region, Source, UsageError
 from blobsql.library.coco import json_stream
 from blobsql.library.coco.picture_paths import UNLISTED
+from coco_files import compressed, counted
 from project import ROOT, blocks, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
@@ -24,16 +25,6 @@ RING = abs(np.hypot(X - 300, Y - 200) - 30) < 3
 STRIPE = (X >= 590) | (Y < 2)
 TRIANGLES = [[10.5, 20.25, 90, 30, 40, 99.5], [500, 300, 610, 300, 550, 405]]
 CATEGORIES = [{"id": 7, "name": "cow"}, {"id": 9, "name": "brebis égarée"}]
-
-
-def compressed(mask):
-    encoded = tools.encode(np.asfortranarray(mask, np.uint8))
-    return encoded | {"counts": encoded["counts"].decode()}
-
-
-def counted(mask):
-    edges = np.flatnonzero(np.diff(mask.T.ravel(), prepend=False))
-    return {"size": mask.shape, "counts": np.diff(edges, prepend=0, append=mask.size).tolist()}
 
 
 def annotation(key, **fields):
@@ -51,19 +42,16 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def load(db, folder, tmp_path):
+def load(db, folder):
     """Ingest a COCO file, after painting any of `files` that is absent."""
 
-    def call(images, annotations, files=("a.png",), encoding="utf-8", **options):
+    def call(images, annotations, files=("a.png",), encoding="utf-8", header=None, **options):
         for seed, name in enumerate(files):
             if not (folder / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(paintings.png(seed, SIZE))
         content = {"annotations": annotations, "images": images, "categories": CATEGORIES}
-        (tmp_path / "in.json").write_text(json.dumps(content, ensure_ascii=False), encoding)
-        with ThreadPoolExecutor(1) as executor:
-            sources = blobsql.from_coco(folder, tmp_path / "in.json")
-            return db.ingest(sources, executor=executor, jobs=1, **options)
+        return coco_files.load(db, folder, content | (header or {}), encoding, **options)
 
     return call
 
@@ -156,6 +144,57 @@ def test_a_turned_photo_may_be_annotated_as_stored_or_as_shown(
     assert found["bbox"] == tools.toBbox(compressed(shown)).tolist()
     (crop,) = (np.asarray(Image.open(x)) for x in tmp_path.glob("crops/cow/*"))
     assert crop.shape == (140, 60, 3) and crop[..., 0].min() > 250
+
+
+@pytest.mark.parametrize("signed", [True, False])
+def test_label_studio_gives_the_stored_size_but_boxes_as_shown(load, exported, folder, signed):
+    stored = Image.fromarray(paintings.paint(0, SIZE))
+    stored.getexif()[0x112] = 6
+    stored.save(folder / "a.png", exif=stored.getexif())
+    # Without its name in the file, only a box that overflows the stored size tells.
+    box = [50, 20, 40, 40] if signed else [50, 520, 40, 40]
+    stretched = [[60, 40, 300, 40, 300, 200]]  # its polygons are shares of the stored size
+    polygon = annotation(2, segmentation=stretched, bbox=[60, 40, 240, 160])
+    header = {"info": {"contributor": "Label Studio" if signed else ""}}
+    load([image(1, "a.png")], [annotation(1, bbox=box), *[polygon] * signed], header=header)
+    found = exported()
+    assert found.anns[1]["bbox"] == box
+    assert found.imgs[1] == image(1, "a.png", width=400, height=600)
+    assert not signed or found.anns[2]["segmentation"] == [[40, 60, 200, 60, 200, 300]]
+
+
+def test_turned_boxes_keypoints_alone_and_numbers_as_text(load, exported, db):
+    turned = annotation(1, bbox=[250, 190, 100, 20], attributes={"rotation": 90.0})
+    points = {
+        "id": 2,
+        "image_id": 1,
+        "category_id": 7,
+        "keypoints": [60, 40, 2, 0, 0, 0, 90, 80, 1],
+    }
+    text = annotation("3", image_id="1", bbox=["1.5", "2", "30", "40"], iscrowd="0", area="1e3")
+    assert not load([image(1, "a.png")], [turned, points, text]).dropped
+    boxes = {x.key: x.box_in(*SIZE) for x in db.image("a.png").blobs}
+    assert boxes["1"] == pytest.approx((290, 150, 310, 250), abs=0.01)
+    assert boxes["2"] == pytest.approx((60, 40, 90, 80), abs=0.01)
+    assert exported().dataset["annotations"] == [
+        turned,
+        points | {"bbox": [60, 40, 30, 40], "area": 1200},
+        annotation(3, bbox=[1.5, 2, 30, 40], iscrowd=0, area=1000),
+    ]
+
+
+def test_ids_may_repeat_and_a_picture_may_be_listed_for_each_annotator(load, exported, sql):
+    images = [image(1, "a.png"), image(2, "a.png", annotator="bo"), image(3, "b.png")]
+    annotations = [
+        annotation(1, image_id=x, bbox=[n, n, 30, 40]) for n, x in enumerate([1, 1, 2, 3])
+    ]
+    report = load(images, annotations, ["a.png", "b.png"])
+    assert (report.added, report.failed, report.dropped) == (2, [], [])
+    assert sql("SELECT count(*) FROM blobsql.blobs") == [(4,)]
+    found = exported()
+    assert found.dataset["images"] == images and len(found.anns) == 4
+    assert [x | {"id": 1} for x in found.dataset["annotations"]] == annotations
+    assert exported(verbatim=True).dataset["annotations"] == annotations
 
 
 def test_a_faulty_annotation_is_named_and_its_neighbours_stay(load, exported, sql):

@@ -40,6 +40,7 @@ FUNCTIONS = {
         "'like(b1)', collection => '{collection}'",
         "'like(b1)', keys => '{{{name}, p1}}'",
     ],
+    "delete_unused_annotation_files": [""],
     "most_rows": ["{n}, NULL"],
     "search": ["'{name}', NULL", "'not {name} in 2021', collection => '{collection}'"],
     "interpret": ["'{name}'", "'a', '{collection}'"],

@@ -25,7 +25,7 @@ class Ids:
 
     def take(self, wanted: Any = None) -> Any:
         """Return the id that is wanted if it is still free, and else a new one."""
-        number = whole_number(wanted)
+        number = wanted if type(wanted) is int else whole_number(wanted)
         key = id_text(wanted) if number is None else number
         if wanted is None or key in self._taken:
             key = wanted = number = self.largest + 1
@@ -41,8 +41,8 @@ class Categories:
     """The categories of some files, merged by name, and new ones for any other labels.
 
     `files` gives each file's categories by its id. Where files disagree, the first keeps its ids.
-    `all_labels` returns the labels of the whole collection. New categories are numbered over all of
-    those, so that exports of different parts of the collection agree.
+    `all_labels` returns every label that could occur. New categories are numbered in that order,
+    used or not, so that exports of different parts of a collection agree.
     """
 
     def __init__(
@@ -57,13 +57,14 @@ class Categories:
         self._ids = Ids.for_given((x.get("id") for some in files.values() for x in some), verbatim)
         self._by_name: dict[str, int] = {}
         self._by_given: dict[tuple[UUID | None, str, str], int] = {}  # by file, id and name
+        places: dict[tuple[str, str], int] = {}  # by id and name
         for file, categories in files.items():
             earlier = dict(self._by_name)
             for category in categories:
                 name, number = category_label(category), id_text(category.get("id"))
-                if (file, number, name) not in self._by_given:
-                    place = earlier[name] if name in earlier else self._add(category)
-                    self._by_given[file, number, name] = place
+                if (number, name) not in places:
+                    places[number, name] = earlier[name] if name in earlier else self._add(category)
+                self._by_given[file, number, name] = places[number, name]
 
     def position(self, label: str, file: UUID | None, given: Any) -> int:
         """Return where a label's category is in `entries`.
@@ -78,17 +79,18 @@ class Categories:
             if label == number and label not in self._by_name:  # an id that the file didn't list
                 self._add({"id": given, "name": label})
         if label not in self._by_name:
-            self.add_collection_labels()
+            self.add_all_labels()
         if label not in self._by_name:
             self._add({"id": None, "name": label})
         self.unused.discard(place := self._by_name[label])
         return place
 
-    def add_collection_labels(self) -> None:
-        """Add, once, a category for each label of the collection that has none."""
+    def add_all_labels(self) -> None:
+        """Add, once, a category for each of `all_labels` that has none."""
         labels, self._all_labels = self._all_labels() if self._all_labels else (), None
-        for label in sorted(set(labels) - self._by_name.keys()):
-            self.unused.add(self._add({"id": None, "name": label}))
+        for label in labels:
+            if label not in self._by_name:
+                self.unused.add(self._add({"id": None, "name": label}))
 
     def _add(self, category: Entry) -> int:
         self._by_name[category_label(category)] = place = len(self.entries)

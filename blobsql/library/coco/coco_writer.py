@@ -12,7 +12,6 @@ import orjson
 from blobsql.library.coco import fields, restore, rle
 from blobsql.library.coco.categories import Categories, Ids
 from blobsql.library.coco.fields import IMAGE_FIELDS, Entry, id_text, whole_number
-from blobsql.library.coco.restore import Chosen
 from blobsql.store.annotations import ExportedImage, ImageContents, Record
 from blobsql.store.sources import name_of
 
@@ -23,7 +22,7 @@ class Dataset(NamedTuple):
     """What a writer must know before the first image.
 
     `headers` are by file id, starting with the file that most of the images came from.
-    `all_labels` returns the labels of the whole collection.
+    `all_labels` returns the labels of the whole collection, and then the names in the query.
     """
 
     images: Sequence[ExportedImage]
@@ -57,19 +56,22 @@ class CocoWriter:
         self._separator = b"\n"
         file.write(b'{"annotations": [')
 
-    def add(self, image: ExportedImage, contents: ImageContents, chosen: Sequence[Chosen]) -> None:
-        image_ids = self._add_entries(image, contents.record)
-        first_id, lines = next(iter(image_ids.values())), []
-        for entry, one in restore.annotations(image, contents, chosen, self._verbatim):
-            is_given = "image_id" in entry  # by a COCO file
-            self._set(
-                entry, "image_id", image_ids[id_text(entry["image_id"])] if is_given else first_id
-            )
-            if one:
-                self._complete(entry, one, image.file, is_given)
-            lines.append(self._json(entry))
-        if lines:
-            self._file.write(self._separator + b",\n".join(lines))
+    def add(self, contents: ImageContents) -> None:
+        image_ids = self._add_entries(contents.image, contents.record)
+        first_id, entries = next(iter(image_ids.values())), []
+        for entry, row in restore.annotations(contents, self._verbatim):
+            if row is not None and "image_id" not in entry:
+                entry["image_id"] = first_id
+                self._complete_new(entry, contents, row)
+            else:
+                self._set(entry, "image_id", image_ids[id_text(entry.get("image_id"))])
+                if row is not None:
+                    self._complete_given(entry, contents, row)
+            if self._polygons and row is not None:
+                _trace_mask(entry)
+            entries.append(entry)
+        if entries:  # one line for each image
+            self._file.write(self._separator + self._json(entries)[1:-1])
             self._separator = b",\n"
 
     def finish(self) -> None:
@@ -117,36 +119,51 @@ class CocoWriter:
             entry |= size | (own_name if is_renamed or not entry.get("file_name") else {})
         return list(zip(ids, entries, strict=True))
 
-    def _complete(self, entry: Entry, one: Chosen, file: UUID | None, is_given: bool) -> None:
-        """Give an annotation its id and its category."""
-        blob, category = one.blob, entry.get("category_id")
-        as_given = is_given and self._verbatim
-        if not as_given:
-            wanted = entry.get("id") if is_given else blob.key and whole_number(blob.key)
-            if wanted is None and blob.id > self._largest_given_annotation:
-                wanted = blob.id
-            entry["id"] = self._annotation_ids.take(wanted)
+    def _complete_new(self, entry: Entry, contents: ImageContents, row: int) -> None:
+        """Give its id and its category to an annotation that came from no COCO file."""
+        blob, key = contents.blobs.ids[row], contents.blobs.keys[row]
+        wanted = key and whole_number(key)
+        if wanted is None and blob > self._largest_given_annotation:
+            wanted = blob
+        entry["id"] = self._annotation_ids.take(wanted)
+        label, given = contents.blobs.labels[row] or UNLABELLED, entry.get("category_id")
+        place = self._categories.position(label, contents.image.file, given)
+        entry["category_id"] = self._categories.entries[place]["id"]
+        entry["blobsql"] = {"blob_id": blob, "key": key}
+        if blob in contents.matches:
+            entry["blobsql"].update(contents.matches[blob])
+
+    def _complete_given(self, entry: Entry, contents: ImageContents, row: int) -> None:
+        """Make the id of a COCO file's annotation unique, and its category that of its label."""
+        blobs, given = contents.blobs, entry.get("category_id")
+        if not self._verbatim:
+            entry["id"] = self._annotation_ids.take(entry.get("id"))
         # Without a listed category, a blob got no label, or that id as its label.
-        if not (as_given and one.label == (None if category is None else id_text(category))):
-            place = self._categories.position(one.label or UNLABELLED, file, category)
+        label = blobs.labels[row]
+        if not (self._verbatim and label == (None if given is None else id_text(given))):
+            place = self._categories.position(label or UNLABELLED, contents.image.file, given)
             self._set(entry, "category_id", self._categories.entries[place]["id"])
-        if one.match is not None or not is_given:
-            entry["blobsql"] = {"blob_id": blob.id, "key": blob.key, **(one.match or {})}
-        if self._polygons and isinstance(mask := entry.get("segmentation"), dict) and mask:
-            entry["segmentation"] = rle.outlines(mask)
+        if match := contents.matches.get(blobs.ids[row]):
+            entry["blobsql"] = {"blob_id": blobs.ids[row], "key": blobs.keys[row], **match}
 
     def _set(self, entry: Entry, field: str, value: Any) -> None:
         """Set a field that holds an id. If `verbatim`, the same id keeps its spelling."""
         if not (self._verbatim and id_text(entry.get(field)) == id_text(value)):
             entry[field] = value
 
-    def _json(self, entry: Entry) -> bytes:
+    def _json(self, entry: Entry | list[Entry]) -> bytes:
         """Return JSON in ASCII, since many readers open a COCO file in the system's encoding."""
         if not self._verbatim:  # orjson is much faster, but writes NaN as null
             with suppress(orjson.JSONEncodeError):  # an integer of over 64 bits
                 if (text := orjson.dumps(entry)).isascii():
                     return text
         return json.dumps(entry).encode()
+
+
+def _trace_mask(entry: Entry) -> None:
+    """Replace an annotation's run-length mask, if it has one, with polygons."""
+    if isinstance(mask := entry.get("segmentation"), dict) and mask:
+        entry["segmentation"] = rle.outlines(mask)
 
 
 def _merged_licenses(

@@ -32,8 +32,6 @@ def id_text(value: object) -> str:
 
 def whole_number(value: object) -> int | None:
     """Return 7 for 7, 7.0 or "7", and None for an id such as "a7" or "007"."""
-    if type(value) is int:
-        return value
     return int(text) if _WHOLE.fullmatch(text := id_text(value)) else None
 
 

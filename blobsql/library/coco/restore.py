@@ -1,102 +1,93 @@
 """Turn an image's blobs back into COCO annotations, as its file had them if there was one."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from blobsql.library.coco import fields, frames, rle
 from blobsql.library.coco.fields import REGION_FIELDS, Entry
 from blobsql.library.coco.frames import Frame
-from blobsql.model.arrays import Floats
-from blobsql.model.run_lengths import Rectangles, Runs
+from blobsql.model.arrays import Array, Floats
+from blobsql.model.run_lengths import Runs
 from blobsql.pictures import labelmaps
-from blobsql.store.annotations import ExportedBlob, ExportedImage, ImageContents
+from blobsql.store.annotations import ImageContents
 
 _DECIMALS = 2  # of a pixel, in coordinates that are computed
 
 
-class Chosen(NamedTuple):
-    """A blob to write, its category's name, and the `term` and `score` that it matched with."""
-
-    blob: ExportedBlob
-    label: str | None
-    match: Mapping[str, Any] | None
-
-
-def annotations(
-    image: ExportedImage, contents: ImageContents, chosen: Sequence[Chosen], verbatim: bool = False
-) -> Iterator[tuple[Entry, Chosen | None]]:
-    """Yield an annotation for each chosen blob, in the pixels of the upright picture.
+def annotations(contents: ImageContents, verbatim: bool = False) -> list[tuple[Entry, int | None]]:
+    """Return an annotation for each blob, in the upright picture's pixels, with the blob's row.
 
     Its ids are those that its file gave, if any. With `verbatim`, coordinates stay in the file's
-    frame, nothing is repaired, and the annotations that were rejected come too, without a blob.
+    frame, nothing is repaired, and the annotations that were rejected come too, without a row.
     """
-    shapes = _Shapes(image, contents)
+    shapes, blobs = _Shapes(contents), contents.blobs
     if (record := contents.record) is None:
-        yield from ((shapes.annotation(one.blob), one) for one in chosen)
-        return
-    remaining = {one.blob.number: one for one in chosen}
+        return [(shapes.annotation(row), row) for row in range(len(blobs.ids))]
+    found: list[tuple[Entry, int | None]] = []
+    remaining = {number: row for row, number in enumerate(blobs.numbers)}
     for given, placement in zip(json.loads(record.annotations), record.placements, strict=True):
         if placement is None:
             if verbatim and not record.edit:
-                yield given, None
-        elif one := remaining.pop(placement.number, None):
+                found.append((given, None))
+        elif (row := remaining.pop(placement.number, None)) is not None:
             # The blob's metadata holds the other fields, with any changes that a user has made.
             entry = {name: x for name, x in given.items() if name in REGION_FIELDS}
-            entry |= _meta_fields(one.blob)
+            entry |= _meta_fields(blobs.metas[row])
             if record.edit or not verbatim:
-                shapes.repair(fields.with_numbers(entry), one.blob, Frame(*placement[1:]))
-            yield entry, one
-    yield from ((shapes.annotation(one.blob), one) for one in remaining.values())
+                shapes.repair(fields.with_numbers(entry), row, Frame(*placement[1:]))
+            found.append((entry, row))
+    return found + [(shapes.annotation(row), row) for row in remaining.values()]
 
 
-def _meta_fields(blob: ExportedBlob) -> Entry:
-    if blob.meta is None:
-        return {}
-    meta = json.loads(blob.meta)
+def _meta_fields(text: str | None) -> Entry:
+    meta = json.loads(text or "{}")
     if not isinstance(meta, dict):
         return {"meta": meta}
     return {name: value for name, value in meta.items() if name not in REGION_FIELDS}
 
 
 class _Shapes:
-    """Computes the boxes, masks and keypoints of one image's annotations."""
+    """Computes the boxes, masks and keypoints of one image's blobs, each given by its row."""
 
-    def __init__(self, image: ExportedImage, contents: ImageContents) -> None:
-        self._size = image.width, image.height
-        self._labels = labelmaps.decode(contents.labels) if contents.labels else None
+    def __init__(self, contents: ImageContents) -> None:
+        self._size = width, height = contents.image.width, contents.image.height
+        self._blobs, self._label_map = contents.blobs, contents.label_map
         self._edit = contents.record and contents.record.edit
+        boxes = self._blobs.boxes * (width, height, width, height)
+        boxes[:, 2:] -= boxes[:, :2]
+        self._boxes = boxes.round(_DECIMALS).tolist()
+        self._areas = (self._blobs.areas * (width * height)).round(_DECIMALS).tolist()
 
-    def annotation(self, blob: ExportedBlob) -> Entry:
+    def annotation(self, row: int) -> Entry:
         """Return the annotation of a blob that came from no file."""
-        entry = {"bbox": self._box(blob), "area": self._area(blob), "iscrowd": 0}
-        if blob.meta:
-            entry |= fields.with_numbers(_meta_fields(blob))
-        entry["segmentation"] = [] if blob.mask == b"" else self._mask(blob)
+        entry = {"bbox": self._boxes[row], "area": self._areas[row], "iscrowd": 0}
+        if meta := self._blobs.metas[row]:
+            entry |= fields.with_numbers(_meta_fields(meta))
+        entry["segmentation"] = [] if self._blobs.masks[row] == b"" else self._mask(row)
         return entry
 
-    def repair(self, entry: Entry, blob: ExportedBlob, frame: Frame) -> None:
+    def repair(self, entry: Entry, row: int, frame: Frame) -> None:
         """Put a given annotation in the upright picture's pixels, and in COCO's standard form."""
         box, segmentation = entry.get("bbox"), entry.get("segmentation")
         has_box = not fields.is_placeholder(box)
         is_moved = frame != (*self._size, 1) or bool(self._edit)
         if is_moved:
-            self._move(entry, blob, frame, has_box)
+            self._move(entry, row, frame, has_box)
         if not has_box:
-            entry["bbox"] = self._box(blob)
+            entry["bbox"], entry["area"] = self._boxes[row], entry.get("area") or self._areas[row]
         elif box and not is_moved and (box[2] < 0 or box[3] < 0):
             entry["bbox"] = frames.bounding_box(frames.corners(box))
         if segmentation and isinstance(segmentation, dict):
             if is_moved or segmentation.get("size") != [*self._size[::-1]]:
-                entry["segmentation"] = self._mask(blob) if blob.mask else []
+                entry["segmentation"] = self._mask(row) if self._blobs.masks[row] else []
         elif segmentation and not is_moved and not isinstance(segmentation[0], list):
             entry["segmentation"] = [segmentation]
         if "id" not in entry:  # as for a YOLO row, which lacks what COCO's readers require
-            entry.update({"area": self._area(blob), "iscrowd": 0, "segmentation": []} | entry)
+            entry.update({"area": self._areas[row], "iscrowd": 0, "segmentation": []} | entry)
 
-    def _move(self, entry: Entry, blob: ExportedBlob, frame: Frame, has_box: bool) -> None:
+    def _move(self, entry: Entry, row: int, frame: Frame, has_box: bool) -> None:
         transform = np.diag([*self._size, 1]) @ (self._edit or np.eye(3)) @ frame.to_unit()
         scale, degrees = float(np.linalg.det(transform)), fields.rotation(entry)
         if has_box:
@@ -107,14 +98,13 @@ class _Shapes:
         if polygons := fields.polygons(entry):
             entry["segmentation"] = [_rounded(self._moved(x, transform)) for x in polygons]
         if isinstance(area := entry.get("area"), int | float):
-            entry["area"] = self._area(blob) if self._edit else round(area * abs(scale), _DECIMALS)
+            entry["area"] = self._areas[row] if self._edit else round(area * abs(scale), _DECIMALS)
         if len(keypoints := fields.keypoints(entry)):
             placed = keypoints.any(axis=1)  # 0, 0, 0 stands for a point that was not labelled
             keypoints[placed, :2] = frames.moved(keypoints[placed, :2], transform)
             if self._edit:
-                keypoints[
-                    ((keypoints[:, :2] < 0) | (keypoints[:, :2] > self._size)).any(axis=1)
-                ] = 0
+                cut_off = ((keypoints[:, :2] < 0) | (keypoints[:, :2] > self._size)).any(axis=1)
+                keypoints[cut_off] = 0
                 entry["num_keypoints"] = int((keypoints[:, 2] > 0).sum())
             entry["keypoints"] = _rounded(keypoints)
 
@@ -123,24 +113,18 @@ class _Shapes:
         points = frames.moved(points, transform)
         return points.clip(0, self._size) if clip and self._edit else points
 
-    def _box(self, blob: ExportedBlob) -> list[float]:
-        width, height = self._size
-        left, top = blob.left * width, blob.top * height
-        sides = left, top, blob.right * width - left, blob.bottom * height - top
-        return [round(x * 100) / 100 for x in sides]  # four times as fast as round(x, 2)
+    def _mask(self, row: int) -> Entry | list[float]:
+        """Return a blob's run-length mask, or [] if it is too small to show in the label map."""
+        from blobsql.library.coco import mask_encoding
 
-    def _area(self, blob: ExportedBlob) -> float:
-        return round(blob.area * self._size[0] * self._size[1] * 100) / 100
+        mask = self._blobs.masks[row]
+        runs = Runs.decode(mask) if mask else Runs.of(self._labels == self._blobs.numbers[row])
+        return mask_encoding.encode(runs, self._size) if len(runs.lines) else []
 
-    def _mask(self, blob: ExportedBlob) -> Entry:
-        if blob.mask:
-            runs = Runs.decode(blob.mask)
-        else:
-            assert self._labels is not None
-            runs = Runs.of(self._labels == blob.number)
-        box = blob.left, blob.top, blob.right, blob.bottom
-        shape = Rectangles.of([box], [runs if len(runs.lines) else None])
-        return rle.encode(shape.on(self._size[::-1]), self._size)
+    @cached_property
+    def _labels(self) -> Array:
+        assert self._label_map
+        return labelmaps.decode(self._label_map)
 
 
 def _rounded(numbers: "Floats | list[float]") -> list[float]:

@@ -48,26 +48,15 @@ def decode(encoded: dict[str, Any], size: tuple[int, int]) -> Runs:
     counts = encoded["counts"]
     if isinstance(counts, list):
         complete = sum(counts) == width * height and min(counts) >= 0
-        counts = complete and _compressed(counts, (width, height))
     else:
         # pycocotools notices too many counts, but not too few. So try a mask one pixel smaller.
         complete = isinstance(counts, str) and _overflows(counts, width * height - 1)
     if not complete:
         raise PictureError(f"its mask's counts don't add up to {width}×{height}")
-    return Runs.of(tools.decode({"size": [height, width], "counts": counts}))
-
-
-def encode(pixels: Rectangles, size: tuple[int, int]) -> dict[str, Any]:
-    """Return the compressed run-length mask of one region's pixels."""
-    left, top = pixels.sides[:, :2].min(axis=0)
-    right, bottom = pixels.sides[:, 2:].max(axis=0)
-    window = pixels._replace(sides=pixels.sides - (left, top, left, top))
-    lines, _ = scan(window.paint((bottom - top, right - left)).T)  # COCO reads down the columns
-    edges = (lines[:, :1] + left) * size[1] + top + lines[:, 1:]
-    # A run that ends where the next column's begins goes on.
-    places, times = np.unique(edges, return_counts=True)
-    counts = np.diff(places[times == 1], prepend=0, append=size[0] * size[1])
-    return {"size": size[::-1], "counts": _compressed(np.trim_zeros(counts, "b").tolist(), size)}
+    mask = {"size": [height, width], "counts": counts}
+    if isinstance(counts, list):
+        mask = tools.frPyObjects(mask, height, width)
+    return Runs.of(tools.decode(mask))
 
 
 def outlines(encoded: dict[str, Any]) -> list[list[float]]:
@@ -87,11 +76,6 @@ def outlines(encoded: dict[str, Any]) -> list[list[float]]:
         points = points if len(points) > 3 else contour
         polygons.append((points[:-1, ::-1] + (left - 0.5, top - 0.5)).ravel().tolist())
     return polygons
-
-
-def _compressed(counts: list[int], size: tuple[int, int]) -> str:
-    encoded = tools.frPyObjects({"size": size[::-1], "counts": counts}, size[1], size[0])
-    return str(encoded["counts"].decode())
 
 
 def _overflows(counts: str, pixels: int) -> bool:

@@ -23,8 +23,8 @@ def from_yolo(
 ) -> Generator[Source | Failure | Skipped]:
     """Yield, for `ingest`, each picture under `folder` with the regions of its label file.
 
-    `path` is the set's `data.yaml`, or a folder of label files. A picture without a label file has
-    no regions, as for YOLO's trainers.
+    `path` is the set's `data.yaml`, or a folder of label files. As for YOLO's trainers, a picture
+    without a label file has no regions, provided that it is in one of the set's folders.
     """
     root, given = paths.absolute(folder), Path(paths.absolute(path))
     if not os.path.isdir(root):
@@ -36,7 +36,8 @@ def from_yolo(
     pictures = [x.path for x in walked if isinstance(x, Found)]
     # A set's own folder stands for its data.yaml.
     is_set = not given.is_dir() or (described.file and described.file.parent == given)
-    label_files = _label_files(pictures, root, None if is_set and described.splits else given)
+    by_splits = is_set and described.splits
+    label_files = _label_files(pictures, root, None if by_splits else given)
     if not label_files:
         raise _no_labels(given, root)
     names = described.names or _numbered_classes(label_files.values())
@@ -45,9 +46,12 @@ def from_yolo(
     file = AnnotationFile.of({"coco": header, "yolo": described.pose})
     keypoints = tuple(described.pose.get("kpt_shape", ())) or None
 
+    labelled_folders = set(map(os.path.dirname, label_files))
     for picture in pictures:
         split, label_file = described.split_of(picture), label_files.get(picture)
-        if described.splits and not split and not label_file:
+        # Labels for one folder must not make the pictures of another lose their regions.
+        is_listed = split if by_splits else os.path.dirname(picture) in labelled_folders
+        if not (label_file or is_listed):
             yield Skipped(paths.to_text(picture), UNLISTED)
             continue
         try:

@@ -13,11 +13,11 @@ from blobsql.library.coco import fields, restore
 from blobsql.library.coco.categories import Categories
 from blobsql.library.coco.coco_writer import UNLABELLED, Dataset
 from blobsql.library.coco.fields import Entry, whole_number
-from blobsql.library.coco.restore import Chosen
 from blobsql.library.yolo.config import SPLITS
 from blobsql.model.arrays import Floats
 from blobsql.store.annotations import ExportedImage, ImageContents
 
+_DECIMALS = 6  # as labelling tools write them
 _LONGEST_STEM = 50  # characters, which at four bytes each leave room in a file name
 _ANGLES = np.radians(np.arange(0, 90, 0.25))  # that are tried for the smallest rotated box
 _NO_VAL = "# No picture is in the split val, so val repeats train. Its scores will be too high.\n"
@@ -26,8 +26,8 @@ _NO_VAL = "# No picture is in the split val, so val repeats train. Its scores wi
 class YoloWriter:
     """Writes into an empty `folder`. Call `add` for each image, and then `finish`.
 
-    `shape` is "box", "polygon" or "rotated". With None, a row that came from a YOLO set keeps its
-    kind, and any other blob gives a box.
+    `shape` is "box", "polygon" or "rotated". With None, the rows that came from a YOLO set keep
+    their kind, and other blobs give boxes.
     """
 
     def __init__(self, folder: Path, dataset: Dataset, shape: str | None) -> None:
@@ -36,7 +36,7 @@ class YoloWriter:
             file: _by_id(x["coco"].get("categories") or []) for file, x in self._headers.items()
         }
         self._categories = Categories(lists, dataset.all_labels)
-        self._categories.add_collection_labels()
+        self._categories.add_all_labels()
         poses = (x["yolo"] for x in self._headers.values() if x.get("yolo"))
         self._pose: dict[str, Any] = {} if shape else next(poses, {})
         self._taken: set[str] = set()
@@ -52,20 +52,27 @@ class YoloWriter:
         self._taken.add(f"{split}/{stem}".casefold())
         return self._folder / "images" / str(split) / stem
 
-    def add(
-        self, image: ExportedImage, contents: ImageContents, chosen: Sequence[Chosen], picture: Path
-    ) -> None:
+    def add(self, contents: ImageContents, picture: Path) -> None:
         """Write the label file of an image whose picture has been written where `reserve` said."""
+        image, annotations, lines = contents.image, restore.annotations(contents), []
+        size = np.array([image.width, image.height])
         from_yolo = image.file is not None and "yolo" in self._headers.get(image.file, ())
-        size, lines = np.array([image.width, image.height]), []
-        for entry, one in restore.annotations(image, contents, chosen):
-            assert one
-            label, given = one.label or UNLABELLED, entry.get("category_id")
-            numbers = self._row(entry, one, size, from_yolo)
-            texts = (f"{x:.8f}".rstrip("0").rstrip(".") for x in numbers)
-            lines.append(
-                f"{self._categories.position(label, image.file, given)} {' '.join(texts)}\n"
-            )
+        # Trainers skip a picture whose label file has both boxes and polygons.
+        has_polygons = from_yolo and any(entry.get("segmentation") for entry, _ in annotations)
+        shape = self._shape or ("polygon" if has_polygons else "box")
+        for entry, row in annotations:
+            assert row is not None
+            label, given = contents.blobs.labels[row] or UNLABELLED, entry.get("category_id")
+            if shape == "box":
+                numbers = _box(contents.blobs.boxes[row]) + self._keypoints(entry, size)
+            else:
+                points = _joined(restore.outline(entry))
+                if shape == "rotated" and not (from_yolo and len(points) == 4):
+                    points = _smallest_rectangle(points)
+                numbers = (points / size).clip(0, 1).ravel().tolist()
+            texts = (f"{x:.{_DECIMALS}f}".rstrip("0").rstrip(".") for x in numbers)
+            position = self._categories.position(label, image.file, given)
+            lines.append(f"{position} {' '.join(texts)}\n")
         self._splits.add(split := picture.parent.name)
         (folder := self._folder / "labels" / split).mkdir(parents=True, exist_ok=True)
         (folder / f"{picture.name}.txt").write_text("".join(lines), newline="\n")
@@ -80,27 +87,18 @@ class YoloWriter:
         comment = "" if "val" in splits else _NO_VAL
         (self._folder / "data.yaml").write_text(comment + text, "utf-8", newline="\n")
 
-    def _row(self, entry: Entry, one: Chosen, size: Floats, from_yolo: bool) -> list[float]:
-        """Return the numbers of an annotation's row, after its class."""
-        had_polygon = from_yolo and not self._shape and entry.get("segmentation")
-        if had_polygon or self._shape in ("polygon", "rotated"):
-            points = _joined(restore.outline(entry))
-            if self._shape == "rotated" and not (len(points) == 4 and from_yolo):
-                points = _smallest_rectangle(points)
-            points = points / size
-            return list((points if had_polygon else points.clip(0, 1)).ravel().tolist())
-        if from_yolo:
-            x, y, width, height = np.divide(entry["bbox"], [*size, *size]).tolist()
-        else:  # The blob's box is clipped to the picture, and encloses a box that is rotated.
-            x, y = one.blob.left, one.blob.top
-            width, height = one.blob.right - x, one.blob.bottom - y
-        row = [x + width / 2, y + height / 2, width, height]
-        if "kpt_shape" in self._pose:
-            count, columns = self._pose["kpt_shape"]
-            keypoints = fields.keypoints(entry) / [*size, 1]
-            keypoints = keypoints if len(keypoints) == count else np.zeros((count, 3))
-            row += keypoints[:, :columns].ravel().tolist()
-        return row
+    def _keypoints(self, entry: Entry, size: Floats) -> list[float]:
+        """Return the numbers that follow a box in a set of poses."""
+        count, columns = self._pose.get("kpt_shape", (0, 3))
+        keypoints = fields.keypoints(entry) / [*size, 1]
+        keypoints = keypoints if len(keypoints) == count else np.zeros((count, 3))
+        return list(keypoints[:, :columns].ravel().tolist())
+
+
+def _box(sides: Floats) -> list[float]:
+    """Return the centre, width and height of a box, given its left, top, right and bottom."""
+    left, top, right, bottom = sides.tolist()
+    return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
 
 
 def _by_id(categories: list[Entry]) -> list[Entry]:
