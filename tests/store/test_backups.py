@@ -10,11 +10,13 @@ from click.testing import CliRunner
 import accounts
 import blobsql
 import clusters
+import listings
 import paintings
 from accounts import answers
 from blobsql.cli import main
 from blobsql.client.doctor import examine
 from blobsql.server import embedded
+from waiting import until
 
 RESTORERS = {"plain": ["psql", "-X", "-q", "-f"], "custom": ["pg_restore"]}
 STRICT = {"plain": "--set=ON_ERROR_STOP=1", "custom": "--exit-on-error"}
@@ -66,7 +68,7 @@ def fifteen():
 @pytest.fixture(scope="module")
 def managed():
     """PostgreSQL 15 without PL/Python."""
-    with clusters.debian(plpython=False) as cluster:
+    with clusters.debian(plpython=False, wal_level="logical") as cluster:
         yield cluster
 
 
@@ -86,6 +88,61 @@ def test_a_restore_gives_the_same_answers_and_goes_on(original, new_database, fo
             assert db.session.has_extension and contents(db) == expected
             assert paintings.ingest(db, [0, 6]) == [1, 8]  # the removed image's id is not reused
         assert verdicts(copy) == {}
+
+
+@pytest.mark.parametrize("table", ["TABLE", "PARTITIONED"])
+def test_a_restored_table_is_still_followed(db, sql, url, new_database, table, tmp_path):
+    programs = embedded.program("pg_dump").parent
+    # A restore numbers the columns afresh, without the dropped one.
+    sql(getattr(listings, table).replace("(id integer", "(gone text, id integer"))
+    sql("ALTER TABLE listings DROP gone")
+    sql(listings.FOLLOW)
+    listings.insert(db.connection, [1, 2, 5])
+    listings.settle(db)
+    listings.insert(db.connection, [6])
+    dump(programs, url, "custom", tmp_path / "dump")
+    with new_database() as copy, accounts.login(copy, "IN ROLE blobsql_reader") as reader:
+        restore(programs, copy, "custom", tmp_path / "dump")
+        with blobsql.connect(copy) as restored, blobsql.connect(reader) as stranger:
+            restored.connection.execute("DELETE FROM listings WHERE id = 2")
+            assert listings.found(restored) == ["1", "5"] and listings.found(stranger) == []
+            report = listings.settle(restored)
+            assert (report.added, report.removed) == (1, 1)
+
+
+def test_a_table_that_logical_replication_writes_is_followed(managed):
+    source_url = database(managed, "publisher")
+    with (
+        psycopg.connect(source_url, autocommit=True) as source,
+        blobsql.connect(database(managed, "subscriber")) as db,
+    ):
+
+        def replicate(keys):
+            sql = "SELECT coalesce(array_agg(id ORDER BY id), '{}') FROM listings"
+            until(lambda: db.connection.execute(sql).fetchone() == (keys,), 60)
+            assert listings.stale(db.connection) == []
+            listings.settle(db)
+            assert db.collections()[0]["images"] == len(listings.found(db)) == len(keys)
+
+        source.execute(f"{listings.TABLE}; CREATE PUBLICATION shop FOR TABLE listings")
+        source.execute("SELECT pg_create_logical_replication_slot('shop', 'pgoutput')")
+        listings.insert(source, [1, 2, 3])
+        db.init()
+        db.connection.execute(f"{listings.TABLE}; {listings.FOLLOW}")
+        db.connection.execute(
+            f"CREATE SUBSCRIPTION shop CONNECTION $${source_url}$$ PUBLICATION shop "
+            "WITH (create_slot = false)"
+        )
+        replicate([1, 2, 3])
+        with source.transaction():
+            source.execute("DELETE FROM listings WHERE id = 1")
+            source.execute("UPDATE listings SET photo = %s WHERE id = 2", [listings.photo(9)])
+            source.execute("UPDATE listings SET id = 4, title = 'new' WHERE id = 3")
+            listings.insert(source, [5])
+        replicate([2, 4, 5])
+        source.execute("TRUNCATE listings")
+        replicate([])
+        db.connection.execute("DROP SUBSCRIPTION shop")
 
 
 def test_postgresql_15_answers_as_the_tests_server_does(fifteen, original):

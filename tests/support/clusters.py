@@ -50,7 +50,7 @@ def embedded(replica_of=None):
 
 
 @contextmanager
-def debian(plpython=True):
+def debian(plpython=True, wal_level="replica"):
     """An empty PostgreSQL 15 from the system's packages, or a skipped test if there is none.
 
     It runs from a copy of the installation, so that the system's share folder is never written.
@@ -89,6 +89,7 @@ def debian(plpython=True):
 
         run(account.for_initdb(), "initdb", "--username=postgres", "--auth=trust", "--no-sync")
         options = f"-c listen_addresses= -c unix_socket_directories={data} -c fsync=off"
+        options += f" -c wal_level={wal_level}"
         run(account.for_server(), "pg_ctl", "start", "--log=server.log", "-o", options)
         try:
             url = f"host={data} hostaddr='' port=5432 user=postgres dbname=postgres"
