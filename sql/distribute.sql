@@ -14,7 +14,7 @@ GROUP BY get_shard_id_for_distribution_column('blobsql.shard', value::smallint);
 
 DO $$
 DECLARE
-    child_tables text[] := ARRAY['source', 'blob', 'scene', 'picture', 'judgement'];
+    child_tables text[] := ARRAY['source', 'blob', 'scene', 'picture', 'judgement', 'staged'];
     tables text[] := ARRAY['image', 'pack', 'pack_part', 'pending'] || child_tables;
     relation text;
     statement text;

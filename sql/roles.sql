@@ -19,7 +19,7 @@ $$;
 
 GRANT USAGE ON SCHEMA blobsql TO blobsql_reader, blobsql_writer;
 GRANT SELECT ON ALL TABLES IN SCHEMA blobsql TO blobsql_reader, blobsql_writer;
-REVOKE ALL ON blobsql.example, blobsql.lock_slot, blobsql.words_part
+REVOKE ALL ON blobsql.example, blobsql.lock_slot, blobsql.staged, blobsql.words_part
     FROM blobsql_reader, blobsql_writer;
 GRANT EXECUTE ON FUNCTION blobsql.shared_collection, blobsql.text_model_parts, blobsql.read_text_model_part
     TO blobsql_reader, blobsql_writer;

@@ -1,12 +1,23 @@
-"""`blobsql models`."""
+"""The commands `models` and `refresh`."""
 
-from typing import Any
+import json
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from blobsql.cli.ingest import options_option
-from blobsql.cli.program import device_option, main
-from blobsql.text import printable
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    device_option,
+    json_option,
+    main,
+)
+from blobsql.text import first_few, printable, quoted
+
+if TYPE_CHECKING:
+    from blobsql.library.refresh import Refreshed
 
 
 @main.command()
@@ -31,3 +42,40 @@ def models(recipe: str, options: dict[str, Any]) -> None:
     warm_up(chosen)
     place = f", on the {needs.device.upper()}" if needs and needs.device else ""
     click.echo(f"The recipe {chosen.name} is ready{place}.")
+
+
+@main.command()
+@collection_option
+@click.option(
+    "--root",
+    "roots",
+    metavar="FOLDER_OR_URL",
+    multiple=True,
+    help="Read a followed table's paths and URLs under this, as a worker does.",
+)
+@click.option("--jobs", "-j", type=click.IntRange(1), help="Workers. Default: by cores and memory.")
+@json_option
+@device_option
+@database_option
+def refresh(
+    collection: str | None, roots: tuple[str, ...], jobs: int | None, as_json: bool
+) -> None:
+    """Bring every collection, or one, to this release's version of its recipe."""
+    reports = connect().refresh(collection, jobs=jobs, roots=roots)
+    if as_json:
+        click.echo(json.dumps([report._asdict() for report in reports]))
+    else:
+        click.echo("\n".join(map(_summary, reports)) or "There is no collection.")
+
+
+def _summary(report: "Refreshed") -> str:
+    text = f"{printable(quoted(report.collection))} has version {report.version} of {report.recipe}"
+    if report.images:
+        text += f": {report.images:,} images described, {report.names:,} names learned again"
+    if missing := report.without_original:
+        text += (
+            f"\n  {len(missing):,} without a readable original kept their descriptors, and got any"
+            f" new one from the thumbnail: {first_few([f'i{image}' for image in missing])}"
+            "\n  Refresh again if their files come back. A followed table's need --root."
+        )
+    return text

@@ -1,7 +1,7 @@
 """`Collection`: the Python methods that search, add, read and remove images."""
 
 import os
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from operator import index
 from types import EllipsisType
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
     from blobsql.library import inputs
     from blobsql.library.export import Exported
+    from blobsql.library.refresh import Refreshed
     from blobsql.model.arrays import Array
     from blobsql.model.image import StoredImage
     from blobsql.model.region import Region
@@ -558,6 +559,18 @@ class Collection:
     def judgements(self) -> list[Round]:
         """Return every round, oldest first, without the images that have since been removed."""
         return judgement_rounds.read(self.session, self._checked_name)
+
+    def refresh(
+        self, *, jobs: int | None = None, roots: Sequence["str | os.PathLike[str]"] = ()
+    ) -> "Refreshed":
+        """Describe the stored regions again, by this release's version of the recipe.
+
+        Ids, labels, metadata and names stay. It needs the rights of the schema's owner. If it is
+        stopped, the next call goes on from there. A followed table's paths need `roots`.
+        """
+        from blobsql.library import refresh
+
+        return refresh.run(self.session, self._checked_name or self.name, self.teach, jobs, roots)
 
     def drop(self) -> None:
         """Remove the collection, with its images and saved examples."""

@@ -112,20 +112,23 @@ class ClientSession:
                 copy.write_row(row)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Run a block atomically under the store's settings. Blocks can be nested."""
+    def transaction(self, snapshot: bool = False) -> Iterator[None]:
+        """Run a block atomically under the store's settings. Blocks can be nested.
+
+        With `snapshot`, its statements all see the same data, as those of a STABLE function do.
+        That can't be had inside an application's own transaction.
+        """
         with self._lock:
             owns_transaction = (
                 self.connection.autocommit
                 and _transaction_status(self.connection) == TransactionStatus.IDLE
             )
-            with (
-                atomic(self.connection),
-                nullcontext()
-                if self._settings_applied
-                else self._store_settings(not owns_transaction),
-            ):
-                yield
+            with atomic(self.connection):
+                if snapshot and owns_transaction:
+                    self._execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                restore = not owns_transaction
+                with nullcontext() if self._settings_applied else self._store_settings(restore):
+                    yield
 
     @contextmanager
     def _store_settings(self, restore: bool) -> Iterator[None]:
@@ -190,7 +193,7 @@ class ClientSession:
         if not self.has_extension:
             from blobsql.procedures.arguments import decoded
 
-            with self.transaction():
+            with self.transaction(snapshot=procedure not in procedures.WRITING):
                 return list(procedures.run(self, procedure, decoded(text), among))
         writing = procedure in procedures.WRITING
         with self._lock, self.transaction() if writing or self._other_encoding else nullcontext():

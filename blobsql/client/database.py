@@ -4,7 +4,17 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    cast,
+    overload,
+)
 
 import psycopg
 from psycopg.conninfo import make_conninfo
@@ -17,6 +27,9 @@ from blobsql.errors import SetupError
 from blobsql.library import collection_lifecycle
 from blobsql.store import catalog, following, inventory
 from blobsql.store.session import Row
+
+if TYPE_CHECKING:
+    from blobsql.library.refresh import Refreshed
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -118,6 +131,17 @@ class Database:
 
         for row in self.collections():
             index.compact(self.session, row["name"])
+
+    def refresh(
+        self,
+        collection: str | None = None,
+        *,
+        jobs: int | None = None,
+        roots: Sequence["str | os.PathLike[str]"] = (),
+    ) -> "list[Refreshed]":
+        """Bring a collection, or all, to this release's version of its recipe. See `Collection`."""
+        names = [row["name"] for row in self.collections()] if collection is None else [collection]
+        return [self.collection(name).refresh(jobs=jobs, roots=roots) for name in names]
 
     def collection(self, name: str = catalog.DEFAULT) -> Collection:
         """Return a handle on a collection, which its first ingest creates."""

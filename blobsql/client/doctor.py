@@ -8,7 +8,7 @@ import psycopg
 from blobsql.client.connection import ClientSession
 from blobsql.client.database import connect
 from blobsql.errors import Error
-from blobsql.library import resources
+from blobsql.library import refresh, resources
 from blobsql.server import deploy, extension
 from blobsql.store import catalog, following, health, inventory, schema
 from blobsql.store.index import verification
@@ -54,6 +54,7 @@ def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Fin
             yield from _check_name_owners(database.session)
             yield from _check_following(database.session)
             yield from _check_index(database.session)
+            yield from _check_versions(database.session)
             yield from _check_models(database.session)
     except Error as error:
         text = "\n".join(filter(None, [error.message, error.detail]))
@@ -225,6 +226,14 @@ def _check_index(session: ClientSession) -> Iterator[Finding]:
         if found.backlog:
             findings.append(Finding("note", f"{subject} could be quicker", _COMPACT))
     yield from findings or [Finding("ok", "the index holds every image")]
+
+
+def _check_versions(session: ClientSession) -> Iterator[Finding]:
+    for row in inventory.collections(session):
+        recipe = catalog.stored_recipe(session, row["name"], frozen=False)
+        if recipe and refresh.is_outdated(recipe):
+            text = f"collection {quoted(row['name'])} has an older version of {recipe.name}"
+            yield Finding("note", text, 'It works, but "blobsql refresh" improves its results.')
 
 
 def _check_models(session: ClientSession) -> Iterator[Finding]:

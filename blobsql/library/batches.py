@@ -38,6 +38,8 @@ def store(
     """
     batch: dict[str, tuple[Item, Content]] = {}
     for item, content in pictures:
+        if content.description and content.description.version != recipe.version:
+            content = content._replace(description=None)  # the collection was refreshed meanwhile
         batch.setdefault(item.key, (item, content))  # a file may be given twice
     locks.lock_names(session, collection, [*batch, *{x.digest for _, x in pictures}])
     stored, refusals = _read(session, collection, batch)

@@ -67,10 +67,11 @@ def lock_and_read_recipe(session: Writer, name: str) -> Recipe | None:
     return catalog.stored_recipe(session, name, frozen=False)
 
 
-def lock_or_create(session: Writer, name: str, recipe: Recipe) -> None:
+def lock_or_create(session: Writer, name: str, recipe: Recipe) -> Recipe:
     """Lock a collection until the caller's transaction ends, creating it if it is absent.
 
-    `recipe` must be prepared. Raise UsageError if the collection has another.
+    `recipe` must be prepared. Return it or, after a refresh, the collection's version of it. Raise
+    UsageError if the collection has another recipe.
     """
     if (stored := lock_and_read_recipe(session, name)) is None:
         from blobsql.store import text_models
@@ -82,6 +83,9 @@ def lock_or_create(session: Writer, name: str, recipe: Recipe) -> None:
     if stored.signature != recipe.signature:
         problem = f"another writer has just given {quoted(name)} another recipe"
         raise UsageError(problem, hint=_USE_ANOTHER_COLLECTION)
+    if stored.version == recipe.version:
+        return recipe
+    return resolve_recipe(name, replace(stored, frozen=recipe.frozen), None, recipe.parameters)
 
 
 def drop(session: Writer, name: str) -> None:

@@ -133,7 +133,7 @@ class FollowedRows:
             keys = following.lock_claimed(session, name, self._worker, results)
             if not keys:
                 return []
-            collection_lifecycle.lock_or_create(session, name, self.recipe)
+            recipe = collection_lifecycle.lock_or_create(session, name, self.recipe)
             failures = {x: why for x in keys if isinstance(why := results[x], Failed)}
             rows = following.read_rows(session, self.table, keys - failures.keys())
             following.set_meta(session, name, rows)
@@ -146,7 +146,7 @@ class FollowedRows:
             outcomes: list[Outcome] = []
 
             def write(some: Sequence[tuple[Item, Content]]) -> None:
-                written, _ = batches.store(session, name, self.recipe, some)
+                written, _ = batches.store(session, name, recipe, some)
                 outcomes.extend(filter(None, written))
 
             for (item, _), refusal in _each_on_error(session, pictures, write):

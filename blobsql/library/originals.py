@@ -25,6 +25,11 @@ def contents(original: Original) -> bytes:
     else:
         file = Path(_local_path(original.path))
         data = file.read_bytes() if file.stat().st_size == original.size else b""
+    return verified(original, data)
+
+
+def verified(original: Original, data: bytes) -> bytes:
+    """Return some bytes, or raise PictureError if they are not those that an image came from."""
     if sha256(data).digest() != original.hash:
         raise PictureError("the file has changed since it was ingested")
     return data

@@ -341,7 +341,7 @@ class _Ingest:
             outcomes: list[Outcome | None] = []
             written = 0
             if pictures:
-                collection_lifecycle.lock_or_create(session, name, self._recipe)
+                self._recipe = collection_lifecycle.lock_or_create(session, name, self._recipe)
                 outcomes, written = batches.store(session, name, self._recipe, pictures)
             elif not collection_lifecycle.lock_and_read_recipe(session, name):
                 return [], 0  # it has been dropped since the last batch

@@ -149,7 +149,9 @@ def _describe(
         labels = np.asarray(Image.fromarray(found.labels).resize(size, Image.Resampling.NEAREST))
     else:  # blobs that may overlap carry their own shapes
         labels = np.zeros(size[::-1], np.uint8)
-    description = Description(labelmaps.encode(labels), thumbnail, blobs, found.whole)
+    description = Description(
+        labelmaps.encode(labels), thumbnail, blobs, found.whole, recipe.version
+    )
     return content._replace(description=description)
 
 

@@ -44,9 +44,16 @@ class Recipe:
 
     @cached_property
     def signature(self) -> str:
-        """A name that two recipes share exactly when their descriptors are comparable."""
-        model = crc32(json.dumps(dict(self.model), sort_keys=True).encode())
-        return f"{self.name}/{self.version}" + (f"/{model:08x}" if self.model else "")
+        """A name that two recipes share exactly when their descriptors are comparable.
+
+        All versions of a recipe with the same models have the first one's, so that examples pass
+        between them. A change that makes descriptors incomparable needs another model or name.
+        """
+        model = dict(self.model)
+        if "frame" in model:  # the projection, which implies the embeddings' length
+            model.pop("dimensions", None)
+        checksum = crc32(json.dumps(model, sort_keys=True).encode())
+        return f"{self.name}/1" + (f"/{checksum:08x}" if model else "")
 
     def weights_of(self, scope: Scope) -> Mapping[str, float]:
         """Return the features of blobs, or of whole images, with their default weights."""

@@ -46,11 +46,11 @@ def shapes(labels: Array, blobs: Sequence[Blob]) -> Rectangles:
 
     Each comes from the blob's own mask or box if it has one, and else from the label map.
     """
-    masks = [_runs(labels, blob) for blob in blobs]
+    masks = [runs(labels, blob) for blob in blobs]
     return Rectangles.of([blob.box for blob in blobs], masks)
 
 
-def _runs(labels: Array, blob: Blob) -> Runs | None:
+def runs(labels: Array, blob: Blob) -> Runs | None:
     """Return a blob's run-length mask, or None if the blob is a plain box."""
     if blob.mask is None:
         return Runs.of(labels == blob.number)

@@ -119,6 +119,12 @@ def create(session: Session, name: str, recipe: Recipe, words: bytes | None = No
     )
 
 
+def set_recipe(session: Session, name: str, recipe: Recipe) -> None:
+    """Give a collection another version of its recipe, with the same frozen arrays."""
+    sql = "UPDATE blobsql.collection SET recipe = $2::text::json WHERE name = $1::text"
+    session.execute(sql, name, recipe.to_json())
+
+
 @lru_cache(maxsize=64)
 def parsed_recipe(text: str) -> Recipe:
     """Parse a stored recipe and check it, since a writer can store any JSON there."""

@@ -104,6 +104,12 @@ def is_followed(session: Session, collection: str) -> bool:
     return bool(session.execute("SELECT true WHERE blobsql.is_followed($1::text)", collection))
 
 
+def was_followed(session: Session, collection: str) -> bool:
+    """Return whether a collection follows a table, or once did."""
+    sql = "SELECT true FROM blobsql.followed_table WHERE collection = $1::text"
+    return bool(session.execute(sql, collection))
+
+
 def refuse_if_followed(session: Session, collection: str) -> None:
     """Raise UsageError if a collection's images are those of a table's rows."""
     if is_followed(session, collection):
@@ -278,6 +284,22 @@ def read_pictures(session: Writer, table: FollowedTable, keys: Collection[str]) 
     """Return, by key, the pictures that are in these rows."""
     rows = _select(session, table, f"{table.picture} AS picture", keys)
     return {row["key"]: row["picture"] for row in rows}
+
+
+def originals(session: Writer, collection: str, images: Collection[int]) -> dict[int, bytes]:
+    """Return, by image id, the pictures that are now in the rows of a followed table's images."""
+    from psycopg import Rollback  # the server has no psycopg
+
+    sql = "SELECT id, key FROM blobsql.image WHERE id = ANY($1::bigint[])"
+    if not ((table := servable(session).get(collection)) and table.is_bytea):
+        return {}
+    keys = {row["id"]: row["key"] for row in session.execute(sql, list(images))}
+    with session.transaction():
+        for setting in KEY_SETTINGS.items():
+            session.execute("SELECT set_config($1::text, $2::text, true)", *setting)
+        pictures = read_pictures(session, table, keys.values())
+        raise Rollback  # which restores the settings
+    return {image: pictures[key] for image, key in keys.items() if key in pictures}
 
 
 def _select(

@@ -29,6 +29,7 @@ class Description(NamedTuple):
     thumbnail: bytes
     blobs: "tuple[Blob, ...]"
     whole: "Blob"
+    version: int  # of the recipe that described it
     annotation_file: UUID | None = None
     record: str | None = None
 

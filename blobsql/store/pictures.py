@@ -10,8 +10,10 @@ from blobsql.store import blobs, catalog
 from blobsql.store.session import Session
 
 
-def read(session: Session, ids: Iterable[int], collection: str | None) -> list[StoredImage]:
-    """Return images in the order of `ids`. Raise UsageError for one that is unknown.
+def read(
+    session: Session, ids: Iterable[int], collection: str | None, skip_unknown: bool = False
+) -> list[StoredImage]:
+    """Return images in the order of `ids`. Raise UsageError for one that is unknown, or skip it.
 
     If a recipe's blobs can overlap, each has its own mask, and the label map `labels` is blank.
     `painted` fills it in.
@@ -30,7 +32,7 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
     images = {row["id"]: row for row in rows}
     for row in images.values():
         row["labels"] = labelmaps.decode(row["labels"])
-    if unknown := [x for x in ids if x not in images]:
+    if (unknown := [x for x in ids if x not in images]) and not skip_unknown:
         raise UsageError(f"unknown image i{unknown[0]}")
 
     recipes = {x: catalog.find(session, x).recipe for x in {row["collection"] for row in rows}}
@@ -43,7 +45,7 @@ def read(session: Session, ids: Iterable[int], collection: str | None) -> list[S
     for row in session.execute(sql, list(images)):
         recipe = recipes[images[row["image_id"]]["collection"]]
         found[row["image_id"]].append(blobs.to_blob(row, recipe))
-    return [StoredImage(**images[x], blobs=tuple(found[x])) for x in ids]
+    return [StoredImage(**images[x], blobs=tuple(found[x])) for x in ids if x in images]
 
 
 def painted(image: StoredImage) -> StoredImage:

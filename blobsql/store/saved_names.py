@@ -4,7 +4,9 @@ Who may see and change a name is decided in sql/objects/7-examples.sql.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from operator import index
 from typing import Any, NamedTuple
 
 from blobsql.errors import UsageError
@@ -194,6 +196,31 @@ def rename(session: Writer, collection: str | None, name: str, new_name: str) ->
         session.execute(update, found.collection, found.name, new_name)
     except UniqueViolation:
         raise _taken(new_name) from None
+
+
+def replace_descriptors(
+    session: Session, collection: str, renewed: Callable[[int, dict[str, bytes]], dict[str, bytes]]
+) -> list[str]:
+    """Replace the descriptors of saved blobs and of marks with `renewed(image_id, descriptors)`.
+
+    Return the taught names, which must then be learned again.
+    """
+    sql = """
+        SELECT name, image_id, blob, marks, owner FROM blobsql.example WHERE collection = $1::text
+    """
+    update = f"UPDATE blobsql.example SET {{}} WHERE {_BY_KEY}"
+    rows = session.execute(sql, collection)
+    for row in rows:
+        column, key = "blob" if row["marks"] is None else "marks", (collection, row["name"])
+        with suppress(AttributeError, KeyError, TypeError, ValueError):  # a writer can store any
+            for record in [row["blob"]] if column == "blob" else row["marks"]:
+                if image := (row if column == "blob" else record)["image_id"]:
+                    old = descriptors_from_text(record["descriptors"])
+                    record["descriptors"] = descriptors_to_text(renewed(index(image), old))
+        session.execute(update.format(f"{column} = $3::text::jsonb"), *key, json.dumps(row[column]))
+        # The table's trigger takes another blob for a new example, and clears its owner.
+        session.execute(update.format("owner = $3::text"), *key, row["owner"])
+    return [row["name"] for row in rows if row["marks"] is not None]
 
 
 def share(session: Session, collection: str | None, name: str, shared: bool) -> None:

@@ -20,9 +20,9 @@ def blobs(regions: Regions, supplied: bool = False) -> tuple[Blob, ...]:
     signature, center = regions.recipe.signature, geometry.center(regions.labels)
     # Rounded as the position descriptor is, so that relations agree whichever of them they read.
     x, y = regions.geometry.centroids.astype(np.float32).T.tolist()
-    descriptors = _descriptors(regions, "blob")
+    described = descriptors(regions, "blob", regions.recipe.weights)
     fields: dict[str, Iterable[Any]] = {
-        "descriptors": descriptors,
+        "descriptors": described,
         "number": range(1, count + 1),
         "area": regions.areas.tolist(),
         "x": x,
@@ -34,7 +34,7 @@ def blobs(regions: Regions, supplied: bool = False) -> tuple[Blob, ...]:
     if regions.partition:
         fields["borders"] = map(bytes, geometry.borders(regions.labels, count))
     if "texture" in regions.recipe.weights:
-        textures = (texture.attributes(x["texture"]) for x in descriptors)
+        textures = (texture.attributes(x["texture"]) for x in described)
         fields["contrast"], fields["anisotropy"] = zip(*textures, strict=True)
     if given := regions.given:
         fields |= {"label": given.labels, "key": given.keys, "meta": given.metas}
@@ -45,11 +45,13 @@ def blobs(regions: Regions, supplied: bool = False) -> tuple[Blob, ...]:
 def image(regions: Regions) -> Blob:
     """Return one blob for the whole picture, described by the recipe's image features."""
     one = regions.as_image()
-    return Blob(one.recipe.signature, _descriptors(one, "image")[0], colors=_colors(one)[0])
+    (described,) = descriptors(one, "image", one.recipe.image_weights)
+    return Blob(one.recipe.signature, described, colors=_colors(one)[0])
 
 
-def _descriptors(regions: Regions, scope: Scope) -> list[dict[str, bytes]]:
-    found = {name: features.find(name, scope) for name in regions.recipe.weights_of(scope)}
+def descriptors(regions: Regions, scope: Scope, names: Iterable[str]) -> list[dict[str, bytes]]:
+    """Return each region's descriptors for some features."""
+    found = {name: features.find(name, scope) for name in names}
     return _rows({name: x.space.encode_all(x.describe(regions)) for name, x in found.items()})
 
 

@@ -84,6 +84,11 @@ def modules(recipe: Recipe) -> list[ModuleType]:
     return [plugins.load(__name__, name, "feature") for name in used]
 
 
+def runs_model(name: str) -> bool:
+    """Return whether a feature's descriptors come from a model."""
+    return hasattr(plugins.load(__name__, name, "feature"), "prepare")
+
+
 def owners(among: Iterable[str]) -> dict[str, str]:
     """Map each attribute of a sketch to the first feature in `among` that accepts it."""
     found: dict[str, str] = {}
