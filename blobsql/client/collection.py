@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from datetime import datetime, time, timedelta
 from operator import index
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -588,11 +589,13 @@ class Collection:
 
     def _key_text(self, key: object) -> str:
         """Return a key of any type as the text that is stored for it."""
+        if isinstance(key, datetime | time | timedelta | float | bytes | bool):  # str() differs
+            key = self.session.execute("SELECT blobsql.key_text($1) AS text", key)[0]["text"]
         return str(key)
 
     def _key_texts(self, keys: Keys) -> list[str] | None:
         given = _listed("keys", keys)
-        return None if given is None else [self._key_text(key) for key in given]
+        return None if given is None else [self._key_text(key) for key in given if key is not None]
 
     def _request(self, query: Query, bindings: Bindings) -> dict[str, Any]:
         """Return the arguments that every procedure with a query takes."""

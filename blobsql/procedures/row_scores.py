@@ -4,20 +4,26 @@ SQL calls it once for each row. The first calls each score one image from its ro
 same time in any size of collection. If a statement goes on calling, one search scores all images.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from blobsql.engine import scoring
 from blobsql.engine.batch import Batch
 from blobsql.engine.tuning import Context
+from blobsql.errors import UsageError
 from blobsql.language import tree
 from blobsql.language.parser import parse
 from blobsql.model.arrays import Floats, Ints
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import Request, prepare
-from blobsql.store import catalog, index, selection
+from blobsql.store import catalog, following, index, selection
+from blobsql.store.index import contents
 from blobsql.store.session import Session
+
+T = TypeVar("T")
 
 # Scoring one image from its rows costs as much as 100 images of a search. So when the collection is
 # searched, single images have taken a tenth as long as that will.
@@ -28,7 +34,8 @@ _MAX_QUERIES_BY_KEY = 8  # of those, how many keep a dict of every key, which ta
 
 def shows(session: Session, key: str, text: str, **options: Any) -> list[float | None]:
     """Return one row: the score of the image with this key, or None if none can be searched."""
-    return [_Scorer(session, arguments.request(text, **options)).score(session, key)]
+    scorer = _scorer(session, arguments.request(text, **options))
+    return [scorer and scorer.score(session, key)]
 
 
 class StatementCache:
@@ -60,10 +67,23 @@ class StatementCache:
             catalog.check_version(session)
             options = arguments.decoded(f'{{"bindings": {bindings or "null"}}}')
             request = arguments.request(text, collection=collection, confined=confined, **options)
-            scorer = _Scorer(session, request, by_key=len(self._scorers) < _MAX_QUERIES_BY_KEY)
+            scorer = _scorer(session, request, by_key=len(self._scorers) < _MAX_QUERIES_BY_KEY)
+            if not scorer:
+                return None
             if scorer.stamp_suffices or not _reads_tables(parse(text)):
                 self._scorers[asked] = scorer
         return scorer.score(session, key)
+
+
+def _scorer(session: Session, request: Request, by_key: bool = False) -> "_Scorer | None":
+    """Return a query's scorer, or None if every row waits for the first worker."""
+    try:
+        return _Scorer(session, request, by_key)
+    except UsageError:
+        if not following.awaits_first_worker(session, request.collection or catalog.DEFAULT):
+            raise
+    parse(str(request.query))  # to raise a mistake in it now
+    return None
 
 
 def _reads_tables(query: tree.Query) -> bool:
@@ -80,6 +100,10 @@ class _Scorer:
         # Under a policy or on Citus, what the caller sees can change while the stamp doesn't. So
         # there each key is looked up afresh.
         self.stamp_suffices = not (self._collection.restricted or self._collection.distributed)
+        # To read any image under a followed table's policies, the server lists the table's keys.
+        # Testing one row of the table, and then reading as the owner, avoids that.
+        restricted, name = self._collection.restricted, self._collection.name
+        self._row_test = following.row_test(session, name) if restricted else None
         self._keeps_keys, self._calls = by_key and self.stamp_suffices, 0
         # These stay empty until the collection is searched. The arrays are in order of image id.
         self._by_key: dict[str, float] = {}
@@ -93,7 +117,9 @@ class _Scorer:
         """
         if key in self._by_key:
             return self._by_key[key]
-        image_ids = selection.images_with_key(session, self._collection.name, key)
+        image_ids = self._read(session, selection.images_with_key, self._collection.name, key)
+        if image_ids and self._row_test and not session.execute(self._row_test, key):
+            return None
         return max((score for x in image_ids for score in self._image(session, x)), default=None)
 
     def _image(self, session: Session, image_id: int) -> list[float]:
@@ -103,9 +129,15 @@ class _Scorer:
             return [self._scores.item(place)]
         if self._worth_a_search(session):
             self._search(session)
-        packs = index.of(session, self._collection).packs_of(np.array([image_id]))
-        context = Context(session.check_cancel)
-        return [scoring.score(self._plan, Batch(*x), context).scores.item() for x in packs]
+        recipe, context = self._collection.recipe, Context(session.check_cancel)
+        packs = self._read(session, contents.temporary_packs, recipe, np.array([image_id]))
+        batches = (Batch(pack, np.array([0])) for pack in packs)
+        return [scoring.score(self._plan, x, context).scores.item() for x in batches]
+
+    def _read(self, session: Session, read: Callable[..., list[T]], *given: object) -> list[T]:
+        """Return `read(session, *given)`, run as the owner if `score` tests the table's row."""
+        work = partial(read, session, *given)
+        return session.as_owner(work) if self._row_test else work()
 
     def _worth_a_search(self, session: Session) -> bool:
         """Count a call that found no score, and return whether to search the whole collection.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from blobsql.errors import SetupError, UsageError
 from blobsql.model.recipe import SCOPES, Recipe
-from blobsql.store import citus
+from blobsql.store import citus, following
 from blobsql.store.session import Session
 from blobsql.text import quoted
 
@@ -71,6 +71,11 @@ def find(session: Session, name: str) -> Snapshot:
         """,
         check_name(name),
     )
+    if not rows and following.awaits_first_worker(session, name):
+        raise UsageError(
+            f"collection {quoted(name)} follows a table, and no worker has run yet",
+            hint='Start "blobsql worker".',
+        )
     if not rows:
         raise unknown(name)
     (row,) = rows

@@ -110,6 +110,33 @@ def was_followed(session: Session, collection: str) -> bool:
     return bool(session.execute(sql, collection))
 
 
+def awaits_first_worker(session: Session, collection: str) -> bool:
+    """Return whether a collection follows a table that the caller reads, but isn't made yet."""
+    sql = """
+        SELECT true WHERE blobsql.is_followed($1::text)
+            AND NOT EXISTS (SELECT FROM blobsql.named_collection($1::text))
+            AND blobsql.may_read_source(current_user, $1::text)
+    """
+    return bool(session.execute(sql, collection))
+
+
+def row_test(session: Session, collection: str) -> str | None:
+    """Return a SELECT that gives a row if the caller can read the row whose stored key is $1.
+
+    Return None unless the followed table's policies, and no others, decide what the caller sees.
+    """
+    sql = """
+        SELECT format(
+            'SELECT true FROM %s r WHERE %s $1::text::%s',
+            source, key_equals, format_type(blobsql.base_type(atttypid), -1)
+        ) AS test
+        FROM blobsql.row_expressions($1::text) JOIN pg_attribute
+            ON (attrelid, attname) = (source, (blobsql.followed_columns($1::text))[1])
+        WHERE $1::text = ANY(blobsql.filtered_collections()) AND NOT blobsql.has_user_policies()
+    """
+    return next((row["test"] for row in session.execute(sql, collection)), None)
+
+
 def refuse_if_followed(session: Session, collection: str) -> None:
     """Raise UsageError if a collection's images are those of a table's rows."""
     if is_followed(session, collection):

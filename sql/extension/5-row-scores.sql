@@ -62,7 +62,10 @@ RETURNS float8
 LANGUAGE plpgsql STABLE PARALLEL UNSAFE COST 1000 SET search_path = pg_catalog, pg_temp
 AS $$
 DECLARE
-    line text := blobsql.row_score(collection, key::text, query, bindings, confined);
+    -- key_text() is slower than a cast, and gives the same for these types.
+    stored text := CASE WHEN pg_typeof(key) = ANY('{int8, int4, text, varchar, uuid}'::regtype[])
+        THEN key::text ELSE blobsql.key_text(key) END;
+    line text := blobsql.row_score(collection, stored, query, bindings, confined);
 BEGIN
     IF blobsql.is_rows(line) THEN
         RETURN line::float8;

@@ -1,6 +1,6 @@
 """`shows` gives each row's score, however it is called, and never one that is out of date."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 from uuid import UUID
 
 import psycopg
@@ -8,13 +8,15 @@ import pytest
 
 import accounts
 import blobsql
+import listings
 import paintings
 from blobsql import Source
-from blobsql.errors import QueryError
+from blobsql.errors import QueryError, UsageError
 from blobsql.procedures import row_scores
 from blobsql.procedures.query_preparation import Request
 
 KEYS = [str(n) for n in range(12)]
+BLEND = "blend(b1, i2 weight 0.3) and not named('7') and not taken('2021')"
 # Each row's score, in enough calls that the later ones are answered from one search.
 ALL = """(
     SELECT array_agg(blobsql.shows('default', n, $q${}$q$) ORDER BY n) FROM generate_series(0, 11) n
@@ -50,7 +52,7 @@ def within_one_message(connection, steps, text):
 
 def test_a_row_scores_as_in_a_search(db, sql):
     fill(db)
-    for text in ("b1", "b2 and not near(b1, b5)", "count(b3) >= 2 or like(i2)"):
+    for text in ("b1", "b2 and not near(b1, b5)", "count(b3) >= 2 or like(i2)", BLEND):
         expected = searched(db, text)
         assert sql(f"SELECT {ALL.format(text)}") == [(expected,)]
         assert [db.shows(n, text) for n in (0, 7)] == [expected[0], expected[7]]
@@ -115,7 +117,7 @@ def test_writes_and_rollbacks_within_one_message_are_seen(db):
     assert seen == [first, second, first, [*first[:-1], None]]
 
 
-@pytest.mark.parametrize("text", ["sketch(color='red')", "label('cow')"])
+@pytest.mark.parametrize("text", ["sketch(color='red')", "label('cow')", "named('1')"])
 def test_a_change_of_role_or_tenant_within_one_message_is_seen(db, url, sql, text):
     fill(db)
     db.set_labels({db.image(key).blobs[0].id: "cow" for key in KEYS[4:]})
@@ -132,3 +134,63 @@ def test_a_change_of_role_or_tenant_within_one_message_is_seen(db, url, sql, tex
         seen = within_one_message(other.connection, steps, text)
     own = [[x if n % 2 == me else None for n, x in enumerate(everything)] for me in (0, 1)]
     assert seen == [everything, *own]
+
+
+def test_a_followed_row_is_null_until_a_worker_has_described_its_photo(db, sql):
+    sql(listings.TABLE)
+    listings.insert(db.connection, range(6))
+    sql(listings.FOLLOW)
+    known = """
+        SELECT array_agg(id ORDER BY id) FROM listings WHERE blobsql.shows('listings', id, %s) >= 0
+    """
+    assert sql(known, "b1") == [(None,)] and db.shows(1, "b1", collection="listings") is None
+    with pytest.raises(psycopg.errors.SyntaxError):
+        sql(known, "b1 and")
+    with pytest.raises(UsageError, match="no worker has run"):
+        db.search("cow", collection="listings")
+
+    listings.settle(db)
+    assert sql(known, "sketch(color='red')") == [([0, 1, 2, 3, 4, 5],)]
+    sql("UPDATE listings SET photo = %s WHERE id = 4", listings.photo(9))
+    sql("UPDATE listings SET photo = 'no picture' WHERE id = 5")
+    assert sql(known, "sketch(color='red')") == [([0, 1, 2, 3],)]
+    db.work(jobs=0)
+    assert sql(known, "sketch(color='red')") == [([0, 1, 2, 3, 4],)]
+
+
+def test_a_followed_key_is_found_in_any_time_zone(db, sql):
+    noon = datetime(2021, 8, 14, 12, tzinfo=UTC)
+    sql("CREATE TABLE frames (time timestamptz PRIMARY KEY, photo bytea)")
+    sql("INSERT INTO frames VALUES (%s, %s)", noon, listings.photo(0))
+    db.follow("frames", key="time", picture="photo", recipe=listings.RECIPE)
+    db.work(jobs=0)
+    sql("SET TimeZone = 'Asia/Tokyo'")
+    assert sql("SELECT blobsql.shows('frames', time, 'b1') FROM frames") == [(1,)]
+    assert db.shows(noon, "b1", collection="frames") == 1
+    assert len(db.query("b1", keys=[noon, None])) == 1
+
+
+def test_under_a_tables_policy_only_its_readable_rows_score_and_none_lists_the_table(db, url, sql):
+    sql(listings.TABLE)
+    listings.insert(db.connection, range(12))
+    sql(listings.FOLLOW.replace("NULL", "'default'"))
+    db.work(jobs=0)
+    sql("ALTER TABLE listings ENABLE ROW LEVEL SECURITY")
+    sql("CREATE POLICY own ON listings USING ((id % 2)::text = current_setting('app.me'))")
+    sql("GRANT SELECT ON listings TO blobsql_reader")
+    text = "sketch(color='red')"
+    everything = searched(db, text)
+    own = [[x if n % 2 == me else None for n, x in enumerate(everything)] for me in (0, 1)]
+    with accounts.login(url, "IN ROLE blobsql_reader") as reader, blobsql.connect(reader) as other:
+        steps = "SET app.me = 0; SEE; SET app.me = 1; SEE;"
+        assert within_one_message(other.connection, steps, text) == own
+        assert [other.shows(key, text) for key in (2, 3, "no number")] == [None, own[1][3], None]
+
+        fetched = """
+            SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
+            WHERE relname = 'listings'
+        """
+        with other.connection.transaction():
+            (before,) = other.connection.execute(fetched).fetchone()
+            other.shows(3, text)
+            assert other.connection.execute(fetched).fetchone() == (before + 1,)
