@@ -1,8 +1,6 @@
-"""The report and the application of examples/ do their jobs, with tiny models of random weights."""
+"""The catalogue and the application of examples/ do their jobs, with tiny untrained models."""
 
 import importlib.util
-import re
-import shlex
 
 import pytest
 
@@ -16,44 +14,46 @@ def recipe(tmp_path_factory):
     return {"recipe": "objects", "options": towers.write(tmp_path_factory.mktemp("models"))}
 
 
-def test_the_report_follows_the_product_table(db, sql, cli, recipe, monkeypatch):
-    monkeypatch.setattr("blobsql.library.resources.cores", lambda: 0)  # no worker has to start
-    db.create_collection("catalogue", **recipe)
-    sql(
-        """
-        CREATE TABLE products (
-            sku text, category text, price numeric, photo bytea, updated_at timestamp DEFAULT now()
-        )
-        """
-    )
-    for number in range(26):  # more than a default k
-        row = (f"SKU-{number}", "ab"[number % 2], number, paintings.png(number))
-        sql("INSERT INTO products VALUES (%s, %s, %s, %s)", *row)
-    script = (EXAMPLES / "catalogue.sql").read_text()
-    ingest = shlex.split(re.search("blobsql (ingest .*)", script)[1])
-    text = re.search(r"query\('(.*?)'", script)[1]
-    assert cli(*ingest).stdout.startswith("26 added")
+def test_the_catalogue_moderates_a_table_as_it_changes(db, sql, recipe):
+    db.create_collection("listings", **recipe)
+    sql((EXAMPLES / "catalogue.sql").read_text())
+    for n, photo in enumerate([*map(paintings.png, [0, 1, 2, 3, 4, 5, 0]), b"no picture", None]):
+        sql("INSERT INTO listings VALUES (%s, %s, 'item', %s)", n, "ab"[n % 2], photo)
+    assert sql("SELECT count(*) FROM unchecked WHERE reason = 'waiting'") == [(8,)]
+    assert sql("TABLE flagged") == []
+    db.work(jobs=0)
+    ((failed, _, reason),) = sql("TABLE unchecked")
+    assert failed == 7 and reason != "waiting"
 
-    # Random weights know no suits, so the floor is put where it leaves out only the last two.
-    floor = db.query(text, None, collection="catalogue")[-3].score
-    sql(script.replace("min_score => 0.5", f"min_score => {floor!r}"))
+    # Random weights know no knives, so each rule's threshold is put at its third best photo.
+    expected = set()
+    for rule, text in sql("SELECT rule, query FROM rules"):
+        rows = db.query(text, None, collection="listings")
+        sql("UPDATE rules SET min_score = %s WHERE rule = %s", rows[2].score, rule)
+        expected |= {(int(row.key), rule) for row in rows if row.score >= rows[2].score}
 
-    def check():
-        rows = db.query(text, None, collection="catalogue")
-        scores = {row.image_id: row.score for row in rows}
-        expected = {"a": 0, "b": 0}
-        for sku, category in sql("SELECT sku, category FROM products WHERE photo IS NOT NULL"):
-            expected[category] += scores[db.image_id(sku)] >= floor
-        assert dict(sql("SELECT category, products FROM suits_by_category")) == expected
-        return sum(expected.values())
+    def flagged():
+        found = set(sql("SELECT id, rule FROM flagged"))
+        assert found == set(sql("SELECT id, rule FROM evidence"))
+        return found
 
-    before = check()
-    assert before > 20
-    deleted, emptied = (sku for (sku,) in sql("SELECT sku FROM suits ORDER BY sku LIMIT 2"))
-    sql("DELETE FROM products WHERE sku = %s", deleted)
-    sql("UPDATE products SET photo = NULL, updated_at = now() WHERE sku = %s", emptied)
-    assert cli(*ingest).stdout.startswith("0 added, 24 unchanged, 0 moved, 2 removed, 0 failed")
-    assert check() == before - 2
+    assert flagged() == expected and len(expected) < 7 * 3
+    assert (6, 0, pytest.approx(1)) in sql("TABLE reposts")
+    tags = db.tags("3", collection="listings")
+    assert sql("SELECT word FROM listing_tags WHERE id = 3") == [(x["word"],) for x in tags] != []
+    facets = db.facets(5, keys=[1, 3, 5], collection="listings")
+    assert sql("SELECT word, images FROM category_facets WHERE category = 'b'") == [
+        tuple(row.values()) for row in facets
+    ]
+
+    # One listing takes the photo of a flagged one, which is then deleted.
+    (bad, rule), clean = min(expected), 8
+    sql("UPDATE listings SET photo = (SELECT photo FROM listings WHERE id = %s) WHERE id = 8", bad)
+    sql("DELETE FROM listings WHERE id = %s", bad)
+    assert flagged() == {x for x in expected if x[0] != bad}
+    assert (clean, "item", "waiting") in sql("TABLE unchecked")
+    db.work(jobs=0)
+    assert (clean, rule) in flagged()
 
 
 def test_the_application_pages_refines_and_keeps_tenants_apart(
