@@ -16,7 +16,6 @@ import numpy as np
 import blobsql
 from benchmarks.search import stock
 
-RUNS = 9
 KEYS = "UPDATE blobsql.image SET key = id::text WHERE collection = %s"
 SOURCES = """
     INSERT INTO blobsql.source (id, image_id, stamp, collection, key, name)
@@ -39,7 +38,7 @@ def stocked(db, small, count):
     return name
 
 
-def measure(db, small, large, query):
+def measure(db, small, large, query, runs):
     """Return each statement's median milliseconds."""
     execute = db.connection.execute
     sql = "CREATE TEMPORARY TABLE listings AS SELECT id FROM blobsql.images WHERE collection = %s"
@@ -56,7 +55,7 @@ def measure(db, small, large, query):
     # Linux's clock for the processor time of another process, with all of its threads.
     backend_clock = ~db.connection.info.backend_pid << 3 | 2
     times = {name: [] for name in statements}
-    for _ in range(RUNS):
+    for _ in range(runs):
         for name, sql in statements.items():
             execute(sql, values)  # so that no statement is timed in the caches of another
             before = time.clock_gettime(backend_clock)
@@ -70,12 +69,13 @@ def main():
     parser.add_argument("collection")
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--query", default="knife or alcohol")
+    parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--keep", action="store_true")
     given = parser.parse_args()
     with blobsql.connect() as db:
         large = stocked(db, given.collection, given.images)
         try:
-            ms = measure(db, given.collection, large, given.query)
+            ms = measure(db, given.collection, large, given.query, given.runs)
         finally:
             if not given.keep:
                 db.collection(large).drop()

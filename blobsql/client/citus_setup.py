@@ -56,12 +56,13 @@ def deploy_to_coordinator(session: ClientSession) -> None:
     deploy.deploy(session.connection, schema.extension_script())
     # Citus can't make generic plans. One connection to each worker is enough to look examples up,
     # and the search itself raises that limit.
-    session.execute(
-        """
-        ALTER FUNCTION blobsql.call
-        RESET plan_cache_mode SET citus.max_adaptive_executor_pool_size = 1
-        """
-    )
+    for function in ("call", "row_score"):
+        session.execute(
+            f"""
+            ALTER FUNCTION blobsql.{function}
+            RESET plan_cache_mode SET citus.max_adaptive_executor_pool_size = 1
+            """
+        )
     propagate(session, True)
 
 

@@ -35,7 +35,7 @@ _MAX_QUERIES_BY_KEY = 8  # of those, how many keep a dict of every key, which ta
 def shows(session: Session, key: str, text: str, **options: Any) -> list[float | None]:
     """Return one row: the score of the image with this key, or None if none can be searched."""
     scorer = _scorer(session, arguments.request(text, **options))
-    return [scorer and scorer.score(session, key)]
+    return [scorer.score(session, key) if scorer else None]
 
 
 class StatementCache:
@@ -148,7 +148,7 @@ class _Scorer:
         if self._calls < 4 or self._calls.bit_count() > 1:
             return False
         limit = self._calls * _IMAGES_PER_CALL
-        return selection.count_up_to(session, self._collection.name, limit) < limit
+        return not selection.has_more_than(session, self._collection.name, limit)
 
     def _search(self, session: Session) -> None:
         """Score every image."""

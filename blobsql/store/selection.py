@@ -52,11 +52,7 @@ def images_with_key(session: Session, collection: str, key: str) -> list[int]:
     return [row["id"] for row in session.execute(_WITH_KEY, collection, key)]
 
 
-def count_up_to(session: Session, collection: str, limit: int) -> int:
-    """Count the images that a search would cover, stopping at `limit`."""
-    sql = """
-        SELECT count(*) FROM (
-            SELECT FROM blobsql.images WHERE collection = $1::text LIMIT $2::bigint
-        ) images
-    """
-    return int(session.execute(sql, collection, limit)[0]["count"])
+def has_more_than(session: Session, collection: str, count: int) -> bool:
+    """Return whether a search would cover more than `count` images, without counting the rest."""
+    sql = "SELECT true FROM blobsql.images WHERE collection = $1::text OFFSET $2::bigint LIMIT 1"
+    return bool(session.execute(sql, collection, count))

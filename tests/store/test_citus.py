@@ -289,6 +289,21 @@ def test_photos_labels_and_names_are_found(shop):
     assert set(browsing.sample(*where, 100)) == set(ids)
 
 
+def test_rows_things_and_keys_score_as_in_a_search(shop, sql):
+    paintings.ingest(shop, range(8))
+    text = "sketch(color='red')"
+    rows = shop.query(text, None)
+    each = "SELECT blobsql.shows(%s, key, %s) FROM unnest(%s::text[]) key"
+    assert sql(each, shop.name, text, [row.key for row in rows]) == [(row.score,) for row in rows]
+    best = shop.detect(text, 0, keys=[rows[2].key])[0]
+    assert (best["key"], best["score"]) == (rows[2].key, rows[2].score)
+    assert rows[2].matches[0]["box"] == [best[x] for x in ("x_min", "y_min", "x_max", "y_max")]
+    assert shop.query(text, 1, keys=[row.key for row in rows[3:]])[0].key == rows[3].key
+    assert {x["image_id"] for x in shop.similar_blobs(text, keys=[best["key"]])} == {
+        best["image_id"]
+    }
+
+
 def test_two_writers_store_each_image_once(db, url, shop):
     paintings.ingest(shop, [300])
 
