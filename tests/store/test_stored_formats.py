@@ -13,6 +13,8 @@ copied and edited. `shop` came from a SELECT, `mine` holds `paintings.annotated`
 the later half were redrawn, and `things` has the words of `towers`. It has saved, taught and shared
 names, that release's functions and grants, and a user's views, foreign key and policy. Its table
 `answers` holds statements that select a name and a value, and what they gave then.
+
+tests/support/store_database.py writes those of later formats.
 """
 
 import gzip
@@ -20,7 +22,6 @@ import lzma
 import signal
 import subprocess
 import sys
-from hashlib import sha256
 
 import psycopg
 import pytest
@@ -29,12 +30,14 @@ import accounts
 import blobsql
 import citus
 import clusters
+import listings
 import paintings
 from blobsql.client.doctor import examine
 from blobsql.server import embedded
-from blobsql.store import index, schema
+from blobsql.store import index
 from project import ROOT, STORED
 from reference import Reference, assert_top
+from store_database import answer, migrations_digest
 
 QUERY = "like(b1) AND (like(:kept) OR left_of(b3, b4))"
 SCORES = {1: 1.0, 4: 0.4593142, 2: 0.4532378, 3: 0.4499232, 9: 0.4380300}
@@ -43,12 +46,8 @@ RELEASED = {1: "5e64a920cafe777e", 2: "9c0ab8124f2bd624"}  # a hash of each form
 
 
 def test_released_migrations_never_change():
-    def digest(version):
-        scripts = sorted((schema.SQL / "migrations" / str(version)).glob("*.sql"))
-        return sha256("".join(x.read_text("utf-8") for x in scripts).encode()).hexdigest()[:16]
-
     advice = "change the tables in a new folder of sql/migrations, and raise catalog.FORMAT"
-    assert {version: digest(version) for version in RELEASED} == RELEASED, advice
+    assert {version: migrations_digest(version) for version in RELEASED} == RELEASED, advice
 
 
 def restore(name, url):
@@ -241,6 +240,35 @@ def test_an_upgrade_that_is_killed_changes_nothing(new_database, in_use, monkeyp
             assert db.connection.execute("TABLE winners").fetchone() == owner.fetchone()
 
 
+def assert_answers(db):
+    """Check a database against its table `answers`, and return their number."""
+    answers = db.connection.execute("TABLE answers").fetchall()
+    for statement, tolerance, stored in answers:
+        expected = {
+            name: pytest.approx(x, rel=tolerance) if isinstance(x, int | float) else x
+            for name, x in stored.items()
+        }
+        assert answer(db.connection, statement) == expected, statement
+    return len(answers)
+
+
+@pytest.mark.usefixtures("url")
+@pytest.mark.parametrize("version", [x for x in RELEASED if x > 2])
+def test_a_database_of_a_later_format_opens_whole(new_database, version):
+    with new_database() as url, blobsql.connect(url) as db:
+        restore(f"format-{version}.sql.xz", url)
+        db.init()
+        assert assert_answers(db) >= 19
+        db.connection.execute("REFRESH MATERIALIZED VIEW totals")
+        assert paintings.ingest(db, [0], {"owner": "ann"}) == [1]
+
+        # The table is still followed, and its waiting rows are still known.
+        db.connection.execute("DELETE FROM listings WHERE id IN (2, 6)")
+        listings.insert(db.connection, [9])
+        listings.settle(db)
+        assert [x.text for x in examine(url) if x.verdict == "fault"] == []
+
+
 @pytest.mark.usefixtures("url")  # for the roles that the dump names
 @pytest.mark.parametrize("reindex", [False, True])
 def test_a_database_of_format_2_opens_whole(new_database, reindex):
@@ -249,16 +277,7 @@ def test_a_database_of_format_2_opens_whole(new_database, reindex):
         # The dump lacks the extension, whose event trigger fires while the tables are migrated.
         db.connection.execute((ROOT / "sql/extension/8-policy-trigger.sql").read_text())
         db.init(reindex)
-        sql = db.connection.execute
-        answers = sql("TABLE answers").fetchall()
-        assert len(answers) == 28
-        for statement, tolerance, answer in answers:
-            now = f"SELECT jsonb_object_agg(name, value) FROM ({statement}) rows (name, value)"
-            expected = {
-                name: pytest.approx(x, rel=tolerance) if isinstance(x, int | float) else x
-                for name, x in answer.items()
-            }
-            assert sql(now).fetchone() == (expected,), statement
+        assert assert_answers(db) == 28
         assert [x.text for x in examine(url) if x.verdict == "fault"] == []
 
         # Sources and regions are known again, and a label that was updated outlasts new regions.
@@ -347,10 +366,15 @@ USERS_PARTS = """
 """
 
 
-@pytest.mark.parametrize("name", ["format-1.sql.gz", "format-2.sql.xz"])
+@pytest.mark.parametrize(
+    "name", ["format-1.sql.gz", *(f"format-{x}.sql.xz" for x in RELEASED if x > 1)]
+)
 def test_an_upgraded_schema_is_that_of_a_new_database(new_database, sql, name):
     with new_database() as url, blobsql.connect(url) as db:
         restore(name, url)
         db.connection.execute(USERS_PARTS)
         db.init()
+        for execute in (db.connection.execute, sql):  # The first follow() adds some objects.
+            execute("CREATE SCHEMA mine; CREATE TABLE mine.t (id integer PRIMARY KEY, photo bytea)")
+            execute("SELECT blobsql.follow('mine.t', 'id', 'photo'); DROP TABLE mine.t")
         assert set(db.connection.execute(DEFINITIONS)) == set(sql(DEFINITIONS))
