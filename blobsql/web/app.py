@@ -15,6 +15,7 @@ from blobsql.web import (
     image_routes,
     judgement_routes,
     search_routes,
+    vocabulary_routes,
 )
 from blobsql.web.access_control import AccessControl
 from blobsql.web.pool import DatabasePool
@@ -48,7 +49,8 @@ def create(address: str | None, token: str) -> FastAPI:
         docs_url=None,  # both viewers load scripts from the internet
         redoc_url=None,
     )
-    for module in (collection_routes, image_routes, search_routes, judgement_routes):
+    routes = (collection_routes, vocabulary_routes, image_routes, search_routes, judgement_routes)
+    for module in routes:
         app.include_router(module.router, prefix="/api")
     for kind in error_responses.HANDLED_ERRORS:
         app.add_exception_handler(kind, error_responses.respond)

@@ -1,5 +1,6 @@
-"""API routes that describe collections: their features, names, labels and suggested words."""
+"""API routes that describe collections and the language, and find images by name."""
 
+from functools import cache
 from typing import Any
 
 from fastapi import APIRouter
@@ -8,12 +9,10 @@ from blobsql.drawing import palette
 from blobsql.language.relations import RELATIONS
 from blobsql.store import browsing, catalog
 from blobsql.vision import features, recipes
-from blobsql.web import suggestions
 from blobsql.web.pool import Pool
 
 router = APIRouter()
 _COLORS = 10
-_MOST_LABELS = 1000
 
 
 @router.get("/collections")
@@ -30,19 +29,6 @@ async def language() -> dict[str, list[str]]:
     return {"relations": list(RELATIONS), "colors": colors}
 
 
-@router.get("/vocabulary")
-def vocabulary(pool: Pool, collection: str = catalog.DEFAULT) -> dict[str, Any]:
-    """List a collection's saved names, its labels, and words for what it shows."""
-    with pool.borrow() as db:
-        if (recipe := catalog.stored_recipe(db.session, collection)) is None:
-            raise catalog.unknown(collection)
-        return {
-            "names": browsing.names(db.session, collection, recipe.signature),
-            "labels": browsing.labels(db.session, collection, _MOST_LABELS),
-            "words": suggestions.words(db, collection),
-        }
-
-
 @router.get("/find")
 def find(pool: Pool, text: str, collection: str = catalog.DEFAULT) -> list[int]:
     """Return the ids of the images whose name, folder or metadata has every word of a text."""
@@ -57,5 +43,14 @@ def _collection_json(row: dict[str, Any]) -> dict[str, Any]:
         "weights": weights,
         "image_weights": recipe.image_weights,
         "attributes": features.owners(weights),
+        "any_color": any(map(_sketches_any_color, weights)),
         "words": any(features.find(name).words for name in weights),
     }
+
+
+@cache
+def _sketches_any_color(name: str) -> bool:
+    """Return whether a feature can sketch a color that is given in hex, not by its name."""
+    feature = features.find(name)
+    sketch = feature.sketch if "color" in feature.attributes else None
+    return sketch is not None and sketch(color="#808080") is not None

@@ -55,27 +55,32 @@ class _Modified(Body):
     weight: float = 1
 
 
-class LikeNode(_Modified):
-    """`span` is the range of its example's characters in the text, and is ignored on input."""
+class _Leaf(_Modified):
+    """A node that holds no other. Its `span` and `text` are ignored on input.
 
+    `span` is the range of its example's characters in the query. `text` is what `explain` calls it.
+    """
+
+    span: tuple[int, int] = (0, 0)
+    text: str = ""
+
+
+class LikeNode(_Leaf):
     kind: Literal["like"] = "like"
     example: AnyExample
     settings: Settings = Field(default_factory=dict)
     bare: bool = False
-    span: tuple[int, int] = (0, 0)
 
 
-class LabelNode(_Modified):
+class LabelNode(_Leaf):
     kind: Literal["label"] = "label"
     label: str
-    span: tuple[int, int] = (0, 0)
 
 
-class ConditionNode(_Modified):
+class ConditionNode(_Leaf):
     kind: Literal["condition"] = "condition"
     function: Literal["taken", "named"]
     argument: str
-    span: tuple[int, int] = (0, 0)
 
 
 class BlendNode(_Modified):
@@ -143,12 +148,12 @@ def to_json(query: tree.Query) -> AnyNode:
             return BlendNode(operands=[*map(to_json, operands)])
         case tree.Condition(function, argument):
             fields = {"function": function, "argument": argument}
-            return ConditionNode(span=query.span, **fields)
+            return ConditionNode(span=query.span, text=str(query), **fields)
         case tree.Label(name):
-            return LabelNode(label=name, span=query.span)
+            return LabelNode(label=name, span=query.span, text=str(query))
     assert isinstance(query, tree.Like)
-    example, settings = _example_json(query.example), _settings_json(query.settings)
-    return LikeNode(example=example, settings=settings, bare=query.bare, span=query.example.span)
+    fields = {"example": _example_json(query.example), "settings": _settings_json(query.settings)}
+    return LikeNode(bare=query.bare, span=query.example.span, text=str(query), **fields)
 
 
 def from_json(node: AnyNode) -> tree.Query:

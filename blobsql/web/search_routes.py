@@ -14,7 +14,7 @@ from blobsql.web.pool import Pool
 
 router = APIRouter()
 
-MOST_RESULTS = 1000
+MOST_RESULTS = 10_000
 MOST_SKIPPED = 10_000
 
 
@@ -43,6 +43,7 @@ class LimitedQuery(BoundQuery):
     k: int | None = Field(None, ge=0, le=MOST_RESULTS)
     min_score: float | None = None
     among: list[int] | None = None
+    keys: list[str] | None = None
 
 
 class SearchRequest(LimitedQuery):
@@ -110,7 +111,7 @@ def query(pool: Pool, body: SearchRequest) -> dict[str, Any]:
 
 @router.post("/rank")
 def rank(pool: Pool, body: RankRequest) -> dict[str, Any]:
-    """Return one image's row of a query. Its `rank` is null if it is not among the best 1,000."""
+    """Return one image's row of a query. Its `rank` is null if it is not among the best 10,000."""
     text, options = body.text(), body.options("image_id", "among")
     with pool.borrow() as db:
         if not (alone := db.query(text, among=[body.image_id], **options)):

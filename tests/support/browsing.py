@@ -1,10 +1,34 @@
 """Point, drag and look in a page that Playwright drives."""
 
 import io
+import os
+from urllib.parse import urlencode
 
 import numpy as np
 from PIL import Image
+from playwright.sync_api import expect
 from scipy.ndimage import distance_transform_edt
+
+expect.set_options(timeout=20_000)
+
+
+def visit(page, **fields):
+    """Go to an address: through the printed link the first time, and then within the page."""
+    page.goto(f"{'' if page.url == 'about:blank' else '/'}#{urlencode(fields)}")
+
+
+def shows(page, db, text, k=24, collection="default", **options):
+    """Check that the editor comes to hold a query, and the page that query's results."""
+    expect(page.locator("#text")).to_have_value(text)
+    expected = [x for x in db.query(text, k, collection=collection, **options) if x.score]
+    names = [os.path.basename(x.path or x.key) for x in expected]
+    expect(page.locator("#ranking .name")).to_have_text(names)
+    expect(page.locator("#ranking .caption b")).to_have_text([f"{x.score:.3f}" for x in expected])
+    return expected
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name).first.click()
 
 
 def deepest(labels, number):
@@ -50,14 +74,15 @@ def swipe(element, start, end):
     protocol.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
 
-def carry(page, data, event="drop"):
-    """Send one event of a drag that holds the file mine.png."""
-    script = """([bytes, kind]) => {
+def carry(page, *files, event="drop"):
+    """Send one event of a drag that holds some files' bytes, as mine1.png, mine2.png and so on."""
+    script = """([files, kind]) => {
         const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([new Uint8Array(bytes)], "mine.png"));
+        for (const [at, bytes] of files.entries())
+            dataTransfer.items.add(new File([new Uint8Array(bytes)], `mine${at + 1}.png`));
         dispatchEvent(new DragEvent(kind, {dataTransfer}));
     }"""
-    page.evaluate(script, [list(data), event])
+    page.evaluate(script, [[*map(list, files)], event])
 
 
 def covers(path, shape):

@@ -200,6 +200,7 @@ def test_copied_python_names_the_database_but_not_its_password():
 def test_copied_code_runs(web, db, sql):
     text = "like(:q) AND like(sketch(color='blue')) -- it's \\ fine"
     request = {"query": text, "collection": "default", "bindings": {"q": db.blob(2).to_dict()}}
+    request["keys"] = ["it's, {odd}", *(f"p{n}" for n in range(8))]
     code = {
         x: post(web, "code", language=x, **request)["code"] for x in ("sql", "python", "compiled")
     }
@@ -236,7 +237,7 @@ def test_a_wrong_query_is_located(web):
     [
         ("query", '{"query": "SELECT 1"}', "is a phrase"),
         ("query", '{"query": "like(b1)", "where": "true"}', "where: Extra inputs"),
-        ("query", '{"query": "like(b1)", "k": 1001}', "less than or equal to 1000"),
+        ("query", '{"query": "like(b1)", "k": 10001}', "less than or equal to 10000"),
         ("query", '{"query": "like(b1)", "collection": "\\u0000"}', "can't name a collection"),
         ("query", '{"query": "like(:q)", "bindings": {"q": "/etc/hostname"}}', "malformed binding"),
         ("query", '{"query": {"kind": "like", "example": {"blob": 1}, "weight": 0.5}}', "WEIGHT"),
@@ -250,6 +251,13 @@ def test_a_wrong_query_is_located(web):
         ("find?text=%00", None, "can't look for"),
         ("find?text=a&collection=nope", None, "unknown collection"),
         ("teach", '{"name": "x", "bad": [1]}', "nothing to learn"),
+        ("rename", '{"name": "x", "new_name": "y"}', "no example is saved"),
+        ("forget", '{"name": "x"}', "no example is saved"),
+        ("labels", '{"labels": {"999": "cow"}}', "unknown blob"),
+        ("facets", "{}", "has no vocabulary"),
+        ("images/999/tags", None, "unknown image"),
+        ("candidates", '{"query": "b1", "only": "\\u0000"}', "can't describe a filter"),
+        ("candidates", '{"query": ":q", "bindings": {"q": {"base": 1}}}', "must be a saved name"),
         ("blobs/999", None, "unknown blob"),
     ],
     ids=lambda value: str(value)[:20],

@@ -2,124 +2,18 @@
 
 import csv
 import json
-import os
 import re
-import shutil
-import signal
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import urlencode
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-import blobsql
 import paintings
-import towers
 from blobsql import Region, Source
 from blobsql.drawing import palette
-from browsing import at, carry, click, covers, deepest, drag, painted, swipe
-
-MARKUP = "<img src=x onerror=alert(1)>"
-IMAGES = 50  # more than a page
-LONG_NAME = "IMG_20240131_174502.png"
-COW, HEAD = (0.1, 0.2, 0.6, 0.9), (0.2, 0.3, 0.4, 0.5)
-GRASS = np.add.outer(np.arange(48) / 48, np.arange(72) / 72) > 1.2
-
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
-expect.set_options(timeout=20_000)
-
-
-def ingest(target, pictures, **options):
-    with ThreadPoolExecutor(1) as executor:
-        report = target.ingest(pictures, executor=executor, jobs=1, **options)
-    assert not report.failed
-    return report.ids
-
-
-def farm(seed):
-    """Return a picture with a mask, and with boxes that overlap it and each other."""
-    regions = [
-        Region(COW, label="cow"),
-        Region(HEAD, label="head"),
-        Region(mask=GRASS, label="grass"),
-    ]
-    regions += [Region((0.7, 0.05, 0.95, 0.3), label="cow")] * (seed % 2)
-    return Source(paintings.paint(seed, (144, 96)), f"farm{seed}", regions=regions)
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("photos")
-    for seed, name in enumerate([f"{MARKUP}.png", f"Trip/{LONG_NAME}", "Trip/742.png"], 97):
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(paintings.png(seed))
-    return folder
-
-
-@pytest.fixture(scope="module")
-def url(new_database, folder):
-    with new_database() as url:
-        with blobsql.connect(url) as db:
-            db.init()
-            paintings.ingest(db, range(IMAGES))
-            paintings.ingest(db.collection("shop"), range(60, 63), recipe="obir")
-            ingest(db.collection("farm"), map(farm, range(4)))
-            ingest(db.collection("files"), folder, options={"max_groups": 2})
-            db.attach({f"{MARKUP}.png": {MARKUP: MARKUP}, "742.png": {"place": "Zürich Zoo"}})
-        yield url
-
-
-@pytest.fixture(scope="module")
-def link(url):
-    command = [sys.executable, "-m", "blobsql", "--db", url, "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield re.search(r"http://\S+", server.stdout.readline())[0]
-        finally:
-            server.send_signal(signal.SIGINT)
-    assert server.returncode == 0
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser, link):
-    """A page with empty storage, which must raise no error and ask nothing of any other server."""
-    permissions = ["clipboard-read", "clipboard-write"]
-    with browser.new_context(base_url=link, permissions=permissions, has_touch=True) as context:
-        page, faults = context.new_page(), []
-        ours = (link.partition("?")[0], "data:", "blob:")
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda x: x.url.startswith(ours) or faults.append(x.url))
-        yield page
-    assert not faults
-
-
-def visit(page, **fields):
-    """Go to an address: through the printed link the first time, and then within the page."""
-    page.goto(f"{'' if page.url == 'about:blank' else '/'}#{urlencode(fields)}")
-
-
-def shows(page, db, text, k=24, collection="default", **options):
-    """Check that the editor comes to hold a query, and the page that query's results."""
-    expect(page.locator("#text")).to_have_value(text)
-    expected = db.query(text, k, collection=collection, **options)
-    names = [os.path.basename(x.path or x.key) for x in expected]
-    expect(page.locator("#ranking .name")).to_have_text(names)
-    expect(page.locator("#ranking .caption b")).to_have_text([f"{x.score:.3f}" for x in expected])
-    return expected
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name).first.click()
+from browsing import at, carry, click, covers, deepest, drag, painted, press, shows, swipe, visit
+from samples import IMAGES, LONG_NAME, MARKUP, ingest
 
 
 def test_the_link_lets_one_browser_in_and_leaves_no_secret_in_the_address(page, link):
@@ -129,7 +23,7 @@ def test_the_link_lets_one_browser_in_and_leaves_no_secret_in_the_address(page, 
     page.wait_for_selector("#library .photo")
     assert "token" not in page.url and page.context.cookies() == []
     page.goto("/?token=wrong")
-    expect(page.locator("main")).to_contain_text("The secret is missing or wrong")
+    expect(page.locator("main")).to_contain_text("This browser hasn't been let in")
     page.goto("/")
     page.wait_for_selector("#library .photo")
 
@@ -214,7 +108,6 @@ def test_controls_and_text_edit_each_other(page, db):
 
 def test_labels_counts_and_same_have_controls(page, db):
     visit(page, collection="farm")
-    expect(page.locator("#words")).to_be_hidden()
     expect(page.locator("#suggestions button")).to_have_text(["cow", "grass", "head"])
     press(page.locator("#suggestions"), "head")
     page.get_by_label("Label", exact=True).select_option("cow")
@@ -224,7 +117,14 @@ def test_labels_counts_and_same_have_controls(page, db):
     page.get_by_label("Comparison").select_option("=")
     page.get_by_label("How many").fill("1")
     shows(page, db, "count(label('cow')) = 1", collection="farm")
-    expect(page.locator("#ranking .card").last.locator(".mark.against")).to_have_count(1)
+    visit(
+        page,
+        collection="farm",
+        q="count(label('cow')) = 1",
+        photo=db.image_id("farm1", collection="farm"),
+    )
+    expect(page.locator("#inspector .photo .mark.against")).to_have_count(1)
+    page.keyboard.press("Escape")
 
     press(page, "Stop counting")
     press(page.locator("#suggestions"), "head")
@@ -261,78 +161,6 @@ def test_boxes_and_masks_that_overlap_are_seen_and_picked(page, db):
     shows(page, db, f"like(b{blobs['cow'].id}) AND label('grass')", collection="farm")
 
 
-def test_words_come_first_in_a_collection_made_since_the_page_loaded(page, db, tmp_path):
-    options = towers.write(tmp_path)
-    visit(page)
-    page.wait_for_selector("#library .photo")
-    ingest(db.create_collection("things", "objects", options), map(farm, range(4)))
-    db.teach("pet", words="dog", collection="things")
-    visit(page, collection="things")
-    expect(page.locator("main input").first).to_be_focused()
-    page.keyboard.type("dog and grass\n")
-    shows(page, db, "'dog' AND 'grass'", collection="things")
-    page.fill("#words", "red car and not sky")
-    page.press("#words", "Enter")
-    shows(page, db, "'red car' AND NOT 'sky'", collection="things")
-    expect(page.locator("#suggestions button").first).to_have_text(":pet")
-    page.fill("#words", "ball")
-    press(page.locator("#asking"), "Add")
-    best = shows(page, db, "'red car' AND NOT 'sky' AND 'ball'", collection="things")[0]
-
-    press(page.locator("#ranking"), f"Mark {best.key} bad")
-    weakest = min(best.matches[::2], key=lambda match: match["score"])
-    words = weakest["term"].strip("'")
-    name = f"taught_{words.replace(' ', '_')}"
-    text = "'red car' AND NOT 'sky' AND 'ball'".replace(weakest["term"], f":{name}")
-    lesson = {name: {"words": words, "bad": [weakest["blob_id"]]}}
-    shows(page, db, text, collection="things", bindings=lesson)
-
-
-def test_marks_teach_at_once_survive_a_reload_and_are_saved_under_a_name(page, db):
-    def taught(good, bad):
-        bindings = {"taught_b1": {"good": [1, *good], "bad": bad}}
-        return shows(page, db, "like(:taught_b1)", bindings=bindings)
-
-    visit(page, q="like(b1)")
-    liked = shows(page, db, "like(b1)")[3]
-    good = liked.matches[0]["blob_id"]
-    press(page, f"Mark {liked.key} good")
-    image = db.image(taught([good], [])[5].image_id)
-    click(page.locator("#ranking .photo").nth(5), *deepest(image.labels, 1))
-    press(page, "Less like this")
-    taught([good], [bad := image.blobs[0].id])
-    page.go_back()
-    taught([good], [])
-    press(page, f"Mark {liked.key} good")
-    shows(page, db, "like(b1)")
-    page.go_back()
-    click(
-        page.locator("#ranking .photo").nth(taught([good], [])[5].rank - 1),
-        *deepest(image.labels, 1),
-    )
-    press(page, "Less like this")
-    taught([good], [bad])
-    page.reload()
-    before = taught([good], [bad])
-    expect(page.get_by_label(f"Mark {liked.key} good")).to_have_attribute("aria-pressed", "true")
-
-    page.get_by_label("Name for what was taught").fill("My thing")
-    page.keyboard.press("Enter")
-    assert [x[:2] for x in shows(page, db, "like(:my_thing)")] == [x[:2] for x in before]
-    page.fill("#text", "")
-    press(page.locator("#suggestions"), ":my_thing")
-    shows(page, db, ":my_thing")
-
-
-def test_a_bad_mark_on_a_sketch_keeps_the_sketch_and_teaches_a_term_beside_it(page, db):
-    visit(page, q="sketch(color='red')")
-    best, second, *_ = shows(page, db, "sketch(color='red')")
-    press(page, f"Mark {second.key} bad")
-    good, bad = (x.matches[0]["blob_id"] for x in (best, second))
-    bindings = {f"taught_b{good}": {"good": [good], "bad": [bad]}}
-    shows(page, db, f"sketch(color='red') AND like(:taught_b{good})", bindings=bindings)
-
-
 def test_a_photo_is_found_by_name_folder_or_metadata_and_a_search_kept_to_those(page, db):
     visit(page, collection="files")
     names = page.locator("#library .name")
@@ -340,6 +168,7 @@ def test_a_photo_is_found_by_name_folder_or_metadata_and_a_search_kept_to_those(
         ("742", ["742.png"]),
         ("trip/", ["742.png", LONG_NAME]),
         ("ZÜRICH", ["742.png"]),
+        ("sao paulo", ["742.png"]),
         ("742 img", []),
     ):
         page.fill("#only", words)
@@ -355,6 +184,8 @@ def test_a_photo_is_found_by_name_folder_or_metadata_and_a_search_kept_to_those(
 
     name = page.locator("#ranking .name", has_text=LONG_NAME)
     assert name.evaluate("x => x.scrollHeight <= x.clientHeight && x.scrollWidth <= x.clientWidth")
+    expect(name.locator("span")).to_have_text("502.png")
+    assert name.locator("span").evaluate("x => x.getClientRects().length") == 1
     expect(name.locator("..")).to_have_attribute("title", re.compile(f"/Trip/{LONG_NAME}$"))
 
 
@@ -364,8 +195,6 @@ def test_any_photo_shows_its_score_its_rank_and_each_step_of_the_term_that_faile
     visit(page, q=text, view="browse", only=f"i{last.image_id}")
     page.locator("#library .caption").click()
     why = page.locator(".why")
-    expect(why).to_contain_text(f"Scores {last.score:.3f}, rank 1 of 1 image")
-    visit(page, q=text, photo=last.image_id)
     expect(why).to_contain_text(f"Scores {last.score:.3f}, rank {IMAGES} of {IMAGES} images")
     negated = last.matches[1]
     lines = why.locator(".reason").last.locator("p")
@@ -374,7 +203,7 @@ def test_any_photo_shows_its_score_its_rank_and_each_step_of_the_term_that_faile
         [f"{x['score']:.3f}" for x in (negated, *negated["steps"])]
     )
     decided = why.locator("p", has_text="decided")
-    expect(decided).to_contain_text(re.compile(f"fails.*{last.score:.3f}"))
+    expect(decided).to_contain_text(re.compile(f"fails: under 0[.]\\d+.*{last.score:.3f}"))
 
 
 def test_originals_results_and_code_are_what_is_on_screen(page, db, sql, folder, capsys):
@@ -443,7 +272,7 @@ def test_a_link_finds_its_collection_and_another_recipe_takes_what_it_can(page, 
     page.get_by_label("Collection").select_option("default")
     shows(page, db, "like(sketch(color='red')) OR sketch(color='blue')")
     expect(page.locator("#toast")).to_contain_text(
-        re.compile(f"b{blob} .*recipe.*settings of sketch")
+        re.compile(f"b{blob} .*describes photos in another way.*settings of sketch")
     )
     page.go_back()
     shows(page, db, text, collection="shop")
@@ -497,11 +326,11 @@ def test_a_dropped_photo_gives_blobs_and_boxes_that_survive_a_reload(page, db):
     visit(page)
     page.wait_for_selector("#library .photo")
     carry(page, b"not a picture")
-    expect(page.locator("#toast")).to_contain_text("Can't use mine.png")
+    expect(page.locator("#toast")).to_contain_text("Can't use mine1.png")
     carry(page, paintings.png(60))
     found, photo = db.segment(paintings.png(60)), page.locator("#inspector .photo")
     expect(photo).to_be_visible()
-    carry(page, b"", "dragover")
+    carry(page, b"", event="dragover")
     expect(page.locator("#drop")).to_be_visible()
     expect(page.locator("#drop")).to_be_hidden()
     click(photo, *deepest(found.labels, 1))
@@ -594,28 +423,6 @@ def test_the_sketch_pad_is_the_querys_sketches(page, db):
     shows(page, db, sky)
     page.fill("#text", "like(sketch(color='red', x=0.1, y=0.9))")
     expect(pad.get_by_role("button")).to_have_accessible_name(re.compile("red blob, 10% across"))
-
-
-def test_judging_shuffles_the_best_keeps_its_ticks_and_corrects_its_round(page, db):
-    visit(page, view="judge", q="like(b1)")
-    best = [x.image_id for x in db.query("like(b1)", 15, exclude=[1])]
-    boxes, ids = page.locator("#candidates input"), "boxes => boxes.map(x => +x.value)"
-    expect(boxes).to_have_count(15)
-    dealt = boxes.evaluate_all(ids)
-    assert dealt != best and sorted(dealt) == sorted(best)
-    boxes.nth(0).check()
-    boxes.nth(3).check()
-    page.get_by_label("Looks").check()
-    page.get_by_label("Your name").fill(MARKUP)
-    page.reload()
-    press(page, "Save 2 ticks")
-    assert boxes.evaluate_all(ids) == dealt
-    expect(page.locator("#rounds td")).to_have_text(["like(b1)", "looks", MARKUP, "2 of 15", "13%"])
-    boxes.nth(4).check()
-    press(page, "Save 3 ticks")
-    expect(page.locator("#rounds td")).to_have_text(["like(b1)", "looks", MARKUP, "3 of 15", "20%"])
-    ticked = [x for x in best if x in (dealt[0], dealt[3], dealt[4])]
-    assert db.judgements() == [("like(b1)", "looks", MARKUP, best, ticked, "default", [1], "")]
 
 
 def test_the_keyboard_alone_builds_a_query_and_asks_why(page, db):

@@ -1,5 +1,7 @@
 // Call the JSON API. A failure is an Error that has the API's `status`, `hint` and `span`.
 
+import { reworded } from "./error_wording.js";
+
 // The token moves from the link to local storage, so that a URL which is shared never holds it.
 const TOKEN_KEY = "blobsql.token";
 let linkToken = new URLSearchParams(location.search).get("token");
@@ -41,7 +43,7 @@ async function call(address, options) {
   if (status === 413)
     throw failure({ message: "the file is too large", hint: "The limit is 32 MB." });
   const body = await response.json().catch(() => ({ error: { message: "the server failed" } }));
-  throw failure({ ...body.error, status });
+  throw failure({ ...reworded(body.error), status });
 }
 
 const failure = (fields) => Object.assign(new Error(), fields);

@@ -1,6 +1,7 @@
 // Clicking a blob or dragging a box: the menu that makes it a new term, or a mark for a term.
 
 import { $, button, catchErrors, clamp, html, setChildren, withStatus } from "./dom.js";
+import { markExample } from "./marking.js";
 import { closeUp } from "./photo_overlay.js";
 import { exampleName, exampleOf, isWhole, reload, summary } from "./picture_cache.js";
 import * as trees from "./query_tree.js";
@@ -11,6 +12,7 @@ import * as uploads from "./uploads.js";
 
 const MOST_TEACHABLE = 3;
 const MOST_STACKED = 10;
+const OVERLAP = 4; // pixels. With the pointer inside it, a double click doesn't dismiss the menu.
 const menu = $("#menu");
 
 /** Return the example for a picture's `{ blob }` or `{ box }`, or with neither for all of it. */
@@ -31,28 +33,17 @@ export const addTerm = catchErrors(async (picture, choice, operator = "AND", neg
 });
 
 const takeLabel = catchErrors(async (name) => {
+  await search.untilParsed();
+  emit("picked");
   await search.add(trees.label(name));
-  emit("picked");
 });
 
-/** Mark a choice good or bad for the term at `place`, or add a term if there is none. */
-const teach = catchErrors(async (picture, choice, place, kind) => {
-  const example = await exampleFor(picture, choice);
-  const existing = trees.leaves(state.tree)[place];
-  const node =
-    existing ?? trees.like(kind === "good" ? example : bestOtherExample(picture, choice));
-  if (existing || kind === "bad") await teaching.teach(node, example, kind);
+/** Mark a choice good or bad for the term at `place` in a tree, or add a term if there is none. */
+const teach = catchErrors(async (tree, picture, choice, place, kind) => {
+  await markExample(tree, picture, await exampleFor(picture, choice), place, kind);
   emit("picked");
-  search.searchFromTop(existing ? state.tree : trees.append(state.tree, "AND", node));
+  search.treeChanged();
 });
-
-/** Return the top match in any other image, as a good example to go with a bad mark. */
-export function bestOtherExample(picture, { blob, box }) {
-  const best = state.answer?.results.find((x) => x.image_id !== picture.id);
-  const id = best?.matches.find((x) => x.blob_id && !x.steps)?.blob_id;
-  if (!best || ((blob || box) && !id)) throw new Error("mark a good one first");
-  return blob || box ? { blob: id } : { image: best.image_id };
-}
 
 /** Return the places of the terms that a choice can teach: those that matched it, or else any. */
 function teachablePlaces({ blob, box }, marks) {
@@ -80,15 +71,16 @@ export function openMenu(photo, choice, event, marks = []) {
   menu.showPopover();
   const { right, bottom } = event.target.getBoundingClientRect();
   const [x, y] = event.clientX ? [event.clientX, event.clientY] : [right, bottom]; // keyboard
-  menu.style.left = `${clamp(x, 8, innerWidth - menu.offsetWidth - 8)}px`;
-  menu.style.top = `${clamp(y, 8, innerHeight - menu.offsetHeight - 8)}px`;
-  menu.querySelector(".way").focus();
+  menu.style.left = `${clamp(x - OVERLAP, 8, innerWidth - menu.offsetWidth - 8)}px`;
+  menu.style.top = `${clamp(y - OVERLAP, 8, innerHeight - menu.offsetHeight - 8)}px`;
+  menu.querySelector(".way").focus({ preventScroll: true });
   return new Promise((closed) => menu.addEventListener("beforetoggle", closed, { once: true }));
 }
 
 function fill(photo, choice, marks) {
   const { picture } = photo;
   const { blob, blobs = [] } = choice;
+  const shownTree = state.answer?.tree ?? state.tree;
   const menuItem = (label, note, act) =>
     button(
       [label, note],
@@ -101,11 +93,11 @@ function fill(photo, choice, marks) {
   const code = (text, style = {}) => html("code", { style }, text);
   const teachingItems = (place) => {
     const node = trees.leaves(state.tree)[place];
-    const name = node && exampleName(teaching.feedbackOf(node)?.from ?? node.example);
+    const name = node && exampleName(teaching.originOf(node));
     const note = () => node && code(name, { color: termColor(place) });
     return [
-      menuItem("More like this", note(), () => teach(picture, choice, place, "good")),
-      menuItem("Less like this", note(), () => teach(picture, choice, place, "bad")),
+      menuItem("More like this", note(), () => teach(shownTree, picture, choice, place, "good")),
+      menuItem("Less like this", note(), () => teach(shownTree, picture, choice, place, "bad")),
     ];
   };
   const stackedBlob = (other) =>

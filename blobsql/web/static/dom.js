@@ -27,11 +27,14 @@ const present = (children) => children.flat(Infinity).filter(Boolean);
 export function setChildren(parent, ...children) {
   const keyed = (key) => parent.querySelector(`[data-key="${key}"]`);
   const focused = parent.contains(document.activeElement) && document.activeElement.dataset.key;
+  const twins = (key) => [...parent.querySelectorAll(`[data-key="${key}"]`)];
+  const place = twins(focused).indexOf(document.activeElement);
   const open = [...parent.querySelectorAll("details[open]")].map((x) => x.dataset.key);
   parent.replaceChildren(...present(children));
   for (const key of open) keyed(key)?.setAttribute("open", "");
-  if (focused)
-    (keyed(focused) ?? keyed(focused.split(" ")[0]) ?? parent.querySelector("button"))?.focus();
+  if (!focused) return;
+  const similar = keyed(focused) ?? keyed(focused.split(" ")[0]);
+  (twins(focused)[place] ?? similar ?? parent.querySelector("button"))?.focus();
 }
 
 /** A labelled slider from 0 to `max`. `change` gets each value as it moves. */
@@ -91,6 +94,9 @@ export function withStatus(text, promise) {
   return promise.finally(() => $("#toast").hidePopover());
 }
 
+/** Hide any error's message, which a new search has outdated. */
+export const hideError = () => $("#toast.error")?.hidePopover();
+
 export const showError = (error) => toast(errorText(error), "error");
 
 /** Wrap a listener so that any error that it throws is shown to the user. */
@@ -106,6 +112,21 @@ export const catchErrors =
 
 export const button = (label, onclick, attributes = {}) =>
   html("button", { type: "button", class: "button", ...attributes, onclick }, label);
+
+/** Return a file's name, which may wrap anywhere but in its ending. */
+export function fileName(name) {
+  const [, start, ending] = name.match(/^(.*?)(.{0,3}\.\w{1,5})?$/su);
+  return html("span", { class: "name" }, start, ending && html("span", {}, ending));
+}
+
+/** Close a dialog on a press outside it, but not on its scrollbar or as part of a double click. */
+export function closeOnBackdrop(dialog) {
+  dialog.onmousedown = ({ target, clientX: x, clientY: y, detail }) => {
+    const { left, top, right, bottom } = dialog.getBoundingClientRect();
+    const outside = x < left || x > right || y < top || y > bottom;
+    if (target === dialog && outside && detail <= 1) dialog.close();
+  };
+}
 
 /** Download a Blob under the file name `download` or, with none, open it in a new tab. */
 export function saveOrOpen(blob, download) {

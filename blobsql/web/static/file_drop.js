@@ -1,21 +1,22 @@
-// Uploading a photo that is dropped, pasted or chosen, and opening it in the inspector.
+// Uploading the photos that are dropped, pasted or chosen. One alone opens in the inspector.
 
-import { $, showError, withStatus } from "./dom.js";
-import { inspect } from "./inspector.js";
+import { $, showError, toast, withStatus } from "./dom.js";
+import { close, inspect } from "./inspector.js";
 import { state } from "./state.js";
 import * as uploads from "./uploads.js";
 
 const LONGEST_PAUSE = 700; // ms between the events of a drag that is still over the page
+const MOST_FILES = 20;
 let hideTimer;
 const hide = () => $("#drop").hidePopover();
 
 $("#open-photo").onclick = () => $("#file").click();
 $("#file").onchange = ({ target }) => {
-  open(target.files[0]);
+  add(...target.files);
   target.value = "";
 };
 
-addEventListener("paste", (event) => open(event.clipboardData.files[0]));
+addEventListener("paste", (event) => add(...event.clipboardData.files));
 addEventListener("dragover", (event) => {
   if (!event.dataTransfer.types.includes("Files")) return;
   event.preventDefault();
@@ -27,14 +28,30 @@ addEventListener("dragleave", (event) => event.relatedTarget || hide());
 addEventListener("drop", (event) => {
   hide();
   if (event.dataTransfer.files.length) event.preventDefault();
-  open(event.dataTransfer.files[0]);
+  add(...event.dataTransfer.files);
 });
 
-async function open(file) {
-  if (!file || !state.collection) return;
-  try {
-    inspect(await withStatus(`Finding the blobs of ${file.name}…`, uploads.addPhoto(file)));
-  } catch (error) {
-    showError({ message: `can't use ${file.name}: ${error.message}`, hint: error.hint });
+async function add(...files) {
+  if (!files.length || !state.collection) return;
+  if (files.length > MOST_FILES)
+    return showError({
+      message: `that is more than ${MOST_FILES} photos`,
+      hint: "To add photos to the collection, run blobsql ingest.",
+    });
+  const [added, failures] = [[], []];
+  for (const file of files) {
+    await withStatus(`Finding the blobs of ${file.name}…`, uploads.addPhoto(file)).then(
+      (picture) => added.push(picture),
+      (error) => failures.push({ ...error, message: `can't use ${file.name}: ${error.message}` }),
+    );
   }
+  if (added.length === 1) inspect(added[0]);
+  else if (added.length) {
+    close();
+    $("[data-view=browse]").click();
+    $("#dropped").scrollIntoView({ block: "nearest" });
+    toast(`Added ${added.length} to your photos`);
+  }
+  if (failures.length)
+    showError({ message: failures.map((x) => x.message).join("; "), hint: failures[0].hint });
 }

@@ -2,19 +2,22 @@
 
 import * as api from "./api.js";
 import { addTerm, openMenu, pick } from "./blob_menu.js";
-import { $, button, catchErrors, html, saveOrOpen, setChildren } from "./dom.js";
+import { $, button, catchErrors, closeOnBackdrop, html, saveOrOpen, setChildren } from "./dom.js";
 import { closeUp, Photo } from "./photo_overlay.js";
 import { load, reload, summary, title } from "./picture_cache.js";
 import { showExplanation } from "./score_explanation.js";
-import { on, state } from "./state.js";
+import * as search from "./search.js";
+import { emit, on, state } from "./state.js";
 import * as uploads from "./uploads.js";
 import * as urlState from "./url_state.js";
+import { hasTags } from "./vocabulary.js";
 
 const MOST_LISTED = 12; // blobs, before the user asks for all
 const dialog = $("#inspector");
 let explain = null; // refreshes the explanation of the open picture's score
+let tag = null; // and its tags
 
-dialog.onpointerdown = (event) => event.target === dialog && dialog.close();
+closeOnBackdrop(dialog);
 dialog.onclose = () => {
   if (dialog.open || !state.photo) return;
   state.photo = null;
@@ -23,6 +26,7 @@ dialog.onclose = () => {
 
 on("picked gone", close);
 on("answer", () => dialog.open && explain());
+on("vocabulary", () => dialog.open && tag());
 
 /** Open a picture in the inspector, and add a history entry. */
 export const inspect = catchErrors(async (picture) => {
@@ -37,7 +41,7 @@ export async function openByName(name) {
   else close();
 }
 
-function close() {
+export function close() {
   state.photo = null;
   dialog.close();
 }
@@ -46,6 +50,7 @@ function open(picture) {
   let marks = [];
   const photo = new Photo(picture, (choice, event) => pick(photo, choice, event, marks), true);
   const reasons = html("section", { class: "why" });
+  const tags = html("div", { class: "tags", role: "group", "aria-label": "What it shows" });
   const list = html("ul", { class: "blobs" });
   const row = (blob) => blobRow(photo, blob, () => marks);
   const listAll = () => setChildren(list, [null, ...picture.blobs].map(row));
@@ -54,6 +59,7 @@ function open(picture) {
       marks = found;
       photo.mark(marks);
     });
+  tag = () => showTags(tags, photo);
   photo.outlineAll();
   setChildren(
     list,
@@ -82,6 +88,7 @@ function open(picture) {
         {},
         photo.element,
         html("p", { class: "tip" }, "Click a blob, or drag a box, to search for it."),
+        tags,
         picture.id && picture.path && originalButtons(picture),
         metadataList(picture),
       ),
@@ -91,7 +98,29 @@ function open(picture) {
   state.photo = picture.id ?? picture.name;
   if (!dialog.open) dialog.showModal();
   explain();
+  tag();
 }
+
+/** Fill an element with words for what a stored photo shows. A click searches for one. */
+const showTags = catchErrors(async (element, photo) => {
+  const { id, collection, blobs } = photo.picture;
+  if (!id || collection !== state.collection.name || !hasTags()) return;
+  const pill = ({ word, blob_id }) =>
+    button(
+      word,
+      () => {
+        emit("picked");
+        search.searchWords(word);
+      },
+      {
+        class: "pill word",
+        title: "Search for this word",
+        onpointerenter: () => photo.light(blobs.find((x) => x.id === blob_id)),
+        onpointerleave: () => photo.light(null),
+      },
+    );
+  setChildren(element, (await api.get(`images/${id}/tags`)).map(pill));
+});
 
 function blobRow(photo, blob, marks) {
   const name = !blob ? "Whole image" : blob.id ? `b${blob.id}` : `Blob ${blob.number}`;

@@ -1,87 +1,79 @@
 // The Judge view (second paper, 4 and 6): the top results in random order, for people to tick.
+//
+// The server says which images to show, and which rounds they have. Saving replaces a round.
 
 import * as api from "./api.js";
 import {
   $,
   catchErrors,
   counted,
+  errorNotice,
   html,
   notice,
   percent,
   setChildren,
-  showError,
   toast,
 } from "./dom.js";
 import { aspectRatio, thumbnail } from "./photo_overlay.js";
-import { leaves } from "./query_tree.js";
+import { load } from "./picture_cache.js";
 import { on, state } from "./state.js";
-import * as teaching from "./teaching.js";
+import { uploadsIn } from "./teaching.js";
+import { recordWith } from "./uploads.js";
 
-const SHOWN = 15;
 const LISTED = 10;
-const form = $("#round");
-const save = form.querySelector("button");
-let shownRound = null; // the query and its pictures, in rank order
-// The tab keeps this for Back and a reload: the pictures' `order`, the form's fields, and for each
-// criterion the round that was `saved`.
-let draft = null;
+const STORAGE_KEY = "blobsql.judging";
+const [panel, judgeName, save] = [$("#round"), $("#round [name=judge]"), $("#round button")];
 
-on("answer view", () => {
-  if (state.view !== "judge") return;
-  const answer = state.error ? null : state.answer;
-  const pictures = (answer?.results ?? []).map((x) => x.picture).filter((x) => !isExample(x));
-  form.hidden = !pictures.length;
-  if (pictures.length) startRound(answer.asked, pictures.slice(0, SHOWN));
-  listRounds().catch(showError);
-});
+// What the tab keeps through a reload. `unsaved` holds ticks, by round.
+const tab = JSON.parse(sessionStorage.getItem(STORAGE_KEY)) ?? {
+  criterion: "meaning",
+  judge: "",
+  seed: Math.random(),
+  unsaved: {},
+};
+let search = null; // what the server gave for the search on show, and the `request` for it
+let loads = 0;
 
-/** Return whether an example or a mark came from a picture, which then matches trivially. */
-function isExample({ id, blobs }) {
-  const marks = leaves(state.answer.tree).flatMap((node) => {
-    const { from = node.example ?? {}, good = [], bad = [] } = teaching.feedbackOf(node) ?? {};
-    return [teaching.markOf(from), ...good, ...bad];
-  });
-  return marks.includes(`i${id}`) || blobs.some((blob) => marks.includes(blob.id));
+const roundKey = (criterion = tab.criterion, judge = tab.judge) =>
+  JSON.stringify([search.request.collection, search.query, search.variant, criterion, judge]);
+const savedRound = () =>
+  search.rounds.find((x) => x.criterion === tab.criterion && x.judge === tab.judge);
+const ticks = () =>
+  (tab.unsaved[roundKey()] ?? savedRound()?.ticked ?? []).filter((x) => search.shown.includes(x));
+
+on("answer view", () => state.view === "judge" && show());
+
+async function show() {
+  const [started, answer] = [++loads, state.error ? null : state.answer];
+  panel.inert = true; // until its images are those of the search
+  try {
+    const found = answer && (await candidates(answer));
+    const rounds = await api.get("judgements", { collection: state.collection.name });
+    if (started !== loads) return;
+    search = found;
+    panel.hidden = !search?.shown.length;
+    if (!panel.hidden) deal();
+    const advice = html("p", {}, "Make a query, and its best images will show here.");
+    setChildren($("#rounds"), panel.hidden && notice("Nothing to judge yet", advice), list(rounds));
+  } catch (error) {
+    if (started !== loads) return;
+    panel.hidden = true;
+    setChildren($("#rounds"), errorNotice(error, show));
+  }
+  panel.inert = false;
 }
 
-form.oninput = () => {
-  const fields = new FormData(form);
-  const [criterion, before] = [fields.get("criterion"), draft.criterion];
-  let ticked = fields.getAll("ticked").map(Number);
-  if (criterion !== before)
-    ticked = draft.saved[criterion]?.ticked ?? (draft.saved[before] ? [] : ticked);
-  update({ criterion, ticked, judge: fields.get("judge") });
-};
+async function candidates({ asked, tree, only, among }) {
+  // Only this browser knows which stored photo a box was drawn on.
+  const exclude = uploadsIn(tree).flatMap((name) => recordWith(name).id ?? []);
+  const request = { ...asked, only };
+  const found = await api.post("candidates", { ...request, among, exclude });
+  const pictures = (await load(found.shown)).filter(Boolean);
+  return { ...found, request, pictures, shown: pictures.map((x) => x.id) };
+}
 
-form.onsubmit = catchErrors(async (event) => {
-  event.preventDefault();
-  const { criterion, ticked, saved } = draft;
-  const [key, judge] = [shownRound.key, draft.judge.trim()];
-  const id = saved[criterion]?.judge === judge ? saved[criterion].id : crypto.randomUUID();
-  save.disabled = true;
-  try {
-    await api.post("judgements", { ...shownRound.round, criterion, judge, ticked });
-    if (key === shownRound.key) saved[criterion] = { id, judge, ticked };
-  } finally {
-    update({});
-  }
-  toast("Saved. Change the query, the criterion or the name for another round.");
-  await listRounds();
-});
-
-function startRound({ query, collection }, pictures) {
-  const round = { query, collection, shown: pictures.map((x) => x.id) };
-  const key = `blobsql.judging ${JSON.stringify(round)}`;
-  if (key === shownRound?.key) return;
-  shownRound = { key, round };
-  draft = JSON.parse(sessionStorage.getItem(key)) ?? {
-    order: pictures.map(Math.random),
-    criterion: form.criterion.value,
-    judge: form.judge.value,
-    ticked: [],
-    saved: {},
-  };
-  const order = (picture) => draft.order[pictures.indexOf(picture)];
+function deal() {
+  const order = ({ id }) => (1e4 * Math.abs(Math.sin(id + tab.seed))) % 1; // random, but repeatable
   // No file names, which often give the subject away.
   const candidate = (picture, place) =>
     html(
@@ -91,33 +83,61 @@ function startRound({ query, collection }, pictures) {
         "label",
         { class: "photo" },
         thumbnail(picture, `Image ${place + 1}`),
-        html("input", { type: "checkbox", name: "ticked", value: picture.id }),
+        html("input", { type: "checkbox", value: picture.id }),
       ),
     );
-  setChildren($("#candidates"), pictures.toSorted((a, b) => order(a) - order(b)).map(candidate));
-  update({});
+  const shuffled = search.pictures.toSorted((a, b) => order(a) - order(b));
+  setChildren($("#candidates"), shuffled.map(candidate));
+  showTicks();
 }
 
-/** Apply changes to the draft, save it in session storage, and show it in the form. */
-function update(changes) {
-  const { criterion, judge, ticked, saved } = Object.assign(draft, changes);
-  sessionStorage.setItem(shownRound.key, JSON.stringify(draft));
-  form.criterion.value = criterion;
-  if (form.judge.value !== judge) form.judge.value = judge;
-  for (const box of form.querySelectorAll("[name=ticked]"))
+function showTicks() {
+  sessionStorage.setItem(STORAGE_KEY, JSON.stringify(tab));
+  const ticked = ticks();
+  $(`#round [value=${tab.criterion}]`).checked = true;
+  judgeName.value = tab.judge;
+  for (const box of panel.querySelectorAll("#candidates input"))
     box.checked = ticked.includes(Number(box.value));
-  const last = saved[criterion];
-  save.disabled = last?.judge === judge.trim() && last.ticked.join() === ticked.join();
-  save.textContent = save.disabled ? "Saved" : `Save ${counted(ticked.length, "tick")}`;
+  const isSaved = !tab.unsaved[roundKey()] && savedRound()?.shown.join() === search.shown.join();
+  const offer = ticked.length ? `Save ${counted(ticked.length, "tick")}` : "Save that none match";
+  save.textContent = isSaved ? "Saved" : offer;
 }
 
-async function listRounds() {
-  const rounds = await api.get("judgements", { collection: state.collection.name });
-  const row = ({ query, criterion, judge, shown, ticked }) =>
+panel.onchange = ({ target }) => {
+  if (target.name === "criterion") tab.criterion = target.value;
+  else if (target === judgeName) changeJudge(judgeName.value.trim());
+  else {
+    const checked = panel.querySelectorAll("#candidates :checked");
+    tab.unsaved[roundKey()] = [...checked].map((x) => Number(x.value));
+  }
+  showTicks();
+};
+
+/** Switch to a judge's rounds. Ticks that were made before any name was typed become theirs. */
+function changeJudge(judge) {
+  for (const criterion of tab.judge || !judge ? [] : ["meaning", "looks"]) {
+    tab.unsaved[roundKey(criterion, judge)] ??= tab.unsaved[roundKey(criterion)];
+    delete tab.unsaved[roundKey(criterion)];
+  }
+  tab.judge = judge;
+}
+
+save.onclick = catchErrors(async () => {
+  const [{ criterion, judge }, { request, shown }, key] = [tab, search, roundKey()];
+  const sent = tab.unsaved[key];
+  await api.post("judgements", { ...request, criterion, judge, shown, ticked: ticks() });
+  if (tab.unsaved[key] === sent) delete tab.unsaved[key];
+  await show();
+  save.focus();
+  toast("Saved");
+});
+
+function list(rounds) {
+  const row = ({ query, variant, criterion, judge, shown, ticked }) =>
     html(
       "tr",
       {},
-      html("td", {}, html("code", {}, query)),
+      html("td", {}, html("code", {}, query), variant && html("p", { class: "tip" }, variant)),
       [
         criterion,
         judge,
@@ -125,13 +145,7 @@ async function listRounds() {
         percent(ticked.length / shown.length),
       ].map((x) => html("td", {}, x)),
     );
-  setChildren(
-    $("#rounds"),
-    form.hidden &&
-      notice(
-        "Nothing to judge yet",
-        html("p", {}, "Make a query, and its best images will show here."),
-      ),
+  return (
     rounds.length > 0 && [
       html(
         "div",
@@ -155,6 +169,6 @@ async function listRounds() {
         ),
         rounds.slice(-LISTED).reverse().map(row),
       ),
-    ],
+    ]
   );
 }

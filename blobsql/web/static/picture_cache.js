@@ -21,7 +21,7 @@ export async function load(ids) {
     cache.delete(id);
     if (picture) cache.set(id, picture);
   }
-  while (cache.size > CACHE_SIZE) cache.delete(cache.keys().next().value);
+  while (cache.size > CACHE_SIZE + ids.length) cache.delete(cache.keys().next().value);
   return ids.map((id) => found.get(id));
 }
 
@@ -46,8 +46,9 @@ export function exampleOf(picture, blob) {
 }
 
 /** Return the text to show for an example, such as b12 or :tiger. */
-export function exampleName({ blob, image, name, center, sketch, phrase }) {
-  if (sketch || phrase) return phrase ? `“${phrase}”` : "sketch";
+export function exampleName({ blob, image, name, center, sketch, phrase, scene }) {
+  if (sketch) return "sketch";
+  if (phrase || scene) return phrase ? `“${phrase}”` : `scene “${scene}”`;
   return (center ? "center of " : "") + (blob ? `b${blob}` : name ? `:${name}` : `i${image}`);
 }
 
@@ -55,13 +56,17 @@ export function exampleName({ blob, image, name, center, sketch, phrase }) {
 export const savedName = (name) => state.vocabulary.names.find((x) => x.name === name);
 
 /** Return whether an example stands for a whole image, rather than a blob. */
-export function isWhole({ image, name, center }) {
+export function isWhole({ image, name, center, scene }) {
   if (Object.hasOwn(state.feedback, name)) {
     const { from } = state.feedback[name];
     return from.name !== name && isWhole(from);
   }
-  return !center && Boolean(image || (uploads.value(name) ?? savedName(name))?.whole);
+  return !center && Boolean(image || scene || (uploads.value(name) ?? savedName(name))?.whole);
 }
+
+/** Return whether a term scores a whole image, and so has no blob. */
+export const isAboutImage = (node) =>
+  node.kind === "condition" || Boolean(node.example && isWhole(node.example));
 
 /** Return the picture that an example comes from, if any, and its blob unless it is the whole. */
 export async function sourceOf(example) {

@@ -1,7 +1,7 @@
 // The query as controls: a card for each example, and a choice of operator between neighbours.
 
 import { $, button, html, setChildren, slider } from "./dom.js";
-import { isWhole } from "./picture_cache.js";
+import { isAboutImage } from "./picture_cache.js";
 import * as trees from "./query_tree.js";
 import * as search from "./search.js";
 import { on, state, termColor } from "./state.js";
@@ -14,15 +14,18 @@ const COMPARISONS = {
   ">": "More than",
   "<": "Fewer than",
 };
+const OPERATOR_NAMES = { same: "on the same blob as", blend: "with" };
 const GROUP_TITLES = {
   relation: "Two things, arranged",
   same: "One blob that is",
   group: "Together",
+  blend: "A blend of",
 };
 
 on("tree vocabulary", () =>
   setChildren($("#terms"), state.tree && controls(state.tree, { key: "q" })),
 );
+on("tree answer", () => setChildren($("#reading"), trees.leaves(state.tree).map(smallCard)));
 
 /**
  * Return the controls for a node. `place.key` is its position in the tree, by which the focus
@@ -33,7 +36,7 @@ function controls(node, place) {
   const { key, parent } = place;
   const isGroup = node.kind === "group";
   const framed = !isGroup || node.negated || (parent && parent.kind !== "same");
-  const ofBlob = place.ofBlob || !isGroup;
+  const ofBlob = place.ofBlob || !trees.isFormula(node);
   return html(
     "div",
     { class: framed ? "group framed" : "group" },
@@ -46,7 +49,7 @@ function controls(node, place) {
 }
 
 function groupHeader(node, place) {
-  const wraps = node.operands.length === 1;
+  const wraps = node.operands.length === 1 && !trees.isFormula(node);
   const unwrap = edit(() => trees.unwrap(node));
   return html(
     "div",
@@ -57,7 +60,7 @@ function groupHeader(node, place) {
       node.kind === "count"
         ? comparison(node, place)
         : html("span", { class: "tip" }, GROUP_TITLES[node.kind]),
-      node.kind !== "group" && countButton(node, place),
+      !trees.isFormula(node) && countButton(node, place),
       negation(node, place),
       wraps &&
         removeButton(
@@ -70,22 +73,44 @@ function groupHeader(node, place) {
   );
 }
 
+const styleOf = (node) => ({ "--term": termColor(trees.leaves(state.tree).indexOf(node)) });
+const remove = (node) => search.searchFromTop(trees.without(state.tree, node));
+
 function card(node, place) {
-  const name = nameOf(node);
-  const style = { "--term": termColor(trees.leaves(state.tree).indexOf(node)) };
-  const remove = () => search.searchFromTop(trees.without(state.tree, node));
+  const canNegate = node.negated || !place.ofBlob || trees.isFormula(place.parent);
+  const remover = removeButton(`Remove ${nameOf(node)}`, () => remove(node), place);
+  // Its words can change without a rebuild, which would take the focus away.
+  const onchange = () => (remover.title = remover.ariaLabel = `Remove ${nameOf(node)}`);
   return html(
     "section",
-    { class: "term", "aria-label": name, style },
+    { class: "term", style: styleOf(node), tabindex: -1, "data-key": place.key, onchange },
     html(
       "header",
       {},
-      cardTitle(node),
+      cardTitle(node, place.key),
       countButton(node, place),
-      (node.negated || !place.ofBlob || place.parent.kind === "group") && negation(node, place),
-      removeButton(`Remove ${name}`, remove, place),
+      canNegate && negation(node, place),
+      remover,
     ),
     cardControls(node, place.key, importance(node, place)),
+  );
+}
+
+/** Return a term in brief, for a phone, on which the cards are folded away. */
+function smallCard(node, at) {
+  const term = trees.terms(state.tree).find((x) => trees.leaves(x.node).includes(node));
+  const isAgainst = term.against !== (term.node !== node && node.negated);
+  const count =
+    term.node.kind === "count" && `${COMPARISONS[term.node.comparison]} ${term.node.number} `;
+  function showCard() {
+    $("#fold").ariaExpanded = "true";
+    $("#terms").querySelectorAll(".term")[at].scrollIntoView({ block: "center" });
+  }
+  return html(
+    "li",
+    { style: styleOf(node) },
+    button([isAgainst && "NOT ", count, nameOf(node)], showCard, { class: null }),
+    removeButton(`Take out ${nameOf(node)}`, () => remove(node), { key: "small" }),
   );
 }
 
@@ -95,20 +120,20 @@ const edit = (change) => (event) => {
   search.searchFromTop();
 };
 
-const isOfBlobs = (node) =>
-  !trees.hasCount(node) && !trees.leaves(node).some((x) => x.example && isWhole(x.example));
+const isOfBlobs = (node) => !trees.hasCount(node) && !trees.leaves(node).some(isAboutImage);
 
 function operatorChoice(node, at, { key, ofBlob }) {
   const pair = node.operands.slice(at, at + 2);
   const ofBlobs = pair.every(isOfBlobs);
+  const current = node.operator ?? node.kind;
   const operators = new Set([
     "AND",
     "OR",
     ...(ofBlobs && !ofBlob ? ["same"] : []),
     ...(ofBlobs && !pair.some((x) => x.negated) ? state.language.relations : []),
-    node.operator,
+    current,
   ]);
-  const words = (x) => (x === "same" ? "on the same blob as" : x.replace("_", " "));
+  const words = (x) => OPERATOR_NAMES[x] ?? x.replace("_", " ");
   return html(
     "select",
     {
@@ -117,9 +142,7 @@ function operatorChoice(node, at, { key, ofBlob }) {
       "data-key": `${key} joint${at}`,
       onchange: edit(({ value }) => trees.setOperator(node, at, value)),
     },
-    [...operators].map((x) =>
-      html("option", { value: x, selected: x === node.operator }, words(x)),
-    ),
+    [...operators].map((x) => html("option", { value: x, selected: x === current }, words(x))),
   );
 }
 
@@ -168,13 +191,14 @@ const comparison = (node, { key }) =>
   );
 
 const importance = (node, { key, parent }) =>
-  parent?.kind === "group" &&
+  parent &&
+  trees.isFormula(parent) &&
   slider({
     label: "Importance",
     key: `${key} weight`,
     value: node.weight,
     max: 1,
-    step: 0.05,
+    step: parent.kind === "blend" ? 0.01 : 0.05,
     change(value) {
       node.weight = value;
       search.valueChanged(`${key} weight`);

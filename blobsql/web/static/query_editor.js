@@ -28,7 +28,7 @@ on("text answer", () => {
 });
 
 // The controls edit the tree, so they are disabled until the typed text has been parsed.
-on("text tree", () => ($("#terms").disabled = state.unparsed));
+on("text tree", () => ($("#terms").disabled = $("#reading").inert = state.unparsed));
 
 on("collection", () => {
   input.placeholder = state.collection.words ? "dog AND NOT sofa" : "like(b1) AND NOT like(b7)";
@@ -45,7 +45,7 @@ on("answer", () => {
   );
   input.ariaInvalid = String(Boolean(fault));
   $("#fault").textContent = fault ? errorText(fault) : "";
-  $("#fold-text").textContent = fault ? errorText(fault) : text || "Tap a blob to start";
+  $("#fold-text").textContent = fault ? errorText(fault) : text || "Type, or tap a blob";
   $("#panel").classList.toggle("faulty", Boolean(fault));
   $("#copy").hidden = !answer || Boolean(error);
 });
@@ -69,8 +69,8 @@ function mark(marks) {
 $("#copy").onclick = async ({ target }) => {
   const { language } = target.dataset;
   if (!language) return;
-  const { asked, k, among } = state.answer;
-  const code = api.post("code", { ...asked, k, among, language });
+  const { asked, k, among, results } = state.answer;
+  const code = api.post("code", { ...asked, k: results.length || k, among, language });
   // Safari lets a page write to the clipboard only during the click, so hand it a promise.
   const text = code.then((x) => new Blob([x.code], { type: "text/plain" }));
   const written = navigator.clipboard.write([new ClipboardItem({ "text/plain": text })]);

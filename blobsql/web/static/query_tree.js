@@ -11,18 +11,29 @@ export const like = (example, negated = false) => ({
   negated,
 });
 
+export const named = (name) => ({ ...like({ name }), bare: true });
+
 export const label = (name) => ({ kind: "label", label: name, ...plain });
 
-/** Return the `like` and `label` nodes in the text's order, which decides their colours. */
+/** Return the nodes that hold no others in the text's order, which decides their colours. */
 export const leaves = (node) =>
   !node ? [] : node.operands ? node.operands.flatMap(leaves) : [node];
+
+/** Return the terms that have an example. Words may differ in case. */
+export function withExample(tree, example) {
+  const key = ({ center, ...rest } = {}) => JSON.stringify([Boolean(center), rest]).toLowerCase();
+  return leaves(tree).filter((x) => key(x.example) === key(example));
+}
+
+/** Return whether a node combines its operands' scores, which may have weights. */
+export const isFormula = (node) => node.kind === "group" || node.kind === "blend";
 
 export const hasCount = (node) => node.kind === "count" || Boolean(node.operands?.some(hasCount));
 
 /** Return the terms that a formula joins, each with whether it counts `against` the formula. */
 export function terms(node, against = false) {
   const isAgainst = against !== node.negated;
-  return node.kind === "group"
+  return isFormula(node)
     ? node.operands.flatMap((x) => terms(x, isAgainst))
     : [{ node, against: isAgainst }];
 }
@@ -59,7 +70,7 @@ export function count(node) {
 /** Replace a `count` or a `same`, in place, with its operand. */
 export const unwrap = (node) => replaceNode(node, node.operands[0]);
 
-/** Return a tree with no group of one, no needless nesting, and weights only in groups. */
+/** Return a tree with no group of one, no needless nesting, and weights only in formulas. */
 export const normalize = (root) => root && Object.assign(flattened(root), { weight: 1 });
 
 function joined(operator, operands) {
@@ -79,10 +90,9 @@ function flattened(node) {
   if (!node.operands) return node;
   const merges = (x) =>
     x.kind === "group" && x.operator === node.operator && !x.negated && x.weight === 1;
-  node.operands =
-    node.kind === "group"
-      ? node.operands.map(flattened).flatMap((x) => (merges(x) ? x.operands : [x]))
-      : node.operands.map(normalize);
+  node.operands = isFormula(node)
+    ? node.operands.map(flattened).flatMap((x) => (merges(x) ? x.operands : [x]))
+    : node.operands.map(normalize);
   const [first, second] = node.operands;
   const needed = node.kind === "count" || (node.kind === "same" ? first.operands : second);
   return needed ? node : Object.assign(first, lifted(first, node));

@@ -1,69 +1,45 @@
-// The search box, with suggestions from the collection's names, labels and words.
+// The top box, which takes any text. The server reads it as a query, which the cards then show.
 
 import * as api from "./api.js";
-import { $, button, catchErrors, html, setChildren, showError } from "./dom.js";
+import { $, catchErrors, html, setChildren } from "./dom.js";
 import * as trees from "./query_tree.js";
 import * as search from "./search.js";
-import { emit, on, state } from "./state.js";
+import { on, state } from "./state.js";
 
-const MOST_SHOWN = { names: 12, labels: 8, words: 10 };
 const input = $("#words");
-
-/** Fetch the current collection's names, labels and suggested words into `state`. */
-export async function loadVocabulary() {
-  const { collection } = state;
-  const vocabulary = await api.get("vocabulary", { collection: collection.name });
-  if (collection !== state.collection) return;
-  state.vocabulary = vocabulary;
-  emit("vocabulary");
-}
+let offered = new Map(); // the terms for the completions that are not ordinary words
 
 on("collection", () => {
-  $("#asking").hidden = $("#step-words").hidden = !state.collection.words;
-  if (document.activeElement === document.body) input.focus();
-  state.vocabulary = { names: [], labels: [], words: [] };
-  suggest();
-  loadVocabulary().catch(showError);
+  const { words } = state.collection;
+  input.placeholder = words ? "Type what you want to find" : "Type a label, a file name or a date";
+  $("#step-words").hidden = !words;
+  if (words && document.activeElement === document.body) input.focus({ preventScroll: true });
 });
 
 on("tree", () => ($("#also").hidden = !state.tree));
-on("text", () => (input.value = "")); // another query has replaced what it held
-on("vocabulary", suggest);
+on("words", () => (input.value = state.words));
+
+on("vocabulary", () => {
+  const { names, labels, words } = state.vocabulary;
+  offered = new Map([
+    ...names.map(({ name }) => [`:${name}`, trees.named(name)]),
+    ...labels.map((x) => [`label: ${x}`, trees.label(x)]),
+  ]);
+  setChildren(
+    $("#completions"),
+    [...offered.keys(), ...words].map((value) => html("option", { value })),
+  );
+});
 
 $("#asking").onsubmit = catchErrors(async (event) => {
   event.preventDefault();
-  const query = input.value;
-  const read = api.post("parse", { query });
+  const words = input.value.trim();
+  if (!words) return;
+  const term = structuredClone(offered.get(words));
   if (event.submitter?.id === "also") {
-    await search.add((await read).tree);
+    const asked = { query: words, collection: state.collection.name };
+    await search.add(term ?? (await api.post("interpret", asked)).tree);
     input.value = "";
-  } else search.searchFromTop((await read).tree);
+  } else search.searchWords(words, term);
+  if (matchMedia("(pointer: coarse)").matches) input.blur(); // its keyboard hides the results
 });
-
-function suggest() {
-  const { names, labels, words } = state.vocabulary;
-  // A click adds to the query, so each is made anew.
-  const chip = (kind, text, node) =>
-    button(
-      text,
-      catchErrors(() => search.add(node())),
-      { class: kind, title: `Add this ${kind} to the query` },
-    );
-  const named = (name) => ({ ...trees.like({ name }), bare: true });
-  setChildren(
-    $("#suggestions"),
-    names.slice(0, MOST_SHOWN.names).map(({ name }) => chip("name", `:${name}`, () => named(name))),
-    labels.slice(0, MOST_SHOWN.labels).map((x) => chip("label", x, () => trees.label(x))),
-    words.slice(0, MOST_SHOWN.words).map((x) => chip("word", x, () => trees.like({ phrase: x }))),
-  );
-  const quoted = (text) => `'${text.replaceAll("'", "''")}'`;
-  const typed = [
-    ...names.map(({ name }) => `:${name}`),
-    ...words,
-    ...labels.map((x) => `label(${quoted(x)})`),
-  ];
-  setChildren(
-    $("#completions"),
-    typed.map((value) => html("option", { value })),
-  );
-}

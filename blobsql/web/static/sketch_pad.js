@@ -19,6 +19,7 @@ import { on, state, termColor } from "./state.js";
 
 const pad = $("#pad");
 const { width: WIDTH, height: HEIGHT } = pad.viewBox.baseVal;
+const USUAL_COLOR = "orange";
 const USUAL_AREA = 0.1;
 const SHORTEST_DRAG = 4; // screen pixels
 const NUDGES = {
@@ -28,7 +29,7 @@ const NUDGES = {
   ArrowDown: [0, 0.05],
 };
 
-const brush = { color: "orange", area: USUAL_AREA }; // what the next blob starts as
+const brush = { color: USUAL_COLOR, area: USUAL_AREA }; // what the next blob starts as
 let selected = null; // the `like` node that the tools change, in place of the brush
 let drag = null;
 
@@ -38,6 +39,9 @@ const current = () => selected?.example.sketch ?? brush;
 const rounded = (value) => Math.round(100 * clamp(value)) / 100;
 
 on("tree", () => select(placed().includes(selected) ? selected : null));
+on("collection", () => {
+  if (!(brush.color in PAINTS)) brush.color = USUAL_COLOR; // which every recipe can sketch
+});
 on("text tree", () => ($("#sketch").inert = state.unparsed)); // as the other controls wait
 
 pad.onpointerdown = (event) => {
@@ -162,15 +166,16 @@ function tools() {
           choice("paint", color, sketch.color === color, () => paint({ color })),
         ),
       ),
-      html(
-        "label",
-        { title: "Another color", class: "other" },
-        html("input", {
-          type: "color",
-          "aria-label": "Another color",
-          onchange: ({ target }) => paint({ color: target.value }),
-        }),
-      ),
+      state.collection.any_color &&
+        html(
+          "label",
+          { title: "Another color", class: "other" },
+          html("input", {
+            type: "color",
+            "aria-label": "Another color",
+            onchange: ({ target }) => paint({ color: target.value }),
+          }),
+        ),
     ),
     "contrast" in state.collection.attributes &&
       html(

@@ -7,13 +7,13 @@ export const state = {
   collection: null, // an entry of /api/collections
   vocabulary: { names: [], labels: [], words: [] }, // from /api/vocabulary
   view: "browse",
+  words: "", // what was typed in the top box, while the query is still its reading
   text: "",
   unparsed: false, // whether the text was typed, and has not been parsed
   tree: null, // what the controls edit
   feedback: {}, // by name: the example that it started `from`, and its `good` and `bad` marks
   k: PAGE_SIZE,
   only: "", // what the images must have in their names or metadata
-  among: null, // the ids of those images
   photo: null, // the id or name of the picture in the inspector
   answer: null, // the last search: its request, and the text, tree and results that the server gave
   error: null,
@@ -23,8 +23,8 @@ export const state = {
 const events = new EventTarget();
 
 /**
- * Listen to some of "collection", "vocabulary", "view", "text", "tree", "among", "answer", "busy",
- * "uploads", "picked" and "gone", which comes with the id of an image.
+ * Listen to some of "collection", "counts", "vocabulary", "view", "words", "text", "tree",
+ * "filter", "answer", "busy", "uploads", "picked" and "gone", which comes with the id of an image.
  */
 export function on(names, listener) {
   for (const name of names.split(" ")) events.addEventListener(name, (x) => listener(x.detail));

@@ -24,11 +24,11 @@ export async function portQuery(collection) {
     const [name, error] = [nameOf(node), await errorOf(node)];
     if (!error) continue;
     const part = teaching.feedbackOf(node) ? "marks" : "settings";
-    if (teaching.feedbackOf(node)) teaching.forget(node);
+    if (teaching.feedbackOf(node)) node.example = teaching.originOf(node);
     else if (node.settings) node.settings = {};
     if (await errorOf(node)) {
       tree = trees.without(tree, node);
-      lost.push(`${name} (${error.message.replace(/ at line \d+, column \d+/, "")})`);
+      lost.push(`${name} (${error.message})`);
     } else lost.push(`the ${part} of ${name}`);
   }
   if (!lost.length) return { text: state.text, lost };

@@ -5,39 +5,66 @@ import { $, button, capitalize, catchErrors, html, percent, slider, toast } from
 import { inspect } from "./inspector.js";
 import { closeUp } from "./photo_overlay.js";
 import { exampleName, isWhole, savedName, sourceOf, summary } from "./picture_cache.js";
+import { withExample } from "./query_tree.js";
 import * as search from "./search.js";
-import { loadVocabulary } from "./search_box.js";
 import { swatch, textureOf } from "./sketch_shapes.js";
 import { state } from "./state.js";
 import * as teaching from "./teaching.js";
+import { loadVocabulary } from "./vocabulary.js";
 
 const LABELS = {
   semantic: "Meaning",
   objects: "Meaning",
+  scene: "Scene",
   own: "Embedding",
   names: "Color names",
   categories: "Color names",
   correlogram: "Texture",
 };
 const MAX_WEIGHT = 4; // on a slider; the text takes more
+const CONDITIONS = { taken: "the date taken", named: "in its name or metadata" };
+const typedNames = new WeakMap(); // by a term's starting example, until its marks are saved
 
-const originOf = (node) => teaching.feedbackOf(node)?.from ?? node.example;
+/** Return the name to show for a node that holds no others. */
+export const nameOf = (node) => node.label ?? node.argument ?? exampleName(teaching.originOf(node));
 
-/** Return the name to show for a `like` or `label` node. */
-export const nameOf = (node) => node.label ?? exampleName(originOf(node));
+/** Return whether a node is a label that is not among the collection's. */
+export const isUnknownLabel = ({ label }) =>
+  Boolean(label) && !state.vocabulary.labels.some((x) => x.toLowerCase() === label.toLowerCase());
+
+/** Say what kind of term a node is, unless its card shows a picture. */
+function kindOf(node) {
+  if (node.kind === "label") return "a label";
+  if (node.kind === "condition") return CONDITIONS[node.function];
+  const { phrase, scene, name } = teaching.originOf(node);
+  if (phrase || scene) return phrase ? "a thing, in words" : "the whole scene, in words";
+  return savedName(name) && "a saved name";
+}
+
+/** Return a box in which to change a term's words, if it is made of words. */
+function wordsBox(node, key) {
+  const holder = node.example ?? node;
+  const field = ["phrase", "scene", "argument"].find((x) => x in holder);
+  return (
+    field &&
+    html("input", {
+      value: holder[field],
+      "aria-label": `Change ${kindOf(node)}`,
+      "data-key": `${key} words`,
+      onchange({ target }) {
+        holder[field] = target.value = target.value.trim() || holder[field];
+        search.termChanged();
+      },
+    })
+  );
+}
 
 /** Return a card's preview and name. */
-export function cardTitle(node) {
-  const name = nameOf(node);
-  const about = html("span", {});
-  const named = html("div", { class: "about", title: name }, html("b", {}, name), about);
-  const example = originOf(node);
-  const kind = !example
-    ? "a label"
-    : example.phrase
-      ? "in words"
-      : savedName(example.name) && "a saved name";
-  about.textContent = kind ?? "";
+export function cardTitle(node, key) {
+  const [name, kind, example] = [nameOf(node), kindOf(node), teaching.originOf(node)];
+  const about = html("span", {}, kind);
+  const title = wordsBox(node, key) ?? html("b", { title: name }, name);
+  const named = html("div", { class: "about" }, title, about);
   if (kind) return named;
   const preview = html("button", { class: "preview", "aria-label": `Show ${name}` });
   if (example.sketch) {
@@ -64,6 +91,7 @@ export function cardTitle(node) {
 /** Return a card's controls, with its slider for `importance` among them. */
 export function cardControls(node, key, importance) {
   if (node.kind === "label") return [labelChoice(node, key), importance];
+  if (node.kind === "condition") return importance;
   const defaults = defaultWeights(node);
   const features = Object.keys(defaults);
   const isShown = (x) => defaults[x] > 0 || x === "background" || x in node.settings;
@@ -91,8 +119,8 @@ export function cardControls(node, key, importance) {
 /** Return the features to weigh, with the weights that they take unless the query says. */
 function defaultWeights(node) {
   const { weights, image_weights, attributes } = state.collection;
-  const { phrase, name, sketch } = node.example;
-  if (phrase || teaching.feedbackOf(node) || savedName(name)?.taught) return {};
+  const { phrase, scene, name, sketch } = node.example;
+  if (phrase || scene || teaching.feedbackOf(node) || savedName(name)?.taught) return {};
   if (!sketch) return isWhole(node.example) ? image_weights : weights;
   // Which feature takes a colour depends on how it is written, so it is weighed as "color".
   const given = Object.keys(sketch).filter((x) => x in attributes);
@@ -152,7 +180,8 @@ const labelChoice = (node, key) =>
 function feedbackForm(node, key) {
   const { from, good, bad } = teaching.feedbackOf(node);
   const name = html("input", {
-    value: savedName(from.name)?.name,
+    value: typedNames.get(from) ?? savedName(from.name)?.name,
+    oninput: () => typedNames.set(from, name.value),
     placeholder: "A name, to use it again",
     required: true,
     "aria-label": "Name for what was taught",
@@ -160,11 +189,11 @@ function feedbackForm(node, key) {
   });
   function forget() {
     teaching.forget(node);
-    search.searchFromTop();
+    search.treeChanged();
   }
   function onsubmit(event) {
     event.preventDefault();
-    save(node, name.value.trim().replace(/^:/, "").replace(/\s+/g, "_").toLowerCase());
+    save(node, teaching.asName(name.value));
   }
   return html(
     "form",
@@ -177,15 +206,15 @@ function feedbackForm(node, key) {
 }
 
 const save = catchErrors(async (node, name) => {
-  const { from, ...marks } = teaching.feedbackOf(node);
+  const [{ example }, feedback] = [node, teaching.feedbackOf(node)];
   await loadVocabulary();
-  // `teach` adds marks to a name that exists, which is meant only if they started from it.
-  const adds = name === from.name && !savedName(name)?.shared;
-  if (savedName(name) && name !== from.name) throw new Error(`the name :${name} is taken`);
-  const taught = teaching.binding(adds ? marks : { from, ...marks });
+  if (savedName(name) && name !== feedback.from.name)
+    throw Object.assign(new Error(`the name :${name} is taken`), { hint: "Choose another." });
+  const taught = teaching.binding(feedback);
   await api.post("teach", { name, collection: state.collection.name, ...taught });
-  await Promise.all([loadVocabulary(), search.untilParsed()]);
-  node.example = { name };
   toast(`Saved as :${name}`);
-  search.treeChanged();
+  await Promise.all([loadVocabulary(), search.untilParsed()]);
+  if (state.feedback[example.name] !== feedback) return; // it has more marks by now
+  for (const twin of withExample(state.tree, example)) twin.example = { name };
+  search.searchFromTop();
 });

@@ -7,8 +7,9 @@ import { state, termColor } from "./state.js";
 const ANY_TERM = "#fff";
 
 /**
- * Return each match with its `contribution` after any NOT and WEIGHT, the `marks` to draw on its
- * photo, and `dots` in its examples' colours. A mark has the `place` of its example among them.
+ * Return each match with its `contribution` after any NOT, WEIGHT and blend, the `marks` to draw on
+ * its photo, and `dots` in its examples' colours. A mark has the `place` of its example among them.
+ * `strength` is the contribution before a last blend, which gives all its terms one score.
  */
 export function matchesOf(tree, { picture, matches }) {
   const all = leaves(tree);
@@ -27,12 +28,14 @@ export function matchesOf(tree, { picture, matches }) {
         class: against !== (leaf !== node && leaf.negated) ? "dot against" : "dot",
         style: { "--term": termColor(all.indexOf(leaf)) },
       });
+    const { steps = [] } = match;
     return {
       ...match,
       node,
       against,
       place: all.indexOf(roles(node)[0]),
-      contribution: match.steps?.at(-1).score ?? match.score,
+      contribution: (steps.at(-1) ?? match).score,
+      strength: (steps.findLast((x) => x.step !== "blend") ?? match).score,
       marks: marks.filter((x) => x.blob && (showUnwanted || !x.against)),
       dots: () => leaves(node).map(dot),
     };

@@ -10,17 +10,18 @@ let lastGesture, pending, timer;
 export function read() {
   lastGesture = pending = null;
   const fields = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  setTitle(fields.q);
+  setTitle(fields.words ?? fields.q);
   return fields;
 }
 
 /** Return the URL fragment for the current state, with some `changes` applied. */
 export function toHash(changes = {}) {
-  const { collection, view, text, feedback, k, only, photo } = { ...state, ...changes };
+  const { collection, view, words, text, feedback, k, only, photo } = { ...state, ...changes };
   const marks = mentionedIn(text, Object.entries(feedback));
   const fields = {
     collection: collection.name,
     view,
+    words: text && words,
     q: text,
     marks: Object.keys(marks).length && JSON.stringify(marks),
     k: k > PAGE_SIZE && k,
@@ -36,7 +37,8 @@ export function toHash(changes = {}) {
  */
 export function push(gesture = null) {
   if (gesture !== pending?.gesture) commit();
-  pending = { gesture, address: toHash(), text: state.text, inspecting: Boolean(state.photo) };
+  const title = state.words || state.text;
+  pending = { gesture, address: toHash(), title, inspecting: Boolean(state.photo) };
   clearTimeout(timer);
   if (gesture) timer = setTimeout(commit, DEBOUNCE_MS);
   else commit();
@@ -53,14 +55,14 @@ export const leaveInspector = () => (history.state?.inspecting ? history.back() 
 
 function commit() {
   if (!pending) return;
-  const { gesture, address, text, inspecting } = pending;
+  const { gesture, address, title, inspecting } = pending;
   pending = null;
   if (address === location.hash) return;
   const replaces = history.state?.inspecting || (gesture && gesture === lastGesture);
   if (replaces) history.replaceState(null, "", address);
   else history.pushState({ inspecting }, "", address);
   lastGesture = gesture;
-  setTitle(text);
+  setTitle(title);
 }
 
 const setTitle = (text) => (document.title = text ? `${text} · blobsql` : "blobsql");
