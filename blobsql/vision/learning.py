@@ -18,6 +18,12 @@ MOST_MARKS = 1000
 # For embeddings: the standard deviations of the Gaussian prior on the slope and on the bias.
 _SLOPE_SIGMA, _BIAS_SIGMA = 4.0, 1.0
 _WIDTH = 0.07  # in cosines, of the curve that is assumed where a feature has none
+# For a phrase, chosen on the tuning half of COCO. The slope's variance is the first of these plus
+# the second over the number of marks, so that even one mark is heeded.
+_PHRASE_VARIANCES, _PHRASE_BIAS_SIGMA = (4.0, 30.0), 2.0
+# Many good marks add this share of their mean to the phrase, and `_HALF_PULL` marks half as much.
+_PULL, _HALF_PULL = 0.3, 3
+_RECENTRING = 0.3  # the share of the marks' mean gain in logit that is taken from every blob
 _STEPS, _TOLERANCE = 50, 1e-6  # of Newton's method
 
 # For colour and texture.
@@ -105,14 +111,40 @@ def _learn_embedding(
     middle, width = calibrated(start, recipe, phrase=bool(words)).curve or plain
     slope, bias = space.decode(start.descriptors[name]) * span / width, (middle - span) / width
 
-    kernel = _SLOPE_SIGMA**2 * marks @ marks.T + _BIAS_SIGMA**2
-    alphas = kernel_logistic_regression(
-        kernel, marks @ slope + bias, np.arange(len(marks)) < len(good), check_cancel
-    )
-    slope, bias = slope + _SLOPE_SIGMA**2 * alphas @ marks, bias + _BIAS_SIGMA**2 * alphas.sum()
+    adapt = _adapt_phrase if words else _adapt_example
+    slope, bias = adapt(slope, bias, marks, np.arange(len(marks)) < len(good), check_cancel)
     steepness = float(np.linalg.norm(slope))
     curve = Curve(span * (1 + float(bias) / steepness), span / steepness)
     return Example(scope, {name: space.encode(slope)}, weights={name: 1}, curve=curve)
+
+
+def _adapt_example(
+    slope: Floats, bias: float, marks: Floats, is_good: Mask, check_cancel: Callable[[], None]
+) -> tuple[Floats, float]:
+    """Return the most probable slope and bias of the logit, given those before the marks."""
+    kernel = _SLOPE_SIGMA**2 * marks @ marks.T + _BIAS_SIGMA**2
+    alphas = kernel_logistic_regression(kernel, marks @ slope + bias, is_good, check_cancel)
+    return slope + _SLOPE_SIGMA**2 * alphas @ marks, bias + _BIAS_SIGMA**2 * alphas.sum()
+
+
+def _adapt_phrase(
+    slope: Floats, bias: float, marks: Floats, is_good: Mask, check_cancel: Callable[[], None]
+) -> tuple[Floats, float]:
+    """Return a phrase's slope and bias after some marks, which can't weaken the phrase itself.
+
+    People mark a phrase's best results, and mark some bad only because the box is loose. Taken
+    literally, that would teach "not a knife". So the slope changes only at right angles to the
+    phrase, and the fitted bias, which mostly says how strict the marking was, is discarded.
+    """
+    steepness = np.linalg.norm(slope)
+    across = marks - np.outer(marks @ slope, slope) / steepness**2
+    variance = _PHRASE_VARIANCES[0] + _PHRASE_VARIANCES[1] / len(marks)
+    kernel = variance * across @ across.T + _PHRASE_BIAS_SIGMA**2
+    alphas = kernel_logistic_regression(kernel, marks @ slope + bias, is_good, check_cancel)
+    # Regression learns nothing from a good mark that already scored high, so those are added too.
+    towards_good = across[is_good].sum(axis=0) / (is_good.sum() + _HALF_PULL)
+    change = variance * alphas @ across + _PULL * steepness * towards_good
+    return slope + change, bias - _RECENTRING * max(float((across @ change).mean()), 0)
 
 
 def kernel_logistic_regression(

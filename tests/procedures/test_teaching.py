@@ -12,7 +12,8 @@ import blobsql
 import paintings
 import waiting
 from blobsql import Region, Source, UsageError
-from blobsql.vision import learning
+from blobsql.model.example import Example
+from blobsql.vision import features, learning, recipes
 
 RED, GREEN, BLUE, GREY = (200, 30, 30), (40, 150, 50), (50, 90, 220), (128, 128, 128)
 
@@ -54,6 +55,29 @@ def test_marks_tell_look_alikes_apart(db, herd):
     assert set(found(db.query(":cow", None, min_score=0.5))) == set(cows)
     compiled = dict(db.connection.execute(db.compile(":cow")).fetchall())
     assert compiled == pytest.approx(scores(db.query(":cow", None)), abs=1e-6)
+
+
+def test_marks_on_loose_boxes_do_not_weaken_a_phrase():
+    recipe, space = recipes.find("objects"), features.find("objects").space
+    knife, spatula, *others = np.eye(256)
+
+    def example(vector):
+        return Example("blob", {"objects": space.encode(vector)})
+
+    def score(learned, vector):
+        cosine = space.decode(learned.descriptors["objects"]) @ space.decode(space.encode(vector))
+        return learned.curve.scores(np.array(2 - 2 * cosine))
+
+    # Most knives among the marks are called bad, for their boxes alone.
+    knives = [example(0.8 * knife + x) for x in others[:15]]
+    spatulas = [example(0.8 * knife + 0.8 * spatula + 0.6 * x) for x in others[15:20]]
+    before = learning.learn(recipe, [], [], example(knife), lambda: None)
+    after = learning.learn(recipe, knives[:3], knives[3:] + spatulas, example(knife), lambda: None)
+    unmarked = 0.55 * knife + others[30]
+    assert score(after, unmarked) == pytest.approx(score(before, unmarked), abs=0.02)
+    assert score(after, unmarked) > 0.5
+    mistaken = 0.55 * knife + 0.8 * spatula + 0.6 * others[31]
+    assert score(before, mistaken) > 0.5 > score(after, mistaken)
 
 
 def test_every_interface_learns_the_same(db, sql, cli, herd):
