@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,12 @@ from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.objects.joint_space import JointProjection, vocabulary
 from blobsql.vision.models.objects.model_outputs import run_models
 from blobsql.vision.models.projection import unit
+from blobsql.vision.recipes import objects
 
 # Release 0.2.0 gave these, in float32, for some of scikit-image's photos and boxes in them.
 PINNED = json.loads(Path(__file__).with_name("pinned_descriptors.json").read_text())
+# Version 2 of the recipe gave these for the coffee: some blobs of all sizes, and a surface.
+PINNED_2 = json.loads(Path(__file__).with_name("pinned_descriptors_2.json").read_text())
 
 
 def lawn(cats):
@@ -47,8 +51,8 @@ def test_the_default_models_have_the_shipped_projection_and_its_vocabulary(recip
     assert len(projection.surfaces) == len(vocabulary("surfaces"))
 
 
-def cosine(blob, pinned):
-    codes = blob.descriptors["objects"], bytes.fromhex(pinned)
+def cosine(blob, pinned, feature="objects"):
+    codes = blob.descriptors[feature], bytes.fromhex(pinned)
     return unit(np.array([np.frombuffer(x, np.int8) for x in codes], float)).prod(axis=0).sum()
 
 
@@ -64,6 +68,18 @@ def test_version_1_keeps_the_descriptors_of_its_release(db, recipe, monkeypatch,
         for box, descriptor in pinned["boxes"]:
             assert cosine(found.region(box=box), descriptor) > least, (name, box)
             assert min(abs(np.subtract(x.box, box)).max() for x in found.blobs) < 0.03, (name, box)
+
+
+def test_version_2_keeps_its_boxes_and_descriptors(recipe, monkeypatch):
+    """A change here needs a new version, and settings that leave this one as it is."""
+    gpus.install(monkeypatch)
+    assert recipe.version == 2
+    found = blobsql.segment(data.coffee(), recipe)
+    assert cosine(found.whole, PINNED_2["scene"], "scene") > 0.999
+    for box, descriptor in PINNED_2["blobs"]:
+        blob = min(found.blobs, key=lambda x: abs(np.subtract(x.box, box)).max())
+        assert blob.box == pytest.approx(box, abs=0.005)
+        assert cosine(blob, descriptor) > 0.999, box
 
 
 def test_the_whole_pictures_embedding_in_8_bits_is_that_of_transformers(recipe):
@@ -87,7 +103,10 @@ def test_a_picture_is_described_without_torch_or_the_graph_builder(recipe):
     assert not {"torch", "transformers", "onnx"} & set(modules)
 
 
-def test_words_and_examples_find_things_and_surfaces(db):
+@pytest.mark.parametrize("version", [1, 2])
+def test_words_and_examples_find_things_and_surfaces(db, monkeypatch, version):
+    if version == 1:
+        monkeypatch.setattr(objects, "RECIPE", towers.first_version(db, objects.RECIPE))
     photos = {
         "coffee": data.coffee(),
         "astronaut": data.astronaut(),
@@ -116,6 +135,10 @@ def test_words_and_examples_find_things_and_surfaces(db):
 
     (spoon,) = db.similar_blobs("spoon", k=1)
     left, top, right, bottom = db.blob(spoon["blob_id"]).box
-    assert 0.45 < left < 0.59 < right < 0.75 and top < 0.71 < bottom < 0.9  # round its bowl
+    # The box is round the spoon's bowl. In version 2 it also takes in the cup's handle.
+    assert {1: 0.45, 2: 0.35}[version] < left < 0.59 < right < 0.75 and top < 0.71 < bottom < 0.9
+    if version == 2:
+        assert found("grass") == {"lawn", "two cats"}
+        assert Counter(names[x["image_id"]] for x in db.detect("cat")) == {"cat": 1, "two cats": 2}
     example = blobsql.segment(data.chelsea()[:, ::-1], "objects").region(box=(0.1, 0, 1, 1))
     assert found(":a", a=example) == {"cat", "two cats"}

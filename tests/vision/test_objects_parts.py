@@ -1,6 +1,7 @@
 """The objects recipe's forward pass and arithmetic, with small untrained models."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from blobsql.model.recipe import Recipe
 from blobsql.pictures.decoding import read
 from blobsql.vision import recipes, segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
-from blobsql.vision.models.objects.boxes import Proposals
+from blobsql.vision.models.objects.boxes import Proposals, explain_away
 from blobsql.vision.models.objects.owlvit import Detector, TokenMerging
 from blobsql.vision.models.objects.siglip import ImageEncoder
 from blobsql.vision.models.projection import unit
@@ -129,6 +130,26 @@ def test_boxes_are_chosen_by_logit_each_thing_once():
     assert found.embed_surfaces(np.ones((1, 14, 14))).argmax() == 3
 
 
+def test_proposals_that_agree_place_a_box_and_raise_its_confidence():
+    boxes = np.array([[0.1, 0.1, 0.5, 0.5], *[[0.1, 0.1, 0.6, 0.5]] * 3, [0.7, 0.7, 0.9, 0.9]])
+    found = Proposals(boxes, np.eye(5), np.zeros(5), np.zeros(5))
+    weight = 3 * 0.8**2  # three proposals at an IoU of 0.8
+    voted = [0.1, 0.1, (0.5 + 0.6 * weight) / (1 + weight), 0.5]
+    np.testing.assert_allclose(found.vote(boxes[[0, 4]]), [voted, boxes[4]], rtol=1e-6)
+    agreed, lone, nowhere = found.confidences(np.array([boxes[1], boxes[4], [0.8, 0, 1, 0.1]]))
+    assert agreed > 1 and lone == pytest.approx(0, abs=1e-5) and nowhere < -50
+
+
+def test_a_speck_loses_its_likeness_to_a_surer_thing_and_other_things_keep_theirs():
+    horse, fence, dog = np.eye(3)
+    embeddings = unit(np.array([horse, horse + 0.1 * dog, horse + 0.8 * fence, dog]))
+    boxes = np.array([[x, 0, x + 0.2, 1] for x in (0, 0.25, 0.5, 0.75)])
+    arguments = recipes.find("objects").settings["explaining_away"]
+    found = explain_away(embeddings, boxes, np.array([1, 1, -4, -4]), **arguments)
+    np.testing.assert_allclose(found[[0, 1, 3]], embeddings[[0, 1, 3]], atol=1e-6)
+    assert found[2] @ horse < 0.2 and found[2] @ fence > 0.95
+
+
 def test_surfaces_are_what_lies_outside_things():
     rgb, tokens = np.zeros((96, 128, 3), np.uint8), np.zeros((24, 32, 3), np.float32)
     parts = [(0, 0, 32, 8), (0, 8, 32, 24), (12, 12, 24, 20)]
@@ -142,7 +163,9 @@ def test_surfaces_are_what_lies_outside_things():
     assert len(surfaces(picture, tokens, cow[:0])) == 3
 
 
-def test_a_blob_is_described_as_its_own_box_would_be(recipe):
+def test_a_blob_is_described_as_its_own_box_would_be_but_for_its_confidence(recipe):
+    pull = recipe.settings["pull"] | {"weights": [0.2, 0.2]}
+    recipe = replace(recipe, settings=recipe.settings | {"pull": pull, "explaining_away": None})
     found = blobsql.segment(data.chelsea(), recipe, options={"boxes": 7, "surfaces": 0})
     assert len(found.blobs) == 7
     for blob in found.blobs:

@@ -12,6 +12,7 @@ from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature, Words
 from blobsql.vision.models.devices import Requirements
+from blobsql.vision.models.objects.boxes import explain_away
 from blobsql.vision.models.objects.joint_space import JointProjection
 from blobsql.vision.models.projection import (
     DIMENSIONS,
@@ -67,9 +68,10 @@ def describe(regions: "Regions") -> Floats:
     coverage = regions.coverage(*outputs.features.locality.shape)
     scenes = np.tile(outputs.features.image, (regions.count, 1))
     embeddings, trust = proposals.embed_boxes(regions.boxes)
-    is_surface = np.zeros(regions.count, bool)
+    is_surface, confidences = np.zeros(regions.count, bool), np.full(regions.count, np.inf)
     if regions.detected and regions.given:
         is_surface[:] = [mask is not None for mask in regions.given.masks]
+        confidences[~is_surface] = proposals.confidences(regions.boxes[~is_surface])
         embeddings[is_surface], trust[:] = proposals.embed_surfaces(coverage[is_surface]), 1
         coverage[is_surface] *= outputs.features.locality
         # A surface gets no share of the scene, or grass beside a bear would match "bear".
@@ -77,9 +79,12 @@ def describe(regions: "Regions") -> Floats:
 
     pooled = outputs.pooled(coverage)
     joined = projection.regions(embeddings, trust, pooled, scenes, regions.areas, settings)
-    pulled = projection.pull(joined, **settings["pull"])
+    pulled = projection.pull_things(joined, confidences, **settings["pull"])
     if pull := settings["surface_pull"]:
         pulled[is_surface] = projection.pull_surfaces(joined[is_surface], **pull)
+    if regions.detected and (arguments := settings["explaining_away"]):
+        things = (x[~is_surface] for x in (pulled, regions.boxes, confidences))
+        pulled[~is_surface] = explain_away(*things, **arguments)
     return pulled
 
 

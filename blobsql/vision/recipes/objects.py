@@ -17,7 +17,7 @@ RECIPE = Recipe(
         "detector": "google/owlvit-base-patch32",
         "detector_revision": "",
     },
-    # Chosen on COCO's photos with even ids, and for surfaces on every fourth photo of MSRC.
+    # Chosen on COCO's photos with even ids, and for surfaces on every other photo of MSRC.
     settings={
         # The prompt for each model's text encoder.
         "prompts": {"model": "a photo of a {}.", "detector": "{}"},
@@ -27,7 +27,7 @@ RECIPE = Recipe(
         # Whether the detector cuts a small picture into fewer patches.
         "adaptive_patches": True,
         # Whether a box is replaced by the mean of the proposals that overlap it.
-        "box_voting": False,
+        "box_voting": True,
         # The weights of the three parts of a region's embedding, each for a tiny and for a huge
         # region. SigLIP's patches are too coarse for small things, so there the others count more.
         "detector_weight": [1.8, 0.72],
@@ -35,11 +35,19 @@ RECIPE = Recipe(
         "scene_weight": [0.5, 0.2],
         "halfway_area": 0.01,  # at which the weights are midway
         # An embedding moves towards a softmax-weighted mean of the vocabulary's, which brings two
-        # dogs closer together. These are that mean's weight and the inverse temperature.
-        "pull": {"weight": 0.2, "sharpness": 30},
+        # dogs closer together. The `weights` are that mean's, for a doubtful box and a sure one.
+        "pull": {"weights": [0.03, 0.35], "sharpness": 30, "halfway_confidence": -1.25},
         # A surface moves only towards the words for surfaces. The weight rises from 0 between the
-        # two `cosines` with their mean. With None, a surface moves as a box does.
-        "surface_pull": {"weight": 0.85, "sharpness": 25, "cosines": [0.1, 0.3]},
+        # two `cosines` with their mean. With None, a surface moves as a sure box does.
+        "surface_pull": {"weight": 1.0, "sharpness": 15, "cosines": [0.1, 0.3]},
+        # The arguments of `boxes.explain_away`, or None to leave that step out.
+        "explaining_away": {
+            "most": 0.85,
+            "cosines": [0.45, 0.75],
+            "apart": 0.25,
+            "inside": 0.2,
+            "around": 0.6,
+        },
         # The middle and width of score curves. The middles, at cosines of 0.45 and 0.57, give
         # phrases their best F1 and examples a precision of 0.7.
         "phrase_curve": [1.1, 0.123],

@@ -1,5 +1,6 @@
 """Box geometry, and choosing, placing and ranking boxes from the detector's proposals."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,38 @@ def iou(first: Floats, second: Floats) -> Floats:
     """Return the intersection over union of every pair of boxes, (len(first), len(second))."""
     shared = intersections(first, second)
     return shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-12)
+
+
+def explain_away(
+    embeddings: Floats,
+    boxes: Floats,
+    confidences: Floats,
+    *,
+    most: float,
+    cosines: Sequence[float],
+    apart: float,
+    inside: float,
+    around: float,
+) -> Floats:
+    """Remove from each box's unit embedding what a similar, more confident box accounts for.
+
+    Both models see the whole picture, so a speck or a strip of fence beside a horse looks like a
+    horse. This leaves such a box with what is its own, and the horse's best box unchanged.
+
+    Up to the share `most` of the component along the other embedding is removed. The share rises
+    over the range of `cosines` between the two, and with the other box's lead in confidence. Each
+    unit of lead counts for `apart`, plus `inside` times the share of this box that is in the other,
+    plus `around` times the share of the other that is in this one.
+    """
+    if not len(boxes):
+        return embeddings
+    shared, sizes = intersections(boxes, boxes), np.maximum(areas(boxes), 1e-12)
+    rates = apart + inside * shared / sizes[:, None] + around * shared / sizes
+    leads = (rates * (confidences - confidences[:, None])).clip(0, 1)
+    shares = most * leads * np.interp(embeddings @ embeddings.T, cosines, (0, 1))
+    others = embeddings[shares.argmax(axis=1)]
+    components = (embeddings * others).sum(axis=1, keepdims=True) * others
+    return unit(embeddings - shares.max(axis=1, keepdims=True) * components)
 
 
 def coverage(boxes: Floats, side: int) -> Floats:

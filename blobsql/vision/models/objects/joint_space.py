@@ -68,15 +68,24 @@ class JointProjection:
             + scene * self.image(images)
         ).astype(np.float32)
 
-    def pull(self, joined: Floats, weight: float, sharpness: float) -> Floats:
-        """Move joint embeddings towards the words that fit them."""
-        return unit(joined + weight * soft_nearest(joined, self.meanings, sharpness))
+    def pull_things(
+        self,
+        joined: Floats,
+        confidences: Floats,
+        weights: Sequence[float],
+        sharpness: float,
+        halfway_confidence: float,
+    ) -> Floats:
+        """Move joint embeddings towards the words that fit them, further for confident boxes."""
+        sureness = 1 / (1 + np.exp(halfway_confidence - confidences))
+        words = _soft_nearest(joined, self.meanings, sharpness)
+        return unit(joined + np.interp(sureness, (0, 1), weights)[:, None] * words)
 
     def pull_surfaces(
         self, joined: Floats, weight: float, sharpness: float, cosines: Sequence[float]
     ) -> Floats:
         """Move joint embeddings towards the words for surfaces, unless none of those fits."""
-        words = soft_nearest(joined, self.meanings[-len(self.surfaces) :], sharpness)
+        words = _soft_nearest(joined, self.meanings[-len(self.surfaces) :], sharpness)
         fits = (joined * unit(words)).sum(axis=1, keepdims=True)
         return unit(joined + np.interp(fits, cosines, (0, weight)) * words)
 
@@ -142,7 +151,7 @@ def joint_axes(boxes: Floats, pooled: Floats, *texts: Floats) -> tuple[Floats, F
     return whitening @ axes[: len(whitening)], axes[len(whitening) :]
 
 
-def soft_nearest(embeddings: Floats, words: Floats, sharpness: float) -> Floats:
+def _soft_nearest(embeddings: Floats, words: Floats, sharpness: float) -> Floats:
     """Return, for each embedding, the mean of `words` weighted by a softmax of their cosines."""
     odds = np.exp(sharpness * embeddings @ words.T)
     means: Floats = (odds / odds.sum(axis=1, keepdims=True)) @ words
