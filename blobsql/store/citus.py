@@ -2,7 +2,10 @@
 
 from blobsql.store.session import Session
 
-_TABLES = "image source blob scene picture judgement pack pack_part pending".split()  # noqa: SIM905
+_TABLES = [
+    *("image", "source", "blob", "scene", "picture", "judgement", "staged"),
+    *("pack", "pack_part", "pending"),
+]
 
 
 def is_distributed(session: Session) -> bool:

@@ -290,6 +290,7 @@ def test_on_a_cluster(photos, release):
         url = stack.enter_context(citus.database(citus.coordinator()))
         citus.join(url, citus.coordinator())
         db = stack.enter_context(blobsql.connect(url))
+        db.init()
         db.distribute(4)
         ingest(db, photos)
         paintings.ingest(db, [9])
