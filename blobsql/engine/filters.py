@@ -1,8 +1,8 @@
-"""Turn a threshold on a plan's score into conditions that the index can check.
+"""Turn a threshold on a plan's score into conditions that cells and proxies can check.
 
 For example, `a AND NOT b` scores at least t only if some blob is within a certain distance of `a`,
 and no blob is within a certain distance of `b`. The conditions are necessary but not sufficient:
-an image that meets them is a candidate, and must still be scored.
+an image that meets them is a candidate, and must still be scored. Embeddings give none.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ import numpy as np
 from blobsql.engine.candidates import Radii
 from blobsql.engine.pack import Pack
 from blobsql.engine.scanner import RangeQuery, Scanner
+from blobsql.engine.scoring import members
 from blobsql.language.operators import BLEND, complement
 from blobsql.language.plan import (
     Combination,
@@ -30,7 +31,7 @@ from blobsql.language.plan import (
     Term,
     terms,
 )
-from blobsql.model.arrays import Mask, is_in
+from blobsql.model.arrays import Mask
 
 
 class IndexCondition(NamedTuple):
@@ -154,10 +155,7 @@ class Filters:
     def _members(self, term: LabelTerm | ConditionTerm) -> Mask:
         """Return which images have a blob with a label, or meet a `taken` or `named`."""
         if term not in self._member_masks:
-            ids = term.images
-            if isinstance(term, LabelTerm) and self._pack.ranks_blobs:
-                ids = term.blobs
-            self._member_masks[term] = is_in(self._pack.ids, ids)
+            self._member_masks[term] = members(term, self._pack)
         return self._member_masks[term]
 
     @cached_property
@@ -224,7 +222,7 @@ def _radii(formula: Formula[Expression], score: float) -> dict[Match, float]:
     match formula:
         case Match():
             radius = formula.curve.distance_at(score)
-            return {formula: radius} if radius < np.inf and not formula.constant else {}
+            return {formula: radius} if radius < np.inf and formula.has_cells else {}
         case SameTerm():
             return _radii(formula.formula, score)
         case RelationTerm():

@@ -23,6 +23,7 @@ import numpy as np
 
 from blobsql.engine.proxy_index import Cells, Proxies
 from blobsql.engine.quantized_index import Quantized
+from blobsql.engine.word_table import WordTable
 from blobsql.errors import Error
 from blobsql.model.arrays import (
     Bytes,
@@ -38,9 +39,10 @@ from blobsql.model.arrays import (
 from blobsql.model.recipe import SCOPES, Scope
 from blobsql.vision import features
 
-# Raise it whenever a record's fields or their meaning change, so that stored packs are rebuilt.
-# Sizes and steps need no new version: they are read from the arrays.
-VERSION = 4
+# Raise it whenever a record's fields or their meaning change, so that stored packs are rebuilt,
+# and whenever levels or scores do, so that cached bounds are dropped. Sizes and the quantizer's
+# steps need no new version: they are read from the arrays.
+VERSION = 5
 _STAMP = f"blobsql pack {VERSION}\n".encode()  # what a pack starts with
 
 
@@ -99,8 +101,8 @@ class Table:
         cells = records.get(f"{scope}/cells")
         self.cells = Cells(*cells) if cells else None
         self.proxies = {name: Proxies(*x) for name, x in by_feature("proxies")}
-        # "coarse" is the name of the quantized embeddings in a stored pack.
-        self.quantized = {name: Quantized(*x) for name, x in by_feature("coarse")}
+        self.quantized = {name: Quantized(*x) for name, x in by_feature("quantized")}
+        self.words = {name: WordTable(*x) for name, x in by_feature("words")}
 
     def rows(self, images: Ints) -> tuple[Ints, Ints]:
         """Return the rows of some images, and the offsets at which each image's rows start."""
@@ -121,15 +123,19 @@ class Table:
 
 
 class Pack:
-    """A read-only view of a pack's buffer. Its images are numbered from 0, in order of `ids`."""
+    """A read-only view of a pack's buffer. Its images are numbered from 0, in order of `ids`.
 
-    def __init__(self, buffer: bytes | mmap) -> None:
+    `digest` is the hash of a stored pack. Nothing is cached about a pack without one.
+    """
+
+    def __init__(self, buffer: bytes | mmap, digest: bytes = b"") -> None:
         if buffer[: len(_STAMP)] != _STAMP:
             raise OutdatedPack(
                 "the index was written by another version of blobsql",
                 hint='Run "blobsql init" to rebuild it.',
             )
         _, records = deserialize_records(buffer)
+        self.digest = digest
         self.ids: Ints
         self.ids, self.widths, self.heights = records["images"]
         self.blobs = BlobAttributes(*records["blobs"])

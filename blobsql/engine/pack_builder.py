@@ -1,6 +1,6 @@
 """Build the records of a pack from stored descriptors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from blobsql.engine.pack import BlobAttributes, Borders
 from blobsql.engine.proxy_index import Cells, Proxies, RowProxies
 from blobsql.engine.quantized_index import Quantized
 from blobsql.engine.tuning import DEFAULT_TUNING, CancelCheck, Context, Tuning
+from blobsql.engine.word_table import WordList, WordTable
 from blobsql.model.arrays import Bytes, Floats, Ints, Mask, Record, offsets_of, reduce_runs
 from blobsql.model.distances import EmbeddingColumn, Space, WeightedFeature
 from blobsql.model.recipe import Recipe, Scope
@@ -58,8 +59,12 @@ def build(
     indexed: bool = True,
     check_cancel: CancelCheck = lambda: None,
     tuning: Tuning = DEFAULT_TUNING,
+    words: Callable[[], WordList | None] = lambda: None,
 ) -> Iterator[tuple[str, Record]]:
-    """Yield a pack's named records. A search of a pack that isn't `indexed` scores every image."""
+    """Yield a pack's named records. A search of a pack that isn't `indexed` scores every image.
+
+    `words` gives the collection's vocabulary. It is called only if the pack is large.
+    """
     yield "images", (contents.ids, contents.widths, contents.heights)
     yield "blobs", contents.blobs
     shares, sizes = contents.borders
@@ -89,7 +94,10 @@ def build(
                 and isinstance(column, EmbeddingColumn)
                 and size >= tuning.min_rows_to_quantize
             ):
-                yield f"{scope}/coarse/{name}", Quantized.of(column, check_cancel)
+                yield f"{scope}/quantized/{name}", Quantized.of(column, check_cancel)
+                if scope == "blob" and (listed := words()) and listed.feature == name:
+                    table = WordTable.of(listed, column, offsets_of(counts), check_cancel)
+                    yield f"{scope}/words/{name}", table
         if indexed:
             cells = Cells.of(list(proxies.values()), owners, area, center, context)
             yield f"{scope}/cells", cells

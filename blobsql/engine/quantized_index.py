@@ -13,7 +13,7 @@ has a lookup table of the amounts for each nibble, rounded up to integers. `fast
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ _WIDTH_MULTIPLE = 32  # of a group's width, so that it has an even number of nib
 _BAND_BITS = (4, 2, 2, 1)  # for each axis, in each quarter of the axes
 _BEST_STEP = {4: 0.335, 2: 0.996, 1: 1.596}  # by bits: for a normal distribution, in deviations
 _ERROR_QUANTILES = [*np.arange(1, 12) / 12, 0.95, 0.975, 0.99, 0.998, 0.9998]  # the 16 levels
-_MEDIAN, _PERCENTILE_95 = 5, 11  # indexes of those
+_PERCENTILE_95 = 11  # its index in those
 _OUTLIER_RATIO = 2  # to the 95th percentile. A larger error would cost all the tables precision
 _RESOLVED_SHARE = 0.6  # of the widest table's range, from its top. Lower amounts are raised to it
 _ROUNDING = 1e-4  # allows for float32, in a cosine
@@ -45,7 +45,7 @@ class Quantized(NamedTuple):
     axes: Floats  # (groups, width, width): orthonormal rows, band by band
     steps: Floats  # (groups, width): between the levels on each axis
     errors: Floats  # (groups, bands, ENTRIES): the error that each value of a nibble stands for
-    outliers: Ints  # rows with a larger error than any of those, which every scan returns
+    outliers: Ints  # rows with a larger error than any of those, which get no bound
 
     @classmethod
     def of(cls, column: EmbeddingColumn, check_cancel: CancelCheck) -> "Quantized":
@@ -128,75 +128,51 @@ def _quantize(rotated: Floats, steps: Floats, bits: int) -> tuple[Bytes, Floats]
     return nibbles, errors
 
 
-class LookupTables(NamedTuple):
-    """A row's cosine is at most `base + unit·sum`, where `sum` adds its nibbles' `entries`."""
+class RowBounds(NamedTuple):
+    """Each row's cosine with some direction is at most `base + unit·sum`."""
 
-    entries: Bytes  # (nibbles, ENTRIES)
+    sums: Ints
     base: float
     unit: float
 
-
-class CosineBound:
-    """An upper bound of each quantized row's cosine with a unit vector, `direction`.
-
-    The bound is typically `usual_slack` above the true cosine.
-    """
-
-    def __init__(self, direction: Floats, index: Quantized) -> None:
-        self._index, self._grouped = index, _grouped(direction[None], *index.mean.shape)
-        self._rotated = index.axes @ self._grouped
-        bands = self._rotated.reshape(len(index.mean), len(_BAND_BITS), -1)
-        self._lengths = np.sqrt((bands * bands).sum(axis=2, keepdims=True))
-        self.usual_slack = float(np.vdot(self._lengths, index.errors[..., _MEDIAN]))
-
-    @cached_property
-    def tables(self) -> LookupTables:
-        """The lookup tables from which a scan computes the bound."""
-        index = self._index
-        slopes, (groups, width) = self._rotated[..., 0] * index.steps, index.mean.shape
-        bands = [
-            slopes[:, band].reshape(groups, -1, 4 // bits) @ _nibble_values(bits)
-            for band, bits in _bands(width)
-        ]
-        amounts = np.hstack([*bands, self._lengths * index.errors]).reshape(-1, ENTRIES)
-
-        highest = amounts.max(axis=1)
-        spans = highest - amounts.min(axis=1)
-        # Raising a table's lowest amounts makes the unit finer, and affects only distant rows.
-        spans = spans.clip(max=spans.max() * _RESOLVED_SHARE)
-        lowest = highest - spans
-        # Rounding up adds at most 1 to a table, and one entry is raised to LARGEST_ENTRY.
-        room = fast_scan.max_total(len(spans)) - len(spans) - LARGEST_ENTRY
-        unit = max(spans.max() / LARGEST_ENTRY, spans.sum() / room, 1e-9) * (1 + 1e-9)
-        entries = np.ceil((amounts - lowest[:, None]) / unit - 1e-6).clip(0).astype(np.uint8)
-        entries.ravel()[entries.argmax()] = LARGEST_ENTRY
-        base = float(lowest.sum() + np.vdot(self._grouped, index.mean)) + _ROUNDING
-        return LookupTables(entries, base, unit)
+    def min_sum(self, cosine: float) -> int:
+        """Return a sum that every row with this cosine or more has."""
+        return int(min(max((cosine - self.base) / self.unit, 0), LARGEST_SUM))
 
 
 def scan(
-    index: Quantized,
-    size: int,
-    rows: range,
-    queries: Sequence[tuple[CosineBound, float]],
-    check_cancel: CancelCheck,
-) -> list[Ints]:
-    """For each bound and cosine, return the rows whose bound reaches that cosine.
+    index: Quantized, size: int, directions: Sequence[Floats], check_cancel: CancelCheck
+) -> list[RowBounds]:
+    """Bound the cosines of an index's `size` rows with a few unit vectors, in one pass."""
+    tables, bases, units = zip(*(_lookup_tables(index, x) for x in directions), strict=True)
+    found = fast_scan.sums(index.codes, size, np.array(tables), check_cancel)
+    for sums in found:
+        sums[index.outliers] = LARGEST_SUM
+    return list(map(RowBounds, found, bases, units))
 
-    The index has `size` rows. The range `rows` is scanned, and some others may be returned too.
-    """
-    least = np.ceil([(cosine - x.tables.base) / x.tables.unit for x, cosine in queries])
-    tables = np.array([x.tables.entries for x, _ in queries])
-    sums = np.where(least > 0, least.clip(max=LARGEST_SUM), LARGEST_SUM).astype(np.int64)
-    found = fast_scan.scan(index.codes, size, rows, tables, sums, check_cancel)
-    return [
-        _union(some, index.outliers) if needed > 0 else np.arange(rows.start, rows.stop)
-        for some, needed in zip(found, least, strict=True)
+
+def _lookup_tables(index: Quantized, direction: Floats) -> tuple[Bytes, float, float]:
+    """Return a unit vector's (nibbles, ENTRIES) lookup tables, and the base and unit of sums."""
+    groups, width = index.mean.shape
+    grouped = _grouped(direction[None], groups, width)
+    rotated = (index.axes @ grouped)[..., 0]
+    lengths = np.linalg.norm(rotated.reshape(groups, len(_BAND_BITS), -1), axis=2, keepdims=True)
+    slopes = rotated * index.steps
+    bands = [
+        slopes[:, band].reshape(groups, -1, 4 // bits) @ _nibble_values(bits)
+        for band, bits in _bands(width)
     ]
+    amounts = np.hstack([*bands, lengths * index.errors]).reshape(-1, ENTRIES)
 
-
-def _union(rows: Ints, others: Ints) -> Ints:
-    """Return the union of two sorted arrays, unsorted."""
-    return np.concatenate(
-        [rows, others[rows.searchsorted(others) == rows.searchsorted(others, "right")]]
-    )
+    highest = amounts.max(axis=1)
+    spans = highest - amounts.min(axis=1)
+    # Raising a table's lowest amounts makes the unit finer, and affects only distant rows.
+    spans = spans.clip(max=spans.max() * _RESOLVED_SHARE)
+    lowest = highest - spans
+    base = float(lowest.sum() + np.vdot(grouped, index.mean)) + _ROUNDING
+    # Rounding up adds at most 1 to a table. The largest sum must stand for any cosine.
+    room = LARGEST_SUM - len(spans)
+    unit = max(spans.max() / LARGEST_ENTRY, spans.sum() / room, (1 - base) / room, 1e-9)
+    unit = float(unit) * (1 + 1e-9)
+    entries = np.ceil((amounts - lowest[:, None]) / unit - 1e-6).clip(0).astype(np.uint8)
+    return entries, base, unit

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blobsql.engine.batch import Batch, RowReader, batches
+from blobsql.engine.pack import Pack
 from blobsql.engine.relations_and_counts import RankedBlobs, RelationScorer
 from blobsql.engine.tuning import Context
 from blobsql.language.plan import (
@@ -24,7 +25,7 @@ from blobsql.language.plan import (
     combine_scores,
     terms,
 )
-from blobsql.model.arrays import Floats, Ints, Mask, max_of_runs, take_or
+from blobsql.model.arrays import Floats, Ints, Mask, is_in, max_of_runs, take_or
 
 _SCORE_BITS = 36
 
@@ -53,7 +54,7 @@ class Scored(NamedTuple):
 
 def score(plan: Plan, batch: Batch, context: Context, threshold: float = 0) -> Scored:
     """Score a batch of images. A score that is no more than `threshold` may come out too low."""
-    scorer, thresholds = Scorer(batch, context), dict(_term_thresholds(plan, threshold))
+    scorer, thresholds = Scorer(batch, context), dict(term_thresholds(plan, threshold))
     columns: list[Floats] = []
     positions: list[Ints] = []
 
@@ -71,13 +72,13 @@ def score(plan: Plan, batch: Batch, context: Context, threshold: float = 0) -> S
     return Scored(image_ids, scores[:, 0], scores[:, 1:], blob_ids, boxes)
 
 
-def _term_thresholds(plan: Plan, threshold: float) -> Iterator[tuple[Term, float]]:
+def term_thresholds(plan: Plan, threshold: float) -> Iterator[tuple[Term, float]]:
     """Yield each term that must exceed some score for a plan to exceed `threshold`, with it."""
     match plan:
         case Combination(operator, operands):
             for operand, weight in operands:
                 if operator.conjunctive and weight:
-                    yield from _term_thresholds(operand, operator.unweigh(threshold, weight))
+                    yield from term_thresholds(operand, operator.unweigh(threshold, weight))
         case Negation():
             pass
         case term:
@@ -99,6 +100,13 @@ def label_scores(label: LabelTerm, batch: Batch) -> Floats:
 def condition_scores(condition: ConditionTerm, batch: Batch) -> Floats:
     """Return 1 for each image of a batch that meets a `taken` or `named`, and 0 for the others."""
     return _membership(batch.pack.ids.take(batch.images), condition.images)
+
+
+def members(term: LabelTerm | ConditionTerm, pack: Pack) -> Mask:
+    """Return which of a pack's images have a blob with a label, or meet a `taken` or `named`."""
+    if isinstance(term, LabelTerm) and pack.ranks_blobs:
+        return is_in(pack.ids, term.blobs)
+    return is_in(pack.ids, term.images)
 
 
 def _membership(ids: Ints, members: Ints) -> Floats:

@@ -1,15 +1,16 @@
 """The top k: the best images that a search has found so far."""
 
-from threading import Lock
-
 import numpy as np
 
 from blobsql.engine.scoring import Scored
 from blobsql.language.plan import Plan
+from blobsql.model.arrays import Floats, Ints, Mask
+
+_ROUNDING = 2**-34  # more than rounding can add to a score, as a share of it
 
 
 class TopK:
-    """Collects scored images, from any thread, and keeps the best `k` (all if None).
+    """Collects scored images, and keeps the best `k` (all if None).
 
     `threshold` is the score that an image needs to get in. It starts at `min_score`, and rises to
     the k-th best score. `after` is a score and an id: only images that rank below it are kept.
@@ -20,7 +21,6 @@ class TopK:
     ) -> None:
         self.k, self.threshold, self.after = k, min_score, after
         self._parts, self._ranked, self._unranked = [Scored.empty(plan)], 0, 0
-        self._lock = Lock()
 
     @property
     def full(self) -> bool:
@@ -34,12 +34,18 @@ class TopK:
             score, last = self.after
             wanted &= (scored.scores < score) | ((scored.scores == score) & (scored.ids > last))
         scored = scored.take(wanted)
-        with self._lock:
-            self._parts.append(scored)
-            self._unranked += len(scored.ids)
-            # Wait for several new images, or a large top k would be sorted over and over.
-            if self.k and self._unranked > max(self.k // 32, self.k - self._ranked - 1):
-                self.ranking()
+        self._parts.append(scored)
+        self._unranked += len(scored.ids)
+        # Wait for several new images, or a large top k would be sorted over and over.
+        if self.k and self._unranked > max(self.k // 32, self.k - self._ranked - 1):
+            self.ranking()
+
+    def may_enter(self, upper: Floats, ids: Ints) -> Mask:
+        """Return which images may get in, given upper bounds of their scores before rounding."""
+        if self.threshold > 0 or not self.full:
+            return upper >= self.threshold * (1 - _ROUNDING)
+        wins_a_tie: Mask = ids < self._parts[0].ids[-1]
+        return (upper > 0) | wins_a_tie
 
     def ranking(self) -> Scored:
         """Return the top k by falling score, then rising id, and update the threshold."""

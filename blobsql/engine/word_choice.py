@@ -8,7 +8,7 @@ from blobsql.engine.batch import Batch
 from blobsql.engine.pack import Pack
 from blobsql.engine.word_scores import Vocabulary
 from blobsql.language.relations import may_be_duplicates
-from blobsql.model.arrays import Floats, Mask
+from blobsql.model.arrays import Bytes, Floats, Ints, Mask
 from blobsql.vision.models.objects.boxes import iou
 
 # Cosines between words. "Cup" and "mug" are synonyms, "trousers" and "jeans" are similar, and
@@ -67,24 +67,29 @@ def distinct_tags(vocabulary: Vocabulary, pack: Pack, min_score: float) -> list[
     return _tags(vocabulary, pack, scores, chosen)
 
 
-def every_facet(vocabulary: Vocabulary, shown: Mask, k: int | None) -> list[Facet]:
-    """Count each word's images, and return the top `k`. `shown` is (images, words)."""
-    facets = map(Facet, vocabulary.words, shown.sum(axis=0).tolist())
+def every_facet(vocabulary: Vocabulary, shown: Bytes, k: int | None) -> list[Facet]:
+    """Count each word's images, and return the top `k`. `shown` has bits for each word."""
+    facets = map(Facet, vocabulary.words, _count_bits(shown).tolist())
     return sorted(facets, key=lambda facet: -facet.images)[:k]
 
 
-def distinct_facets(vocabulary: Vocabulary, shown: Mask, k: int | None) -> list[Facet]:
+def distinct_facets(vocabulary: Vocabulary, shown: Bytes, k: int | None) -> list[Facet]:
     """Return the `k` commonest words, less any that only repeats a commoner, similar word."""
-    counts = np.count_nonzero(shown, axis=0) * vocabulary.specific
+    counts = _count_bits(shown) * vocabulary.specific
     chosen: list[int] = []
     for word in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
         if len(chosen) == k:
             break
         similar = (x for x in chosen if vocabulary.similarities[word, x] > _SIMILAR)
-        shared = (np.count_nonzero(shown[:, word] & shown[:, x]) for x in similar)
+        shared = (int(_count_bits(shown[word] & shown[x])) for x in similar)
         if max(shared, default=0) <= _SAME_IMAGES * counts[word]:
             chosen.append(word)
     return [Facet(vocabulary.words[word], int(counts[word])) for word in chosen]
+
+
+def _count_bits(bits: Bytes) -> Ints:
+    counts: Ints = np.bitwise_count(bits).sum(axis=-1, dtype=np.int32)
+    return counts
 
 
 def _tags(vocabulary: Vocabulary, pack: Pack, scores: Floats, chosen: Mask) -> list[Tag]:

@@ -1,6 +1,6 @@
 """Score many words at once, for each blob or image. A word scores as its phrase does in a query."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,13 +9,12 @@ import numpy as np
 
 from blobsql.engine.pack import Pack
 from blobsql.engine.tuning import CancelCheck
-from blobsql.model.arrays import Floats, Ints, Mask, split_by_size
+from blobsql.engine.word_table import WordList, best_cosines
+from blobsql.model.arrays import Bytes, Floats, Ints, Mask
 from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import DECAY, Curve, Falloff
 from blobsql.vision import features
-
-_BATCH_ROWS = 2048  # bounds a batch's memory, and the time between checks for a cancel
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +27,7 @@ class Vocabulary:
     space: Embedding
     curve: Falloff  # each of its fields is an array, with a value for each word
     specific: Mask  # which words name a thing or a surface, rather than a part or a broad kind
+    cutoff: float  # the score from which an image shows a word
 
     @classmethod
     def of(
@@ -45,7 +45,15 @@ class Vocabulary:
             each = [found.curve(x, recipe, True) for x in descriptors.values()]
             curve = Curve._make(np.reshape(each, (-1, len(Curve._fields))).T)
         words, flags = list(descriptors), np.array([x in specific for x in descriptors])
-        return cls(words, list(descriptors.values()), feature, found.space, curve, flags)
+        values = list(descriptors.values())
+        return cls(words, values, feature, found.space, curve, flags, recipe.cutoff)
+
+    @cached_property
+    def listed(self) -> WordList:
+        """The words in the form that a pack's word table is built from."""
+        codes = np.frombuffer(b"".join(self.descriptors), np.int8).reshape(len(self.words), -1)
+        distances = np.full(len(codes), self.curve.distance_at(self.cutoff))
+        return WordList(self.feature, codes, 1 - distances / (2 * self.space.scale))
 
     @cached_property
     def directions(self) -> Floats:
@@ -67,18 +75,25 @@ class Vocabulary:
         """Turn cosines, (..., words), into scores. −∞ stands for no blob, and gives 0."""
         return self.curve.scores(2 * self.space.scale * np.maximum(1 - cosines, 0))
 
-    def image_scores(self, pack: Pack, images: Ints, check_cancel: CancelCheck) -> Iterator[Floats]:
-        """Yield each word's score in some images of a pack, as batches of (images, words).
+    def shown(self, pack: Pack, images: Ints, check_cancel: CancelCheck) -> Bytes:
+        """Return which of some images of a pack show each word, as a row of bits for each word.
 
-        An image scores as its best blob does. The cosines are in float32, for speed.
+        Each row has a bit for every image of the pack. The pack's word table gives the rows of its
+        words, and for any others the images' blobs are read.
         """
-        table = pack.tables["blob"]
-        column: Any = table.columns[self.feature]
-        directions = self.directions.astype(np.float32)
-        sizes = np.diff(table.starts)[images]
-        for some in split_by_size(np.maximum(sizes, 1), _BATCH_ROWS):
-            check_cancel()
-            rows, offsets = table.rows(images[some])
-            cosines = column.units(rows) @ directions.T
-            best = [x.max(axis=0, initial=-np.inf) for x in np.split(cosines, offsets[1:-1])]
-            yield self.scores(np.array(best, np.float64))
+        table, codes, cutoffs = pack.tables["blob"], self.listed.codes, self.listed.cutoffs
+        chosen = np.zeros(len(pack), bool)
+        chosen[images] = True
+        bits, unknown = np.tile(np.packbits(chosen), (len(codes), 1)), np.arange(len(codes))
+        if words := table.words.get(self.feature):
+            known, rows = words.shown(self.listed)
+            bits[known] &= rows
+            unknown = unknown[~known]
+        if len(unknown):
+            column: Any = table.columns[self.feature]
+            shown = np.zeros((len(unknown), len(pack)), bool)
+            each = best_cosines(codes[unknown], column, table.starts, images, check_cancel)
+            for some, cosines in each:
+                shown[:, images[some]] = (cosines >= cutoffs[unknown]).T
+            bits[unknown] = np.packbits(shown, axis=1)
+        return bits

@@ -73,6 +73,16 @@ class Match:
     curve: Falloff = DECAY
 
     @property
+    def embedding(self) -> Part | None:
+        """The heaviest of the parts that are embeddings, or None if there is none."""
+        return next((part for part in self.parts if part.space.index == "quantized"), None)
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether the index finds this match by cells, as it does without an embedding."""
+        return not self.constant and not self.embedding
+
+    @property
     def filtered(self) -> bool:
         """Whether some blobs score 0 whatever they look like."""
         return self.center or self.min_area > 0 or self.max_area < 1

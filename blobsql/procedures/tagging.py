@@ -63,12 +63,11 @@ def facets(
     ids = selection.visible(session, home.name, arguments.among(session, home.name, among, keys))
     if vocabulary is None:
         return []
-    shown = [np.zeros((0, len(vocabulary.words)), bool)]
+    shown = [np.zeros((len(vocabulary.words), 0), np.uint8)]
     for pack, images in index.of(session, home).packs_of(ids):
-        for scores in vocabulary.image_scores(pack, images, session.check_cancel):
-            shown.append(scores >= home.recipe.cutoff)
+        shown.append(vocabulary.shown(pack, images, session.check_cancel))
     count = word_choice.distinct_facets if words is None else word_choice.every_facet
-    return [facet._asdict() for facet in count(vocabulary, np.concatenate(shown), k)]
+    return [facet._asdict() for facet in count(vocabulary, np.hstack(shown), k)]
 
 
 def _vocabulary(

@@ -14,7 +14,6 @@ from packaging.requirements import Requirement
 
 from blobsql import paths
 from blobsql.errors import SetupError
-from blobsql.model import faiss_loader
 from blobsql.server import packages
 
 OLDEST_PYTHON = [3, 11]
@@ -28,7 +27,7 @@ class Wheel(NamedTuple):
 
 NUMPY = Wheel(Requirement("numpy>=2.1,<3"), ("numpy", "numpy.libs"))
 ORJSON = Wheel(Requirement("orjson>=3.10,<4"), ("orjson",))
-FAISS = Wheel(Requirement(f"faiss-cpu=={faiss_loader.FAISS}.*"), ("faiss", "faiss_cpu.libs"))
+FAISS = Wheel(Requirement("faiss-cpu>=1.16,<2"), ("faiss", "faiss_cpu.libs"))
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,7 @@ def _find(wheel: Wheel, target: Target) -> list[Path]:
     else:
         from filelock import FileLock
 
-        pinned = [x.version.rstrip(".*") for x in wheel.requirement.specifier if x.operator == "=="]
-        name = [wheel.requirement.name, *pinned, target.abi(), target.platforms()[0]]
+        name = [wheel.requirement.name, target.abi(), target.platforms()[0]]
         site = paths.cache_folder() / "-".join(name)
         with FileLock(f"{site}.lock"):
             if not site.exists():

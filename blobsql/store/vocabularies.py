@@ -1,8 +1,11 @@
 """Read the built-in vocabulary of a collection, whose embeddings are among its frozen arrays."""
 
+from collections.abc import Set
+from functools import cache
 from hashlib import blake2b
 
 from blobsql.engine.word_scores import Vocabulary
+from blobsql.engine.word_table import WordList
 from blobsql.store import catalog
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Session
@@ -39,3 +42,22 @@ def built_in(session: Session, collection: Snapshot) -> Vocabulary | None:
         specific = set(joint_space.vocabulary("things", "surfaces"))
         _cache[key] = Vocabulary.of(recipe, _FEATURE, by_word, specific)
     return _cache[key]
+
+
+def word_list(session: Session, collection: Snapshot) -> WordList | None:
+    """Return the words that a collection's packs make a table of, or None if it has none."""
+    vocabulary = built_in(session, collection)
+    return vocabulary.listed if vocabulary else None
+
+
+def descriptors(session: Session, collection: Snapshot, phrases: Set[str]) -> dict[str, bytes]:
+    """Return the descriptors of those of some normalised phrases that are in the vocabulary."""
+    if phrases.isdisjoint(_words()) or not (vocabulary := built_in(session, collection)):
+        return {}
+    pairs = zip(vocabulary.words, vocabulary.descriptors, strict=True)
+    return {word: descriptor for word, descriptor in pairs if word in phrases}
+
+
+@cache
+def _words() -> frozenset[str]:
+    return frozenset(joint_space.vocabulary())

@@ -120,7 +120,9 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
         few_rows=8,
         seeds_per_result=2,
         seed_cost=4,
-        min_chunk=0,
+        chunk_growth=2,
+        min_rows_to_quantize=20,
+        min_rows_for_rounds=0,
         min_nearest_slots=2,
         few_slots=8,
         nearest_rows_growth=2,
@@ -134,6 +136,8 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     small = [
         x for ids in halves for x in contents.temporary_packs(db.session, recipe, ids, indexed=True)
     ]
+    for number, pack in enumerate(small):  # so that each query finds what earlier ones have learned
+        pack.digest = b"half %d" % number
     monkeypatch.setattr(packs, "open_packs", lambda *_: small)
 
     def run(name, **arguments):

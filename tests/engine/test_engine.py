@@ -1,9 +1,8 @@
 """The engine on packs of made-up embeddings: bounds hold, and it finds what brute force does."""
 
-import threading
-import time
 from dataclasses import replace
 from functools import cache
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -11,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blobsql
-from blobsql.engine import fast_scan, pack_builder, quantized_index, search, similar_pairs, threads
-from blobsql.engine.candidates import EmbeddingFinder
+from blobsql.engine import fast_scan, pack_builder, quantized_index, search, similar_pairs
+from blobsql.engine.known_bounds import BestCosines
 from blobsql.engine.pack import BlobAttributes, OutdatedPack, Pack, serialize
 from blobsql.engine.pack_builder import ByteStrings, Contents
 from blobsql.engine.search import Selection, Stages
 from blobsql.engine.tuning import DEFAULT_TUNING, Tuning
+from blobsql.engine.word_table import WordList
 from blobsql.language import tree
 from blobsql.language.parser import parse
 from blobsql.language.planner import Planner
@@ -48,6 +48,11 @@ QUERIES = (
     "same(b1 AND like(b2, own=0, position=1) AND NOT b3)",
     "count(b1) >= 3",
     "count(b1) = 1",
+    "count(b1) < 1 AND b2",
+    "NOT count(b1) < 2 AND NOT left_of(b2, b3)",
+    "blend(like(i1), b1 WEIGHT 0.3, count(b1) >= 2 WEIGHT 0.2, b2 WEIGHT 0.3) AND NOT b3",
+    "NOT blend(b1, NOT b2)",
+    "count(b1) >= 2 OR same(NOT b2) AND near(b3, b3)",
 )
 
 
@@ -100,24 +105,37 @@ def contents_of(ids, counts, codes):
     return Contents(ids, sides, sides, counts, blobs, numbers, borders, descriptors)
 
 
-def pack_of(contents, recipe, indexed=True, tuning=DEFAULT_TUNING):
-    return Pack(b"".join(serialize(pack_builder.build(contents, recipe, indexed, tuning=tuning))))
+def pack_of(contents, recipe, indexed=True, tuning=DEFAULT_TUNING, words=None):
+    records = pack_builder.build(contents, recipe, indexed, tuning=tuning, words=lambda: words)
+    buffer = b"".join(serialize(records))
+    return Pack(buffer, sha256(buffer).digest())
+
+
+class Memory(dict):
+    """A cache of bounds."""
+
+    def get(self, key, size):
+        return super().get(key)
+
+    put = dict.__setitem__
 
 
 class Stock:
-    """Three packs of 250 images, with and without an index."""
+    """Three packs of 250 images, with and without an index. The first four seeds give words."""
 
     def __init__(self, length):
         random, self.recipe = np.random.default_rng(length), recipe_of(length)
         self.counts = random.integers(0, 13 if length <= 300 else 5, 750)
         self.ids, self.codes = np.arange(1, 751), embeddings(random, self.counts.sum(), length)
+        words = np.vstack([self.examples(seed) for seed in range(4)])
+        self.words, self.cache = WordList("own", words, random.random(len(words))), Memory()
         self.packs, self.plain = ([self._pack(n, x) for n in range(3)] for x in (True, False))
 
     def _pack(self, number, indexed):
         mine = self.ids % 3 == number
         codes = self.codes[mine.repeat(self.counts)]
         contents = contents_of(self.ids[mine], self.counts[mine], codes)
-        return pack_of(contents, self.recipe, indexed, Tuning(min_rows_to_quantize=200))
+        return pack_of(contents, self.recipe, indexed, Tuning(min_rows_to_quantize=200), self.words)
 
     def plan(self, text, vectors, curve=None, by_blob=False):
         place = np.float32([0.3, 0.6]).tobytes()
@@ -139,52 +157,44 @@ class Stock:
 stock_of = cache(Stock)
 
 
-def top(step, packs, k, min_score=0, stages=None, tuning=DEFAULT_TUNING, **selection):
+def top(step, packs, k, min_score=0, stages=None, tuning=DEFAULT_TUNING, cache=None, **selection):
     stages = stages or Stages()
-    found = search.search(step, packs, k, min_score, Selection(**selection), idle, stages, tuning)
+    found = search.search(
+        step, packs, k, min_score, Selection(**selection), idle, stages, tuning, cache
+    )
     return list(zip(found.scores.tolist(), found.ids.tolist(), strict=True))
 
 
 @pytest.fixture
 def compared(monkeypatch):
-    """A list of how faiss_from rows each step of filtering has compared in full."""
-    counts, compare = [], EmbeddingFinder.rows_within
-    monkeypatch.setattr(
-        EmbeddingFinder, "rows_within", lambda *x: counts.append(len(x[2])) or compare(*x)
-    )
+    """A list of how many rows each step of tightening has compared in full."""
+    counts, compare = [], BestCosines._best_of
+    monkeypatch.setattr(BestCosines, "_best_of", lambda *x: counts.append(len(x[1])) or compare(*x))
     return counts
 
 
 @needs_faiss
 @settings(max_examples=25)
-@given(st.sampled_from([2, 12, 162, 2592]), st.integers(1, 700), st.integers(1, 24), st.data())
+@given(st.sampled_from([2, 12, 162, 2592]), st.integers(1, 700), st.integers(1, 4), st.data())
 def test_the_kernel_sums_what_a_plain_loop_does(count, size, queries, data):
+    assert fast_scan.available()
     random = np.random.default_rng(size)
     nibbles = random.integers(16, size=(count, size), dtype=np.uint8)
-    tables = random.integers(min(256, 60000 // count), size=(queries, count, 16))
-    tables[..., 3], tables[:, -1, 5] = 0, 255
-    for each in tables:  # as much as there is room for
-        spare = fast_scan.max_total(count) - each.max(axis=1).sum()
-        each[:-1, 7] = (
-            each[:-1].max(axis=1) + spare // count + (np.arange(count - 1) < spare % count)
-        ).clip(0, 255)
-    sums = tables[:, np.arange(count)[:, None], nibbles].sum(axis=1)
-    least = sums[np.arange(queries), random.integers(size, size=queries)].clip(1)
-    start = data.draw(st.integers(0, size - 1))
-    rows = range(start, data.draw(st.integers(start + 1, size)))
-    step_bytes = count * data.draw(st.sampled_from([48, 1000]))
-    codes = fast_scan.interleave(nibbles, step_bytes)
-    found = fast_scan.scan(codes, size, rows, tables, least, idle, step_bytes)
-    for each, total, limit in zip(found, sums, least, strict=True):
-        assert each[each >= start].tolist() == [row for row in rows if total[row] >= limit]
+    most = min(fast_scan.LARGEST_ENTRY, fast_scan.LARGEST_SUM // count)
+    tables = random.integers(most + 1, size=(queries, count, 16), dtype=np.uint8)
+    tables[..., 7], nibbles[:, 0] = most, 7
+    step_bytes, shift = count * data.draw(st.sampled_from([48, 1000])), data.draw(st.integers(0, 2))
+    codes = np.pad(fast_scan.interleave(nibbles), (16 * shift, 0))[16 * shift :]  # at any address
+    found = fast_scan.sums(codes, size, tables, idle, step_bytes)
+    assert np.array_equal(found, tables[:, np.arange(count)[:, None], nibbles].sum(axis=1))
 
 
 @pytest.mark.parametrize("faiss_from", [pytest.param(0, marks=needs_faiss), np.inf])
 @pytest.mark.parametrize("length", [*LENGTHS, 1023, 1024])
 def test_products_of_bytes_are_exact(length, faiss_from):
-    table = np.random.default_rng(length).integers(-128, 128, (40, length), np.int8)
+    table = np.random.default_rng(length).integers(-128, 128, (600, length), np.int8)
     table[:3] = [[-128], [127], [-127]]
-    for rows in (np.arange(37, -1, -1), np.arange(0)):
+    for rows in (np.arange(37, -1, -1), np.arange(0), np.arange(1, 599)):
         factors = dot_products.Int8Rows(table, rows, faiss_from)
         for vector in table[:5]:
             expected = table[rows].astype(int) @ vector
@@ -200,23 +210,19 @@ def test_no_cosine_is_above_its_upper_bound(length):
     assert index.codes.nbytes < (0.4 * length + 24) * (table.size + 31)
     for example in np.vstack([stock.examples(seed) for seed in range(4)]):
         true = cosines(codes, example)
-        bound = quantized_index.CosineBound(example / np.linalg.norm(example.astype(float)), index)
-        entries = bound.tables.entries
-        assert entries.max(axis=1).sum() <= fast_scan.max_total(len(entries))
-        thresholds = [*np.quantile(true, [1, 0.99, 0.9, 0.5, 0], method="lower"), -np.inf, np.inf]
-        asked = [(bound, threshold) for threshold in thresholds]
-        found = quantized_index.scan(index, table.size, range(table.size), asked, idle)
-        for threshold, rows in zip(thresholds, found, strict=True):
-            assert set(np.flatnonzero(true >= threshold)) <= set(rows)
+        direction = example / np.linalg.norm(example.astype(float))
+        (bounds,) = quantized_index.scan(index, table.size, [direction], idle)
+        assert (bounds.base + bounds.unit * bounds.sums >= true).all()
+        assert (bounds.sums >= [bounds.min_sum(x) for x in true]).all()
         if true.max() > 0.99:
-            kept.append(len(found[0]) / table.size)
+            kept.append(np.mean(bounds.sums >= bounds.min_sum(true.max())))
     assert length < 256 or np.median(kept) < 0.05
 
 
 @pytest.mark.parametrize("length", LENGTHS)
 def test_one_example_ranks_images_by_their_best_cosine(length):
     stock = stock_of(length)
-    for seed in range(4):
+    for seed in range(2, 6):
         examples = stock.examples(seed)
         best = np.full(len(stock.ids) + 1, -np.inf)
         np.maximum.at(best, stock.ids.repeat(stock.counts), cosines(stock.codes, examples[0]))
@@ -226,11 +232,11 @@ def test_one_example_ranks_images_by_their_best_cosine(length):
         assert scores == pytest.approx(expected[list(ids)], abs=1e-10)
 
 
-@settings(max_examples=200)
+@settings(max_examples=300)
 @given(
     st.sampled_from(LENGTHS),
     st.sampled_from(QUERIES),
-    st.integers(0, 99),
+    st.integers(0, 9),
     st.sampled_from([None, Curve(1.2, 0.15), Curve(2.2, 0.02)]),
     st.sampled_from([1, 3, 20, None]),
     st.data(),
@@ -246,16 +252,16 @@ def test_the_index_finds_what_scoring_every_image_does(length, text, seed, curve
     expected = [x for x in everything[skip:] if x[0] >= min_score][:k]
     tuning = Tuning(
         few_rows=4,
-        min_rows_to_scan=0,
-        read_cost=data.draw(st.sampled_from([1000, -1])),  # always scan, or never
-        min_chunk=0,
-        rows_before_second_thread=0,
-        rows_for_second_thread=data.draw(st.sampled_from([0, 10**9])),
+        scan_cost=data.draw(st.sampled_from([0, 0.3, 1])),  # always scan, sometimes, or never
+        chunk_growth=2,
+        spare_levels=data.draw(st.sampled_from([0, 12])),
+        min_rows_for_rounds=0,
+        max_row_bounds=data.draw(st.sampled_from([0, 10**6])),
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(threads, "core_is_idle", lambda: True)
-        found = top(step, stock.packs, k, min_score, tuning=tuning, among=among, after=after)
-    assert found == expected
+    # The stock's cache has whatever earlier examples left, for other queries, curves and images.
+    options = {"tuning": tuning, "among": among, "after": after}
+    for known in (None, stock.cache, stock.cache):
+        assert top(step, stock.packs, k, min_score, cache=known, **options) == expected
 
 
 def test_a_pack_whose_best_images_all_come_last_is_not_scored_in_full():
@@ -264,10 +270,8 @@ def test_a_pack_whose_best_images_all_come_last_is_not_scored_in_full():
     codes[1000:] += 60
     contents = contents_of(ids, np.ones(len(ids), int), codes.copy())
     stock, stages = Stock(64), Stages()
-    pack, tuning = pack_of(contents, stock.recipe), Tuning(min_chunk=0)  # the pack is small
-    found = top(
-        stock.plan("b1", np.ones((1, 64), np.int8)), [pack], 3, stages=stages, tuning=tuning
-    )
+    pack = pack_of(contents, stock.recipe)
+    found = top(stock.plan("b1", np.ones((1, 64), np.int8)), [pack], 3, stages=stages)
     assert [image for _, image in found] == ids[
         cosines(codes, np.ones(64)).argsort()[:-4:-1]
     ].tolist()
@@ -279,16 +283,17 @@ def test_an_and_tries_first_the_term_that_rules_out_most(compared):
     codes = random.integers(-40, 40, (len(ids), 64), np.int8)
     codes[:, :2] = 127
     stock, examples = Stock(64), np.eye(3, 64, dtype=np.int8)
-    tuning = Tuning(min_rows_to_quantize=10**9, min_chunk=0)  # so that every term costs the same
+    tuning = Tuning(min_rows_to_quantize=10**9, chunk_growth=4)  # so that every term costs the same
     contents = contents_of(ids, np.ones(len(ids), int), codes)
     pack = pack_of(contents, stock.recipe, tuning=tuning)
     assert top(stock.plan("b1 AND b2 AND b3", examples), [pack], 30, tuning=tuning)
     assert len(ids) * 0.9 < sum(compared) < len(ids) * 1.2
 
 
-def test_blobs_are_ranked_as_images_are_and_hidden_ones_never():
+@pytest.mark.parametrize("text", ["b1", "NOT b1", "b1 AND NOT (b2 OR b3)", "left_of(b1, b2) OR b3"])
+def test_blobs_are_ranked_as_images_are_and_hidden_ones_never(text):
     stock = stock_of(256)
-    step, hidden = stock.plan("b1", stock.examples(1), by_blob=True), stock.ids[::2]
+    step, hidden = stock.plan(text, stock.examples(1), by_blob=True), stock.ids[::2]
     everything = top(step, [x.by_blob() for x in stock.plain], None)
     expected = [(score, blob) for score, blob in everything if blob // 100 not in hidden][:9]
     assert top(step, [x.without(hidden).by_blob() for x in stock.packs], 9) == expected
@@ -296,13 +301,14 @@ def test_blobs_are_ranked_as_images_are_and_hidden_ones_never():
 
 @needs_faiss
 def test_a_search_compares_few_embeddings_and_needs_no_faiss_to_be_right(monkeypatch, compared):
-    stock, tuning = stock_of(256), Tuning(min_rows_to_scan=0)
-    step = stock.plan("b1 OR b2", stock.examples(1))
+    stock, tuning = stock_of(256), DEFAULT_TUNING
+    step = stock.plan("b1 OR b2", stock.examples(5))
     found = top(step, stock.packs, None, 0.9, tuning=tuning)
     assert found
     assert sum(compared) < len(stock.codes) / 4
     compared.clear()
-    monkeypatch.setattr(faiss_loader, "available", lambda: False)
+    for module in (faiss_loader, fast_scan):
+        monkeypatch.setattr(module, "available", lambda: False)
     assert top(step, stock.packs, None, 0.9, tuning=tuning) == found
     assert sum(compared) >= len(stock.codes)
 
@@ -317,49 +323,6 @@ def test_similar_pairs_of_embeddings_are_all_found(length):
     _, found = similar_pairs.find(parts, stock.packs, 0.9, 0, Selection(), idle)
     assert len(found) > 1000
     np.testing.assert_allclose(found, np.sort(scores[scores >= 0.9])[::-1], atol=1e-10)
-
-
-def test_the_second_thread_pauses_for_a_cancel_check_and_stops_on_a_cancel(monkeypatch):
-    monkeypatch.setattr(threads, "core_is_idle", lambda: True)
-
-    class Cancelled(Exception):
-        pass
-
-    steps, checks = [], []
-
-    def work():
-        while True:
-            runner.check_cancel()
-            steps.append(threading.get_ident())
-            time.sleep(0.001)
-
-    def check_cancel():
-        before = len(steps)
-        time.sleep(0.01)
-        checks.append((threading.get_ident(), len(steps) - before))
-        if len(set(steps)) == 2 and len(checks) > 3:
-            raise Cancelled
-
-    running, runner = threading.active_count(), threads.JobRunner(check_cancel)
-    with pytest.raises(Cancelled):
-        runner.run([work] * 5, lambda: True)
-    assert set(checks) == {(threading.get_ident(), 0)}
-    assert threading.active_count() == running
-
-
-def test_a_fault_in_the_second_thread_is_raised(monkeypatch):
-    monkeypatch.setattr(threads, "core_is_idle", lambda: True)
-    failed = threading.Event()
-
-    def work():
-        if threading.current_thread() is threading.main_thread():
-            assert failed.wait(30)
-        else:
-            failed.set()
-            raise KeyError
-
-    with pytest.raises(KeyError):
-        threads.JobRunner(idle).run([work] * 2, lambda: True)
 
 
 @pytest.mark.parametrize(
@@ -409,5 +372,5 @@ def test_a_server_scans_quantized_embeddings(db, sql):
     in_sql = sql(f"SELECT * FROM ({db.compile(f'b{blob}')}) x ORDER BY 2 DESC LIMIT 2")
     found = sql("SELECT score FROM blobsql.query(%s, k => 2)", f"b{blob}")
     assert [score for (score,) in found] == pytest.approx([score for _, score in in_sql], abs=1e-6)
-    scanned = "import sys; assert sys.modules['blobsql.model.faiss_loader']._idle"
+    scanned = "from blobsql.engine import fast_scan; assert fast_scan._kernel.cache_info().hits"
     sql(f"DO $${scanned}$$ LANGUAGE plpython3u")

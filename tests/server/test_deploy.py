@@ -278,4 +278,4 @@ def test_a_server_that_faiss_has_no_wheel_for_goes_without(monkeypatch, tmp_path
     monkeypatch.setattr(wheels, "download", download)
     found = wheels.folders_for(wheels.Target([3, 12], "darwin", "arm64", "", "10.16"))
     assert [folder.name for folder in found] == ["numpy", "numpy.libs", "orjson"]
-    assert "could not download faiss-cpu-1.16-cp312-macosx_11_0_arm64" in caplog.text
+    assert "could not download faiss-cpu-cp312-macosx_11_0_arm64" in caplog.text

@@ -21,14 +21,18 @@ import accounts
 import agreement
 import blobsql
 import citus
+import crowd
 import paintings
 import towers
 from blobsql import errors
 from blobsql.cli import main
+from blobsql.engine.pack import Pack
 from blobsql.evaluation import evaluate
 from blobsql.store import browsing, catalog
 from blobsql.store import citus as nodes
 from blobsql.store.index import sharded, verification
+from blobsql.store.index.packs import StoredPack
+from blobsql.store.index.tables import Tables
 from reference import Reference, assert_top
 
 SHARDS = 4
@@ -393,3 +397,22 @@ def test_phrases_are_read_on_the_coordinator(db, sql, tmp_path):
     assert found == pytest.approx(dict(sql(things.compile("red ball and not sky"))), rel=1e-4)
     things.drop()
     assert not sql("SELECT 1 FROM blobsql.words_part")
+
+
+def test_shards_have_word_tables_and_keep_their_bounds(story, new_database, tmp_path):
+    real = story["real"]
+    with citus.database(real) if real else new_database() as url, blobsql.connect(url) as db:
+        db.init()
+        crowd.fill(db, tmp_path)
+        if real:
+            citus.join(url, real)
+        else:
+            db.connection.execute(citus.IMITATION.format(shards=2))
+        db.distribute(2)
+        for _ in ("cold", "warm"):
+            crowd.assert_exact(db, crowd.QUERIES[1::2])
+        stored = db.connection.execute("SELECT digest FROM blobsql.pack").fetchall()
+        assert len(stored) == 2
+        for (digest,) in stored:
+            pack = Pack(StoredPack(Tables(db.session), digest).read())
+            assert pack.tables["blob"].words

@@ -127,7 +127,7 @@ def test_a_replica_reads_new_phrases_without_torch(options):
         with clusters.embedded(replica_of=primary) as replica:
             assert searched(replica.url) == searched(primary.url)
             with psycopg.connect(replica.url) as connection:
-                connection.execute("SELECT blobsql.query('sky', collection => 'things')")
+                connection.execute("SELECT blobsql.query('red sky', collection => 'things')")
                 (loaded,) = connection.execute("SELECT modules()").fetchone()
     assert "blobsql.vision.words.text_encoder" in loaded
     assert not {"torch", "transformers", "tokenizers", "safetensors", "PIL"} & set(loaded)
@@ -135,18 +135,30 @@ def test_a_replica_reads_new_phrases_without_torch(options):
 
 def test_a_phrase_is_computed_once_for_all_connections(db, url, options):
     create(db, "things", options)
-    expected = described(db, "dog")
+    expected = described(db, "a dog")
     shutil.rmtree(model := db.session.cache_folder() / "words")
     with blobsql.connect(url) as other:
-        assert described(other, "DOG ") == expected and not model.exists()
-        assert described(other, "cat") != expected and model.exists()
+        assert described(other, "A DOG ") == expected and not model.exists()
+        assert described(other, "a cat") != expected and model.exists()
+
+
+def test_a_word_of_the_vocabulary_needs_no_model_and_means_what_the_model_says(db, options):
+    create(db, "things", options)
+    (listed,) = described(db, " Dog")
+    assert not (db.session.cache_folder() / "words").exists()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(phrases.vocabularies, "descriptors", lambda *_: {})
+        shutil.rmtree(db.session.cache_folder())
+        (read,) = described(db, "dog")
+    space = features.find("objects").space
+    assert space.decode(listed) @ space.decode(read) > 0.99
 
 
 def test_one_tenants_phrase_is_not_cached_for_another(db, url, sql, options):
     def runs_the_model(tenant, collection="things"):
         shutil.rmtree(model := db.session.cache_folder() / "words", ignore_errors=True)
         app.connection.execute(f"SET app.tenant = {tenant}")
-        described(app, "dog", collection=collection)
+        described(app, "a dog", collection=collection)
         return model.exists()
 
     create(db, "things", options)
@@ -164,10 +176,10 @@ def test_one_tenants_phrase_is_not_cached_for_another(db, url, sql, options):
 
 def test_a_damaged_cache_is_made_again(db, options):
     create(db, "things", options)
-    expected = described(db, "dog", "cat")
+    expected = described(db, "a dog", "a cat")
     for path in db.session.cache_folder().glob("*/*"):
         path.write_bytes(path.read_bytes()[:-9])
-    assert described(db, "dog", "cat") == expected
+    assert described(db, "a dog", "a cat") == expected
 
 
 def test_a_cancel_stops_a_pass_and_keeps_the_finished_ones(db, options, monkeypatch):
@@ -185,7 +197,7 @@ def test_a_model_is_stored_once_and_goes_with_its_last_collection(db, options, t
     once = stored_bytes(db)
     second = create(db, "second", options)
     assert stored_bytes(db) == once > 0
-    described(db, "dog", collection="first")
+    described(db, "a dog", collection="first")
     (file,) = db.session.cache_folder().glob("words/" + "?" * 64)
 
     create(db, "things", towers.write(tmp_path, seed=1))
@@ -194,7 +206,7 @@ def test_a_model_is_stored_once_and_goes_with_its_last_collection(db, options, t
     assert stored_bytes(db) == both > 1.5 * once
     second.drop()
     assert once <= stored_bytes(db) * 1.01 < 1.1 * once
-    assert described(db, "dog") and not file.exists()
+    assert described(db, "a dog") and not file.exists()
     db.connection.execute("TRUNCATE blobsql.collection CASCADE")
     assert stored_bytes(db) == 0
 
@@ -202,7 +214,7 @@ def test_a_model_is_stored_once_and_goes_with_its_last_collection(db, options, t
 @pytest.mark.parametrize("order", ["create drop", "drop create", "drop drop"])
 def test_racing_creates_and_drops_neither_lose_a_model_nor_leave_one(db, url, options, order):
     create(db, "first", options)
-    expected = described(db, "dog", collection="first")
+    expected = described(db, "a dog", collection="first")
     if "create" not in order:
         create(db, "second", options)
     dropped = iter(["first", "second"])
@@ -219,7 +231,7 @@ def test_racing_creates_and_drops_neither_lose_a_model_nor_leave_one(db, url, op
             until(lambda: late.done() or db.connection.execute(waiting, [pid]).rowcount, 60)
         late.result()
     shutil.rmtree(db.session.cache_folder())
-    assert described(db, "dog") == expected if "create" in order else stored_bytes(db) == 0
+    assert described(db, "a dog") == expected if "create" in order else stored_bytes(db) == 0
 
 
 def test_a_tenant_cannot_change_what_anothers_phrases_mean(db, url, options, tmp_path):
@@ -235,9 +247,9 @@ def test_a_tenant_cannot_change_what_anothers_phrases_mean(db, url, options, tmp
             WHERE (theirs.name, mine.name) = ('things', 'other')
             """
         )
-        forged = tenant.collection("forged").compile("'dog'").replace("forged", "things")
-        (honest,) = described(db, "dog")
-        assert honest.hex() in db.collection("things").compile("'dog'")
+        forged = tenant.collection("forged").compile("'a dog'").replace("forged", "things")
+        (honest,) = described(db, "a dog")
+        assert honest.hex() in db.collection("things").compile("'a dog'")
         assert honest.hex() not in forged
 
         for statement, error in [
@@ -270,7 +282,7 @@ def test_a_broken_model_is_named(db, options, statement, message):
     create(db, "things", options)
     db.connection.execute(statement)
     with pytest.raises(Error, match=message):
-        described(db, "dog")
+        described(db, "a dog")
 
 
 def test_a_model_in_parts_is_read_whole_and_deleted_whole(db, sql):

@@ -5,6 +5,7 @@ searches read its rows instead. So maintenance can always be put off, and a writ
 another here: it skips the packs and pending images that it can't lock.
 """
 
+from collections.abc import Callable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from blobsql.engine.pack import VERSION, serialize
 from blobsql.engine.pack_builder import Contents, build
+from blobsql.engine.word_table import WordList
 from blobsql.model.arrays import Ints, split_bytes
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents
@@ -56,6 +58,7 @@ class Compactor(NamedTuple):
     tables: Tables
     collection: Snapshot
     limits: Limits = Limits()
+    words: Callable[[], WordList | None] = lambda: None  # for the word tables of large packs
 
     def update(self, written: int, last_batch: bool) -> None:
         """Do the maintenance that is due after a caller has written or removed so many images."""
@@ -202,7 +205,10 @@ class Compactor(NamedTuple):
         (pack,) = self.tables.execute("SELECT nextval('blobsql.pack_id_seq') AS id")
         digest, shard = sha256(), self.tables.shard or 0
         records = build(
-            found, self.collection.recipe, check_cancel=self.tables.session.check_cancel
+            found,
+            self.collection.recipe,
+            check_cancel=self.tables.session.check_cancel,
+            words=self.words,
         )
         for number, part in enumerate(split_bytes(serialize(records), _PART_BYTES)):
             digest.update(part)

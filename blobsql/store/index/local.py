@@ -5,6 +5,7 @@ against its row, and the search is repeated with a larger k if too few remain.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ import numpy as np
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored
 from blobsql.engine.search import Selection, Stages, search
-from blobsql.language.plan import Plan
+from blobsql.language.plan import Plan, matches
 from blobsql.model.arrays import Array, Ints, is_in
+from blobsql.store import cache_scope, vocabularies
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents, packs
+from blobsql.store.index.bounds_cache import BoundsCache
 from blobsql.store.index.compaction import Compactor
 from blobsql.store.index.tables import Tables
 
@@ -80,13 +83,16 @@ class LocalIndex(NamedTuple):
         loaded = (
             self._masked_packs() if restricted else packs.open_packs(self.tables, self.collection)
         )
+        cache = self._bounds_cache(step)
         stages.end("index", 0)
 
         wanted, tries = None if k is None else k + _EXTRA_RESULTS + k // 8, 0
         while True:
             searched = [x.by_blob() for x in loaded if x.tables["blob"].size] if by_blob else loaded
             inner = Stages() if restricted else stages
-            scored = search(step, searched, wanted, min_score, selection, check_cancel, inner)
+            scored = search(
+                step, searched, wanted, min_score, selection, check_cancel, inner, cache=cache
+            )
             if restricted:
                 stages.end("scored", len(scored.ids))
             visible = self._visible_results(scored, k, by_blob)
@@ -119,7 +125,7 @@ class LocalIndex(NamedTuple):
 
         A role under a policy may only do that in the server, for a collection that it can see.
         """
-        session, compactor = self.tables.session, Compactor(self.tables, self.collection)
+        session, compactor = self.tables.session, self._compactor()
         sql = "SELECT true FROM {image} WHERE collection = $1::text LIMIT 1"
         if not self.collection.restricted or (
             session.in_server and self.tables.execute(sql, self.collection.name)
@@ -127,7 +133,18 @@ class LocalIndex(NamedTuple):
             session.as_owner(lambda: compactor.update(written, last_batch), writing=True)
 
     def rebuild(self) -> None:
-        Compactor(self.tables, self.collection).rebuild()
+        self._compactor().rebuild()
+
+    def _compactor(self) -> Compactor:
+        words = partial(vocabularies.word_list, self.tables.session, self.collection)
+        return Compactor(self.tables, self.collection, words=words)
+
+    def _bounds_cache(self, plan: Plan) -> BoundsCache | None:
+        """Return the caller's part of the cache, or None if it has none or the plan needs none."""
+        session = self.tables.session
+        has_embeddings = any(x.embedding for x in matches(plan))
+        scope = has_embeddings and cache_scope.of(session, self.collection)
+        return BoundsCache(session.cache_folder(), scope) if scope else None
 
     def _masked_packs(self) -> list[Pack]:
         """Return the packs, with every image that the caller may not see masked out."""

@@ -130,7 +130,8 @@ def _open(
         tables.session, folder, StoredPack(tables, digest), lambda x: x in stored()
     )
     return _OpenPack(
-        mapped_files.inode(folder, digest), _without(Pack(buffer), contents.decode_ids(stale))
+        mapped_files.inode(folder, digest),
+        _without(Pack(buffer, digest), contents.decode_ids(stale)),
     )
 
 

@@ -13,13 +13,15 @@ import numpy as np
 from blobsql.engine.pack import Pack
 from blobsql.engine.scoring import Scored
 from blobsql.engine.search import Selection, Stages
+from blobsql.engine.word_table import WordList
 from blobsql.errors import Error, SetupError
 from blobsql.language import plan_json
 from blobsql.language.plan import Plan
 from blobsql.model.arrays import Ints
+from blobsql.store import vocabularies
 from blobsql.store.catalog import Snapshot, parsed_recipe
 from blobsql.store.index import contents
-from blobsql.store.index.compaction import Compactor
+from blobsql.store.index.compaction import Compactor, Limits
 from blobsql.store.index.local import LocalIndex, Ranking
 from blobsql.store.index.tables import NAMES, Tables
 from blobsql.store.session import Row, Session
@@ -93,11 +95,18 @@ class ShardedIndex(NamedTuple):
         return contents.batches_from_rows(Tables(self.session), self.collection.recipe, ids)
 
     def update(self, written: int, last_batch: bool) -> None:
-        request = self._request(rebuild=False, written=written, last_batch=last_batch)
+        # The words are too large to send with every upload. A pack without them only starts slower.
+        words = self._words() if written >= Limits().min_images else None
+        request = self._request(rebuild=False, written=written, last_batch=last_batch, words=words)
         self.session.execute(_INDEX, request)
 
     def rebuild(self) -> None:
-        self.session.execute(_INDEX, self._request(rebuild=True))
+        self.session.execute(_INDEX, self._request(rebuild=True, words=self._words()))
+
+    def _words(self) -> list[Any] | None:
+        """Return the words for packs' tables as JSON, since a worker can't read the collection."""
+        words = vocabularies.word_list(self.session, self.collection)
+        return words.to_json() if words else None
 
     def _request(self, **arguments: Any) -> str:
         name, recipe = self.collection.name, self.collection.recipe.to_json()
@@ -126,7 +135,8 @@ def search_shard(session: Session, shard: int, request: str, among: bytes | None
 def index_shard(session: Session, shard: int, request: str) -> None:
     """Update or rebuild one shard's packs. This runs on a worker."""
     asked = json.loads(request)
-    compactor = Compactor(*_open_shard(session, shard, asked))
+    words = WordList.from_json(asked["words"]) if asked["words"] else None
+    compactor = Compactor(*_open_shard(session, shard, asked), words=lambda: words)
     if asked["rebuild"]:
         compactor.rebuild()
     else:
