@@ -20,10 +20,10 @@ _SLOPE_SIGMA, _BIAS_SIGMA = 4.0, 1.0
 _WIDTH = 0.07  # in cosines, of the curve that is assumed where a feature has none
 # For a phrase, chosen on the tuning half of COCO. The slope's variance is the first of these plus
 # the second over the number of marks, so that even one mark is heeded.
-_PHRASE_VARIANCES, _PHRASE_BIAS_SIGMA = (4.0, 30.0), 2.0
+_PHRASE_VARIANCES, _PHRASE_BIAS_SIGMA = (1.5, 30.0), 4.0
 # Many good marks add this share of their mean to the phrase, and `_HALF_PULL` marks half as much.
-_PULL, _HALF_PULL = 0.3, 3
-_RECENTRING = 0.3  # the share of the marks' mean gain in logit that is taken from every blob
+_PULL, _HALF_PULL = 0.45, 3
+_RECENTRING = 0.45  # the share of the marks' mean gain in logit that is taken from every blob
 _STEPS, _TOLERANCE = 50, 1e-6  # of Newton's method
 
 # For colour and texture.
@@ -137,13 +137,17 @@ def _adapt_phrase(
     phrase, and the fitted bias, which mostly says how strict the marking was, is discarded.
     """
     steepness = np.linalg.norm(slope)
-    across = marks - np.outer(marks @ slope, slope) / steepness**2
+    perpendicular = np.eye(len(slope)) - np.outer(slope, slope) / steepness**2
+    across = marks @ perpendicular
+    # The axes are principal components. The first say what kind of thing a mark is and where, and
+    # carry over to other photos. The last mostly tell one blob from another.
+    steps = across * 1.8 * (1 + np.arange(len(slope)) / 10) ** -0.4 @ perpendicular
     variance = _PHRASE_VARIANCES[0] + _PHRASE_VARIANCES[1] / len(marks)
-    kernel = variance * across @ across.T + _PHRASE_BIAS_SIGMA**2
+    kernel = variance * steps @ across.T + _PHRASE_BIAS_SIGMA**2
     alphas = kernel_logistic_regression(kernel, marks @ slope + bias, is_good, check_cancel)
     # Regression learns nothing from a good mark that already scored high, so those are added too.
-    towards_good = across[is_good].sum(axis=0) / (is_good.sum() + _HALF_PULL)
-    change = variance * alphas @ across + _PULL * steepness * towards_good
+    towards_good = steps[is_good].sum(axis=0) / (is_good.sum() + _HALF_PULL)
+    change = variance * alphas @ steps + _PULL * steepness * towards_good
     return slope + change, bias - _RECENTRING * max(float((across @ change).mean()), 0)
 
 
