@@ -25,6 +25,9 @@ class Photo:
     shares: Counter
     objects: list = field(default_factory=list)
 
+    def boxes(self, name):
+        return np.reshape([box for kind, box, _ in self.objects if kind == name], (-1, 4))
+
 
 @dataclass
 class DataSet:

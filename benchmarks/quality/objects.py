@@ -36,6 +36,7 @@ from blobsql.vision.models.objects.boxes import iou
 MODELS = recipes.find("objects").model
 BATCH = 4
 LOOPED = 48  # one photo in so many goes through the loop, on each side of the ingest
+SURFACES = ("grass", "sky", "water", "road")
 DRAWS = 2  # examples of each class
 
 
@@ -163,6 +164,17 @@ def words(collection, ids, data, peer):
         print(f"over {len(precisions)} queries", flush=True)
 
 
+def surfaces(collection, ids, data):
+    """Print precision and recall at 0.5, on every second photo: the others were tuned on."""
+    asked = {name: data.holds(name) for name in SURFACES}
+    asked |= {f"{x} and grass": data.holds(x) & data.holds("grass") for x in ("cow", "sheep")}
+    for text, truth in asked.items():
+        said, truth = scores(collection, ids, text)[1::2] >= 0.5, truth[1::2]
+        right = (said & truth).sum()
+        print(f"{text}: precision {right / max(said.sum(), 1):.2f},", end=" ")
+        print(f"recall {right / max(truth.sum(), 1):.2f} of {truth.sum()}")
+
+
 def boxes(collection, ids, data):
     fits, counts = [], []
     for number, photo in zip(ids, data.photos, strict=True):
@@ -209,6 +221,8 @@ def main():
             ingest(collection, paths, peer, options)
         ids = collection.ingest(paths, jobs=1).ids
         words(collection, ids, data, peer)
+        if arguments.set == "msrc":
+            surfaces(collection, ids, data)
         if arguments.set == "coco":
             boxes(collection, ids, data)
             if arguments.draws:

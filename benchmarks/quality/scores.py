@@ -4,8 +4,9 @@
 
 Precision and recall are at a score of 0.5, over all classes together. The other figures are mean
 average precision. Examples are drawn as in objects.py. A mark goes on the blob that matched, and is
-good if its photo holds the class; teaching is scored on the photos that were not marked. A relation
-holds where two true boxes' centres lie within 45° of it. It and a count each need 3 true photos.
+good if its photo holds the class; teaching is scored on the photos that were not marked. A strict
+mark also needs an IoU of 0.5 with a true box. A relation holds where two true boxes' centres lie
+within 45° of it. It and a count each need 3 true photos.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from benchmarks import scratch
 from benchmarks.quality import labelled
 from benchmarks.quality.labelled import average_precision
 from benchmarks.quality.objects import Peer
+from blobsql.vision.models.objects.boxes import iou
 from blobsql.vision.pixels.color_names import NAMES
 
 MARKS, FEWEST, SHOWN = 20, 3, 20
@@ -121,6 +123,30 @@ def examples(search, data):
     compare("less like the first wrong result, against before", less)
 
 
+def marked_phrases(search, data, strict):
+    """Mark each phrase's best results, and compare it with what they teach, on the other photos."""
+    precisions, scores, truths = [], [], []
+    for name in data.classes:
+        (before, blobs), truth = search(f"'{name}'"), data.holds(name)
+        marked, rest = np.split(np.argsort(-before, kind="stable"), [MARKS])
+        if not truth[rest].any():
+            continue
+        marks = {"words": name, "good": [], "bad": []}
+        for place in marked:
+            blob, is_good = int(blobs[place]), truth[place]
+            if strict and is_good:
+                box = np.array([search.collection.blob(blob).box])
+                is_good = (iou(box, data.photos[place].boxes(name)) >= 0.5).any()
+            marks["good" if is_good else "bad"].append(blob)
+        scores.append([search(":a", a=marks)[0][rest], before[rest]])
+        truths.append(truth[rest])
+        precisions.append([average_precision(x, truth[rest]) for x in scores[-1]])
+    if precisions:
+        compare(f"{MARKS} {'strict ' * strict}marks, against the phrase alone", precisions)
+        for title, some in zip(("taught", "alone"), zip(*scores, strict=True), strict=True):
+            at_half(f"  {title}", some, truths)
+
+
 def colors(collection):
     """Count the top results whose matching blobs' commonest names are those asked for."""
     asked = {f"sketch(color='{name}')": [name] for name in NAMES}
@@ -156,6 +182,8 @@ def main():
             memory = stack.enter_context(shelve.open(arguments.memory)) if arguments.memory else {}
             counts(search, data, Peer(memory))
             relations(search, data)
+            for strict in (False, True):
+                marked_phrases(search, data, strict)
         examples(search, data)
         colors(collection)
 
