@@ -148,6 +148,11 @@ def test_an_empty_database_can_begin_on_the_cluster(coordinator):
             assert db.query(f"like(i{ids[3]})")[0].image_id == ids[3]
 
 
+def test_pending_images_of_several_shards_are_verified(db, shop):
+    paintings.ingest(shop, range(12))
+    assert not any(verification.verify(db.session, catalog.find(db.session, shop.name)))
+
+
 def test_what_citus_cannot_keep_is_refused_by_name(story):
     assert story["refused"].exit_code == 1
     assert story["refused"].stderr.splitlines()[1:-1] == [

@@ -173,7 +173,9 @@ class _ColumnReader:
         self._data: dict[str, bytearray] = defaultdict(bytearray)
 
     def add(self, tables: Tables, rows: str, ids: Ints) -> Row:
-        (row,) = tables.execute(f"SELECT {self._select} FROM ({rows}) ordered", ids.tolist())
+        # Without the OFFSET, Citus would aggregate each shard's rows apart, and lose their order.
+        sql = f"SELECT {self._select} FROM ({rows} OFFSET 0) ordered"
+        (row,) = tables.execute(sql, ids.tolist())
         for name, data in row.items():
             self._data[name] += data or b""
         return row
