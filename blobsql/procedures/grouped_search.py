@@ -12,6 +12,7 @@ from blobsql.model.arrays import Ints, is_in
 from blobsql.store.index.local import Ranking
 
 _RESULTS_PER_WANTED = 1.5  # a search asks for this many times the images that its groups need
+_SPARE = 100  # and this many more, which cost less than another search
 _GROWTH = 8  # times more, after a search whose results crowded into a few groups
 _MAX_SHARE = 1 / 8  # to rank more than this share of the images, it is quicker to rank them all
 
@@ -28,8 +29,8 @@ def best_of_groups(
     surplus = _RESULTS_PER_WANTED
     while len(ids) or not rankings:
         sizes = np.bincount(groups)
-        count = None if k is None else int(surplus * k * np.count_nonzero(sizes))
-        if count is not None and count >= _MAX_SHARE * len(ids):
+        count = k and int(surplus * k * np.count_nonzero(sizes)) + _SPARE
+        if k and count and count >= _MAX_SHARE * len(ids):
             count = None
         found = rank(ids, count)
         group, places = _places_by_group(found.image_ids, ids, groups)

@@ -169,6 +169,7 @@ def test_the_planner_expects_k_rows_and_skips_the_columns_that_are_not_selected(
 @pytest.mark.parametrize("seed", range(6))
 def test_each_group_has_its_own_top_k_however_the_best_are_spread(shared, monkeypatch, seed):
     monkeypatch.setattr(grouped_search, "_MAX_SHARE", 1)  # as in a large collection
+    monkeypatch.setattr(grouped_search, "_SPARE", 0)
     random, ranking = np.random.default_rng(seed), shared.query("b1", None)
     k, floor = 1 + seed % 3, ranking[-1 - seed].score
     members = [(row.image_id, "best" if row.rank < 15 else f"g{row.rank % 2}") for row in ranking]
