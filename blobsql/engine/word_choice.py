@@ -49,7 +49,8 @@ def distinct_tags(vocabulary: Vocabulary, pack: Pack, min_score: float) -> list[
     cosines = vocabulary.cosines(pack)
     scores = vocabulary.scores(cosines)
     matching = (scores >= min_score) & vocabulary.specific
-    nearest = np.where(matching, cosines, -np.inf).argmax(axis=1)
+    # A low `min_score` adds words, and doesn't replace a blob's likely word by an unlikely one.
+    nearest = np.where(matching, cosines + 2 * (scores >= 0.5), -np.inf).argmax(axis=1)
     words = np.unique(nearest[matching.any(axis=1)])
     words = words[np.argsort(-scores.max(axis=0)[words], kind="stable")]
 
