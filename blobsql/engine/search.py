@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from blobsql.engine import best_rows
 from blobsql.engine.batch import batches, batches_of_rows
 from blobsql.engine.bounds import Bounds
 from blobsql.engine.filters import Clause, Filters, clause_cost
@@ -95,7 +96,7 @@ def search(
     for pack in sorted(packs, key=len, reverse=True) if k != 0 else []:
         each = _PackSearch(plan, pack, selection, top, selectivity, context, stages)
         if not each.worth_filtering(each.selected_count):
-            each.score(each.selected.nonzero()[0])
+            each.score_all(cache)
         elif shared.parts:
             each.search_by_bounds(ImageBounds(shared, pack, context), done)
         elif not each.search_single_term():
@@ -138,6 +139,21 @@ class _PackSearch:
             self._top.add(scored)
             if bounds:
                 bounds.record(batch.images, scored, threshold)
+        self._stages.end("scored", len(images))
+
+    def score_all(self, cache: Cache | None) -> None:
+        """Score every selected image exactly, and update the top k."""
+        plan, pack, context, (images,) = (
+            self._plan,
+            self._pack,
+            self._context,
+            self.selected.nonzero(),
+        )
+        if cache is None or not best_rows.applies(plan, pack, len(images)):
+            self.score(images)
+            return
+        for batch in best_rows.reduced_batches(plan, pack, images, cache, context.check_cancel):
+            self._top.add(score(plan, batch, context))
         self._stages.end("scored", len(images))
 
     def search_by_bounds(self, bounds: ImageBounds, done: int) -> None:

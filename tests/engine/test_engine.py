@@ -10,7 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import blobsql
-from blobsql.engine import fast_scan, pack_builder, quantized_index, search, similar_pairs
+from blobsql.engine import (
+    best_rows,
+    fast_scan,
+    pack_builder,
+    quantized_index,
+    search,
+    similar_pairs,
+)
 from blobsql.engine.known_bounds import BestCosines
 from blobsql.engine.pack import BlobAttributes, OutdatedPack, Pack, serialize
 from blobsql.engine.pack_builder import ByteStrings, Contents
@@ -262,6 +269,26 @@ def test_the_index_finds_what_scoring_every_image_does(length, text, seed, curve
     options = {"tuning": tuning, "among": among, "after": after}
     for known in (None, stock.cache, stock.cache):
         assert top(step, stock.packs, k, min_score, cache=known, **options) == expected
+
+
+@pytest.mark.parametrize("text", QUERIES)
+def test_every_score_is_the_same_from_the_remembered_best_rows(monkeypatch, text):
+    monkeypatch.setattr(best_rows, "_MAX_SHARE", 1)  # these images have few blobs
+    stock, memory = stock_of(17), Memory()
+    plan = stock.plan(text, stock.examples(1))
+    for among in (stock.ids[::2], None, None):  # none is known, then some, then all
+        found, expected = (
+            search.search(plan, stock.packs, None, 0, Selection(among), idle, Stages(), cache=x)
+            for x in (memory, None)
+        )
+        np.testing.assert_equal(found[:4], expected[:4])
+        np.testing.assert_equal(found.boxes[found.blobs > 0], expected.boxes[found.blobs > 0])
+    of_one_blob = "b1" in text and not any(x in text for x in ("count", "same", "left_of"))
+    assert bool(memory) == of_one_blob
+
+    if of_one_blob:
+        monkeypatch.delattr(best_rows, "RowReader")  # with which it would read every row again
+        assert len(top(plan, stock.packs, None, cache=memory)) == len(stock.ids)
 
 
 def test_a_pack_whose_best_images_all_come_last_is_not_scored_in_full():
