@@ -50,10 +50,13 @@ def measure(db, small, large, query, runs):
     statements = {"search": SEARCH, "every row": EVERY_ROW}
     statements |= {size: ONE_ROW.format(size) for size in ("small", "large")}
     first = {name: execute(sql, values).fetchone()[0] for name, sql in statements.items()}
+    assert None not in first.values()
     assert np.isclose(first["search"], first["every row"], rtol=1e-12)
 
     # Linux's clock for the processor time of another process, with all of its threads.
     backend_clock = ~db.connection.info.backend_pid << 3 | 2
+    sql = "SELECT id FROM blobsql.descriptors WHERE collection = %s ORDER BY random() LIMIT %s"
+    blobs = (x for (x,) in execute(sql, [large, 4 * runs]).fetchall())
     times = {name: [] for name in statements}
     for _ in range(runs):
         for name, sql in statements.items():
@@ -61,6 +64,12 @@ def measure(db, small, large, query, runs):
             before = time.clock_gettime(backend_clock)
             execute(sql, values)
             times[name].append((time.clock_gettime(backend_clock) - before) * 1000)
+        for name in ("search", "every row"):
+            fresh = values | {"query": f"like(b{next(blobs)}) or like(b{next(blobs)})"}
+            before = time.clock_gettime(backend_clock)
+            execute(statements[name], fresh)
+            spent = (time.clock_gettime(backend_clock) - before) * 1000
+            times.setdefault(f"new {name}", []).append(spent)
     return {name: np.median(each) for name, each in times.items()}
 
 
@@ -81,8 +90,9 @@ def main():
                 db.collection(large).drop()
         print(f"one row of {len(db.images(collection=given.collection)):,}: {ms['small']:.2f} ms")
     print(f"one row of {given.images:,}: {ms['large']:.2f} ms")
-    print(f"one search with k => NULL: {ms['search']:.0f} ms")
-    print(f"every row: {ms['every row']:.0f} ms, {ms['every row'] / ms['search']:.2f}× that")
+    for terms, prefix in {"repeated terms": "", "first-time terms": "new "}.items():
+        search, rows = ms[f"{prefix}search"], ms[f"{prefix}every row"]
+        print(f"{terms}: k => NULL {search:.0f} ms, every row {rows:.0f} ms, {rows / search:.2f}×")
     print(f"load: {os.getloadavg()[0]:.1f}")
 
 

@@ -25,8 +25,8 @@ from blobsql.store.session import Session
 
 T = TypeVar("T")
 
-# Scoring one image from its rows costs as much as 100 images of a search. So when the collection is
-# searched, single images have taken a tenth as long as that will.
+# Scoring one image from its rows costs as much as 100 to 300 images of a search. So when the
+# collection is searched, single images have taken at least a tenth as long as that will.
 _IMAGES_PER_CALL = 1000
 _MAX_QUERIES = 128  # kept for one statement
 _MAX_QUERIES_BY_KEY = 8  # of those, how many keep a dict of every key, which takes more memory
@@ -45,8 +45,13 @@ class StatementCache:
     """
 
     def __init__(self) -> None:
-        self._stamp = ""
+        self._stamp = b""
         self._scorers: dict[tuple[object, ...], _Scorer] = {}
+
+    def known(self, stamp: bytes, key: str | None, asked: tuple[object, ...]) -> float | None:
+        """Return a key's score if a search has found it. `asked` is the rest of the arguments."""
+        scorer = self._scorers.get(asked) if stamp == self._stamp else None
+        return scorer.by_key.get(key) if scorer else None
 
     def shows(
         self,
@@ -106,7 +111,7 @@ class _Scorer:
         self._row_test = following.row_test(session, name) if restricted else None
         self._keeps_keys, self._calls = by_key and self.stamp_suffices, 0
         # These stay empty until the collection is searched. The arrays are in order of image id.
-        self._by_key: dict[str, float] = {}
+        self.by_key: dict[str | None, float] = {}
         self._ids: Ints = np.empty(0, np.int64)
         self._scores: Floats = np.empty(0)
 
@@ -115,8 +120,8 @@ class _Scorer:
 
         Several tenants may each have an image with the key. The best of those counts.
         """
-        if key in self._by_key:
-            return self._by_key[key]
+        if key in self.by_key:
+            return self.by_key[key]
         image_ids = self._read(session, selection.images_with_key, self._collection.name, key)
         if image_ids and self._row_test and not session.execute(self._row_test, key):
             return None
@@ -124,15 +129,20 @@ class _Scorer:
 
     def _image(self, session: Session, image_id: int) -> list[float]:
         """Return an image's score, or nothing if it has just been removed."""
-        place = self._ids.searchsorted(image_id)
-        if place < len(self._ids) and self._ids[place] == image_id:
-            return [self._scores.item(place)]
-        if self._worth_a_search(session):
+        if not self._searched(image_id) and self._worth_a_search(session):
             self._search(session)
+        if found := self._searched(image_id):
+            return found
         recipe, context = self._collection.recipe, Context(session.check_cancel)
         packs = self._read(session, contents.temporary_packs, recipe, np.array([image_id]))
         batches = (Batch(pack, np.array([0])) for pack in packs)
         return [scoring.score(self._plan, x, context).scores.item() for x in batches]
+
+    def _searched(self, image_id: int) -> list[float]:
+        """Return an image's score if a search has given it, or else nothing."""
+        place = self._ids.searchsorted(image_id)
+        is_there = place < len(self._ids) and self._ids[place] == image_id
+        return [self._scores.item(place)] if is_there else []
 
     def _read(self, session: Session, read: Callable[..., list[T]], *given: object) -> list[T]:
         """Return `read(session, *given)`, run as the owner if `score` tests the table's row."""
@@ -156,4 +166,4 @@ class _Scorer:
         ids, scores = found.scored.ids, found.scored.scores
         self._ids, self._scores = np.sort(ids), scores[ids.argsort()]
         if self._keeps_keys:  # worst first, so that a key keeps its best score
-            self._by_key = dict(zip(found.keys[::-1], scores[::-1].tolist(), strict=True))
+            self.by_key = dict(zip(found.keys[::-1], scores[::-1].tolist(), strict=True))

@@ -37,6 +37,7 @@ _CANCEL_CHECK_SECONDS = 0.005
 _ROWS_PER_LINE = 128  # PostgreSQL applies the function's SET clauses again for each line
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _owner_callbacks: list[Callable[[], None]] = []  # only `as_owner` adds one; SQL can't
+_unreported: list[str] = []  # an error of `known_score`, for the `shows` that SQL calls next
 _REPORTED = (Error, OSError, plpy.SPIError)  # errors that SQL raises without a traceback
 
 # Freeing one large block raises glibc's mmap threshold, so that it keeps smaller blocks for reuse.
@@ -113,6 +114,8 @@ def shows(
     collection: str | None, key: str | None, text: str | None, bindings: str | None, confined: bool
 ) -> str | None:
     """Return one row's score as text, or "!" and an error as JSON."""
+    if _unreported:
+        return _unreported.pop()
     if collection is None or key is None or text is None:
         return None
     try:
@@ -120,6 +123,18 @@ def shows(
     except _REPORTED as error:
         return _error_line(error)
     return None if score is None else repr(score)
+
+
+def known_score(
+    collection: str | None, key: str | None, text: str | None, bindings: str | None, confined: bool
+) -> float | None:
+    """Return the score that `shows` would, if this statement has found it already."""
+    try:
+        stamp = _plan("SELECT blobsql.statement_stamp() AS stamp").execute()[0]["stamp"]
+    except plpy.SPIError as error:  # such as a cancel
+        _unreported.append(_error_line(error))
+        return None
+    return _row_scores().known(stamp, key, (collection, text, bindings, confined))
 
 
 @cache

@@ -194,3 +194,19 @@ def test_under_a_tables_policy_only_its_readable_rows_score_and_none_lists_the_t
             (before,) = other.connection.execute(fetched).fetchone()
             other.shows(3, text)
             assert other.connection.execute(fetched).fetchone() == (before + 1,)
+
+
+def test_a_timeout_among_known_scores_ends_the_statement_without_a_traceback(db, sql):
+    fill(db)
+    endless = """
+        SELECT sum(blobsql.shows('default', mod(a + b, 12), 'b1'))
+        FROM generate_series(1, {0}) a, generate_series(1, {0}) b
+    """
+    sql(endless.format(5))
+    sql("SET statement_timeout = 50")
+    for _ in range(5):
+        with pytest.raises(psycopg.errors.QueryCanceled) as raised:
+            sql(endless.format(10_000))
+        assert "Traceback" not in str(raised.value)
+    sql("RESET statement_timeout")
+    assert sql("SELECT blobsql.shows('default', 0, 'b1')") == [(1,)]

@@ -60,7 +60,9 @@ FUNCTIONS = {
     ],
     "shows": ["'{collection}', '{name}', 'b1'", "'default', 'p1', 'b{n} or :{name}'"],
     "row_score": ["'default', '{name}', 'b1', NULL, false"],
-    "statement_stamp": [],  # these two give the time, and the session's own counters
+    "known_score": ["'default', '{name}', 'b1', NULL, false"],
+    "write_stamp": [],
+    "statement_stamp": [],  # these three give the time, and the session's own counters
     "rows_written": [],
     "tags": ["{n}"],
     "facets": ["'{collection}', '{{{n}}}'"],
