@@ -179,12 +179,14 @@ class FollowWorker:
         rows = self._tables[name].rows if name in self._tables else None
         if rows and stored and (rows.table, rows.recipe.to_json()) == (table, stored.to_json()):
             return
+        self._tables.pop(name, None)
         if stored is None:
             collection_lifecycle.create(session, name, table.recipe, {})
         recipe = collection_lifecycle.resolve_recipe(
             name, catalog.stored_recipe(session, name), None, {}
         )
         if (describer := self._describers.get(recipe.to_json())) is None:
+            self._close_unused_describers()
             describer = _Describer(workers.for_recipe(recipe, self._jobs))
             describer.processes.on_done = self._wake
             self._describers[recipe.to_json()] = describer
@@ -193,6 +195,12 @@ class FollowWorker:
         following.start_serving(session, name)
         self._tables[name] = _Table(FollowedRows(session, self._id, table, recipe), describer)
         _log.info("%s: following %s", quoted(name), table.source)
+
+    def _close_unused_describers(self) -> None:
+        """Free the memory of the models that no table needs any longer."""
+        used = [table.describer for table in self._tables.values()]
+        for recipe in [x for x, describer in self._describers.items() if describer not in used]:
+            self._describers.pop(recipe).processes.close()
 
     def _is_paused(self, name: str) -> bool:
         return time.monotonic() < self._paused_until.get(name, 0)

@@ -306,6 +306,27 @@ def test_paths_are_read_under_the_roots_and_a_missing_file_is_tried_again(db, sq
     assert found(db, "files") == ["a", "b", "c"]
 
 
+def test_the_path_may_be_the_key(db, sql, photos):
+    def paths():
+        db.work(roots=[photos], jobs=0)
+        assert found(db, "files") == [x for (x,) in sql("SELECT path FROM files ORDER BY 1")]
+        assert sql("SELECT key FROM blobsql.images WHERE key <> path") == sql(FAILED) == []
+
+    (photos / "copy.png").write_bytes(photo(0))
+    sql("CREATE TABLE files (path text PRIMARY KEY)")
+    db.follow("files", "path", "path", recipe=RECIPE)
+    sql("INSERT INTO files SELECT %s || unnest('{/0.png, /copy.png, /1.png}'::text[])", str(photos))
+    paths()
+    ids = sorted(dict(sql(IDS)).values())
+    (photos / "1.png").rename(photos / "9.png")
+    sql("UPDATE files SET path = replace(path, '/1.png', '/9.png')")
+    paths()
+    assert sorted(dict(sql(IDS)).values()) == ids
+    (photos / "0.png").rename(photos / "8.png")
+    sql("INSERT INTO files VALUES (%s)", str(photos / "8.png"))
+    paths()
+
+
 def test_a_users_constraint_fails_one_row(db, sql):
     start(db)
     sql("CREATE TABLE review AS SELECT id FROM blobsql.images WHERE key = '1'")
