@@ -68,7 +68,8 @@ class StatementCache:
         if stamp != self._stamp or len(self._scorers) > _MAX_QUERIES:
             self._stamp, self._scorers = stamp, {}
         asked = collection, text, bindings, confined
-        if not (scorer := self._scorers.get(asked)):
+        scorer = self._scorers.get(asked)
+        if not scorer or (scorer.tenant and scorer.tenant != _tenant(session)):
             catalog.check_version(session)
             options = arguments.decoded(f'{{"bindings": {bindings or "null"}}}')
             request = arguments.request(text, collection=collection, confined=confined, **options)
@@ -77,6 +78,9 @@ class StatementCache:
                 return None
             if scorer.stamp_suffices or not _reads_tables(parse(text)):
                 self._scorers[asked] = scorer
+            elif scorer.tests_rows and (tenant := _tenant(session)):
+                # Planning again would list the table's keys, for each row.
+                scorer.tenant, self._scorers[asked] = tenant, scorer
         return scorer.score(session, key)
 
 
@@ -89,6 +93,11 @@ def _scorer(session: Session, request: Request, by_key: bool = False) -> "_Score
             raise
     parse(str(request.query))  # to raise a mistake in it now
     return None
+
+
+def _tenant(session: Session) -> str | None:
+    tenant: str | None = session.execute("SELECT blobsql.tenant()")[0]["tenant"]
+    return tenant
 
 
 def _reads_tables(query: tree.Query) -> bool:
@@ -109,6 +118,8 @@ class _Scorer:
         # Testing one row of the table, and then reading as the owner, avoids that.
         restricted, name = self._collection.restricted, self._collection.name
         self._row_test = following.row_test(session, name) if restricted else None
+        self.tests_rows = self._row_test is not None
+        self.tenant: str | None = None  # if the plan holds examples that only this tenant may see
         self._keeps_keys, self._calls = by_key and self.stamp_suffices, 0
         # These stay empty until the collection is searched. The arrays are in order of image id.
         self.by_key: dict[str | None, float] = {}

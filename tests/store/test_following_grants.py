@@ -114,6 +114,26 @@ def test_the_tables_policies_decide_row_by_row(db, sql, followed, login, group):
     assert found(role) == ["2"]
 
 
+def test_shows_lists_the_keys_a_few_times_and_keeps_no_example_for_another_tenant(
+    db, sql, followed, login
+):
+    name, role = login("IN ROLE blobsql_reader")
+    sql(f"{POLICY}; GRANT SELECT ON listings TO {name}; SET track_functions = pl")
+    shows = f"blobsql.shows('listings', 2, 'like(i{db.image_id('1')})')"
+    calls = "SELECT pg_stat_get_xact_function_calls('blobsql.filtered_rows'::regproc)"
+    with db.connection.transaction():
+        sql(f"SET LOCAL ROLE {name}; SET LOCAL app.title = 'ann'")
+        assert sql(f"SELECT count({shows}) FROM generate_series(1, 50)") == [(50,)]
+        assert sql(calls)[0][0] < 25
+    with pytest.raises(psycopg.Error, match="unknown image"):
+        role.connection.execute(
+            f"""
+            SELECT set_config('app.title', title, true), {shows}
+            FROM unnest('{{ann, bob}}'::text[]) title
+            """
+        )
+
+
 def test_a_tenant_gains_nothing_by_taking_anothers_key(db, sql, followed, login):
     name, role = login("IN ROLE blobsql_reader")
     sql(f"{POLICY}; GRANT SELECT, INSERT ON listings TO {name}")
