@@ -42,8 +42,9 @@ from blobsql.vision import features
 # Raise it whenever a record's fields or their meaning change, so that stored packs are rebuilt,
 # and whenever levels or scores do, so that cached bounds are dropped. Sizes and the quantizer's
 # steps need no new version: they are read from the arrays.
-VERSION = 5
+VERSION = 6
 _STAMP = f"blobsql pack {VERSION}\n".encode()  # what a pack starts with
+CHECKSUMS_AT = 64  # their offset, which is fixed so that they can be read without the rest
 
 
 class OutdatedPack(Error):
@@ -172,6 +173,11 @@ class Pack:
         return pack
 
 
-def serialize(records: Iterable[tuple[str, Record]]) -> Iterator[memoryview]:
-    """Yield the pieces of a pack's buffer."""
-    return serialize_records({}, chain([("stamp", (np.frombuffer(_STAMP, np.uint8),))], records))
+def serialize(
+    records: Iterable[tuple[str, Record]], checksums: "Ints | None" = None
+) -> Iterator[memoryview]:
+    """Yield the pieces of a pack's buffer. A stored pack has a checksum of each image's rows."""
+    first: dict[str, Record] = {"stamp": (np.frombuffer(_STAMP.ljust(CHECKSUMS_AT), np.uint8),)}
+    if checksums is not None:
+        first["checksums"] = (checksums.astype(">i8"),)
+    return serialize_records({}, chain(first.items(), records))

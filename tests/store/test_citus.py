@@ -419,5 +419,7 @@ def test_shards_have_word_tables_and_keep_their_bounds(story, new_database, tmp_
         stored = db.connection.execute("SELECT digest FROM blobsql.pack").fetchall()
         assert len(stored) == 2
         for (digest,) in stored:
-            pack = Pack(StoredPack(Tables(db.session), digest).read())
+            rows = StoredPack(Tables(db.session), digest)
+            pack = Pack(b"".join(map(rows.read_part, range(len(rows.part_sizes())))))
             assert pack.tables["blob"].words
+        assert not any(verification.verify(db.session, catalog.find(db.session, "default")))

@@ -159,9 +159,8 @@ def test_a_pack_of_another_version_is_rebuilt_by_init(db, sql):
     paintings.ingest(db, range(16))
     before = db.query(QUERY)
     sql("UPDATE blobsql.pack_part SET data = overlay(data PLACING 'blobsql pack 1' FROM 1)")
-    sql(
-        "UPDATE blobsql.pack SET version = 1, digest = (SELECT sha256(data) FROM blobsql.pack_part)"
-    )
+    digest = "(SELECT sha256(sha256(data)) FROM blobsql.pack_part)"
+    sql(f"UPDATE blobsql.pack SET version = 1, digest = {digest}")
     with pytest.raises(blobsql.Error, match="another version"):
         db.query(QUERY)
     db.init()

@@ -18,6 +18,7 @@ from blobsql.model.arrays import Ints, split_bytes
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import contents
 from blobsql.store.index.contents import ImageSizes, decode_ids
+from blobsql.store.index.packs import digest_of
 from blobsql.store.index.tables import Tables
 from blobsql.store.session import Row
 
@@ -196,22 +197,22 @@ class Compactor(NamedTuple):
         left_out = ids = np.unique(np.concatenate([new, *held]))
         for run in self._measure(ids).split(self.limits.max_pack_bytes):
             if found := contents.read(self.tables, self.collection.recipe, run):
-                self._write(found, run.size)
-                left_out = np.setdiff1d(left_out, found.ids, assume_unique=True)
+                self._write(*found, run.size)
+                left_out = np.setdiff1d(left_out, found[0].ids, assume_unique=True)
         self._mark_pending(left_out)  # those not deleted have malformed or incomplete rows
 
-    def _write(self, found: Contents, size: int) -> None:
+    def _write(self, found: Contents, checksums: Ints, size: int) -> None:
         """Build one pack, and insert its parts and its row."""
         (pack,) = self.tables.execute("SELECT nextval('blobsql.pack_id_seq') AS id")
-        digest, shard = sha256(), self.tables.shard or 0
+        hashes, shard = [], self.tables.shard or 0
         records = build(
             found,
             self.collection.recipe,
             check_cancel=self.tables.session.check_cancel,
             words=self.words,
         )
-        for number, part in enumerate(split_bytes(serialize(records), _PART_BYTES)):
-            digest.update(part)
+        for number, part in enumerate(split_bytes(serialize(records, checksums), _PART_BYTES)):
+            hashes.append(sha256(part).digest())
             sql = """
                 INSERT INTO {pack_part} (pack_id, number, data, shard)
                 VALUES ($1::bigint, $2::integer, $3::bytea, $4::smallint)
@@ -228,7 +229,7 @@ class Compactor(NamedTuple):
                 ARRAY(SELECT id FROM unnest(ids) id ORDER BY random() LIMIT $9::integer)
             FROM (SELECT $8::bigint[] AS ids) given
             """,
-            *(pack["id"], shard, VERSION, digest.digest(), size, int(found.counts.sum())),
+            *(pack["id"], shard, VERSION, digest_of(hashes), size, int(found.counts.sum())),
             *(found.ids.tolist(), _SAMPLE_SIZE),
         )
 

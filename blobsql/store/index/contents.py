@@ -1,7 +1,7 @@
 """Read stored images into the arrays that packs are built from."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +28,14 @@ NUMERIC_COLUMNS: dict[Scope, dict[str, str]] = {
     "blob": {"id": "int8", "number": "int2", "center": "bool", "supplied": "bool"}
     | dict.fromkeys(("area", "x", "y", *_BOX), "float4"),
 }
-_IMAGES = """
-    SELECT width, height, scene.* FROM {image} image JOIN {scene} scene USING (shard)
-    WHERE id = image_id AND id = ANY($1::bigint[]) ORDER BY id
-"""
-_BLOBS = "SELECT * FROM {blob} WHERE image_id = ANY($1::bigint[]) ORDER BY image_id, number, id"
+_ROWS: dict[Scope, str] = {
+    "image": """
+        SELECT width, height, scene.* FROM {image} image JOIN {scene} scene USING (shard)
+        WHERE id = image_id AND id = ANY($1::bigint[])
+    """,
+    "blob": "SELECT * FROM {blob} WHERE image_id = ANY($1::bigint[])",
+}
+_ORDER: dict[Scope, str] = {"image": "id", "blob": "image_id, number, id"}
 
 
 class ImageSizes(NamedTuple):
@@ -84,20 +87,37 @@ def measure(tables: Tables, recipe: Recipe, ids: Ints) -> ImageSizes:
     return ImageSizes(*decode_ids(b"".join(found)).reshape(-1, 2).T)
 
 
-def read(tables: Tables, recipe: Recipe, images: ImageSizes) -> Contents | None:
-    """Read these images' rows into arrays, or return None if none of them can be packed.
+def read(tables: Tables, recipe: Recipe, images: ImageSizes) -> tuple[Contents, Ints] | None:
+    """Read these images' rows into arrays, and return those with each image's checksum.
 
-    An image is left out if it is gone, or if a user's own SQL has made its rows malformed.
+    An image is left out if it is gone, or if a user's own SQL has made its rows malformed. Return
+    None if that leaves none.
     """
     while len(images.ids):
-        contents = _contents(tables, recipe, images)
+        contents, sums = _contents(tables, recipe, images)
         good = valid_images(contents, recipe)
         if len(good) and good.all():
-            return contents
+            return contents, sums
         kept = is_in(images.ids, contents.ids[good])
         images = ImageSizes(images.ids[kept], images.sizes[kept])
         del contents
     return None
+
+
+def checksums(tables: Tables, recipe: Recipe, ids: Ints) -> Ints:
+    """Return the checksums that `read` would give for some sorted ids, fetching no rows."""
+    sums = np.zeros(len(ids), np.int64)
+    for scope in SCOPES:
+        sql = f"""
+            SELECT string_agg(int8send(image_id) || int8send(checksum), '') AS pairs FROM (
+                SELECT image_id, bit_xor({_row_hash(recipe, scope)}) AS checksum
+                FROM ({_ROWS[scope]}) found GROUP BY image_id, shard
+            ) images
+        """
+        for some in chunks(ids):
+            found, each = decode_ids(tables.execute(sql, some)[0]["pairs"]).reshape(-1, 2).T
+            sums[ids.searchsorted(found)] ^= each
+    return sums
 
 
 def temporary_packs(
@@ -111,7 +131,7 @@ def packs_from_rows(tables: Tables, recipe: Recipe, ids: Ints, indexed: bool = F
     """Do as `temporary_packs` does, on the tables of one server or of one shard."""
     groups = measure(tables, recipe, ids).split(MAX_PACK_BYTES)
     found = (read(tables, recipe, group) for group in groups)
-    return [Pack(b"".join(serialize(build(x, recipe, indexed)))) for x in found if x]
+    return [Pack(b"".join(serialize(build(x[0], recipe, indexed)))) for x in found if x]
 
 
 def batches_from_rows(tables: Tables, recipe: Recipe, ids: Ints) -> Iterator[tuple[Pack, Ints]]:
@@ -127,28 +147,33 @@ def _bytea_columns(recipe: Recipe, scope: Scope) -> list[str]:
     return ["borders", *names] if scope == "blob" else names
 
 
+def _row_hash(recipe: Recipe, scope: Scope) -> str:
+    """Return SQL for a hash of all that a pack holds of a row. An image's checksum is their XOR."""
+    names = ", ".join(f'"{x}"' for x in (*NUMERIC_COLUMNS[scope], *_bytea_columns(recipe, scope)))
+    return f"hash_record_extended(ROW({names}), 0)"
+
+
 def _length(column: str) -> str:
     return f'coalesce(length("{column}"), 0)'
 
 
-def _contents(tables: Tables, recipe: Recipe, wanted: ImageSizes) -> Contents:
-    images = _ColumnReader(NUMERIC_COLUMNS["image"], _bytea_columns(recipe, "image"))
-    blobs = _ColumnReader(
-        NUMERIC_COLUMNS["blob"] | {"image_id": "int8"}, _bytea_columns(recipe, "blob")
-    )
+def _contents(tables: Tables, recipe: Recipe, wanted: ImageSizes) -> tuple[Contents, Ints]:
+    images, blobs = _ColumnReader(recipe, "image"), _ColumnReader(recipe, "blob")
     for run in wanted.split(_STATEMENT_BYTES):
-        found = images.add(tables, _IMAGES, run.ids)
-        blobs.add(tables, _BLOBS, decode_ids(found["image_id"]))
+        found = images.add(tables, run.ids)
+        blobs.add(tables, decode_ids(found["image_id"]))
 
     ids, owners = images.numbers("image_id"), blobs.numbers("image_id")
     columns = {"image": images, "blob": blobs}
     box = np.column_stack([blobs.numbers(name) for name in _BOX])
     facts = [blobs.numbers(name) for name in ("id", "area", "x", "y", "center")]
-    return Contents(
+    places, sums = ids.searchsorted(owners), images.numbers("checksum")
+    np.bitwise_xor.at(sums, places, blobs.numbers("checksum"))
+    contents = Contents(
         ids,
         images.numbers("width"),
         images.numbers("height"),
-        np.bincount(ids.searchsorted(owners), minlength=len(ids)),
+        np.bincount(places, minlength=len(ids)),
         BlobAttributes._make([*facts, box, blobs.numbers("supplied")]),
         blobs.numbers("number"),
         blobs.values("borders"),
@@ -158,23 +183,26 @@ def _contents(tables: Tables, recipe: Recipe, wanted: ImageSizes) -> Contents:
             for name in recipe.weights_of(scope)
         },
     )
+    return contents, sums
 
 
 class _ColumnReader:
     """Collects rows column by column. The server concatenates each column into one bytea."""
 
-    def __init__(self, numbers: dict[str, str], values: Iterable[str]) -> None:
-        sent = {name: f"{kind}send({name})" for name, kind in numbers.items()}
-        self._kinds = dict(numbers)
-        for name in values:
+    def __init__(self, recipe: Recipe, scope: Scope) -> None:
+        self._rows = f"{_ROWS[scope]} ORDER BY {_ORDER[scope]}"
+        self._kinds = NUMERIC_COLUMNS[scope] | {"image_id": "int8"}
+        sent = {name: f"{kind}send({name})" for name, kind in self._kinds.items()}
+        sent["checksum"], self._kinds["checksum"] = f"int8send({_row_hash(recipe, scope)})", "int8"
+        for name in _bytea_columns(recipe, scope):
             sent |= {name: f'"{name}"', f"{name} size": f"int4send({_length(name)})"}
             self._kinds[f"{name} size"] = "int4"
         self._select = ", ".join(f"string_agg({x}, '') AS \"{name}\"" for name, x in sent.items())
         self._data: dict[str, bytearray] = defaultdict(bytearray)
 
-    def add(self, tables: Tables, rows: str, ids: Ints) -> Row:
+    def add(self, tables: Tables, ids: Ints) -> Row:
         # Without the OFFSET, Citus would aggregate each shard's rows apart, and lose their order.
-        sql = f"SELECT {self._select} FROM ({rows} OFFSET 0) ordered"
+        sql = f"SELECT {self._select} FROM ({self._rows} OFFSET 0) ordered"
         (row,) = tables.execute(sql, ids.tolist())
         for name, data in row.items():
             self._data[name] += data or b""

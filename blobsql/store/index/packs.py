@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.pack import Pack
+from blobsql.engine.pack import CHECKSUMS_AT, Pack
 from blobsql.errors import Error
 from blobsql.model.arrays import Ints
 from blobsql.store import mapped_files
@@ -82,6 +82,11 @@ def open_packs(tables: Tables, collection: Snapshot) -> list[Pack]:
     return packs + pending
 
 
+def digest_of(part_hashes: Iterable[bytes]) -> bytes:
+    """Return a pack's digest, from the SHA-256 of each part. The server can compute those too."""
+    return sha256(b"".join(part_hashes)).digest()
+
+
 @dataclass
 class StoredPack:
     """A pack's rows, as a `mapped_files.StoredFile`."""
@@ -98,20 +103,26 @@ class StoredPack:
         return b"".join(row["data"] for row in self.tables.execute(sql, self.digest, number))
 
     def verify(self, parts: Iterable[bytes]) -> None:
-        found = sha256()
-        for part in parts:
-            found.update(part)
-        if found.digest() != self.digest:
+        if digest_of(sha256(part).digest() for part in parts) != self.digest:
             raise Error(
                 f"pack {self.digest.hex()[:12]} of the index is missing or damaged",
                 hint='Rebuild the index with "blobsql init --reindex".',
             )
 
-    def read(self) -> bytes:
-        """Return the pack's verified bytes from the database, without using the cache."""
-        parts = [self.read_part(number) for number in range(len(self.part_sizes()))]
-        self.verify(parts)
-        return b"".join(parts)
+    def checksums(self, images: int) -> Ints:
+        """Return the checksums of the rows that the pack's images were read from."""
+        end, data = CHECKSUMS_AT + 8 * images, b""
+        for number in range(len(self.part_sizes())):
+            data += self.read_part(number) if len(data) < end else b""
+        return contents.decode_ids(data.ljust(end)[CHECKSUMS_AT:end])
+
+    def is_intact(self) -> bool:
+        """Return whether the pack's rows have its digest, without fetching them."""
+        sql = f"SELECT number, sha256(data) AS hash {_FROM_PARTS}"
+        parts = sorted(
+            (row["number"], row["hash"]) for row in self.tables.execute(sql, self.digest)
+        )
+        return digest_of(x for _, x in parts) == self.digest
 
 
 def _pack_keys(listed: Sequence[Row]) -> list[tuple[bytes, bytes | None]]:

@@ -1,22 +1,20 @@
-"""Compare a collection's packs with its rows, for `blobsql doctor`. This reads all of both."""
+"""Compare a collection's packs with its rows, for `blobsql doctor`. The server hashes both."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.pack import Pack
-from blobsql.errors import Error
-from blobsql.model.arrays import Array, Ints
-from blobsql.model.recipe import SCOPES, Recipe
+from blobsql.engine.pack import VERSION, Pack
+from blobsql.model.arrays import Ints
+from blobsql.model.recipe import Recipe
 from blobsql.store.catalog import Snapshot
 from blobsql.store.index import compaction, contents, packs
 from blobsql.store.index.contents import decode_ids
 from blobsql.store.index.tables import Tables
-from blobsql.store.session import Session
-from blobsql.vision import features
+from blobsql.store.session import Row, Session
 
-_CHUNK = 256  # images compared at once
+_CHUNK = 256  # pending images that are read at once
 _SPARE_PACKS = 8  # a shard may have this many more than its size needs before it is a backlog
 
 
@@ -43,20 +41,14 @@ def verify(session: Session, collection: Snapshot) -> IndexProblems:
     """
     absent = sorted(row["id"] for row in tables.execute(sql, name))
 
-    sql = "SELECT id, shard, digest, size FROM {pack} WHERE collection = $1::text"
+    sql = "SELECT id, shard, digest, size, version FROM {pack} WHERE collection = $1::text"
     stored, damaged, different = tables.execute(sql, name), False, []
     for row in stored:
-        try:
-            pack = Pack(packs.StoredPack(tables, row["digest"]).read())
-        except Error:  # unless it has just been merged into another
+        # Neither is a fault if a writer has replaced the pack, or those images, meanwhile.
+        if row["version"] != VERSION or not packs.StoredPack(tables, row["digest"]).is_intact():
             damaged |= len(_live_images(tables, row["id"])) > 0
-        else:
-            suspects = [
-                *_different(session, collection.recipe, pack, _live_images(tables, row["id"]))
-            ]
-            different += (
-                np.intersect1d(suspects, _live_images(tables, row["id"])).astype(int).tolist()
-            )
+        elif len(changed := _changed_images(tables, collection.recipe, row)):
+            different += np.intersect1d(changed, _live_images(tables, row["id"])).tolist()
 
     sql = """
         SELECT string_agg(int8send(id), '') AS ids FROM {image} image
@@ -94,30 +86,13 @@ def _from_rows(session: Session, recipe: Recipe, ids: Ints) -> Iterator[Pack]:
         yield from contents.temporary_packs(session, recipe, some)
 
 
-def _different(session: Session, recipe: Recipe, stored: Pack, ids: Ints) -> Iterator[int]:
-    """Yield the images whose copy in a stored pack is not what their rows would give now."""
-    unread = set(ids.tolist())
-    for fresh in _from_rows(session, recipe, ids):
-        unread.difference_update(fresh.ids.tolist())
-        if not _same(recipe, stored, fresh, fresh.ids):
-            yield from (x for x in fresh.ids if not _same(recipe, stored, fresh, np.array([x])))
-    yield from unread
-
-
-def _same(recipe: Recipe, first: Pack, second: Pack, ids: Ints) -> bool:
-    pairs = zip(_arrays(recipe, first, ids), _arrays(recipe, second, ids), strict=True)
-    return all(np.array_equal(a, b) for a, b in pairs)
-
-
-def _arrays(recipe: Recipe, pack: Pack, ids: Ints) -> Iterator[Array]:
-    """Yield every array that a pack stores for these images."""
-    images = pack.ids.searchsorted(ids)
-    yield from (pack.widths[images], pack.heights[images])
-    for scope in SCOPES:
-        table = pack.tables[scope]
-        rows, starts = table.rows(images)
-        yield starts
-        if scope == "blob":
-            yield from (fact[rows] for fact in pack.blobs)
-        for name, column in table.columns.items():
-            yield features.find(name, scope).space.of(recipe.model).points(column, rows)
+def _changed_images(tables: Tables, recipe: Recipe, row: Row) -> Ints:
+    """Return a pack's images whose rows are no longer those that it was built from."""
+    sql = """
+        SELECT (SELECT string_agg(int8send(x), '') FROM unnest(image_ids) x) AS ids
+        FROM {pack} WHERE id = $1::bigint
+    """
+    ids = decode_ids(b"".join(x["ids"] for x in tables.execute(sql, row["id"])))
+    packed = packs.StoredPack(tables, row["digest"]).checksums(len(ids))
+    changed: Ints = ids[packed != contents.checksums(tables, recipe, ids)]
+    return changed
