@@ -23,6 +23,12 @@ from blobsql.store import catalog
 from blobsql.vision.models.checkpoint import Checkpoint
 
 MB = 1e6
+VERBS = ["running", "sleeping", "sitting", "standing", "playing", "jumping", "walking", "eating"]
+COLOURS = ["brown", "white", "grey", "golden", "spotted", "small", "large", "wet"]
+SENTENCES = {
+    "new sentence, of two common things": [f"a dog is {x} on a beach" for x in VERBS],
+    "new sentence, of two new things": [f"a {x} goat is sleeping near a {x} cart" for x in COLOURS],
+}
 PEER = """
 import sys, time, psutil
 start, siglip, owl = time.process_time(), *sys.argv[1:]
@@ -45,6 +51,9 @@ say("transformers: first phrase of a process", start)
 start = time.process_time()
 phrase()
 say("transformers: the next", start)
+start = time.process_time()
+first(torch.ones(1, 64, dtype=int))
+say("transformers: a sentence, by SigLIP alone", start)
 """
 
 
@@ -55,11 +64,11 @@ class Backend:
         self.connection, self.collection = db.connection, collection
         self.process = psutil.Process(db.connection.info.backend_pid)
 
-    def timed(self, query, repeats=1):
+    def timed(self, query, repeats=1, function="query"):
         """Return a query's milliseconds on the backend's processor, and on the clock."""
         used, start = sum(self.process.cpu_times()[:2]), time.perf_counter()
         for _ in range(repeats):
-            sql = "SELECT * FROM blobsql.query(%s, collection => %s)"
+            sql = f"SELECT * FROM blobsql.{function}(%s, collection => %s)"
             assert self.connection.execute(sql, [query, self.collection]).fetchall()
         seconds = sum(self.process.cpu_times()[:2]) - used, time.perf_counter() - start
         return [1000 * x / repeats for x in seconds]
@@ -105,6 +114,8 @@ def measure(url, name, blob, runs):
         report("seen phrase", [phrase for _, phrase in pairs])
         report("new phrase", [warm.timed(unseen()) for _ in range(runs)], warm.private())
         report("four new phrases", [warm.timed(unseen(4)) for _ in range(runs)], warm.private())
+        for what, texts in SENTENCES.items():
+            report(what, [warm.timed(x, function="search") for x in texts[:runs]])
 
 
 def main():

@@ -14,6 +14,8 @@ query is timed in SQL, on an open connection, and the peer runs right after it. 
 No phrase is put through the text model while it is timed: `interfaces/words.py` measures that.
 FAISS gets all of a query's terms in one call, and their shortlists are then combined. That is not
 exact, so it flatters FAISS. It can't test a relation or a count, which are timed as an AND.
+
+`--only sentence` times `search` and `facets`, and `--only doctor` the check of the index.
 """
 
 import argparse
@@ -28,6 +30,7 @@ from benchmarks.search.queries import HNSW, K, ours, shortlists, timed
 from blobsql.language.plan import matches
 from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store import catalog
+from blobsql.store.index import verification
 
 FORMS = {
     "one": "{0}",
@@ -235,7 +238,7 @@ def against_hnsw(searcher, connection, feature, kinds, forms):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("collection")
-    parser.add_argument("--only", nargs="*", choices=[*FORMS, "sentence"])
+    parser.add_argument("--only", nargs="*", choices=[*FORMS, "sentence", "doctor"])
     parser.add_argument("--queries", type=int, default=9)
     parser.add_argument("--examples", help="their collection, if not queries-RECIPE")
     parser.add_argument("--pgvector", help="compare with HNSW, in place of FAISS")
@@ -244,6 +247,10 @@ def main():
 
     with blobsql.connect() as db, blobsql.connect() as other:
         collection = catalog.find(db.session, given.collection)
+        if given.only == ["doctor"]:
+            took = milliseconds(partial(verification.verify, db.session, collection))
+            print(f"doctor's check of the index: {took / 1000:.1f} s")
+            return
         (feature,) = (name for name, weight in collection.recipe.weights.items() if weight)
         kinds = operands(db, collection, given.queries, given.examples)
         searcher = Searcher(db, other, collection.name, kinds["examples"][0][-1])
