@@ -135,7 +135,7 @@ def search_shard(session: Session, shard: int, request: str, among: bytes | None
 def index_shard(session: Session, shard: int, request: str) -> None:
     """Update or rebuild one shard's packs. This runs on a worker."""
     asked = json.loads(request)
-    words = WordList.from_json(asked["words"]) if asked["words"] else None
+    words = WordList.from_json(asked["words"]) if asked.get("words") else None
     compactor = Compactor(*_open_shard(session, shard, asked), words=lambda: words)
     if asked["rebuild"]:
         compactor.rebuild()
