@@ -8,7 +8,15 @@ from typing import Any
 import click
 
 from blobsql.cli.image_arguments import bind_option, parse_bindings, where_option
-from blobsql.cli.program import collection_option, connect, database_option, json_option, main, note
+from blobsql.cli.program import (
+    collection_option,
+    connect,
+    database_option,
+    json_option,
+    main,
+    note,
+    roots_option,
+)
 from blobsql.cli.search_commands import check_format, csv_option
 from blobsql.model.result import Result
 from blobsql.text import printable
@@ -48,6 +56,7 @@ def _parse_names(
     help="The kind of every YOLO row. For COCO, polygon turns masks into polygons.",
 )
 @click.option("--verbatim", is_flag=True, help="Don't repair or turn a COCO file's annotations.")
+@roots_option
 @collection_option
 @bind_option
 @where_option

@@ -13,6 +13,7 @@ from blobsql.cli.program import (
     device_option,
     json_option,
     main,
+    roots_option,
 )
 from blobsql.text import first_few, printable, quoted
 
@@ -46,13 +47,7 @@ def models(recipe: str, options: dict[str, Any]) -> None:
 
 @main.command()
 @collection_option
-@click.option(
-    "--root",
-    "roots",
-    metavar="FOLDER_OR_URL",
-    multiple=True,
-    help="Read a followed table's paths and URLs under this, as a worker does.",
-)
+@roots_option
 @click.option("--jobs", "-j", type=click.IntRange(1), help="Workers. Default: by cores and memory.")
 @json_option
 @device_option

@@ -47,6 +47,13 @@ database_option = click.option(
     expose_value=False,
     help="A libpq connection string. Default: BLOBSQL_DB, or else the embedded server.",
 )
+roots_option = click.option(
+    "--root",
+    "roots",
+    metavar="FOLDER_OR_URL",
+    multiple=True,
+    help="Read a followed table's paths and URLs only under this. Repeat it for several.",
+)
 collection_option = click.option("--collection", "-c", metavar="NAME", help="The collection.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -8,7 +8,14 @@ from functools import partial
 
 import click
 
-from blobsql.cli.program import database_option, db_option_value, device_option, main, note
+from blobsql.cli.program import (
+    database_option,
+    db_option_value,
+    device_option,
+    main,
+    note,
+    roots_option,
+)
 from blobsql.text import printable
 
 
@@ -19,13 +26,7 @@ class _NoteHandler(logging.Handler):
 
 @main.command()
 @click.option("--once", is_flag=True, help="End when no row is waiting.")
-@click.option(
-    "--root",
-    "roots",
-    metavar="FOLDER_OR_URL",
-    multiple=True,
-    help="Read the rows' paths and URLs only under this. Repeat it for several.",
-)
+@roots_option
 @click.option("--jobs", "-j", type=click.IntRange(1), help="Worker processes. Default: all cores.")
 @device_option
 @database_option

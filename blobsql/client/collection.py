@@ -333,6 +333,7 @@ class Collection:
         names: Mapping[str, str] | None = None,
         shape: str | None = None,
         verbatim: bool = False,
+        roots: "Iterable[str | os.PathLike[str]]" = (),
         min_score: float | None = None,
         all_blobs: bool = False,
         bindings: Bindings = None,
@@ -343,7 +344,8 @@ class Collection:
 
         `k` is 20 images, or with `min_score` all of them. `all_blobs` adds their other blobs.
         `names` renames categories. `shape` is "box", "polygon" or "rotated". With `verbatim`, a
-        COCO file's annotations are neither made upright nor repaired.
+        COCO file's annotations are neither made upright nor repaired. A followed table's paths and
+        URLs are read only under `roots`.
         """
         from blobsql.library import export
         from blobsql.procedures import arguments
@@ -360,7 +362,7 @@ class Collection:
             request = self._request(query, bindings) | {"keys": texts}
             (found,) = self.session.call("matched_blobs", _encode_ids(among), **options, **request)
         all_blobs = all_blobs or query is None
-        how = export.Options(coco, yolo, crops, names or {}, shape, verbatim, all_blobs)
+        how = export.Options(coco, yolo, crops, names or {}, shape, verbatim, all_blobs, roots)
         return export.export(self.session, dict(found["images"]), found["names"], how)
 
     def save_example(self, name: str, blob: int | Blob) -> None:

@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
@@ -19,20 +19,22 @@ from blobsql.language.term_names import plain_name
 from blobsql.library import originals
 from blobsql.library.coco.categories import Ids
 from blobsql.library.coco.coco_writer import UNLABELLED, CocoWriter, Dataset
+from blobsql.library.coco.fields import Entry, category_label
 from blobsql.library.inputs import Failure, reason
+from blobsql.library.roots import Roots
 from blobsql.library.yolo.yolo_writer import YoloWriter
 from blobsql.model.arrays import Floats
 from blobsql.model.gc_pause import gc_paused
-from blobsql.model.image import Original
 from blobsql.model.region import checked_name
 from blobsql.pictures import thumbnails
-from blobsql.store import annotations, pictures
+from blobsql.store import annotations, following, pictures
 from blobsql.store.annotations import ImageContents
-from blobsql.store.session import Row, Session
+from blobsql.store.session import Row, Session, Writer
 from blobsql.text import printable, quoted
 
 SHAPES = ("box", "polygon", "rotated")
 _BATCH = 256  # images that are read from the database together
+_PICTURE_BATCH = 32  # the same, if their pictures are read too
 _THREADS = 4  # that read original files
 _MOST_SUGGESTED = 200  # names
 
@@ -47,6 +49,7 @@ class Options(NamedTuple):
     shape: str | None
     verbatim: bool
     all_blobs: bool
+    roots: "Iterable[str | os.PathLike[str]]"
 
 
 class Exported(NamedTuple):
@@ -59,7 +62,7 @@ class Exported(NamedTuple):
 
 
 def export(
-    session: Session, wanted: Mapping[int, Sequence[Row]], sought: Sequence[str], options: Options
+    session: Writer, wanted: Mapping[int, Sequence[Row]], sought: Sequence[str], options: Options
 ) -> Exported:
     """Write images, by id, each with the blobs that `matched_blobs` gave.
 
@@ -67,34 +70,26 @@ def export(
     """
     _check(options)
     dataset, names = _dataset(session, list(wanted), sought, options.names)
+    needs_pictures = options.yolo is not None or options.crops is not None
+    size = _PICTURE_BATCH if needs_pictures else _BATCH
     images = blobs = crops = 0
     failed = []
     with ExitStack() as stack:
         coco, yolo = _writers(session, dataset, options, stack)
-        threads = stack.enter_context(ThreadPoolExecutor(_THREADS))
-        for start in range(0, len(dataset.images), _BATCH):
+        for start in range(0, len(dataset.images), size):
             with gc_paused():
-                stored = annotations.contents(session, dataset.images[start : start + _BATCH])
+                stored = annotations.contents(session, dataset.images[start : start + size])
                 batch = [_chosen(x, wanted[x.image.id], names, options.all_blobs) for x in stored]
                 if coco:
                     for one in batch:
                         coco.add(one)
             images, blobs = images + len(batch), blobs + sum(len(x.blobs.ids) for x in batch)
-            if not yolo and options.crops is None:
-                continue
-            files = pictures.originals(session, [x.image.id for x in batch])
-            tasks = []
-            for one in (x for x in batch if x.image.id in files):
-                place = yolo.reserve(one.image) if yolo else None
-                task = threads.submit(_write_pictures, one, files[one.image.id], place, options)
-                tasks.append((one, place, task))
-            for one, place, task in tasks:
-                if failure := task.result():
-                    failed.append(failure)
-                    continue
-                crops += 0 if options.crops is None else len(one.blobs.ids)
-                if yolo and place:
-                    yolo.add(one, place)
+            if needs_pictures and batch:
+                for one, failure in _with_pictures(session, batch, yolo, options):
+                    if failure:
+                        failed.append(failure)
+                    elif options.crops is not None:
+                        crops += len(one.blobs.ids)
         if coco:
             coco.finish()
         if yolo:
@@ -112,10 +107,25 @@ def _dataset(
     def labels() -> list[str]:
         return [*(annotations.labels(session, images[0].collection) if images else ()), *sought]
 
-    names = _new_names(given_names, {*labels(), UNLABELLED}) if given_names and images else {}
     files = Counter(image.file for image in images if image.file)
     headers = annotations.headers(session, (file for file, _ in files.most_common()))
+    names = {}
+    if given_names and images:
+        lists = [header["coco"].get("categories") or [] for header in headers.values()]
+        listed = {category_label(category) for some in lists for category in some}
+        names = _new_names(given_names, {*labels(), *listed, UNLABELLED})
+        for categories in lists:
+            _rename(categories, names)
     return Dataset(images, headers, lambda: (names.get(x, x) for x in labels())), names
+
+
+def _rename(categories: list[Entry], names: Mapping[str, str]) -> None:
+    """Rename a file's categories in place, so that they keep their ids, unless a name is taken."""
+    taken = set(map(category_label, categories))
+    for category in categories:
+        if (name := names.get(category_label(category))) and name not in taken:
+            category["name"] = name
+            taken.add(name)
 
 
 def _writers(
@@ -202,18 +212,41 @@ def _chosen(
     return contents._replace(blobs=blobs)
 
 
+def _with_pictures(
+    session: Writer, batch: Sequence[ImageContents], yolo: YoloWriter | None, options: Options
+) -> Iterator[tuple[ImageContents, Failure | None]]:
+    """Write images' crops and their part of a YOLO set. Yield each image, with any failure."""
+    collection, ids = batch[0].image.collection, [one.image.id for one in batch]
+    files, in_rows = pictures.originals(session, ids), following.originals(session, collection, ids)
+    roots = Roots(options.roots) if following.was_followed(session, collection) else None
+    tasks = []
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for one in (x for x in batch if x.image.id in files):
+            original = files[one.image.id]
+            read = partial(originals.readable, original, roots, in_rows.get(original.id))
+            place = yolo.reserve(one.image) if yolo else None
+            tasks.append((one, place, threads.submit(_write_pictures, one, read, place, options)))
+    for one, place, task in tasks:
+        if not (failure := task.result()) and yolo and place:
+            yolo.add(one, place)
+        yield one, failure
+
+
 def _write_pictures(
-    one: ImageContents, original: Original, place: Path | None, options: Options
+    one: ImageContents, read: Callable[[], str | bytes], place: Path | None, options: Options
 ) -> Failure | None:
     """Write an image's crops, and its picture at its `place` in a YOLO set.
 
     A picture that a trainer might not read, or might not turn, is saved as an upright JPEG.
     """
     image, to_crop = one.image, options.crops is not None and one.blobs.ids
+    if not (place or to_crop):
+        return None
     try:
-        plain = originals.plain_file(original) if place else None
+        file = read()
+        plain = originals.plain_file(file) if place else None
         needs_pixels = to_crop or (place and not plain)
-        photo = originals.decoded(original, (image.width, image.height)) if needs_pixels else None
+        photo = originals.decoded(file, (image.width, image.height)) if needs_pixels else None
     except (OSError, ValueError) as error:
         return Failure(image.path or image.key, reason(error))
     if place:

@@ -76,21 +76,13 @@ def _staged(task: Task, old: Recipe, new: Recipe) -> Staged | None:
 def _original(task: Task, side: int) -> Picture | None:
     """Return the picture that an image was made from, or None if it is gone or has changed."""
     with suppress(OSError, PictureError, ValueError):
-        picture = decoding.read(_file(task), side)
+        picture = decoding.read(originals.readable(task.original, task.roots, task.data), side)
         # The same bytes give another picture if a sidecar has turned it since.
         stored, thumbnail = task.image.thumbnail, thumbnails.thumbnail(picture)
         transform = np.eye(3) if thumbnail == stored else alignment.align(stored, thumbnail)
         if transform is not None and np.array_equal(transform, np.eye(3)):
             return picture
     return None
-
-
-def _file(task: Task) -> str | bytes:
-    """Return an image's original file for decoding. Raise PictureError if it has changed."""
-    if task.roots is None:
-        return originals.readable(task.original)
-    data = task.data or task.roots.read(task.original.path or "")[1]
-    return originals.verified(task.original, data)
 
 
 def _describe(

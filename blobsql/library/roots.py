@@ -26,7 +26,7 @@ LARGEST_PICTURE = 2**28  # bytes
 TOO_LARGE = f"larger than the limit of {LARGEST_PICTURE >> 20} MiB"
 
 _OUTSIDE = "it is outside the worker's roots"
-_NO_ROOTS = 'the worker reads no paths or URLs: start it with "--root FOLDER_OR_URL"'
+_NO_ROOTS = 'the paths and URLs of a followed table are read only with "--root FOLDER_OR_URL"'
 _WEB = ("http", "https")
 _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")  # which have no links
 _SILENCE_SECONDS, _DOWNLOAD_SECONDS = 20, 300

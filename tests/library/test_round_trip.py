@@ -203,6 +203,14 @@ def test_parts_of_a_collection_agree_on_categories(db, sql, folder, content):
     assert exported(db, folder, among=[second])["categories"][3:] == [{"id": 19, "name": "fox"}]
 
 
+def test_a_renamed_category_keeps_its_id_unless_it_is_merged(db, folder, content):
+    load(db, folder, content)
+    content["categories"][0]["name"] = "hound"
+    for person in content["annotations"][1::2]:
+        person["category_id"] = 17
+    assert exported(db, folder, names={"dog": "hound", "person": "cat"}) == content
+
+
 def test_two_files_in_one_collection_are_merged(db, folder, content):
     first = content | {"images": content["images"][:1], "annotations": content["annotations"][:2]}
     second = {
@@ -315,6 +323,12 @@ def test_masks_can_be_written_as_polygons(db, folder):
     (annotation,) = exported(db, folder, shape="polygon")["annotations"]
     drawn = COCO(folder.with_name("out.json")).annToMask(annotation)
     assert len(annotation["segmentation"]) == 2 and (drawn != mask).sum() < 0.02 * mask.sum()
+
+
+def test_an_empty_mask_gives_no_polygon(db, folder, content):
+    content["annotations"][0]["segmentation"] = compressed(np.zeros((80, 120), bool))
+    load(db, folder, content)
+    assert exported(db, folder, shape="polygon")["annotations"][0]["segmentation"] == []
 
 
 @settings(max_examples=150)

@@ -6,6 +6,7 @@ import yaml
 from PIL import Image, ImageOps
 
 import blobsql
+import listings
 import paintings
 from blobsql import UsageError
 from blobsql.library import file_types, yolo
@@ -204,3 +205,20 @@ def test_a_coco_file_of_a_turned_photo_becomes_an_upright_set(db, tmp_path, shap
         points = points if shape else points[0] + np.outer([-0.5, 0.5], points[1])
         sides = [*points.min(axis=0), *points.max(axis=0)]
         assert sides == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=0.75)
+
+
+def test_a_followed_tables_pictures_come_from_its_rows_or_from_under_roots(db, sql, make, cli):
+    folder = make({"a.png": 0})
+    sql(f"{listings.TABLE}; {listings.FOLLOW}")
+    listings.insert(db.connection, [7])
+    sql("CREATE TABLE links (id integer PRIMARY KEY, photo text)")
+    sql("INSERT INTO links VALUES (1, %s)", str(folder / "a.png"))
+    sql("SELECT blobsql.follow('links', 'id', 'photo', recipe => %s)", listings.RECIPE)
+    db.work(once=True, jobs=0, roots=[folder])
+
+    assert not db.collection("listings").export(yolo=folder / "rows").failed
+    assert (folder / "rows/images/train/7.png").read_bytes() == listings.photo(7)
+    refused = cli("export", "-c", "links", "--yolo", folder / "refused")
+    assert "--root" in refused.stderr and not files_in(folder, "refused/*/*/*")
+    assert cli("export", "-c", "links", "--yolo", folder / "ok", "--root", folder).exit_code == 0
+    assert (folder / "ok/images/train/a.png").read_bytes() == (folder / "a.png").read_bytes()

@@ -21,6 +21,7 @@ import accounts
 import agreement
 import blobsql
 import citus
+import coco_files
 import crowd
 import paintings
 import towers
@@ -265,6 +266,17 @@ def test_changed_regions_replace_those_that_a_shard_has_packed(shop, sql):
         ingest(seeds, shift)
         query = f"like(b{shop.image(ids[0]).blobs[0].id}, position=1)"
         assert_top(shop.query(query, None), dict(sql(shop.compile(query))), None)
+
+
+def test_a_coco_file_comes_back(shop, photos, sql):
+    images = [{"id": n, "file_name": f"{n}.png", "width": 72, "height": 48} for n in (0, 3)]
+    boxes = [{"id": n, "image_id": n, "category_id": 18, "bbox": [5, 5, 30, 20]} for n in (0, 3)]
+    for year in (2020, 2021):
+        content = {"info": {"year": year}, "images": images, "annotations": boxes}
+        content["categories"] = [{"id": 18, "name": "dog"}]
+        coco_files.load(shop, photos, content)
+        assert coco_files.exported(shop, photos, yolo=photos.with_name(str(year))) == content
+    assert sql("SELECT count(*) FROM blobsql.annotation_file") == [(1,)]
 
 
 def test_keys_that_share_an_image_can_part_and_be_pruned(shop, photos):

@@ -66,6 +66,8 @@ def outlines(encoded: dict[str, Any]) -> list[list[float]]:
 
     width, height = encoded["size"][::-1]
     runs = decode(encoded, (width, height))
+    if not len(runs.lines):
+        return []
     left, top = runs.lines[:, 1].min(), runs.lines[0, 0]
     window = runs._replace(lines=runs.lines - (top - 1, left - 1, left - 1))  # with a margin
     shape = window.lines[-1, 0] + 2, window.lines[:, 2].max() + 1

@@ -65,7 +65,9 @@ def from_yolo(
             picture, meta={"yolo": meta}, regions=labels.YoloLabels(file, text, names, keypoints)
         )
 
-    used = {*label_files.values(), str(described.file)}
+    used = set(label_files.values())
+    if described.file:  # Label Studio repeats the classes in notes.json.
+        used |= {str(described.file), str(described.file.with_name("notes.json"))}
     orphans = set(_orphans(used, label_files.values()))
     yield from (
         Failure(paths.to_text(x), "no picture has this label file") for x in sorted(orphans)
