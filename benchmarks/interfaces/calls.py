@@ -3,8 +3,9 @@
     python -m benchmarks.interfaces.calls COLLECTION... [--only PATTERN] [--runs N]
 
 `stock.py` makes the collections, of any recipe. Each gains a photo and, if it lacks them, a source
-for each image and a label on each image's largest blob. A figure is the median of a few runs, after
-one to warm up; what takes over three seconds runs once.
+for each image and a label on each image's largest blob. Each call has two figures: its first run,
+and the median of a few more, which may find their terms in a cache. What takes over three seconds
+runs once.
 """
 
 import argparse
@@ -36,6 +37,10 @@ from blobsql.vision.words.phrase_encoder import feature_of
 PHOTO = str(files("skimage.data") / "coffee.png")
 TOKEN = secrets.token_hex()
 LONG = 3000  # milliseconds
+SENTENCE = "two dogs on a beach, no people"
+THINGS = "knife or bottle"
+WORDS = ["knife", "wine bottle", "paper plate"]  # the first is in the built-in vocabulary
+TABLE = "timed_listings"  # has a row for each source
 FURNISH = [
     """
     INSERT INTO blobsql.source (id, image_id, collection, key, path, name, stamp)
@@ -95,13 +100,32 @@ def served():
             server.terminate()
 
 
-def median(call, runs):
+def first_and_again(call, runs):
+    """Return the milliseconds of a call's first run, and the median of the others, if any."""
     times = []
     while len(times) <= runs and sum(times) < LONG:
         start = perf_counter()
         call()
         times.append((perf_counter() - start) * 1000)
-    return np.median(times[1:] or times)
+    return times[0], np.median(times[1:]) if times[1:] else None
+
+
+@contextmanager
+def listings(db):
+    """Make a table of the sources of every collection, as an application would have."""
+    db.connection.execute(
+        f"""
+        DROP TABLE IF EXISTS {TABLE};
+        CREATE TABLE {TABLE} AS
+        SELECT row_number() OVER () AS id, collection, key, path FROM blobsql.sources;
+        ALTER TABLE {TABLE} ADD PRIMARY KEY (id);
+        ANALYZE {TABLE}
+        """
+    )
+    try:
+        yield
+    finally:
+        db.connection.execute(f"DROP TABLE {TABLE}")
 
 
 def statements(stage):
@@ -115,11 +139,12 @@ def statements(stage):
     def query(text, more=""):
         return f"blobsql.query($${text}$$, {within}{more})"
 
+    keys = f"ARRAY(SELECT key FROM {TABLE} WHERE collection = '{name}' LIMIT 1000)"
+    everything = query(compound, ", k => NULL")
     (cursor,) = db.connection.execute(f"SELECT cursor FROM {query(compound)} OFFSET 19").fetchone()
     return {
         "like": query(f"like(b{a})"),
         "compound": query(compound),
-        "a phrase": stage.has_words and query("bicycle"),
         "AND of twenty": query(" AND ".join(f"like(b{x})" for x in ids[:20])),
         "NOT alone": query(f"NOT like(b{a})"),
         "touches": query(f"touches(b{a}, b{b})"),
@@ -129,10 +154,19 @@ def statements(stage):
         "label": query("label('kind 7')"),
         "sketch": query("above(sketch(color='blue'), sketch(color='green', y=0.8))"),
         "whole image": query(f"like(i{image})"),
+        "taken": query(f"like(b{b}) AND NOT taken('2021')"),
+        "named": query("named('coffee')"),
+        "keys, 1,000": query(compound, f", keys => {keys}"),
         "twenty marks": query(":q", f", bindings => '{json.dumps({'q': stage.marks})}'"),
         "second page": query(compound, f", after => '{cursor}'"),
         "k = 1,000": query(compound, ", k => 1000"),
-        "k = NULL": query(compound, ", k => NULL"),
+        "k = NULL": everything,
+        "k = NULL, id and score": f"(SELECT image_id, score FROM {everything}) q",
+        "shows, one row": f"blobsql.shows('{name}', '{PHOTO}'::text, '{compound}')",
+        "shows, every row": f"""(
+            SELECT sum(blobsql.shows('{name}', key, '{compound}'))
+            FROM {TABLE} WHERE collection = '{name}') s""",
+        "detect, 20 images": f"blobsql.detect('{compound}', 0, k => 20, {within})",
         "query_groups, 100 groups": f"""(
             SELECT g.* FROM (SELECT array_agg(id) ids, array_agg((id % 100)::text) x {members}) m,
                 blobsql.query_groups('{compound}', ids, x, 3, {within}) g) g""",
@@ -155,9 +189,30 @@ def statements(stage):
         "image_id, in another case": f"blobsql.image_id('Coffee.PNG', '{name}')",
         "view collections": "blobsql.collections",
         "view examples": "blobsql.examples",
+        "view following": "blobsql.following",
         "view images, all": f"(SELECT * {members}) i",
         "view blobs, joined to a query": f"{query(compound)} JOIN blobsql.blobs USING (image_id)",
         "view blobs, of one label": "(SELECT id FROM blobsql.blobs WHERE label = 'kind 7') b",
+    }
+
+
+def statements_in_words(stage):
+    within = f"collection => '{stage.name}'"
+    page = f"ARRAY(SELECT id FROM blobsql.images WHERE collection = '{stage.name}' LIMIT 1000)"
+    return {
+        "a phrase": f"blobsql.query('bicycle', {within})",
+        "scene": f"blobsql.query($$scene('a foggy harbour at dawn')$$, {within})",
+        "interpret": f"blobsql.interpret('a red bus near two taxis', {within})",
+        "search, one word": f"blobsql.search('umbrella', {within})",
+        "search, a sentence": f"blobsql.search('{SENTENCE}', {within})",
+        "search, with a date": f"blobsql.search('cat in 2016', {within})",
+        "search, a file name": f"blobsql.search('IMG_4821', {within})",
+        "detect, all that reach 0.5": f"blobsql.detect('{THINGS}', {within})",
+        "tags": f"blobsql.tags({stage.image})",
+        "tags, given words": f"blobsql.tags({stage.image}, words => ARRAY{WORDS})",
+        "facets": f"blobsql.facets({within})",
+        "facets, among 1,000": f"blobsql.facets({within}, among => {page})",
+        "facets, given words": f"blobsql.facets({within}, words => ARRAY{WORDS})",
     }
 
 
@@ -186,6 +241,9 @@ def python_calls(stage):
         "export 1,000 images whole": partial(
             handle.export, among=thousand, coco=f"{folder}/out.json"
         ),
+        "export 1,000 images as YOLO": lambda: handle.export(
+            among=thousand, yolo=tempfile.mkdtemp(dir=folder)
+        ),
         "export a photo's crops": partial(handle.export, among=[image], crops=folder),
         "embeddings of 1,000 blobs": stage.has_embeddings and partial(handle.embeddings, blobs),
         "set_labels of 1,000 blobs": partial(undone, handle.set_labels, dict.fromkeys(blobs, "x")),
@@ -193,10 +251,27 @@ def python_calls(stage):
         "teach": partial(handle.teach, "timed", [own]),
         "judge": partial(undone, handle.judge, compound, "looks", thousand[:15], thousand[:5]),
         "create_collection, which exists": partial(db.create_collection, name),
+        "shows": partial(handle.shows, PHOTO, compound),
+        "follow a table of every source": partial(undone, db.follow, TABLE, "id", "path"),
         "segment": partial(handle.segment, PHOTO),
         "ingest a stored file": partial(handle.ingest, PHOTO),
         "upload and remove": lambda: handle.remove(handle.ingest(pixels).ids),
         "remove 1,000 images": partial(undone, handle.remove, thousand),
+    }
+
+
+def python_calls_in_words(stage):
+    handle = stage.db.collection(stage.name)
+    numbers = count(time_ns() % 10**6)  # since the server remembers phrases
+    return {
+        "query, a new phrase": lambda: handle.query(f"'bus {next(numbers)}'"),
+        "search": partial(handle.search, SENTENCE),
+        "search, a new sentence": lambda: handle.search(
+            f"a cat on a bus near gate x{next(numbers)}"
+        ),
+        "detect": partial(handle.detect, THINGS),
+        "tags": partial(handle.tags, stage.image),
+        "facets": handle.facets,
     }
 
 
@@ -227,6 +302,11 @@ def requests(stage):
     }
 
 
+def requests_in_words(stage):
+    typed = {"query": SENTENCE, "collection": stage.name}
+    return {"POST interpret": {"json": typed}, "POST search": {"json": typed}}
+
+
 def commands(stage):
     _, name, image, own, _, compound, *_, folder = stage
     query = ["query", compound, "-c", name]
@@ -239,8 +319,19 @@ def commands(stage):
         "why": ["why", compound, f"i{image}", "-c", name],
         "teach": ["teach", "timed", "--good", str(own)],
         "export": ["export", compound, "-c", name, "--coco", f"{folder}/out.json"],
+        "audit": ["audit", "-c", name],
         "show": ["show", f"i{image}"],
         "ingest a stored file": ["ingest", PHOTO, "-c", name],
+        "worker --once, with no row waiting": ["worker", "--once"],
+        "doctor": ["doctor"],
+    }
+
+
+def commands_in_words(stage):
+    return {
+        "search": ["search", SENTENCE, "-c", stage.name],
+        "detect": ["detect", THINGS, "-c", stage.name],
+        "tags": ["tags", f"i{stage.image}"],
     }
 
 
@@ -253,20 +344,23 @@ def calls(stage, web):
     def python(*arguments):
         subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
-    def new_phrase(numbers=count(time_ns() % 10**6)):  # noqa: B008 (the server remembers phrases)
-        stage.db.query(f"'bus {next(numbers)}'", collection=stage.name)
+    def entries(for_any_recipe, in_words):
+        return (for_any_recipe(stage) | (in_words(stage) if stage.has_words else {})).items()
 
-    for title, source in statements(stage).items():
-        if source:
-            yield f"SQL: {title}", partial(stage.db.connection.execute, f"SELECT * FROM {source}")
-    more = {"query, a new phrase": stage.has_words and new_phrase}
-    for title, call in (python_calls(stage) | more).items():
+    for title, source in entries(statements, statements_in_words):
+        yield f"SQL: {title}", partial(stage.db.connection.execute, f"SELECT * FROM {source}")
+    for title, call in entries(python_calls, python_calls_in_words):
         if call:
             yield f"Python: {title}", call
-    for route, options in requests(stage).items():
+    for route, options in entries(requests, requests_in_words):
         yield f"Web: {re.sub('{.*}', 'ID', route)}", partial(fetch, route, options)
-    for title, arguments in commands(stage).items():
+    for title, arguments in entries(commands, commands_in_words):
         yield f"Command: {title}", partial(python, "-m", "blobsql", *arguments)
+
+
+def cell(call, runs):
+    times = first_and_again(call, runs) if call else ()
+    return "; ".join(f"{x:,.{int(x < 10)}f}" for x in times if x is not None)
 
 
 def main():
@@ -286,13 +380,15 @@ def main():
         ) as web,
         tempfile.TemporaryDirectory() as folder,
     ):
-        columns = [dict(calls(Stage.of(db, name, folder), web)) for name in given.names]
-        print("| ms |", " | ".join(given.names), "|")
-        print("|---" * (1 + len(columns)) + "|")
-        for title in dict.fromkeys(x for some in columns for x in some if re.search(given.only, x)):
-            times = (median(some[title], given.runs) if title in some else None for some in columns)
-            cells = ("" if x is None else f"{x:,.{int(x < 10)}f}" for x in times)
-            print(f"| {title} |", " | ".join(cells), "|", flush=True)
+        stages = [Stage.of(db, name, folder) for name in given.names]
+        with listings(db):
+            columns = [dict(calls(stage, web)) for stage in stages]
+            print("| ms: first; again |", " | ".join(given.names), "|")
+            print("|---" * (1 + len(columns)) + "|")
+            for title in dict.fromkeys(title for column in columns for title in column):
+                if re.search(given.only, title):
+                    cells = (cell(column.get(title), given.runs) for column in columns)
+                    print(f"| {title} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":
