@@ -15,7 +15,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import FileLock
+
 import blobsql
+from benchmarks.quality import labelled
 from blobsql import paths
 from blobsql.server import binaries, embedded
 
@@ -31,12 +34,10 @@ class Size(NamedTuple):
     def limit(self):
         return ["--photos", self.photos] if self.photos else []
 
-    def named(self, name):
-        return f"{name}_{self.photos}" if self.photos else name
 
-
-FULL, SMALL = Size(100_000, 200, None), Size(300, 5, 20)
+FULL, SMALL = Size(100_000, 200, None), Size(200, 2, 5)
 EXAMPLE_PHOTOS = 5
+PHRASES = 9  # that search.embeddings has for each kind of term
 
 
 def run(module, *arguments):
@@ -51,27 +52,37 @@ def images_in(name):
         return next((row["images"] for row in db.collections() if row["name"] == name), None)
 
 
+def sentences(given, size):
+    run("quality.sentences", given.data, *size.limit)
+
+
 def quality(given, size):
     for name in ("coco", "msrc"):
-        options = ["--keep", size.named(name), "--draws", 0, *size.limit]
-        run("quality.objects", given.data, name, *options)
+        run("quality.objects", given.data, name, "--keep", name, "--draws", 0, *size.limit)
 
 
-def objects(given, size):
-    name, real = f"objects_{size.images}", size.named("coco")
-    if (held := images_in(name)) != size.images:
-        from benchmarks.quality import labelled
-
-        photos = [photo.path for photo in labelled.coco(given.data).photos[: size.photos]]
-        others = sorted(given.data.glob("bsds500/images/val/*.jpg"))[:EXAMPLE_PHOTOS]
+def stocked_objects(data, images, photos):
+    """Return the name of a collection of so many images, blended from some of COCO's photos."""
+    name = f"objects_{images}"
+    if (held := images_in(name)) != images:
+        paths = [photo.path for photo in labelled.coco(data).photos[:photos]]
+        others = sorted(data.glob("bsds500/images/val/*.jpg"))[:EXAMPLE_PHOTOS]
         with blobsql.connect() as db:
             if held is not None:  # left by a run that was stopped
                 db.collection(name).drop()
-            db.ingest(photos, collection=real, recipe="objects")
+            db.ingest(paths, collection="coco", recipe="objects")
             db.ingest(others, collection="queries-objects", recipe="objects")
-        run("search.stock", given.data, name, size.images, "--like", real)
-    forms = ["--only", "one", "compound"]
-    run("search.embeddings", name, "--pgvector", given.pgvector or pgvector(), *forms)
+        run("search.stock", data, name, images, "--like", "coco")
+    return name
+
+
+def objects(given, size):
+    large, small = (stocked_objects(given.data, size.images // n, size.photos) for n in (1, 10))
+    queries = "--queries", min(size.queries, PHRASES)
+    for name in (large, small):
+        run("search.embeddings", name, *queries, "--only", "one", "compound", "sentence")
+    peer = "--pgvector", given.pgvector or pgvector()  # HNSW takes too long to build for `large`
+    run("search.embeddings", small, *queries, *peer, "--only", "one", "compound")
 
 
 def blobworld(given, size):
@@ -84,10 +95,11 @@ def blobworld(given, size):
 
 def pgvector():
     prefix = paths.cache_folder() / f"pgvector-{binaries.POSTGRESQL}"
-    if not any(prefix.glob("lib/vector.*")):
-        specs = [f"postgresql {binaries.POSTGRESQL}.*", "pgvector"]
-        command = [sys.executable, "-m", "blobsql.server.download", prefix, *specs]
-        subprocess.run(command, check=True, umask=binaries.READABLE_BY_ALL)
+    with FileLock(f"{prefix}.lock"):
+        if not any(prefix.glob("lib/vector.*")):
+            specs = [f"postgresql {binaries.POSTGRESQL}.*", "pgvector"]
+            command = [sys.executable, "-m", "blobsql.server.download", prefix, *specs]
+            subprocess.run(command, check=True, umask=binaries.READABLE_BY_ALL)
     return prefix
 
 
@@ -99,7 +111,9 @@ def ingest(given, size):
     run("ingest.files", given.data / "corel1k", *(["--photos", size.images] if size.photos else []))
 
 
-PARTS = {part.__name__: part for part in (quality, objects, blobworld, segmenting, ingest)}
+PARTS = {
+    part.__name__: part for part in (sentences, quality, objects, blobworld, segmenting, ingest)
+}
 
 
 def main():
@@ -112,7 +126,8 @@ def main():
 
     # The peers change the server's settings, so none of this belongs in a user's own database.
     os.environ.pop("BLOBSQL_DB", None)
-    os.environ.setdefault("BLOBSQL_HOME", str(paths.cache_folder() / "benchmarks"))
+    home = paths.cache_folder() / f"benchmarks-{'small' if given.small else 'full'}"
+    os.environ.setdefault("BLOBSQL_HOME", str(home))
     was_running = embedded.status().running
     try:
         for part in given.only:

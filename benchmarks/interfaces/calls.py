@@ -251,8 +251,9 @@ def python_calls(stage):
         "teach": partial(handle.teach, "timed", [own]),
         "judge": partial(undone, handle.judge, compound, "looks", thousand[:15], thousand[:5]),
         "create_collection, which exists": partial(db.create_collection, name),
-        "shows": partial(handle.shows, PHOTO, compound),
+        "shows": partial(db.shows, PHOTO, compound, collection=name),
         "follow a table of every source": partial(undone, db.follow, TABLE, "id", "path"),
+        "refresh, with nothing to do": handle.refresh,
         "segment": partial(handle.segment, PHOTO),
         "ingest a stored file": partial(handle.ingest, PHOTO),
         "upload and remove": lambda: handle.remove(handle.ingest(pixels).ids),
@@ -290,10 +291,13 @@ def requests(stage):
         "GET images/{image}/original": {},
         "GET blobs/{own}": {},
         "GET blobs/{own}/mask.png": {},
+        "GET audit": {"params": within},
+        "GET judgements": {"params": within},
         "POST parse": {"json": {"query": compound}},
         "POST query": {"json": query},
         "POST rank": {"json": query | {"image_id": page[0]}},
         "POST explain": {"json": query | {"image_id": image}},
+        "POST candidates": {"json": query},
         "POST export": {"json": query | {"format": "coco"}},
         "POST code": {"json": query | {"language": "compiled"}},
         "POST teach": {"json": within | stage.marks | {"name": "timed"}},
@@ -304,7 +308,13 @@ def requests(stage):
 
 def requests_in_words(stage):
     typed = {"query": SENTENCE, "collection": stage.name}
-    return {"POST interpret": {"json": typed}, "POST search": {"json": typed}}
+    page = [x.id for x in stage.db.images(limit=200, collection=stage.name)]
+    return {
+        "POST interpret": {"json": typed},
+        "POST search": {"json": typed},
+        "POST facets": {"json": {"collection": stage.name, "among": page}},
+        "GET images/{image}/tags": {},
+    }
 
 
 def commands(stage):
@@ -315,7 +325,7 @@ def commands(stage):
         "collections": ["collections"],
         "query": query,
         "query --sheet": [*query, "--sheet", f"{folder}/sheet.png"],
-        "query --bind FILE": ["query", "like(:q)", "-c", name, "--bind", f"q={PHOTO}@0.5,0.5"],
+        "query --bind FILE": ["query", "like(:q)", "-c", name, "--bind", f"q={PHOTO}@0,0,0.5,0.5"],
         "why": ["why", compound, f"i{image}", "-c", name],
         "teach": ["teach", "timed", "--good", str(own)],
         "export": ["export", compound, "-c", name, "--coco", f"{folder}/out.json"],
@@ -323,6 +333,7 @@ def commands(stage):
         "show": ["show", f"i{image}"],
         "ingest a stored file": ["ingest", PHOTO, "-c", name],
         "worker --once, with no row waiting": ["worker", "--once"],
+        "refresh, with nothing to do": ["refresh", "-c", name],
         "doctor": ["doctor"],
     }
 

@@ -23,7 +23,9 @@ class Detector:
         name = recipes.find("objects").model["detector"]
         processor = AutoProcessor.from_pretrained(name)
         model = OwlViTForObjectDetection.from_pretrained(name)
-        tokens = processor(text=[PROMPT.format(x) for x in self.classes], return_tensors="pt")
+        tokens = processor(
+            text=[PROMPT.format(x) for x in self.classes], padding=True, return_tensors="pt"
+        )
         texts = model.owlvit.text_projection(model.owlvit.text_model(**tokens).pooler_output)
         return processor, model, texts
 

@@ -11,7 +11,7 @@ CLASSES = ["void", "sky", "grass", "dog", "cat"]
 COLORS = np.array([(0, 0, 0), (110, 160, 235), (50, 140, 60), (130, 80, 40), (235, 220, 60)])
 # How many dogs and cats the pictures hold, in turn. Any five in a row have enough of each count.
 ANIMALS = [(3, 2), (3, 2), (3, 2), (1, 0), (0, 1)]
-PICTURES = 30  # enough for a class, and a pair of classes, to be searched for
+PICTURES = 25  # enough to search for a pair of classes, and to leave some after twenty marks
 COREL_WORDS = ["tiger", "zebra", "horses", "polar", "grizzly", "plane"]
 
 
@@ -52,7 +52,7 @@ def _save(pixels, path):
 
 def _coco(folder):
     images, annotations, captions, near_misses = [], [], {}, []
-    for number in range(1, PICTURES + 1):
+    for number in range(1, 2 * PICTURES + 1):
         scene, name = Scene(number, number // 2), f"{number:012}.jpg"
         _save(scene.rgb, folder / "images" / name)
         images.append({"id": number, "file_name": name, "width": WIDTH, "height": HEIGHT})
