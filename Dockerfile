@@ -2,6 +2,7 @@
 #
 #   docker build -t blobsql .
 #   docker run -e BLOBSQL_DB=postgresql://... -v ~/Pictures:/photos:ro blobsql ingest /photos --recipe objects
+#   docker run -e BLOBSQL_DB=postgresql://... -v /srv/uploads:/srv/uploads:ro blobsql worker --root /srv/uploads
 #
 # Its commands have been run on Debian 12 with Python 3.11, but the image itself has not been built.
 FROM python:3.11-slim-bookworm

@@ -25,6 +25,7 @@ from project import ROOT
 # Each of these gets an empty database.
 WITHOUT_MODELS = [
     "ingest.edits DATA/corel1k --photos 1",
+    "ingest.environment",
     "ingest.files DATA/corel1k",
     "ingest.following DATA --recipe obir --photos 2 --rows 10 --runs 1 --jobs 1",
     "ingest.own_regions DATA/coco --photos 2",
@@ -43,6 +44,7 @@ WITH_SEMANTIC = [
 # its peers get small untrained models, since the real ones would take several minutes.
 WITH_OBJECTS = [
     "ingest.objects DATA --photos 1",
+    "ingest.refresh coco",
     "ingest.upload DATA/corel1k/cats/23.jpg --runs 1",
     "interfaces.calls large --runs 0",
     "interfaces.words --quick",

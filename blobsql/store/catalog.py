@@ -31,7 +31,8 @@ def version(session: Session) -> int:
     if found > FORMAT:
         raise SetupError(
             f"this database has blobsql format {found}, and this program knows only {FORMAT}",
-            hint="Upgrade the blobsql package.",
+            # A backend keeps the code that it first imported.
+            hint="Upgrade the blobsql package. If that is done, reconnect.",
         )
     return found
 

@@ -245,6 +245,7 @@ CALLS = {
     "follow": lambda db, x: db.follow("pg_class", "oid", "relname", x.collection),
     "unfollow": lambda db, x: db.unfollow(x.collection),
     "work": lambda db, x: db.work(jobs=0).to_dict(),
+    "refresh": lambda db, x: db.refresh(x.collection),
     "init": lambda db, x: db.init(),
     "distribute": lambda db, x: db.distribute(),
 }
@@ -373,6 +374,7 @@ def test_others_change_nothing_that_a_tenant_gets(new_database, url, policy, man
     assert refused == {"init", "distribute", "share_example", "embeddings", "tags"} | {
         "follow",
         "unfollow",
+        "refresh",
     }
     assert "('outlives',)" in alone["remove", 1]  # though both of its images are gone by then
     assert [(x, alone[x], among_others[x]) for x in alone if alone[x] != among_others[x]] == []
