@@ -186,7 +186,7 @@ class ImageBounds:
                 if cosines.worth_a_scan(len(wanted)):
                     self._scan(cosines, needs[place:])
                     wanted = cosines.above(self._reaching(images, threshold), level)
-                cosines.tighten_above(wanted, level - self._context.tuning.spare_levels)
+                cosines.tighten_above(wanted, level)
             else:
                 continue
             before, images = len(images), self._reaching(images, threshold)

@@ -71,6 +71,7 @@ class BestCosines(KnownBounds):
         self._one_row_each = scope == "image" or pack.ranks_blobs
         self.column = cast(EmbeddingColumn, table.columns[part.feature])
         self.row_bounds: RowBounds | None = None  # from a scan in this search
+        self._cheap_level = 0  # that few of those reach
         words = None if pack.ranks_blobs else table.words.get(part.feature)
         word = words.find(part.descriptor) if words else None
         if words and word is not None:
@@ -107,23 +108,28 @@ class BestCosines(KnownBounds):
         first = group[0]
         table, check_cancel = first._table, first._context.check_cancel
         directions = [x._vector / np.float32(x._length) for x in group]
-        found = quantized_index.scan(
-            table.quantized[first._part.feature], table.size, directions, check_cancel
-        )
+        index = table.quantized[first._part.feature]
+        found = quantized_index.scan(index, table.size, directions, check_cancel)
         for each, rows in zip(group, found, strict=True):
+            # Without a bound, these rows' images would seem the best, and set a low threshold.
+            rows.replace(index.outliers, each._cosines(index.outliers))
             best: Array = rows.sums
             if not first._one_row_each:
                 best = reduce_runs(np.maximum, best, table.starts, 0)
             cosines = best.astype(np.float32) * np.float32(rows.unit) + np.float32(rows.base)
             each.narrow(slice(None), 0, levels.of_cosines(cosines))
             each.row_bounds = rows
+            cheap = rows.cosine_of_share(first._context.tuning.spare_rows)
+            each._cheap_level = int(levels.of_cosines(np.array(cheap)))
 
     def tighten_above(self, images: Ints, level: int) -> None:
         """Make each image's bounds tight, unless its level turns out to be under `level`.
 
-        After a scan, only the rows that may reach that level are compared.
+        After a scan, only the rows that may reach that level are compared. If they are few, so are
+        those of some lower levels, which the next page or an added term will need.
         """
         table = self._table
+        level = min(level, max(level - self._context.tuning.spare_levels, self._cheap_level))
         if not self.row_bounds or level <= 0:
             best = self._best_of(*table.rows(images))
             self.narrow(images, best, best)
@@ -161,14 +167,17 @@ class BestCosines(KnownBounds):
 
     def _best_of(self, rows: Ints, offsets: Ints) -> Bytes:
         """Compare some rows in full, and return the best level in each of their runs."""
+        return levels.of_cosines(reduce_runs(np.maximum, self._cosines(rows), offsets, -np.inf))
+
+    def _cosines(self, rows: Ints) -> Floats:
         codes, found = self.column.codes, np.empty(len(rows))
         size = _BYTES_PER_STEP // codes.shape[1]
         for start in range(0, len(rows), size):
             self._context.check_cancel()
             some = slice(start, start + size)
             found[some] = Int8Rows(codes, rows[some]).dot(self._vector)
-        found /= np.sqrt(self.column.squares.take(rows))
-        return levels.of_cosines(reduce_runs(np.maximum, found, offsets, -np.inf) / self._length)
+        found /= np.sqrt(self.column.squares.take(rows)) * self._length
+        return found
 
     @cached_property
     def _vector(self) -> Floats:

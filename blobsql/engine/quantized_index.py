@@ -139,6 +139,15 @@ class RowBounds(NamedTuple):
         """Return a sum that every row with this cosine or more has."""
         return int(min(max((cosine - self.base) / self.unit, 0), LARGEST_SUM))
 
+    def replace(self, rows: Ints, cosines: Floats) -> None:
+        """Replace some rows' bounds with their true cosines."""
+        self.sums[rows] = np.ceil((cosines - self.base) / self.unit).clip(0, LARGEST_SUM)
+
+    def cosine_of_share(self, share: float) -> float:
+        """Estimate the bound that only this share of the rows exceed."""
+        sample = np.sort(self.sums[:: len(self.sums) // _SAMPLE_SIZE | 1])
+        return self.base + self.unit * float(sample[-1 - int(share * (len(sample) - 1))])
+
 
 def scan(
     index: Quantized, size: int, directions: Sequence[Floats], check_cancel: CancelCheck

@@ -53,7 +53,7 @@ class Vocabulary:
         """The words in the form that a pack's word table is built from."""
         codes = np.frombuffer(b"".join(self.descriptors), np.int8).reshape(len(self.words), -1)
         distances = np.full(len(codes), self.curve.distance_at(self.cutoff))
-        return WordList(self.feature, codes, 1 - distances / (2 * self.space.scale))
+        return WordList(self.feature, codes, (1 - distances / (2 * self.space.scale)).clip(-1, 2))
 
     @cached_property
     def directions(self) -> Floats:

@@ -262,6 +262,7 @@ def test_the_index_finds_what_scoring_every_image_does(length, text, seed, curve
         scan_cost=data.draw(st.sampled_from([0, 0.3, 1])),  # always scan, sometimes, or never
         chunk_growth=2,
         spare_levels=data.draw(st.sampled_from([0, 12])),
+        spare_rows=0.5,
         min_rows_for_rounds=0,
         max_row_bounds=data.draw(st.sampled_from([0, 10**6])),
     )
