@@ -307,6 +307,10 @@ def test_photos_labels_and_names_are_found(shop):
     assert browsing.images(*where, "place=zürich P3") == [ids[3]]
     assert browsing.labels(*where, 5) == ["Cow", "ox"]
     assert [x["name"] for x in browsing.names(*where, "blobworld/1")] == ["herd"]
+    shop.rename_example("herd", "cattle")
+    for shown in (ids[:5], ids[3:]):
+        shop.judge(":cattle", "looks", shown, shown[:1])
+    assert [(x.shown, x.ticked) for x in shop.judgements()] == [(ids[3:], [ids[3]])]
     assert set(browsing.sample(*where, 100)) == set(ids)
 
 

@@ -96,6 +96,9 @@ def test_tags_and_facets_are_words_to_click_and_labels_are_told_from_them(page, 
     page.locator("#ranking .caption").first.click()
     press(page.get_by_role("group", name="What it shows"), "ball")
     shows(page, db, db.interpret("ball", collection=things), collection=things)
+    page.fill("#text", "label('head') AND count(label('cow')) >= 2 WEIGHT 0.5")
+    expect(page.locator("#ranking .card").first.locator(".mark")).to_have_count(3)
+    expect(page.locator("#ranking .card:has(.weak) .name")).to_have_text(["farm0", "farm2"])
     search(page, "label: head")
     shows(page, db, "label('head')", collection=things)
 

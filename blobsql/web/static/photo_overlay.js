@@ -71,12 +71,13 @@ export class Photo {
     this.#others.setAttribute("d", blobs.map((x) => outline(this.picture, x)).join(""));
   }
 
-  /** Outline blobs, each given as `{ blob, color, against }`, and dim the rest a little. */
+  /** Outline blobs, each given as `{ blob, color, against, weak }`, and dim the rest a little. */
   mark(marks) {
-    const summarised = (some) => some.map((x) => [x.blob.number, x.color, x.against]).join();
+    const summarised = (some) =>
+      some.map((x) => [x.blob.number, x.color, x.against, x.weak]).join();
     if (summarised(marks) === summarised(this.#marked)) return;
     this.#marked = marks;
-    const wanted = marks.filter((x) => !x.against).map((x) => x.blob);
+    const wanted = marks.filter((x) => !x.against && !x.weak).map((x) => x.blob);
     this.#marks.replaceChildren(
       ...(wanted.length ? dimOutside(this.picture, wanted) : []),
       ...marks.flatMap((mark, place) => markOutline(this.picture, mark, marks.slice(place + 1))),
@@ -177,11 +178,11 @@ const outlinesOverlap = (a, b) =>
  * Return a blob's outline. It is drawn just inside the blob, so that a neighbour's shows too, but
  * outside a very small box. It is wider for each colour of the `later` marks that may cover it.
  */
-function markOutline(picture, { blob, color, against }, later) {
+function markOutline(picture, { blob, color, against, weak }, later) {
   const d = outline(picture, blob);
   const over = later.filter((x) => x.color !== color && outlinesOverlap(blob, x.blob));
   const style = { "--term": color, "--above": new Set(over.map((x) => x.color)).size };
-  const path = svg("path", { class: against ? "mark against" : "mark", d, style });
+  const path = svg("path", { class: `mark ${against ? "against" : weak ? "weak" : ""}`, d, style });
   return clipped(isSmallBox(blob) ? outside(picture, blob) : d, path);
 }
 

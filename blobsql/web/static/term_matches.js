@@ -20,6 +20,8 @@ export function matchesOf(tree, { picture, matches }) {
       place: all.indexOf(leaf),
       color: leaf ? termColor(all.indexOf(leaf)) : ANY_TERM,
       against: against !== Boolean(spare),
+      // Where the cutoff divides "is" from "is not", a blob under it is only the nearest miss.
+      weak: state.collection.words && !against && match.score < state.collection.cutoff,
     }));
     // Outline an unwanted blob only if it is what makes the term fail.
     const showUnwanted = match.score >= state.collection.cutoff ? against : !against;
