@@ -105,7 +105,7 @@ function card(picture) {
     "data-image": picture.id,
     style: { "--ratio": aspectRatio(picture) },
   };
-  const foot = html("div", { class: "foot" }, chips, verdicts);
+  const foot = html("div", { class: "foot" }, verdicts, chips);
   const element = html("li", attributes, photo.element, caption, foot);
 
   const chip = (match) =>

@@ -74,7 +74,7 @@ function reasons(match, rows) {
   const badge = (text, kind = "") => html("span", { class: `badge ${kind}` }, text);
   const fails = (value) => value < cutoff && badge(`fails: under ${cutoff}`, "fails");
   const line = (words, value, badges) =>
-    html("p", {}, words, badges, html("b", {}, value.toFixed(3)));
+    html("p", {}, words, html("span", {}, badges, html("b", {}, value.toFixed(3))));
   // The badges stand beside the last score that is the term's own, and not a blend's.
   const last = steps.findLastIndex((x) => x.step !== "blend");
   const badgesAt = (at) =>
