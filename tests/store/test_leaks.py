@@ -200,7 +200,10 @@ CALLS = {
     "save_example": lambda db, x: db.save_example("kept", x.n),
     "teach": lambda db, x: db.teach("learnt", [x.n], [3]),
     "share_example": lambda db, x: db.share_example(x.name),
-    "rename_example": lambda db, x: db.rename_example(x.name, "renamed"),
+    "rename_example": lambda db, x: [  # and back, since later calls use the name
+        db.rename_example(x.name, "renamed"),
+        db.rename_example("renamed", x.name),
+    ],
     "judge": lambda db, x: db.judge("like(b1)", "looks", [2, x.n], [x.n]),
     "compact": lambda db, x: db.compact(),
     "query": lambda db, x: [*db.query(f"like(b{x.n})", None)],
