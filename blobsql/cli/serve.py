@@ -14,6 +14,7 @@ from blobsql.cli.program import (
     db_option_value,
     device_option,
     main,
+    roots_option,
 )
 from blobsql.errors import SetupError, UsageError
 
@@ -36,9 +37,12 @@ _LOOPBACK = "127.0.0.1"
     metavar="SECRET",
     help="The secret. Default: BLOBSQL_TOKEN, which the process list doesn't show, or a new one.",
 )
+@roots_option
 @device_option
 @database_option
-def serve(port: int, collection: str | None, launch: bool, token: str | None) -> None:
+def serve(
+    port: int, collection: str | None, launch: bool, token: str | None, roots: tuple[str, ...]
+) -> None:
     """Serve a page for browsing and searching, and its JSON API, to those who have its link."""
     import secrets
     import socket
@@ -57,7 +61,7 @@ def serve(port: int, collection: str | None, launch: bool, token: str | None) ->
         names = [row["name"] for row in database.collections()]
     if collection and collection not in names:
         raise catalog.unknown(collection)
-    application = app.create(address(db_option_value()), token)
+    application = app.create(address(db_option_value()), token, roots)
 
     try:
         listener = socket.create_server((_LOOPBACK, port))

@@ -1,14 +1,16 @@
 """The FastAPI application: static files, the API's routes, and access control around both."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Response
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+from blobsql.library.roots import Roots
 from blobsql.web import (
     collection_routes,
     error_responses,
@@ -30,16 +32,18 @@ _TYPES = {
 }
 
 
-def create(address: str | None, token: str) -> FastAPI:
+def create(address: str | None, token: str, roots: Sequence[str] = ()) -> FastAPI:
     """Return the ASGI application for a libpq connection string, or else the embedded server.
 
-    Its API answers only those who have the secret `token`.
+    Its API answers only those who have the secret `token`. It reads the paths and URLs of a
+    followed table only under `roots`.
     """
+    checked_roots = Roots(roots)
 
     @asynccontextmanager
-    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, DatabasePool]]:
+    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with DatabasePool(address) as databases:
-            yield {"databases": databases}
+            yield {"databases": databases, "roots": checked_roots}
 
     app = FastAPI(
         title="blobsql",

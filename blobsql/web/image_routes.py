@@ -1,10 +1,10 @@
 """API routes for pictures, blobs and masks, of both stored images and uploads."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -12,13 +12,16 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from blobsql.errors import PictureError
 from blobsql.library import originals
 from blobsql.library.inputs import reason
+from blobsql.library.roots import Roots
 from blobsql.model.arrays import Array, concat_ranges
 from blobsql.model.blob import Blob
 from blobsql.model.image import Original
 from blobsql.pictures import formats, labelmaps
 from blobsql.pictures.thumbnails import thumbnail
-from blobsql.store import blobs, inventory, pictures
+from blobsql.store import blobs, following, inventory, pictures
 from blobsql.web.pool import DatabasePool, Pool
+
+T = TypeVar("T")
 
 router = APIRouter()
 
@@ -33,7 +36,13 @@ async def _body(request: Request) -> bytes:
     return await request.body()
 
 
+async def _roots(request: Request) -> Roots:
+    roots: Roots = request.state.roots
+    return roots
+
+
 Upload = Annotated[bytes, Depends(_body)]
+ServerRoots = Annotated[Roots, Depends(_roots)]
 
 
 @router.get("/images")
@@ -66,11 +75,10 @@ def stored_pictures(
 
 
 @router.get("/images/{image_id}/original")
-def original(pool: Pool, image_id: int) -> Response:
+def original(pool: Pool, roots: ServerRoots, image_id: int) -> Response:
     """Return an image's original file, unless it has changed since it was ingested."""
-    stored = _original(pool, image_id)
     try:
-        data = originals.contents(stored)
+        data = _read_original(pool, roots, image_id, originals.contents)
     except (OSError, PictureError) as error:
         raise HTTPException(404, f"can't read the original: {reason(error)}") from None
     # The type comes from the content. One taken from the name could make a browser run the file.
@@ -123,28 +131,37 @@ def segment(pool: Pool, picture: Upload, collection: str | None = None) -> dict[
 @router.post("/region")
 def region(
     pool: Pool,
+    roots: ServerRoots,
     picture: Upload,
     box: Annotated[list[float], Query()],
     collection: str | None = None,
     image_id: int | None = None,
 ) -> dict[str, Any]:
     """Describe a box (left, top, right and bottom, in 0..1) of a stored image, or of the body."""
-    source = picture if image_id is None else _best_picture(pool, image_id)
+    source = picture if image_id is None else _best_picture(pool, roots, image_id)
     with pool.borrow() as db:
         found = db.segment(source, collection=collection).region(box=box)
     return {"name": _binding_name("box", found), "blob": found.to_dict()}
 
 
-def _original(pool: DatabasePool, image_id: int) -> Original:
+def _read_original(
+    pool: DatabasePool, roots: Roots, image_id: int, read: Callable[[Original], T]
+) -> T | bytes:
+    """Return an image's file, as `read` gives it. A followed table's is read only under `roots`."""
     with pool.borrow() as db:
-        inventory.require(db.session, None, [image_id])
-        return pictures.originals(db.session, [image_id])[image_id]
+        (image,) = inventory.require(db.session, None, [image_id])
+        stored = pictures.originals(db.session, [image_id])[image_id]
+        followed = following.was_followed(db.session, image.collection)
+        in_rows = following.originals(db.session, image.collection, [image_id]) if followed else {}
+    if not followed:
+        return read(stored)
+    return cast(bytes, originals.readable(stored, roots, in_rows.get(image_id)))
 
 
-def _best_picture(pool: DatabasePool, image_id: int) -> str | bytes:
+def _best_picture(pool: DatabasePool, roots: Roots, image_id: int) -> str | bytes:
     """Return an image's file or, failing that, its thumbnail."""
     with suppress(OSError, PictureError):
-        return originals.readable(_original(pool, image_id))
+        return _read_original(pool, roots, image_id, originals.readable)
     with pool.borrow() as db:
         return db.image(image_id).thumbnail
 

@@ -17,6 +17,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import blobsql
+import listings
 import paintings
 from blobsql.server import embedded
 from blobsql.web import app, pool, search_routes, snippets
@@ -189,6 +190,27 @@ def test_only_a_file_that_is_still_the_stored_source_is_served(web, db, sql, tmp
         assert web.post("/api/region", **region).is_success  # from the thumbnail
     assert web.get("/api/images/1/original").status_code == 404
     db.collection("served").drop()
+
+
+def test_a_followed_tables_originals_are_read_from_its_rows_or_under_a_root(new_database, tmp_path):
+    (file := tmp_path / "photo.png").write_bytes(paintings.png(53))
+    with new_database() as url, blobsql.connect(url) as db:
+        db.init()
+        sql = db.connection.execute
+        sql(f"{listings.TABLE}; CREATE TABLE files (id integer PRIMARY KEY, photo text)")
+        listings.insert(db.connection, [1])
+        sql("INSERT INTO files VALUES (1, %s)", [str(file)])
+        for table in ("listings", "files"):
+            sql("SELECT blobsql.follow(%s, 'id', 'photo', NULL, %s)", [table, listings.RECIPE])
+        db.work(jobs=0, roots=[tmp_path])
+        in_row, in_file = (
+            f"/api/images/{db.images(collection=x)[0].id}/original" for x in ("listings", "files")
+        )
+        with TestClient(app.create(url, TOKEN), base_url=OWN, headers=SECRET) as web:
+            assert web.get(in_row).content == listings.photo(1)
+            assert (web.get(in_file).status_code, "--root" in web.get(in_file).text) == (404, True)
+        with TestClient(app.create(url, TOKEN, [tmp_path]), base_url=OWN, headers=SECRET) as web:
+            assert web.get(in_file).content == file.read_bytes()
 
 
 def test_copied_python_names_the_database_but_not_its_password():
