@@ -30,8 +30,8 @@ class Tuning(NamedTuple):
 
     # Tightening the bounds of embeddings
     scan_cost: float = 0.12  # of scanning a quantized embedding, where comparing a full one costs 1
-    spare_levels: int = 16  # at most, are tightened beyond the threshold for later searches
-    spare_rows: float = 0.02  # if no more than this share of the rows reach them
+    spare_levels: int = 20  # at most, are tightened beyond the threshold for later searches
+    spare_rows: float = 0.03  # if no more than this share of the rows reach them
     min_rows_for_rounds: int = 8192  # under a NOT, fewer rows are all compared at once
     max_row_bounds: int = 2**23  # that are kept from a pack's scans, at two bytes each
 
