@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from blobsql.engine import fast_scan, levels
+from blobsql.engine.known_bounds import BestCosines
 from blobsql.engine.pack import Pack
-from blobsql.engine.tuning import CancelCheck
+from blobsql.engine.tuning import CancelCheck, Context
 from blobsql.engine.word_table import WordList, best_cosines
+from blobsql.language.plan import Part
 from blobsql.model.arrays import Bytes, Floats, Ints, Mask
 from blobsql.model.distances import Embedding
 from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import DECAY, Curve, Falloff
 from blobsql.vision import features
+
+_MAX_SCANNED = 64  # for more words than this, one product with every blob is quicker
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,21 +84,46 @@ class Vocabulary:
         """Return which of some images of a pack show each word, as a row of bits for each word.
 
         Each row has a bit for every image of the pack. The pack's word table gives the rows of its
-        words, and for any others the images' blobs are read.
+        words. A few other words are found by a scan, and for many the images' blobs are read.
         """
-        table, codes, cutoffs = pack.tables["blob"], self.listed.codes, self.listed.cutoffs
+        table, count = pack.tables["blob"], len(self.words)
         chosen = np.zeros(len(pack), bool)
         chosen[images] = True
-        bits, unknown = np.tile(np.packbits(chosen), (len(codes), 1)), np.arange(len(codes))
+        bits, unknown = np.tile(np.packbits(chosen), (count, 1)), np.arange(count)
         if words := table.words.get(self.feature):
             known, rows = words.shown(self.listed)
             bits[known] &= rows
             unknown = unknown[~known]
-        if len(unknown):
-            column: Any = table.columns[self.feature]
-            shown = np.zeros((len(unknown), len(pack)), bool)
-            each = best_cosines(codes[unknown], column, table.starts, images, check_cancel)
-            for some, cosines in each:
-                shown[:, images[some]] = (cosines >= cutoffs[unknown]).T
-            bits[unknown] = np.packbits(shown, axis=1)
+        if len(unknown) > _MAX_SCANNED:
+            bits[unknown] = np.packbits(self._compared(pack, unknown, images, check_cancel), axis=1)
+            return bits
+        for start in range(0, len(unknown), fast_scan.MAX_QUERIES):
+            some = unknown[start : start + fast_scan.MAX_QUERIES]
+            bits[some] = np.packbits(self._scanned(pack, some, images, check_cancel), axis=1)
         return bits
+
+    def _compared(self, pack: Pack, words: Ints, images: Ints, check_cancel: CancelCheck) -> Mask:
+        """Return (words, all of the pack's images): which of `images` show them, by every blob."""
+        table, shown = pack.tables["blob"], np.zeros((len(words), len(pack)), bool)
+        column: Any = table.columns[self.feature]
+        codes, cutoffs = self.listed.codes[words], self.listed.cutoffs[words]
+        for some, cosines in best_cosines(codes, column, table.starts, images, check_cancel):
+            shown[:, images[some]] = (cosines >= cutoffs).T
+        return shown
+
+    def _scanned(self, pack: Pack, words: Ints, images: Ints, check_cancel: CancelCheck) -> Mask:
+        """Do as `_compared` does, but compare only the images that one scan leaves in doubt."""
+        parts = (Part.of(self.feature, self.space, 1, self.descriptors[x]) for x in words)
+        group = [BestCosines(pack, "blob", x, None, Context(check_cancel)) for x in parts]
+        if any(x.is_word for x in group) or not group[0].worth_a_scan(len(images)):
+            return self._compared(pack, words, images, check_cancel)
+        BestCosines.scan(group)
+        shown = []
+        for word, known in zip(words, group, strict=True):
+            near = self.listed.cutoffs[word] + np.array([-levels.ROUNDING, levels.ROUNDING])
+            lowest, highest = levels.of_cosines(near).tolist()
+            known.tighten_above(known.above(images, lowest), lowest)
+            sure = known.lower > highest  # only the bounds of `images` have been raised
+            doubtful = images[(known.upper[images] >= lowest) & ~sure[images]]
+            shown.append(sure | self._compared(pack, np.array([word]), doubtful, check_cancel)[0])
+        return np.array(shown)

@@ -9,7 +9,7 @@ import pytest
 import accounts
 import blobsql
 import crowd
-from blobsql.engine import known_bounds
+from blobsql.engine import known_bounds, word_scores
 from blobsql.store import catalog, index, vocabularies
 from blobsql.store.index import packs
 from blobsql.store.index.bounds_cache import BoundsCache
@@ -120,6 +120,19 @@ def test_facets_from_the_word_table_count_what_queries_find(client):
     # A release may change a word's curve, and with it the cosine of its cutoff.
     moved = type(words)(words.feature, words.codes, words.cutoffs + 0.001)
     assert not table.shown(moved)[0].any()
+
+
+def test_other_words_are_counted_by_a_scan_as_by_comparing_every_blob(client, monkeypatch):
+    collection = catalog.find(client.session, "default")
+    (pack,) = packs.open_packs(Tables(client.session), collection)
+    blobs = pack.tables["blob"].columns["objects"].codes[69:2000:345]
+    words = {str(n): x.tobytes() for n, x in enumerate(blobs)}
+    vocabulary = word_scores.Vocabulary.of(collection.recipe, "objects", words)
+    images = np.arange(0, len(pack), 2)
+    scanned = vocabulary.shown(pack, images, lambda: None)
+    monkeypatch.setattr(word_scores, "_MAX_SCANNED", 0)
+    assert np.array_equal(scanned, vocabulary.shown(pack, images, lambda: None))
+    assert np.bitwise_count(scanned).sum() > 20
 
 
 def test_each_tenant_has_its_own_entries(url, db, sql):
