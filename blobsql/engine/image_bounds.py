@@ -59,6 +59,7 @@ class PlanBounds:
     def __init__(self, plan: Plan, ranks_blobs: bool, cache: Cache | None) -> None:
         self.plan, self.ranks_blobs, self.cache = plan, ranks_blobs, cache
         self.parts = {x: part for x in matches(plan) if (part := x.embedding)}
+        self.has_cells = any(x.has_cells for x in matches(plan))
         self.keys: dict[Term, bytes] = {
             x: json.dumps(plan_json.encode(x)).encode()
             for x in terms(plan)
@@ -140,7 +141,7 @@ class ImageBounds:
     """
 
     def __init__(self, shared: PlanBounds, pack: Pack, context: Context) -> None:
-        self._shared, self._pack, self._context = shared, pack, context
+        self.shared, self._pack, self._context = shared, pack, context
         self._by_embedding: dict[tuple[str, str, bytes], BestCosines] = {}
         self._cosines = {x: self._best_cosines(x, part) for x, part in shared.parts.items()}
         self._scales = {x: shared.scale(x, known.origin) for x, known in self._cosines.items()}
@@ -150,18 +151,18 @@ class ImageBounds:
 
     def possible(self, allowed: Mask, threshold: float) -> Ints:
         """Return the allowed images that pass a quick test of the matches that a plan requires."""
-        for need in self._shared.needs(threshold):
+        for need in self.shared.needs(threshold):
             if need.required and need.at_least and (level := self._level(need)):
                 allowed = allowed & (self._cosines[need.match].upper >= level)
         return allowed.nonzero()[0]
 
     def upper(self, images: Ints) -> Floats:
         """Return an upper bound of each image's score, before that is rounded."""
-        return combine_scores(self._shared.plan, partial(self._of_term, images))
+        return combine_scores(self.shared.plan, partial(self._of_term, images))
 
     def prepare(self, images: Ints) -> None:
         """If nothing is known of any match, find out enough to guess which images are best."""
-        needs = [x for x in self._shared.needs(0) if x.at_least]
+        needs = [x for x in self.shared.needs(0) if x.at_least]
         if needs and all(self._cosines[x.match].is_new for x in needs):
             first = self._cosines[needs[0].match]
             if first.worth_a_scan(len(images)):
@@ -171,7 +172,7 @@ class ImageBounds:
 
     def tighten(self, images: Ints, threshold: float, few: float) -> Ints:
         """Return the images that may reach a threshold, tightening matches until `few` are left."""
-        needs = self._shared.needs(threshold)
+        needs = self.shared.needs(threshold)
         for place, need in enumerate(needs):
             cosines, level = self._cosines[need.match], self._level(need)
             if len(images) <= few:
@@ -190,7 +191,7 @@ class ImageBounds:
             else:
                 continue
             before, images = len(images), self._reaching(images, threshold)
-            self._shared.shares_left[need.match] = len(images) / before
+            self.shared.shares_left[need.match] = len(images) / before
         return images
 
     def scoring_threshold(self, threshold: float) -> float:
@@ -203,7 +204,7 @@ class ImageBounds:
     def record(self, images: Ints, scored: Scored, threshold: float) -> None:
         """Note the scores of counts, relations and `same`, as scoring at a threshold gave them."""
         if self._scores:
-            plan = self._shared.plan
+            plan = self.shared.plan
             thresholds = dict(term_thresholds(plan, threshold))
             for term, scores in zip(terms(plan), scored.term_scores.T, strict=True):
                 if term in self._scores:
@@ -221,7 +222,7 @@ class ImageBounds:
         """Return the bounds for a match's embedding. Matches with the same one share them."""
         if (key := (match.scope, part.feature, part.descriptor)) not in self._by_embedding:
             self._by_embedding[key] = BestCosines(
-                self._pack, match.scope, part, self._shared.cache, self._context
+                self._pack, match.scope, part, self.shared.cache, self._context
             )
         return self._by_embedding[key]
 

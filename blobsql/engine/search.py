@@ -8,9 +8,9 @@ chunk:
 3. the remaining candidates are scored exactly, from the highest upper bound down, which raises the
    threshold for the next chunk.
 
-For a plan with embeddings, `image_bounds` both orders and filters the images. For any other plan,
-cells do: its first chunks are images near an example (seeds), and a single term reads only its
-nearest rows.
+For a plan with embeddings, or with only labels and conditions, `image_bounds` both orders and
+filters the images. For any other plan, cells do: its first chunks are images near an example
+(seeds), and a single term reads only its nearest rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -97,7 +97,7 @@ def search(
         each = _PackSearch(plan, pack, selection, top, selectivity, context, stages)
         if not each.worth_filtering(each.selected_count):
             each.score_all(cache)
-        elif shared.parts:
+        elif shared.parts or not shared.has_cells:
             each.search_by_bounds(ImageBounds(shared, pack, context), done)
         elif not each.search_single_term():
             each.search_by_cells()
@@ -157,17 +157,16 @@ class _PackSearch:
         self._stages.end("scored", len(images))
 
     def search_by_bounds(self, bounds: ImageBounds, done: int) -> None:
-        """Search for a plan with embeddings, after `done` images of other packs."""
+        """Search by bounds of whole images, after `done` images of other packs."""
         top, growth = self._top, self._context.tuning.chunk_growth
         batch_size = (top.k or self.selected_count) * 5 // 4 + 1
-        has_cells = any(x.has_cells for x in matches(self._plan))
         if top.k and not top.full:
             bounds.prepare(self.selected.nonzero()[0])
         size = max(batch_size, growth * done)
         for chunk in self._best_first(bounds, self.selected, size, growth):
             # Even the first chunk is tightened, so that the next search knows it from the rest.
             chunk = bounds.tighten(chunk, self._threshold, self._few_images * top.full)
-            if has_cells and self.worth_filtering(len(chunk)):
+            if bounds.shared.has_cells and self.worth_filtering(len(chunk)):
                 chunk = self._filter(self._mask_of(chunk))
             self._stages.end("bounds", len(chunk))
             if len(chunk) <= 2 * batch_size:

@@ -42,10 +42,12 @@ class TopK:
 
     def may_enter(self, upper: Floats, ids: Ints) -> Mask:
         """Return which images may get in, given upper bounds of their scores before rounding."""
-        if self.threshold > 0 or not self.full:
-            return upper >= self.threshold * (1 - _ROUNDING)
+        reaches = upper >= self.threshold * (1 - _ROUNDING)
+        if not self.full or 0 < self.threshold < 1:
+            return reaches
+        # Very many images may tie at 0 or at 1, and a tie goes to the lower id.
         wins_a_tie: Mask = ids < self._parts[0].ids[-1]
-        return (upper > 0) | wins_a_tie
+        return reaches & wins_a_tie if self.threshold else (upper > 0) | wins_a_tie
 
     def ranking(self) -> Scored:
         """Return the top k by falling score, then rising id, and update the threshold."""

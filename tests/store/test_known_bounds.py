@@ -92,6 +92,13 @@ def test_a_word_or_a_term_that_any_connection_searched_for_is_not_compared_again
     assert sum(compared) < 10 * crowd.BLOBS
 
 
+@pytest.mark.parametrize("query", ["label('x')", "NOT label('x')", "'dog' AND named('x.jpg')"])
+def test_images_that_all_tie_are_not_all_scored(client, query):
+    assert [x.image_id for x in client.query(query, 3)] == [1, 2, 3]
+    stages = {x["stage"]: x["images"] for x in client.profile(query, 3)}
+    assert stages["scored"] < crowd.IMAGES / 4
+
+
 def test_a_changed_image_is_scored_afresh(client):
     last = client.query("b200", None)[-1].image_id
     assert last != client.query("b200", 2)[1].image_id
