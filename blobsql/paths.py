@@ -27,8 +27,13 @@ def to_text(path: str) -> str:
 
 
 def from_text(text: str) -> bytes:
-    """Return the bytes of a stored path. It is the inverse of `to_text`."""
+    """Return the bytes of a stored path."""
     return unquote_to_bytes(text.removeprefix(_URI)) if text.startswith(_URI) else text.encode()
+
+
+def to_local(text: str) -> str:
+    """Return a stored path in the form that `open` takes. It is the inverse of `to_text`."""
+    return os.fsdecode(from_text(text))
 
 
 def is_absent(text: str) -> bool:

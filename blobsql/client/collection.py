@@ -348,6 +348,7 @@ class Collection:
         URLs are read only under `roots`.
         """
         from blobsql.library import export
+        from blobsql.library.roots import Roots
         from blobsql.procedures import arguments
 
         texts = self._key_texts(keys)
@@ -362,7 +363,9 @@ class Collection:
             request = self._request(query, bindings) | {"keys": texts}
             (found,) = self.session.call("matched_blobs", _encode_ids(among), **options, **request)
         all_blobs = all_blobs or query is None
-        how = export.Options(coco, yolo, crops, names or {}, shape, verbatim, all_blobs, roots)
+        how = export.Options(
+            coco, yolo, crops, names or {}, shape, verbatim, all_blobs, Roots(roots)
+        )
         return export.export(self.session, dict(found["images"]), found["names"], how)
 
     def save_example(self, name: str, blob: int | Blob) -> None:

@@ -1,6 +1,5 @@
 """`tune`: find the best value of a segmenter's parameter for each label (second paper, 5.3)."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -131,4 +130,4 @@ def _path_of(path: str | None, image: int) -> str:
         raise UsageError(
             f"image i{image} was not ingested from a file", hint="Tune on a collection of files."
         )
-    return os.fsdecode(paths.from_text(path))
+    return paths.to_local(path)

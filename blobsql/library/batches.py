@@ -148,7 +148,7 @@ def _on_disk(files: Iterable[SourceRow], images: dict[int, ImageRow]) -> dict[st
 def anchor(folder: str, origin: str | None) -> str:
     """Return `missing_files.anchor`, as it is stored, for a folder that was found in an origin."""
     root = origin if origin and Origin(origin).is_folder else None
-    return paths.to_text(missing_files.anchor(folder, root and os.fsdecode(paths.from_text(root))))
+    return paths.to_text(missing_files.anchor(folder, root and paths.to_local(root)))
 
 
 class _BatchWriter:

@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
@@ -27,7 +27,7 @@ from blobsql.model.arrays import Floats
 from blobsql.model.gc_pause import gc_paused
 from blobsql.model.region import checked_name
 from blobsql.pictures import thumbnails
-from blobsql.store import annotations, following, pictures
+from blobsql.store import annotations
 from blobsql.store.annotations import ImageContents
 from blobsql.store.session import Row, Session, Writer
 from blobsql.text import printable, quoted
@@ -49,7 +49,7 @@ class Options(NamedTuple):
     shape: str | None
     verbatim: bool
     all_blobs: bool
-    roots: "Iterable[str | os.PathLike[str]]"
+    roots: Roots
 
 
 class Exported(NamedTuple):
@@ -217,13 +217,11 @@ def _with_pictures(
 ) -> Iterator[tuple[ImageContents, Failure | None]]:
     """Write images' crops and their part of a YOLO set. Yield each image, with any failure."""
     collection, ids = batch[0].image.collection, [one.image.id for one in batch]
-    files, in_rows = pictures.originals(session, ids), following.originals(session, collection, ids)
-    roots = Roots(options.roots) if following.was_followed(session, collection) else None
+    files = originals.find(session, collection, ids, options.roots)
     tasks = []
     with ThreadPoolExecutor(_THREADS) as threads:
         for one in (x for x in batch if x.image.id in files):
-            original = files[one.image.id]
-            read = partial(originals.readable, original, roots, in_rows.get(original.id))
+            read = files[one.image.id].readable
             place = yolo.reserve(one.image) if yolo else None
             tasks.append((one, place, threads.submit(_write_pictures, one, read, place, options)))
     for one, place, task in tasks:

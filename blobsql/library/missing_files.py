@@ -56,5 +56,5 @@ def _holds_a_file(folder: str) -> bool:
     """Return whether a folder holds any file but those that systems leave on an empty mount."""
     return any(
         isinstance(x, Found) or (isinstance(x, Skipped) and x.reason not in (HIDDEN, COPIES))
-        for x in folder_walk.files(os.fsdecode(paths.from_text(folder)))
+        for x in folder_walk.files(paths.to_local(folder))
     )

@@ -1,9 +1,10 @@
 """Read the files that stored images came from, provided that they haven't changed since."""
 
 import io
-import os
+from collections.abc import Collection
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
@@ -13,42 +14,59 @@ from blobsql.library import urls
 from blobsql.library.roots import Roots
 from blobsql.model.image import Original
 from blobsql.pictures import decoding, sidecars
+from blobsql.store import following, pictures
+from blobsql.store.session import Writer
 
 _COMMON_FORMATS = {"JPEG": ".jpg", "PNG": ".png", "BMP": ".bmp", "WEBP": ".webp"}
+_NO_FILE = "it came from memory or a table, so there is no file to crop or open"
+_NO_ROW = "its row is gone, or this role may not read the whole table"
 
 
-def contents(original: Original) -> bytes:
-    """Return the bytes of an image's file. Raise PictureError if it has none, or has changed."""
-    if original.path is None:
-        raise PictureError("it came from memory or a table, so there is no file to crop or open")
-    if urls.is_url(original.path):
-        data = urls.read(original.path)
-    else:
-        file = Path(_local_path(original.path))
-        data = file.read_bytes() if file.stat().st_size == original.size else b""
-    return _verified(original, data)
+class OriginalFile(NamedTuple):
+    """Where an image's file is, and how it may be read. It can be sent to a worker.
 
-
-def _verified(original: Original, data: bytes) -> bytes:
-    """Return some bytes, or raise PictureError if they are not those that an image came from."""
-    if sha256(data).digest() != original.hash:
-        raise PictureError("the file has changed since it was ingested")
-    return data
-
-
-def readable(
-    original: Original, roots: Roots | None = None, in_row: bytes | None = None
-) -> str | bytes:
-    """Return an image's file for decoding. A local one is given by its path, for its sidecars.
-
-    A followed table's picture is `in_row`, or else is read under `roots`: others chose its path.
+    Only an image of a followed table has `roots`. Its picture is `in_row`, or else is read under
+    those roots, since whoever writes the table chose its path.
     """
-    if roots is not None:
-        if not (in_row or original.path):
-            raise PictureError("its row is gone, or this role may not read the whole table")
-        return _verified(original, in_row or roots.read(original.path or "")[1])
-    data, path = contents(original), original.path or ""
-    return data if urls.is_url(path) else _local_path(path)
+
+    stored: Original
+    roots: Roots | None
+    in_row: bytes | None
+
+    def read(self) -> bytes:
+        """Return the file's bytes. Raise PictureError if there is none, or it has changed."""
+        path = self.stored.path
+        if self.in_row:
+            data = self.in_row
+        elif path is None:
+            raise PictureError(_NO_ROW if self.roots else _NO_FILE)
+        elif self.roots:
+            _, data = self.roots.read(path)
+        elif urls.is_url(path):
+            data = urls.read(path)
+        else:
+            file = Path(paths.to_local(path))
+            data = file.read_bytes() if file.stat().st_size == self.stored.size else b""
+        if sha256(data).digest() != self.stored.hash:
+            raise PictureError("the file has changed since it was ingested")
+        return data
+
+    def readable(self) -> str | bytes:
+        """Return the file for decoding. A local one is given by its path, for its sidecars."""
+        data, path = self.read(), self.stored.path
+        return data if self.roots or not path or urls.is_url(path) else paths.to_local(path)
+
+
+def find(
+    session: Writer, collection: str, ids: Collection[int], roots: Roots
+) -> dict[int, OriginalFile]:
+    """Return the files of a collection's images, by id. Skip unknown ids."""
+    followed = following.was_followed(session, collection)
+    in_rows = following.originals(session, collection, ids) if followed else {}
+    return {
+        image: OriginalFile(stored, roots if followed else None, in_rows.get(image))
+        for image, stored in pictures.originals(session, list(ids)).items()
+    }
 
 
 def decoded(file: str | bytes, size: tuple[int, int]) -> Image.Image:
@@ -74,7 +92,3 @@ def plain_file(file: str | bytes) -> tuple[bytes, str] | None:
     if own.lower().replace("jpeg", "jpg") == suffix:
         suffix = own
     return (data, suffix) if is_upright else None
-
-
-def _local_path(path: str) -> str:
-    return os.fsdecode(paths.from_text(path))

@@ -20,7 +20,7 @@ from blobsql.errors import Error, SetupError, UsageError
 from blobsql.library import collection_lifecycle
 from blobsql.library.roots import Roots
 from blobsql.model.recipe import Recipe
-from blobsql.store import catalog, following, index, locks, pictures, saved_names, staging
+from blobsql.store import catalog, index, locks, pictures, saved_names, staging
 from blobsql.store.session import Writer
 from blobsql.text import first_few, quoted
 from blobsql.vision import recipes
@@ -80,8 +80,7 @@ def run(
     if (stored := catalog.stored_recipe(session, collection)) is None:
         raise catalog.unknown(collection)
     old = collection_lifecycle.resolve_recipe(collection, stored, None, {})
-    allowed = Roots(roots) if following.was_followed(session, collection) else None
-    with closing(_Refresh(session, collection, old, jobs, allowed)) as refresh:
+    with closing(_Refresh(session, collection, old, jobs, Roots(roots))) as refresh:
         refresh.stage()
         images, names = locks.in_transaction(session, partial(refresh.switch, relearn))
     missing = staging.without_original(session, collection)
@@ -104,7 +103,7 @@ class _Refresh:
         collection: str,
         old: Recipe,
         jobs: int | None,
-        roots: Roots | None,
+        roots: Roots,
     ) -> None:
         self._session, self._collection, self._old = session, collection, old
         self._jobs, self._roots, self._is_outdated = jobs, roots, is_outdated(old)
@@ -222,6 +221,7 @@ class _Refresh:
 
     def _tasks(self, images: Sequence[int], needs_original: bool) -> "list[Task]":
         """Read what workers need of some images, leaving out any that has been removed."""
+        from blobsql.library import originals
         from blobsql.library.refresh_task import Task
 
         session = self._session
@@ -229,14 +229,11 @@ class _Refresh:
             # Before the blobs, so that a change between the two reads makes the result stale.
             states = staging.states(session, images)
             stored = pictures.read(session, states, self._collection, skip_unknown=True)
-            originals = pictures.originals(session, list(states))
-            data = following.originals(session, self._collection, states)
+            files = originals.find(session, self._collection, states, self._roots)
         tasks = (
-            Task(x, states[x.id], originals[x.id], data.get(x.id), self._roots, needs_original)
-            for x in stored
-            if x.id in originals
+            Task(x, states[x.id], files[x.id], needs_original) for x in stored if x.id in files
         )
-        return [x for x in tasks if x.original.path or x.data or not needs_original]
+        return [x for x in tasks if x.file.stored.path or x.file.in_row or not needs_original]
 
 
 def _batches(ids: Sequence[int], size: int) -> list[Sequence[int]]:

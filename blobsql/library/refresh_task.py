@@ -10,16 +10,15 @@ descriptors stay. They are comparable with new ones, and were made from a sharpe
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.errors import PictureError, SetupError
-from blobsql.library import originals
-from blobsql.library.inputs import reason
-from blobsql.library.roots import Roots
-from blobsql.library.worker_task import FREE_MEMORY
-from blobsql.model.image import Original, StoredImage
+from blobsql.errors import PictureError
+from blobsql.library.originals import OriginalFile
+from blobsql.library.worker_task import result_or_reason
+from blobsql.model.image import StoredImage
 from blobsql.model.recipe import Recipe, Scope
 from blobsql.model.region import RegionSet
 from blobsql.pictures import alignment, decoding, labelmaps, thumbnails
@@ -30,32 +29,17 @@ from blobsql.vision.regions import Regions
 
 
 class Task(NamedTuple):
-    """A stored image, and where its original is. If it `needs_original`, it gets no other result.
-
-    A followed table holds the original's `data`, or else a path that is read only under `roots`.
-    """
+    """A stored image, and its original `file`. If it `needs_original`, it gets no other result."""
 
     image: StoredImage
     state: ImageState
-    original: Original
-    data: bytes | None
-    roots: Roots | None
+    file: OriginalFile
     needs_original: bool
 
 
 def process(tasks: Sequence[Task], old: Recipe, new: Recipe) -> list[Staged | str | None]:
     """Return each image's descriptors by the `new` recipe, or as text the reason for a failure."""
-    results: list[Staged | str | None] = []
-    for task in tasks:
-        try:
-            results.append(_staged(task, old, new))
-        except SetupError:
-            raise
-        except MemoryError as error:
-            raise SetupError("memory ran out", hint=FREE_MEMORY) from error
-        except Exception as error:
-            results.append(reason(error))
-    return results
+    return [result_or_reason(partial(_staged, task, old, new)) for task in tasks]
 
 
 def _staged(task: Task, old: Recipe, new: Recipe) -> Staged | None:
@@ -76,7 +60,7 @@ def _staged(task: Task, old: Recipe, new: Recipe) -> Staged | None:
 def _original(task: Task, side: int) -> Picture | None:
     """Return the picture that an image was made from, or None if it is gone or has changed."""
     with suppress(OSError, PictureError, ValueError):
-        picture = decoding.read(originals.readable(task.original, task.roots, task.data), side)
+        picture = decoding.read(task.file.readable(), side)
         # The same bytes give another picture if a sidecar has turned it since.
         stored, thumbnail = task.image.thumbnail, thumbnails.thumbnail(picture)
         transform = np.eye(3) if thumbnail == stored else alignment.align(stored, thumbnail)

@@ -152,7 +152,7 @@ def _checked_root(root: str) -> str:
 
 
 def _file_url_as_path(location: str) -> str:
-    return os.fsdecode(paths.from_text(location)) if location.startswith("file://") else location
+    return paths.to_local(location) if location.startswith("file://") else location
 
 
 def _joined(root: str, relative: str) -> str:

@@ -5,9 +5,10 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -25,6 +26,7 @@ from blobsql.store.image_writes import Description
 from blobsql.store.sources import name_of
 from blobsql.vision import segmenters
 
+T = TypeVar("T")
 Result: TypeAlias = Content | str  # text is the reason for a failure
 
 FREE_MEMORY = 'Free some memory, raise the container\'s limit, or give a lower "--jobs".'
@@ -60,15 +62,21 @@ def process(items: Sequence[Item], recipe: Recipe, gps: bool) -> list[Result]:
     if to_describe:
         segmenters.precompute([picture for _, picture, _ in to_describe.values()], recipe)
     for place, (content, picture, parsed) in to_describe.items():
-        try:
-            results[place] = _describe(items[place], content, picture, parsed, recipe)
-        except SetupError:
-            raise
-        except MemoryError as error:  # A picture is at working size by now, so it is not the cause.
-            raise SetupError("memory ran out", hint=FREE_MEMORY) from error
-        except Exception as error:
-            results[place] = reason(error)
+        describe = partial(_describe, items[place], content, picture, parsed, recipe)
+        results[place] = result_or_reason(describe)
     return [results[place] for place in range(len(items))]
+
+
+def result_or_reason(describe: Callable[[], T]) -> T | str:
+    """Return one picture's description, or why it failed. Raise what is no picture's fault."""
+    try:
+        return describe()
+    except SetupError:
+        raise
+    except MemoryError as error:  # A picture is at working size by now, so it is not the cause.
+        raise SetupError("memory ran out", hint=FREE_MEMORY) from error
+    except Exception as error:
+        return reason(error)
 
 
 def run_in_threads(

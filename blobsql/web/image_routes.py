@@ -1,10 +1,10 @@
 """API routes for pictures, blobs and masks, of both stored images and uploads."""
 
 from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -15,13 +15,10 @@ from blobsql.library.inputs import reason
 from blobsql.library.roots import Roots
 from blobsql.model.arrays import Array, concat_ranges
 from blobsql.model.blob import Blob
-from blobsql.model.image import Original
 from blobsql.pictures import formats, labelmaps
 from blobsql.pictures.thumbnails import thumbnail
-from blobsql.store import blobs, following, inventory, pictures
+from blobsql.store import blobs, inventory, pictures
 from blobsql.web.pool import DatabasePool, Pool
-
-T = TypeVar("T")
 
 router = APIRouter()
 
@@ -78,7 +75,7 @@ def stored_pictures(
 def original(pool: Pool, roots: ServerRoots, image_id: int) -> Response:
     """Return an image's original file, unless it has changed since it was ingested."""
     try:
-        data = _read_original(pool, roots, image_id, originals.contents)
+        data = _original(pool, roots, image_id).read()
     except (OSError, PictureError) as error:
         raise HTTPException(404, f"can't read the original: {reason(error)}") from None
     # The type comes from the content. One taken from the name could make a browser run the file.
@@ -144,24 +141,16 @@ def region(
     return {"name": _binding_name("box", found), "blob": found.to_dict()}
 
 
-def _read_original(
-    pool: DatabasePool, roots: Roots, image_id: int, read: Callable[[Original], T]
-) -> T | bytes:
-    """Return an image's file, as `read` gives it. A followed table's is read only under `roots`."""
+def _original(pool: DatabasePool, roots: Roots, image_id: int) -> originals.OriginalFile:
     with pool.borrow() as db:
         (image,) = inventory.require(db.session, None, [image_id])
-        stored = pictures.originals(db.session, [image_id])[image_id]
-        followed = following.was_followed(db.session, image.collection)
-        in_rows = following.originals(db.session, image.collection, [image_id]) if followed else {}
-    if not followed:
-        return read(stored)
-    return cast(bytes, originals.readable(stored, roots, in_rows.get(image_id)))
+        return originals.find(db.session, image.collection, [image_id], roots)[image_id]
 
 
 def _best_picture(pool: DatabasePool, roots: Roots, image_id: int) -> str | bytes:
     """Return an image's file or, failing that, its thumbnail."""
     with suppress(OSError, PictureError):
-        return _read_original(pool, roots, image_id, originals.readable)
+        return _original(pool, roots, image_id).readable()
     with pool.borrow() as db:
         return db.image(image_id).thumbnail
 
