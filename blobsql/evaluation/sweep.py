@@ -15,7 +15,7 @@ from blobsql.evaluation.query_sets import find_rule, parse_sets
 from blobsql.evaluation.report import Evaluation, as_dict, label_text
 from blobsql.evaluation.trials import Progress, evaluate
 from blobsql.model.recipe import Recipe
-from blobsql.store import catalog
+from blobsql.store import catalog, following
 from blobsql.text import printable, quoted
 from blobsql.vision import segmenters
 
@@ -86,6 +86,12 @@ def tune(
     parse_sets(query)
     find_rule(rule)
     sample = draw_sample(collection, labels, only, images, seed, labelled_only=False)
+    if following.was_followed(collection.session, collection.name):
+        raise UsageError(
+            f"the pictures of collection {quoted(collection.name)} are a followed table's",
+            "Its paths and URLs may be read only under a worker's roots.",
+            "Ingest a sample of the files into another collection, and tune that.",
+        )
     recipe = catalog.stored_recipe(collection.session, collection.name)
     assert recipe is not None
     recipes = _recipes_to_try(recipe, option, values)

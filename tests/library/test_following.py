@@ -12,6 +12,7 @@ import blobsql
 import listings
 import paintings
 from blobsql.client.doctor import examine
+from blobsql.evaluation import tune
 from blobsql.library import worker_task
 from listings import RECIPE, found, insert, photo, settle
 
@@ -304,6 +305,8 @@ def test_paths_are_read_under_the_roots_and_a_missing_file_is_tried_again(db, sq
     (photos / "late.png").write_bytes(photo(8))
     db.work(roots=[photos], jobs=0)
     assert found(db, "files") == ["a", "b", "c"]
+    with pytest.raises(blobsql.UsageError, match="a followed table's"):  # it would open the paths
+        tune(db.collection("files"), {"a": "one", "b": "one", "c": "two"}, "cells", [1, 2])
 
 
 def test_the_path_may_be_the_key(db, sql, photos):
