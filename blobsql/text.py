@@ -8,6 +8,8 @@ from typing import Any
 
 from blobsql.errors import UsageError
 
+_NAMES_SHOWN = 5
+
 
 def printable(text: str) -> str:
     """Return text with its control characters escaped, so that it is safe in a terminal."""
@@ -27,9 +29,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def first_few(names: Sequence[str], most: int = 5) -> str:
-    """Join the first `most` names for a message, and count the rest: "a, b and 3 more"."""
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+def first_few(names: Sequence[str]) -> str:
+    """Join the first few names for a message, and count the rest: "a, b, c, d, e and 3 more"."""
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + f" and {more:,} more" * (more > 0)
+
+
+def first_few_images(ids: Sequence[int]) -> str:
+    """Do as `first_few` does for images' ids: "i1, i2"."""
+    return first_few([f"i{image}" for image in ids])
 
 
 def storable(text: str) -> bool:

@@ -12,8 +12,10 @@ from blobsql.cli.program import (
     collection_option,
     connect,
     database_option,
+    jobs_option,
     json_option,
     main,
+    option_group,
     parse_value,
 )
 from blobsql.errors import UsageError
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     from blobsql.evaluation.ground_truth import Labels
 
 _CSV_OPTIONS = ("column", "separator", "key", "encoding")
-_SHARED_OPTIONS = (
+_shared_options = option_group(
     collection_option,
     click.option(
         "--labels",
@@ -48,12 +50,6 @@ _SHARED_OPTIONS = (
     json_option,
     database_option,
 )
-
-
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_SHARED_OPTIONS):
-        command = option(command)
-    return command
 
 
 def _count_option(name: str, default: int, text: str) -> Callable[[Any], Any]:
@@ -120,7 +116,7 @@ def evaluate(
 @click.option("--set", "query", metavar="SET|QUERY", default="center", help="Default: center.")
 @_count_option("-k", 15, "Measure precision in this many results.")
 @_count_option("--images", 50, "The most images of each label to segment and search.")
-@click.option("--jobs", "-j", type=click.IntRange(1), help="Workers. Default: by cores and memory.")
+@jobs_option
 @_shared_options
 def tune(collection: str | None, values: Sequence[str], as_json: bool, **options: Any) -> None:
     """Find the best value of a recipe's OPTION (default: threshold) for each label.
@@ -141,6 +137,7 @@ def _collection_and_labels(
 ) -> "tuple[Collection, Labels | None]":
     """Return the collection and its ground truth, popping the options for that from `options`."""
     from blobsql import evaluation
+    from blobsql.store import catalog
 
     table, select = options.pop("table"), options.pop("select")
     layout = {name: value for name in _CSV_OPTIONS if (value := options.pop(name))}
@@ -148,7 +145,7 @@ def _collection_and_labels(
         raise click.UsageError("choose one of --labels and --labels-sql")
     if layout and not table:
         raise click.UsageError(f"--{next(iter(layout))} goes with --labels")
-    collection = connect().collection(name or "default")
+    collection = connect().collection(name or catalog.DEFAULT)
     if select:
         return collection, evaluation.from_sql(collection, select)
     return collection, evaluation.from_table(table, **layout) if table else None

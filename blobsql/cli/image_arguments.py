@@ -1,4 +1,4 @@
-"""Parsing of the IMAGE argument and the --bind option, which several commands take."""
+"""Parsing of the IMAGE argument and the options --bind and --where, which several commands take."""
 
 import re
 from collections.abc import Sequence
@@ -51,6 +51,14 @@ def id_or_name(database: "Database", image: str, collection: str | None) -> str 
                 hint=f"Write i{found.id} or i{min(others)}.",
             )
     return found
+
+
+def resolve_search_options(database: "Database", text: str, options: dict[str, Any]) -> None:
+    """Replace the values of --bind and --where in `options` by `bindings` and `among`."""
+    collection = options["collection"]
+    options["bindings"] = parse_bindings(database, text, options.pop("binds"), collection)
+    if where := options.pop("where"):
+        options["among"] = database.where(where, collection=collection)
 
 
 def parse_bindings(

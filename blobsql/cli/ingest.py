@@ -17,6 +17,7 @@ from blobsql.cli.program import (
     connect,
     database_option,
     device_option,
+    jobs_option,
     json_option,
     main,
     note,
@@ -84,7 +85,7 @@ options_option = click.option(
 @click.option("--prune", is_flag=True, help="Remove what the folder or SELECT no longer gives.")
 @click.option("--force", is_flag=True, help="With --prune: also what may not be gone.")
 @click.option("--gps", is_flag=True, help="Also store where each photo was taken.")
-@click.option("--jobs", "-j", type=click.IntRange(1), help="Workers. Default: by cores and memory.")
+@jobs_option
 @click.option("--scheduler", metavar="ADDRESS", help="Segment on this Dask cluster's workers.")
 @json_option
 @device_option

@@ -3,11 +3,18 @@
 import json
 import sys
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import click
 
-from blobsql.cli.image_arguments import bind_option, parse_bindings, where_option
+from blobsql.cli.image_arguments import (
+    bind_option,
+    parse_bindings,
+    resolve_search_options,
+    where_option,
+)
+from blobsql.cli.output import Columns, check_format, csv_option, print_csv, print_table
 from blobsql.cli.program import (
     collection_option,
     connect,
@@ -17,9 +24,21 @@ from blobsql.cli.program import (
     note,
     roots_option,
 )
-from blobsql.cli.search_commands import check_format, csv_option
 from blobsql.model.result import Result
 from blobsql.text import printable
+
+_AUDIT_COLUMNS: Columns = {
+    "rank": itemgetter("rank"),
+    "score": lambda row: f"{row['score']:.3f}",
+    "blob": lambda row: f"b{row['blob_id']}",
+    "image": lambda row: f"i{row['image_id']}",
+    "label": itemgetter("label"),
+    "suggested": itemgetter("suggested"),
+    "like": lambda row: f"b{row['nearest_blob_id']}",
+    "key": itemgetter("key"),
+    "path": itemgetter("path"),
+}
+_NO_DOUBT = "No label disagrees, or this collection has fewer than two different labels."
 
 
 def _parse_names(
@@ -61,14 +80,12 @@ def _parse_names(
 @bind_option
 @where_option
 @database_option
-def export(text: str | None, binds: Sequence[str], where: str | None, **options: Any) -> None:
+def export(text: str | None, **options: Any) -> None:
     """Write the blobs that match QUERY, or else all blobs, as COCO, as YOLO or as crops."""
     if not (options["coco"] or options["yolo"] or options["crops"]):
         raise click.UsageError("give --coco FILE, --yolo FOLDER or --crops FOLDER")
     database = connect()
-    options["bindings"] = parse_bindings(database, text or "", binds, options["collection"])
-    if where:
-        options["among"] = database.where(where, collection=options["collection"])
+    resolve_search_options(database, text or "", options)
     done = database.export(text, **options)
     for failure in done.failed:
         lacking = "not in the YOLO set" if options["yolo"] else "no crops"
@@ -87,7 +104,6 @@ def export(text: str | None, binds: Sequence[str], where: str | None, **options:
 def audit(k: int, collection: str | None, as_json: bool, as_csv: bool, sheet: str | None) -> None:
     """List the blobs whose label disagrees with their nearest neighbours', worst first."""
     from blobsql.client import results
-    from blobsql.drawing import terminal
 
     check_format(as_json, as_csv)
     database = connect()
@@ -96,25 +112,15 @@ def audit(k: int, collection: str | None, as_json: bool, as_csv: bool, sheet: st
         click.echo(json.dumps(rows))
     elif as_csv:
         table = [row.keys() for row in rows[:1]] + [row.values() for row in rows]
-        click.echo(results.as_csv(table).encode("utf-8-sig"), nl=False)
-    elif rows:
-        header = ["rank", "score", "blob", "image", "label", "suggested", "like", "key", "path"]
-        click.echo("\n".join(terminal.aligned([header, *map(_cells, rows)])))
+        print_csv(results.as_csv(table))
     else:
-        click.echo("No label disagrees, or this collection has fewer than two different labels.")
+        print_table(rows, _AUDIT_COLUMNS, _NO_DOUBT)
     if sheet:
         from blobsql.drawing import sheets
 
         shown = [_as_result(row) for row in rows[: results.MOST_IN_SHEET]]
         images = [database.image(row.image_id) for row in shown]
         sheets.results("Doubtful labels", shown, images).save(sheet, "PNG")
-
-
-def _cells(row: dict[str, Any]) -> list[str]:
-    ids = f"b{row['blob_id']}", f"i{row['image_id']}"
-    labels = row["label"], row["suggested"], f"b{row['nearest_blob_id']}"
-    cells = row["rank"], f"{row['score']:.3f}", *ids, *labels, row["key"], row["path"]
-    return [printable(str(cell or "")) for cell in cells]
 
 
 def _as_result(row: dict[str, Any]) -> Result:

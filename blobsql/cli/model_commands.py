@@ -11,11 +11,12 @@ from blobsql.cli.program import (
     connect,
     database_option,
     device_option,
+    jobs_option,
     json_option,
     main,
     roots_option,
 )
-from blobsql.text import first_few, printable, quoted
+from blobsql.text import first_few_images, printable, quoted
 
 if TYPE_CHECKING:
     from blobsql.library.refresh import Refreshed
@@ -48,7 +49,7 @@ def models(recipe: str, options: dict[str, Any]) -> None:
 @main.command()
 @collection_option
 @roots_option
-@click.option("--jobs", "-j", type=click.IntRange(1), help="Workers. Default: by cores and memory.")
+@jobs_option
 @json_option
 @device_option
 @database_option
@@ -70,7 +71,7 @@ def _summary(report: "Refreshed") -> str:
     if missing := report.without_original:
         text += (
             f"\n  {len(missing):,} without a readable original kept their descriptors, and got any"
-            f" new one from the thumbnail: {first_few([f'i{image}' for image in missing])}"
+            f" new one from the thumbnail: {first_few_images(missing)}"
             "\n  Refresh again if their files come back. A followed table's need --root."
         )
     return text

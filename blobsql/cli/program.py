@@ -6,7 +6,9 @@ import gc
 import json
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -56,6 +58,14 @@ roots_option = click.option(
 )
 collection_option = click.option("--collection", "-c", metavar="NAME", help="The collection.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+jobs_option = click.option(
+    "--jobs", "-j", type=click.IntRange(1), help="Workers. Default: by cores and memory."
+)
+
+
+def option_group(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return one decorator that adds several options to a command, in this order."""
+    return lambda command: reduce(lambda x, add: add(x), reversed(decorators), command)
 
 
 def db_option_value() -> str | None:

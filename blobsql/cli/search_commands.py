@@ -1,13 +1,20 @@
 """The commands `search`, `query`, `compile` and `why`."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from blobsql.cli.image_arguments import bind_option, image_id, parse_bindings, where_option
+from blobsql.cli.image_arguments import (
+    bind_option,
+    image_id,
+    parse_bindings,
+    resolve_search_options,
+    where_option,
+)
+from blobsql.cli.output import check_format, csv_option, print_csv
 from blobsql.cli.program import (
     collection_option,
     connect,
@@ -16,57 +23,37 @@ from blobsql.cli.program import (
     json_option,
     main,
     note,
+    option_group,
 )
 from blobsql.text import printable
 
 if TYPE_CHECKING:
     from blobsql.client.database import Database
 
-csv_option = click.option(
-    "--csv", "as_csv", is_flag=True, help="Print CSV that is safe in a spreadsheet."
+_ranking_options = option_group(
+    click.argument("words", metavar="TEXT", nargs=-1, required=True),
+    click.option(
+        "-k", type=click.IntRange(0), help="How many images: 20, or all with --min-score."
+    ),
+    click.option(
+        "--skip", type=click.IntRange(0), default=0, help="Leave out this many of the best."
+    ),
+    click.option("--min-score", type=click.FloatRange(0, 1), help="Leave out lower scores."),
+    click.option("--after", metavar="CURSOR", help="Go on from the result that has this cursor."),
+    collection_option,
+    bind_option,
+    where_option,
+    json_option,
+    csv_option,
+    click.option(
+        "--sheet", type=click.Path(dir_okay=False), help="Also draw the results in a PNG."
+    ),
+    click.option(
+        "--explain", "stages", is_flag=True, help="Show what each stage of the search kept."
+    ),
+    device_option,
+    database_option,
 )
-
-
-def check_format(as_json: bool, as_csv: bool) -> None:
-    """Refuse --json together with --csv."""
-    if as_json and as_csv:
-        raise click.UsageError("choose one of --json and --csv")
-
-
-def _ranking_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the arguments and options that `search` and `query` share."""
-    for option in reversed(
-        [
-            click.argument("words", metavar="TEXT", nargs=-1, required=True),
-            click.option(
-                "-k", type=click.IntRange(0), help="How many images: 20, or all with --min-score."
-            ),
-            click.option(
-                "--skip", type=click.IntRange(0), default=0, help="Leave out this many of the best."
-            ),
-            click.option(
-                "--min-score", type=click.FloatRange(0, 1), help="Leave out lower scores."
-            ),
-            click.option(
-                "--after", metavar="CURSOR", help="Go on from the result that has this cursor."
-            ),
-            collection_option,
-            bind_option,
-            where_option,
-            json_option,
-            csv_option,
-            click.option(
-                "--sheet", type=click.Path(dir_okay=False), help="Also draw the results in a PNG."
-            ),
-            click.option(
-                "--explain", "stages", is_flag=True, help="Show what each stage of the search kept."
-            ),
-            device_option,
-            database_option,
-        ]
-    ):
-        command = option(command)
-    return command
 
 
 @main.command()
@@ -90,8 +77,6 @@ def _rank(
     text: str,
     typed: str,
     k: int | None,
-    binds: Sequence[str],
-    where: str | None,
     as_json: bool,
     as_csv: bool,
     sheet: str | None,
@@ -100,17 +85,15 @@ def _rank(
 ) -> None:
     """Run the query `text`, which the user `typed` or meant, and print its results."""
     check_format(as_json, as_csv)
-    options["bindings"] = parse_bindings(database, text, binds, options["collection"])
+    resolve_search_options(database, text, options)
     if k is not None:
         options["k"] = k
-    if where:
-        options["among"] = database.where(where, collection=options["collection"])
     results = database.query(text, **options)
     _note_interpretation(text, typed)
     if as_json:
         click.echo(json.dumps(results.to_dicts()))
     elif as_csv:
-        click.echo(results.to_csv().encode("utf-8-sig"), nl=False)
+        print_csv(results.to_csv())
     else:
         from blobsql.drawing import terminal
 

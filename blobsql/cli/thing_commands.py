@@ -1,17 +1,20 @@
 """The commands `tags` and `detect`."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from blobsql.cli.image_arguments import bind_option, image_id, parse_bindings, where_option
+from blobsql.cli.image_arguments import (
+    bind_option,
+    image_id,
+    resolve_search_options,
+    where_option,
+)
+from blobsql.cli.output import Columns, Row, check_format, csv_option, print_csv, print_table
 from blobsql.cli.program import collection_option, connect, database_option, json_option, main
-from blobsql.cli.search_commands import check_format, csv_option
-from blobsql.text import printable
-
-_BOX = ("x_min", "y_min", "x_max", "y_max")
+from blobsql.model.blob import BOX_COLUMNS
 
 _min_score_option = click.option(
     "--min-score",
@@ -40,7 +43,7 @@ def tags(image: str, words: Sequence[str], as_json: bool, as_csv: bool, **option
     if as_json or as_csv:
         _print_data(rows, ["word", "score", "blob_id"], as_json)
     else:
-        _print_table(rows, {"score": _score, "blob": _blob, "word": lambda row: row["word"]})
+        print_table(rows, {"score": _score, "blob": _blob, "word": lambda row: row["word"]})
 
 
 @main.command()
@@ -53,33 +56,26 @@ def tags(image: str, words: Sequence[str], as_json: bool, as_csv: bool, **option
 @json_option
 @csv_option
 @database_option
-def detect(
-    words: Sequence[str],
-    binds: Sequence[str],
-    where: str | None,
-    as_json: bool,
-    as_csv: bool,
-    **options: Any,
-) -> None:
+def detect(words: Sequence[str], as_json: bool, as_csv: bool, **options: Any) -> None:
     """List each thing that matches TEXT, such as "knife or bottle", with its box."""
     check_format(as_json, as_csv)
     database, text = connect(), " ".join(words)
-    options["bindings"] = parse_bindings(database, text, binds, options["collection"])
-    if where:
-        options["among"] = database.where(where, collection=options["collection"])
+    resolve_search_options(database, text, options)
     rows = database.detect(text, **options)
     if as_json or as_csv:
-        _print_data(rows, ["image_id", "key", "path", "blob_id", "label", "score", *_BOX], as_json)
+        _print_data(
+            rows, ["image_id", "key", "path", "blob_id", "label", "score", *BOX_COLUMNS], as_json
+        )
         return
-    columns: dict[str, Callable[[dict[str, Any]], str]] = {
+    columns: Columns = {
         "image": lambda row: f"i{row['image_id']}",
         "blob": _blob,
         "score": _score,
         "label": lambda row: row["label"],
-        "box": lambda row: ",".join(f"{row[edge]:.2f}" for edge in _BOX),
-        "path": lambda row: row["path"] or row["key"] or "",
+        "box": lambda row: ",".join(f"{row[edge]:.2f}" for edge in BOX_COLUMNS),
+        "path": lambda row: row["path"] or row["key"],
     }
-    _print_table(rows, columns)
+    print_table(rows, columns)
 
 
 def _print_data(rows: list[dict[str, Any]], names: list[str], as_json: bool) -> None:
@@ -90,22 +86,12 @@ def _print_data(rows: list[dict[str, Any]], names: list[str], as_json: bool) -> 
         click.echo(json.dumps(rows))
     else:
         table = [names, *([row[name] for name in names] for row in rows)]
-        click.echo(as_csv(table).encode("utf-8-sig"), nl=False)
+        print_csv(as_csv(table))
 
 
-def _print_table(
-    rows: list[dict[str, Any]], columns: dict[str, Callable[[dict[str, Any]], str]]
-) -> None:
-    """Print rows for a person to read. `columns` gives each heading, and what makes its cells."""
-    from blobsql.drawing import terminal
-
-    cells = [[printable(cell(row)) for cell in columns.values()] for row in rows]
-    click.echo("\n".join(terminal.aligned([list(columns), *cells])) if rows else "Nothing matches.")
-
-
-def _score(row: dict[str, Any]) -> str:
+def _score(row: Row) -> str:
     return f"{row['score']:.4f}"
 
 
-def _blob(row: dict[str, Any]) -> str:
+def _blob(row: Row) -> str:
     return f"b{row['blob_id']}"

@@ -12,6 +12,7 @@ from blobsql.cli.program import (
     database_option,
     db_option_value,
     device_option,
+    jobs_option,
     main,
     note,
     roots_option,
@@ -27,7 +28,7 @@ class _NoteHandler(logging.Handler):
 @main.command()
 @click.option("--once", is_flag=True, help="End when no row is waiting.")
 @roots_option
-@click.option("--jobs", "-j", type=click.IntRange(1), help="Worker processes. Default: all cores.")
+@jobs_option
 @device_option
 @database_option
 def worker(once: bool, roots: Sequence[str], jobs: int | None) -> None:

@@ -12,7 +12,7 @@ from blobsql.library import refresh, resources
 from blobsql.server import deploy, extension
 from blobsql.store import catalog, following, health, inventory, schema
 from blobsql.store.index import verification
-from blobsql.text import first_few, quoted
+from blobsql.text import first_few, first_few_images, quoted
 
 _INIT = 'Run "blobsql init" as the owner of the schema blobsql.'
 _SUPERUSER_INIT = 'Run "blobsql init" as a superuser.'
@@ -218,10 +218,10 @@ def _check_index(session: ClientSession) -> Iterator[Finding]:
         if found.damaged:
             findings.append(Finding("fault", f"{subject} is damaged", _REINDEX))
         if found.different:
-            text = f"{subject} differs from the rows of {_listed_ids(found.different)}"
+            text = f"{subject} differs from the rows of {first_few_images(found.different)}"
             findings.append(Finding("fault", text, _REINDEX))
         if found.malformed:
-            text = f"{subject} leaves out {_listed_ids(found.malformed)}, whose rows are malformed"
+            text = f"{subject} leaves out {first_few_images(found.malformed)}, whose rows are malformed"
             findings.append(Finding("fault", text, "Remove them, and ingest them again."))
         if found.backlog:
             findings.append(Finding("note", f"{subject} could be quicker", _COMPACT))
@@ -269,10 +269,6 @@ def _check_models(session: ClientSession) -> Iterator[Finding]:
         else:
             place = f" on the {needs.device.upper()}" if needs.device else ""
             yield Finding("ok", f"{subject} run{place}; ingest would start {workers} worker(s)")
-
-
-def _listed_ids(ids: list[int]) -> str:
-    return first_few([f"i{image}" for image in ids])
 
 
 def _current_role(session: ClientSession) -> str:

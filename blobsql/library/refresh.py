@@ -22,7 +22,7 @@ from blobsql.library.roots import Roots
 from blobsql.model.recipe import Recipe
 from blobsql.store import catalog, index, locks, pictures, saved_names, staging
 from blobsql.store.session import Writer
-from blobsql.text import first_few, quoted
+from blobsql.text import first_few_images, quoted
 from blobsql.vision import recipes
 from blobsql.vision.models import progress
 
@@ -187,7 +187,7 @@ class _Refresh:
         if failures and not needs_original:
             raise Error(
                 f"collection {quoted(self._collection)} is as it was, since"
-                f" {first_few([f'i{image}' for image in failures])} could not be described",
+                f" {first_few_images([*failures])} could not be described",
                 next(iter(failures.values())),
                 'Remove them with "blobsql remove", and refresh again. The rest is kept for then.',
             )

@@ -8,6 +8,8 @@ from typing import Any
 
 from blobsql.errors import UsageError
 
+BOX_COLUMNS = ("x_min", "y_min", "x_max", "y_max")  # the names of `Blob.box` in SQL
+
 
 @dataclass(frozen=True)
 class Blob:

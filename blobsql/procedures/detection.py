@@ -11,13 +11,12 @@ from blobsql.errors import UsageError
 from blobsql.language import planner
 from blobsql.language.plan import Plan
 from blobsql.model.arrays import Ints
+from blobsql.model.blob import BOX_COLUMNS
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import prepare
 from blobsql.store import index
 from blobsql.store.catalog import Snapshot
 from blobsql.store.session import Row, Session
-
-_BOX = ("x_min", "y_min", "x_max", "y_max")
 
 
 def detect(
@@ -46,7 +45,7 @@ def detect(
     return (
         {"image_id": image_id, "key": key, "path": path}
         | {"blob_id": thing.blob_id, "label": thing.label, "score": thing.score}
-        | dict(zip(_BOX, thing.box, strict=True))
+        | dict(zip(BOX_COLUMNS, thing.box, strict=True))
         for image_id, key, path in zip(
             found.image_ids.tolist(), found.keys, found.paths, strict=True
         )

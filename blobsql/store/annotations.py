@@ -9,11 +9,12 @@ from uuid import UUID, uuid4
 import numpy as np
 
 from blobsql.model.arrays import Floats
+from blobsql.model.blob import BOX_COLUMNS
 from blobsql.store import bulk
 from blobsql.store.session import Session
 
 Matrix: TypeAlias = list[list[float]]
-_GEOMETRY = ("x_min", "y_min", "x_max", "y_max", "area")
+_GEOMETRY = (*BOX_COLUMNS, "area")
 _WHOLE = "key ~ '^(0|-?[1-9][0-9]{0,17})$'"
 
 

@@ -8,7 +8,7 @@ from operator import attrgetter, index
 from typing import Any
 
 from blobsql.errors import UsageError
-from blobsql.model.blob import Blob
+from blobsql.model.blob import BOX_COLUMNS, Blob
 from blobsql.model.recipe import Recipe
 from blobsql.model.region import checked_name
 from blobsql.store import locks
@@ -18,7 +18,6 @@ from blobsql.vision.pixels.color_names import NAMES
 NAME_STEPS = 250  # a colour name's share is stored in one byte
 LARGEST_ID = 2**63 - 1
 _LABEL_BATCH = 4096  # blobs in one statement
-_BOX = ("x_min", "y_min", "x_max", "y_max")
 # The columns that hold a field of Blob unchanged, with their types.
 _PLAIN_COLUMNS = (
     {"number": "int2", "center": "bool", "supplied": "bool", "borders": "bytea", "mask": "bytea"}
@@ -88,7 +87,7 @@ def require(session: Session, blob: int, collection: str | None) -> Row:
 
 def columns(recipe: Recipe) -> dict[str, str]:
     """Return the columns of `blob` that `to_row` fills, with their types."""
-    derived = dict.fromkeys(_BOX, "float4") | {"names": "bytea"}
+    derived = dict.fromkeys(BOX_COLUMNS, "float4") | {"names": "bytea"}
     return _PLAIN_COLUMNS | derived | dict.fromkeys(recipe.weights, "bytea")
 
 
@@ -106,7 +105,7 @@ def to_blob(row: Row, recipe: Recipe) -> Blob:
     return Blob(
         recipe.signature,
         {name: row[name] for name in recipe.weights},
-        box=tuple(row[name] for name in _BOX),
+        box=tuple(row[name] for name in BOX_COLUMNS),
         colors={name: share / NAME_STEPS for name, share in shares if share},
         id=row["id"],
         **{name: row[name] for name in _PLAIN_COLUMNS},

@@ -9,6 +9,7 @@ import numpy as np
 from blobsql.engine.pack import BlobAttributes, Pack, serialize
 from blobsql.engine.pack_builder import ByteStrings, Contents, build, valid_images
 from blobsql.model.arrays import Array, Ints, is_in
+from blobsql.model.blob import BOX_COLUMNS
 from blobsql.model.recipe import SCOPES, Recipe, Scope
 from blobsql.store.index.tables import Tables
 from blobsql.store.session import Row, Session
@@ -22,11 +23,10 @@ _MAX_IMAGE_BYTES = 2**27  # more than any ingest writes
 _MIN_ROW_BYTES = 512  # so that a pack holds 2²⁰ blobs at most
 
 _DTYPES = {"int8": ">i8", "int4": ">i4", "int2": ">i2", "float4": ">f4", "bool": "?"}
-_BOX = ("x_min", "y_min", "x_max", "y_max")
 NUMERIC_COLUMNS: dict[Scope, dict[str, str]] = {
     "image": {"image_id": "int8", "width": "int4", "height": "int4"},
     "blob": {"id": "int8", "number": "int2", "center": "bool", "supplied": "bool"}
-    | dict.fromkeys(("area", "x", "y", *_BOX), "float4"),
+    | dict.fromkeys(("area", "x", "y", *BOX_COLUMNS), "float4"),
 }
 _ROWS: dict[Scope, str] = {
     "image": """
@@ -165,7 +165,7 @@ def _contents(tables: Tables, recipe: Recipe, wanted: ImageSizes) -> tuple[Conte
 
     ids, owners = images.numbers("image_id"), blobs.numbers("image_id")
     columns = {"image": images, "blob": blobs}
-    box = np.column_stack([blobs.numbers(name) for name in _BOX])
+    box = np.column_stack([blobs.numbers(name) for name in BOX_COLUMNS])
     facts = [blobs.numbers(name) for name in ("id", "area", "x", "y", "center")]
     places, sums = ids.searchsorted(owners), images.numbers("checksum")
     np.bitwise_xor.at(sums, places, blobs.numbers("checksum"))
