@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from blobsql.client.database import Database
     from blobsql.client.results import Report
     from blobsql.library.inputs import Ingestible
-    from blobsql.library.pipeline import Outcome, Settings
+    from blobsql.library.outcomes import Outcome
+    from blobsql.library.pipeline import Settings
 
 
 _DEFAULT_RECIPE_NOTE = (

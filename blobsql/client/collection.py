@@ -22,6 +22,7 @@ from blobsql.library import (
     removal,
 )
 from blobsql.library.attach_metadata import Attached
+from blobsql.library.outcomes import Outcome
 from blobsql.model import result_pages
 from blobsql.model.blob import Blob
 from blobsql.model.result import Result
@@ -100,11 +101,11 @@ class Collection:
         from blobsql.store import pictures
 
         request = self._request(query, bindings)
-        rows = self.session.call(
+        rows = self._call_among(
             "query",
-            _encode_ids(among),
+            among,
+            keys,
             **_k_argument(k),
-            keys=self._key_texts(keys),
             skip=skip,
             after=after,
             min_score=min_score,
@@ -132,15 +133,9 @@ class Collection:
         """Return the top `k` of each group. `members` are (image id, group) pairs."""
         pairs = list(members)
         found: dict[str, list[Result]] = {}
-        rows = self.session.call(
-            "query_groups",
-            _encode_ids(image or 0 for image, _ in pairs),
-            groups=[group for _, group in pairs],
-            keys=self._key_texts(keys),
-            k=k,
-            min_score=min_score,
-            **self._request(query, bindings),
-        )
+        ids, groups = [image or 0 for image, _ in pairs], [group for _, group in pairs]
+        request = self._request(query, bindings) | {"k": k, "min_score": min_score}
+        rows = self._call_among("query_groups", ids, keys, groups=groups, **request)
         columns = result_pages.read(rows)
         for group, row in zip(
             columns.get("category", ()), Result.from_columns(columns), strict=True
@@ -160,10 +155,8 @@ class Collection:
         **options: Any,
     ) -> list[Row]:
         """Run a query, and return each `stage` with the `images` that it kept and its `ms`."""
-        request = self._request(query, bindings) | {"keys": self._key_texts(keys)}
-        return self.session.call(
-            "profile", _encode_ids(among), **_k_argument(k), **options, **request
-        )
+        request = self._request(query, bindings)
+        return self._call_among("profile", among, keys, **_k_argument(k), **options, **request)
 
     def compile(self, query: Query, *, bindings: Bindings = None) -> str:
         """Return the SELECT that defines the query's score for every image."""
@@ -201,9 +194,8 @@ class Collection:
             request["blob"] = request.pop("text")
         else:
             request = {"blob": _id_or_dict(blob)} | self._scope
-        options = {"min_score": min_score, "weights": weights, "keys": self._key_texts(keys)}
-        request |= options | _k_argument(k)
-        return result_pages.rows(self.session.call("similar_blobs", _encode_ids(among), **request))
+        request |= {"min_score": min_score, "weights": weights} | _k_argument(k)
+        return result_pages.rows(self._call_among("similar_blobs", among, keys, **request))
 
     def similar_pairs(
         self,
@@ -216,13 +208,7 @@ class Collection:
     ) -> list[Row]:
         """Return each pair of blobs in different images that reaches `min_score`, best first."""
         options = {"weights": weights, "min_area": min_area, "collection": self._checked_name}
-        return self.session.call(
-            "similar_pairs",
-            _encode_ids(among),
-            min_score=min_score,
-            keys=self._key_texts(keys),
-            **options,
-        )
+        return self._call_among("similar_pairs", among, keys, min_score=min_score, **options)
 
     def classify(
         self,
@@ -241,10 +227,8 @@ class Collection:
         """
         from blobsql.store import blobs
 
-        options = {"min_score": min_score, "weights": weights, "keys": self._key_texts(keys)}
-        rows = self.session.call(
-            "classify", _encode_ids(among), labels=labels, **options, **self._scope
-        )
+        options = {"labels": labels, "min_score": min_score, "weights": weights}
+        rows = self._call_among("classify", among, keys, **options, **self._scope)
         if write:
             found = {row["blob_id"]: row["label"] for row in rows}
             blobs.set_labels(self.session, found, self._checked_name, replace=False)
@@ -270,9 +254,8 @@ class Collection:
 
         It looks in the images that reach `min_score`, or in the best `k` of those.
         """
-        options = {"min_score": min_score, "k": k, "keys": self._key_texts(keys)}
         request = self._request(query, bindings)
-        return self.session.call("detect", _encode_ids(among), **options, **request)
+        return self._call_among("detect", among, keys, min_score=min_score, k=k, **request)
 
     def tags(
         self,
@@ -302,9 +285,8 @@ class Collection:
 
         Without `words`, they come from the built-in vocabulary.
         """
-        options = {"k": k, "keys": self._key_texts(keys), "words": _listed("words", words)}
-        named = self._checked_name
-        return self.session.call("facets", _encode_ids(among), collection=named, **options)
+        options = {"k": k, "words": _listed("words", words), "collection": self._checked_name}
+        return self._call_among("facets", among, keys, **options)
 
     def set_labels(self, labels: Mapping[int, str | None]) -> None:
         """Set blobs' labels by blob id, or clear them with None. It is all or nothing."""
@@ -351,17 +333,16 @@ class Collection:
         from blobsql.library.roots import Roots
         from blobsql.procedures import arguments
 
-        texts = self._key_texts(keys)
         if query is None:
             name = catalog.find(self.session, self._checked_name or self.name).name
             ids = None if among is None else arguments.ids("among", [*map(index, among)])
-            ids = arguments.among(self.session, name, ids, texts)
+            ids = arguments.among(self.session, name, ids, self._key_texts(keys))
             chosen = inventory.page(self.session, name, 0, k, ids)
             found: Row = {"names": [], "images": [(image.id, ()) for image in chosen]}
         else:
             options = {"k": 20 if k is None and min_score is None else k, "min_score": min_score}
-            request = self._request(query, bindings) | {"keys": texts}
-            (found,) = self.session.call("matched_blobs", _encode_ids(among), **options, **request)
+            request = self._request(query, bindings)
+            (found,) = self._call_among("matched_blobs", among, keys, **options, **request)
         all_blobs = all_blobs or query is None
         how = export.Options(
             coco, yolo, crops, names or {}, shape, verbatim, all_blobs, Roots(roots)
@@ -438,7 +419,7 @@ class Collection:
         self,
         pictures: "inputs.Ingestible | Iterable[inputs.Ingestible]",
         settings: pipeline.Settings,
-    ) -> Generator[pipeline.Outcome]:
+    ) -> Generator[Outcome]:
         """Ingest as the result is iterated, in constant memory, yielding each picture's outcome."""
         if self._confined and settings.collection != self.name:
             raise UsageError(f"this handle reaches only collection {quoted(self.name)}")
@@ -454,8 +435,7 @@ class Collection:
         """Segment a picture with a collection's stored parameters, without storing it."""
         from blobsql.vision.segmentation import segment
 
-        if (recipe := catalog.stored_recipe(self.session, self._checked_name or self.name)) is None:
-            raise catalog.unknown(self.name)
+        recipe = catalog.full_recipe(self.session, self._checked_name or self.name)
         return segment(picture, recipe, labels=labels, regions=regions)
 
     def image_id(self, name: str) -> int:
@@ -592,6 +572,15 @@ class Collection:
     def _scope(self) -> dict[str, Any]:
         return {"collection": self._checked_name, "confined": self._confined}
 
+    def _call_among(
+        self, procedure: str, among: Iterable[int] | None, keys: Keys, /, **arguments: Any
+    ) -> list[Any]:
+        """Run a procedure on all images, or on those that `among` and `keys` limit it to."""
+        from blobsql.procedures import send_ids
+
+        ids = None if among is None else send_ids(among)
+        return self.session.call(procedure, ids, keys=self._key_texts(keys), **arguments)
+
     def _key_text(self, key: object) -> str:
         """Return a key of any type as the text that is stored for it."""
         if isinstance(key, datetime | time | timedelta | float | bytes | bool):  # str() differs
@@ -648,9 +637,3 @@ def _encode_examples(given: Any) -> list[Any]:
 
 def _id_or_dict(blob: int | Blob) -> Any:
     return (blob.id or blob.to_dict()) if isinstance(blob, Blob) else blob
-
-
-def _encode_ids(among: Iterable[int] | None) -> bytes | None:
-    from blobsql.procedures import send_ids
-
-    return None if among is None else send_ids(among)

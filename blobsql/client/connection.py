@@ -136,10 +136,8 @@ class ClientSession:
         if encoding := self._other_encoding:
             self._execute(_SET_ENCODING, "UTF8")
         (previous,) = self._execute(_APPLY_SETTINGS)
-        self._user_settings, self._settings_applied = (
-            tuple(previous[name] for name in _SETTINGS),
-            True,
-        )
+        self._user_settings = tuple(previous[name] for name in _SETTINGS)
+        self._settings_applied = True
         try:
             # With this savepoint, an error's message is decoded before the encoding is reset.
             with self.connection.transaction() if encoding else nullcontext():

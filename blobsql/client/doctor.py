@@ -36,11 +36,8 @@ def examine(target: str | psycopg.Connection[Any] | None = None) -> Iterator[Fin
     """
     try:
         with connect(target) as database:
-            for check in (
-                _check_server,
-                _check_read_privileges,
-                _check_format,
-            ):  # each needs the one before
+            # Each of these needs the one before.
+            for check in (_check_server, _check_read_privileges, _check_format):
                 yield (finding := check(database.session))
                 if finding.verdict == "fault":
                     return
@@ -221,7 +218,8 @@ def _check_index(session: ClientSession) -> Iterator[Finding]:
             text = f"{subject} differs from the rows of {first_few_images(found.different)}"
             findings.append(Finding("fault", text, _REINDEX))
         if found.malformed:
-            text = f"{subject} leaves out {first_few_images(found.malformed)}, whose rows are malformed"
+            listed = first_few_images(found.malformed)
+            text = f"{subject} leaves out {listed}, whose rows are malformed"
             findings.append(Finding("fault", text, "Remove them, and ingest them again."))
         if found.backlog:
             findings.append(Finding("note", f"{subject} could be quicker", _COMPACT))

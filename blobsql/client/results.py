@@ -16,7 +16,7 @@ from blobsql.model.result import Result
 if TYPE_CHECKING:
     from PIL import Image
 
-    from blobsql.library.pipeline import Outcome
+    from blobsql.library.outcomes import Outcome
     from blobsql.model.image import StoredImage
 
 MOST_IN_SHEET = 200

@@ -16,13 +16,12 @@ from blobsql.engine.pack import Pack
 from blobsql.engine.quantized_index import RowBounds
 from blobsql.engine.tuning import Context
 from blobsql.language.plan import Part
-from blobsql.model.arrays import Array, Bytes, Floats, Ints, concat_ranges, reduce_runs
+from blobsql.model.arrays import Array, Bytes, Floats, Ints, reduce_runs
 from blobsql.model.distances import EmbeddingColumn
 from blobsql.model.dot_products import Int8Rows
 from blobsql.model.recipe import Scope
 
 _BYTES_PER_STEP = 2**19  # of embeddings that are compared at once: they fit the processor's cache
-_ROUND_STARTS = (0, 1, 3, 9, 27)  # the first of an image's rows that each round looks at
 _DENSE = 8  # for more than one image in this many, it is quicker to test all of a table's rows
 
 
@@ -155,13 +154,10 @@ class BestCosines(KnownBounds):
 
         One row suffices for that, so each round looks at more rows of only the undecided images.
         """
-        starts, size = self._table.starts, self._table.size
-        few = len(images) * size <= self._context.tuning.min_rows_for_rounds * len(self.upper)
-        firsts = _ROUND_STARTS[: 1 if few or self._one_row_each else None]
-        for first, last in zip(firsts, (*firsts[1:], size), strict=True):
-            begins = starts.take(images) + first
-            counts = (starts[1:].take(images) - begins).clip(0, max(last - first, 0))
-            self.narrow(images, self._best_of(*concat_ranges(begins, counts)), levels.TOP)
+        table, tuning = self._table, self._context.tuning
+        few = len(images) * table.size <= tuning.min_rows_for_rounds * len(self.upper)
+        for first, last in [(0, table.size)] if few or self._one_row_each else table.rounds():
+            self.narrow(images, self._best_of(*table.rows_between(images, first, last)), levels.TOP)
             images = images[self.lower.take(images) <= level]
         self.narrow(images, 0, self.lower.take(images))
 

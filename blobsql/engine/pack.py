@@ -15,7 +15,7 @@ blobs, and that of whole images, which has one row for each image.
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from itertools import chain
+from itertools import chain, pairwise
 from mmap import mmap
 from typing import NamedTuple
 
@@ -109,6 +109,16 @@ class Table:
         """Return the rows of some images, and the offsets at which each image's rows start."""
         starts = self.starts.take(images)
         return concat_ranges(starts, self.starts[1:].take(images) - starts)
+
+    def rows_between(self, images: Ints, first: int, last: int) -> tuple[Ints, Ints]:
+        """Do as `rows` does, for only each image's own rows from `first` up to `last`."""
+        starts = self.starts.take(images) + first
+        sizes = (self.starts[1:].take(images) - starts).clip(0, max(last - first, 0))
+        return concat_ranges(starts, sizes)
+
+    def rounds(self) -> list[tuple[int, int]]:
+        """Return ever longer ranges for `rows_between`, for a search that one row can settle."""
+        return list(pairwise((0, 1, 3, 9, 27, self.size)))
 
     def owners(self, rows: Ints) -> Ints:
         """Return the image of each row."""

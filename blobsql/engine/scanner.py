@@ -10,9 +10,7 @@ from blobsql.engine.candidates import CellFinder, Radii
 from blobsql.engine.pack import Pack
 from blobsql.engine.tuning import Context
 from blobsql.language.plan import Match
-from blobsql.model.arrays import Floats, Ints, Mask, concat_ranges
-
-_ROUND_STARTS = (0, 1, 3, 9, 27)  # the first of an image's rows that each round looks at
+from blobsql.model.arrays import Floats, Ints, Mask
 
 
 class RangeQuery(NamedTuple):
@@ -69,14 +67,12 @@ class Scanner:
     def surely_within(self, match: Match, radius: float, allowed: Mask) -> Mask:
         """Return the allowed images that are certain to have a row within `radius`."""
         table, found = self._pack.tables[match.scope], np.zeros(len(allowed), bool)
-        (images,), starts = allowed.nonzero(), table.starts
+        (images,) = allowed.nonzero()
         # One such row is enough, so each round looks at more rows of only the undecided images.
-        for first, last in zip(_ROUND_STARTS, (*_ROUND_STARTS[1:], table.size), strict=True):
-            begins = starts.take(images) + first
-            counts = (starts[1:].take(images) - begins).clip(0, max(last - first, 0))
-            if not counts.any():
+        for first, last in table.rounds():
+            rows, _ = table.rows_between(images, first, last)
+            if not len(rows):
                 break
-            rows, _ = concat_ranges(begins, counts)
             rows = self._finders[match].rows_within(rows, radius, lower=False)
             found[table.owners(rows)] = True
             images = images[~found.take(images)]

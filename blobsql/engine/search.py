@@ -143,12 +143,8 @@ class _PackSearch:
 
     def score_all(self, cache: Cache | None) -> None:
         """Score every selected image exactly, and update the top k."""
-        plan, pack, context, (images,) = (
-            self._plan,
-            self._pack,
-            self._context,
-            self.selected.nonzero(),
-        )
+        plan, pack, context = self._plan, self._pack, self._context
+        (images,) = self.selected.nonzero()
         if cache is None or not best_rows.applies(plan, pack, len(images)):
             self.score(images)
             return

@@ -92,8 +92,7 @@ def tune(
             "Its paths and URLs may be read only under a worker's roots.",
             "Ingest a sample of the files into another collection, and tune that.",
         )
-    recipe = catalog.stored_recipe(collection.session, collection.name)
-    assert recipe is not None
+    recipe = catalog.full_recipe(collection.session, collection.name)
     recipes = _recipes_to_try(recipe, option, values)
     image_ids = sorted(set(sample.distractors).union(*sample.queries.values()))
     files = [_path_of(sample.sources[image]["path"], image) for image in image_ids]

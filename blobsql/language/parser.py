@@ -66,9 +66,7 @@ def parse(text: str) -> tree.Query:
             query: tree.Query = parser.feed_eof()
         except UnexpectedInput as error:
             raise _unexpected(text, error, parser.accepts()) from None
-        examples = [
-            x for x in query.walk() if isinstance(x, tree.Like | tree.Label | tree.Condition)
-        ]
+        examples = [x for x in query.walk() if isinstance(x, _TERMS)]
         if len(examples) > MAX_TERMS:
             span = getattr(examples[MAX_TERMS], "example", examples[MAX_TERMS]).span
             raise SpanError(span, f"query passes the limit of {MAX_TERMS} examples")

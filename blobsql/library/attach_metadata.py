@@ -83,7 +83,7 @@ def _attach(
     texts = {x: to_json(new) for x, new in meta.items() if x in found}
     additions = [(image, text) for x, text in texts.items() for image in found[x]]
     image_writes.add_meta(session, additions)
-    sources.note(session, [(y, texts[x]) for x in texts if x in named for y in named[x]])
+    sources.record_attached(session, [(y, texts[x]) for x in texts if x in named for y in named[x]])
     return Attached(len({image for image, _ in additions}), unknown)
 
 

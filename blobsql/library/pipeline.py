@@ -22,7 +22,7 @@ from itertools import accumulate, groupby, islice
 from typing import TYPE_CHECKING, Any
 
 from blobsql.errors import UsageError
-from blobsql.library import batches, collection_lifecycle, inputs
+from blobsql.library import batches, collection_lifecycle, inputs, resources
 from blobsql.library.folder_walk import Skipped
 from blobsql.library.inputs import Content, Entry, Failure, Ingestible, Item, Origin, Unread
 from blobsql.library.inspecting import inspected
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 
     from blobsql.library.workers import Workers
 
-__all__ = ["Outcome", "Settings", "run"]
 
 _GROUP_ITEMS = 4096  # items whose stamps are looked up together
 _MEMORY_BYTES = 2**26  # the most that a group, the workers' queue or a batch holds in memory
@@ -107,8 +106,7 @@ def _groups(entries: Iterable[Entry]) -> Iterator[tuple[int, list[Entry]]]:
 
 class _Ingest:
     def __init__(self, session: Writer, settings: Settings) -> None:
-        if settings.jobs is not None and settings.jobs < 1:
-            raise UsageError(f"jobs can't be {settings.jobs}", hint="Use 1 or more.")
+        resources.check_jobs(settings.jobs)
         self._session, self._settings, self._collection = session, settings, settings.collection
         with session.transaction():
             catalog.check_version(session)  # again, since a connection may outlive an upgrade
@@ -290,10 +288,8 @@ class _Ingest:
         return workers.for_recipe(self._recipe, jobs, executor)
 
     def _prepare_recipe(self) -> None:
-        self._recipe, self._recipe_prepared = (
-            collection_lifecycle.prepare_recipe(self._recipe),
-            True,
-        )
+        self._recipe = collection_lifecycle.prepare_recipe(self._recipe)
+        self._recipe_prepared = True
 
     def _collect(self) -> Iterator[Outcome]:
         """Wait for the oldest task, add its results to the batch, and commit that if it is due."""

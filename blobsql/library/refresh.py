@@ -17,7 +17,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from blobsql.errors import Error, SetupError, UsageError
-from blobsql.library import collection_lifecycle
+from blobsql.library import collection_lifecycle, resources
 from blobsql.library.roots import Roots
 from blobsql.model.recipe import Recipe
 from blobsql.store import catalog, index, locks, pictures, saved_names, staging
@@ -69,16 +69,14 @@ def run(
 
     The paths and URLs that a followed table gave are read only under `roots`.
     """
-    if jobs is not None and jobs < 1:
-        raise UsageError(f"jobs can't be {jobs}", hint="Use 1 or more.")
+    resources.check_jobs(jobs)
     catalog.check_version(session)
     if not staging.is_allowed(session):
         raise SetupError(
             "this role may not refresh a collection",
             hint='Run "blobsql refresh" as the owner of the schema blobsql.',
         )
-    if (stored := catalog.stored_recipe(session, collection)) is None:
-        raise catalog.unknown(collection)
+    stored = catalog.full_recipe(session, collection)
     old = collection_lifecycle.resolve_recipe(collection, stored, None, {})
     with closing(_Refresh(session, collection, old, jobs, Roots(roots))) as refresh:
         refresh.stage()

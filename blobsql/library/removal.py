@@ -158,7 +158,7 @@ class _Removal:
             raise UsageError(
                 f"nothing was removed, since a row-level policy protects image i{min(refused)}"
             )
-        # An image from format 1 holds all its sources' metadata, and parting takes theirs out.
+        # An image from format 1 holds all its sources' metadata, and splitting takes theirs out.
         split_off = image_writes.split(session, [x for x in plan.to_split if x.image_id in locked])
         inventory.delete(session, split_off)
         sources.delete(session, detached)

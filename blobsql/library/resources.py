@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from blobsql.errors import SetupError
+from blobsql.errors import SetupError, UsageError
 
 # Under the root of each version of Linux's control groups: its folder, its files for the limit and
 # the usage, and the prefix of the lines of memory.stat that count the groups inside it too.
@@ -19,6 +19,12 @@ def cores() -> int:
     from loky import cpu_count  # type: ignore[import-untyped]
 
     return int(cpu_count())
+
+
+def check_jobs(jobs: int | None) -> None:
+    """Raise UsageError unless a number of workers is 1 or more, or None for the default."""
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"jobs can't be {jobs}", hint="Use 1 or more.")
 
 
 def free_memory(root: Path = Path("/")) -> int:

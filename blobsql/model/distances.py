@@ -27,6 +27,7 @@ from blobsql.model.arrays import (
     reduce_runs,
 )
 from blobsql.model.dot_products import Int8Rows
+from blobsql.model.region import LONGEST_EMBEDDING
 
 # From what `Space.gather` returned to each of those rows' distance from one example.
 Measure: TypeAlias = Callable[[Any], Floats]
@@ -178,21 +179,21 @@ class Manhattan(Euclidean):
 class Shares(Manhattan):
     """A few fractions, each a byte in 250ths, under L1 distance."""
 
-    _WHOLE = 250
+    WHOLE = 250
 
     def encode(self, vector: Array) -> bytes:
-        return bytes(np.rint(np.clip(vector, 0, 1) * self._WHOLE).astype(np.uint8))
+        return bytes(np.rint(np.clip(vector, 0, 1) * self.WHOLE).astype(np.uint8))
 
     def point(self, descriptor: bytes) -> Floats:
         if len(descriptor) != self.axes:
             raise ValueError(f"expected {self.axes} shares")
-        return np.frombuffer(descriptor, np.uint8) / self._WHOLE
+        return np.frombuffer(descriptor, np.uint8) / self.WHOLE
 
     def stack(self, data: Bytes, sizes: Ints) -> VectorColumn:
         return VectorColumn(data.reshape(-1, self.axes))
 
     def points(self, column: VectorColumn, rows: Ints) -> Floats:
-        return super().points(column, rows) / self._WHOLE
+        return super().points(column, rows) / self.WHOLE
 
     def _valid_sizes(self, sizes: Ints) -> Mask:
         return np.isin(sizes, [self.axes])
@@ -349,7 +350,6 @@ class Embedding(Space):
     axes = 62
     index = "quantized"
     Column = EmbeddingColumn
-    LONGEST = 4096
 
     def __init__(self, dimensions: int | None, scale: float) -> None:
         self.dimensions, self.scale = dimensions, scale
@@ -368,8 +368,8 @@ class Embedding(Space):
 
     def point(self, descriptor: bytes) -> Floats:
         codes = np.frombuffer(descriptor, np.int8).astype(np.float64)
-        if len(codes) != (self.dimensions or min(len(codes), self.LONGEST)) or not codes.any():
-            length = self.dimensions or f"up to {self.LONGEST}"
+        if len(codes) != (self.dimensions or min(len(codes), LONGEST_EMBEDDING)) or not codes.any():
+            length = self.dimensions or f"up to {LONGEST_EMBEDDING}"
             raise ValueError(f"expected an embedding of {length} bytes")
         point: Floats = codes * np.sqrt(self.scale / (codes @ codes))
         return point

@@ -110,7 +110,7 @@ def explain(session: Session, text: str, image_id: int, **options: Any) -> Itera
     image_id = arguments.integer("image_id", image_id)
     if not blobs.image_descriptors(session, [image_id], collection.name):
         raise UsageError(f'unknown image i{image_id} in collection "{collection.name}"')
-    found = contents.temporary_packs(session, collection.recipe, np.array([image_id]))
+    found = contents.packs_of_image(session, collection.recipe, image_id)
     return chain(*(explanation.explain(plan, pack, session.check_cancel) for pack in found))
 
 

@@ -19,7 +19,7 @@ from blobsql.language.parser import parse
 from blobsql.model.arrays import Floats, Ints
 from blobsql.procedures import arguments
 from blobsql.procedures.query_preparation import Request, prepare
-from blobsql.store import catalog, following, index, selection
+from blobsql.store import cache_scope, catalog, following, index, selection
 from blobsql.store.index import contents
 from blobsql.store.session import Session
 
@@ -69,7 +69,7 @@ class StatementCache:
             self._stamp, self._scorers = stamp, {}
         asked = collection, text, bindings, confined
         scorer = self._scorers.get(asked)
-        if not scorer or (scorer.tenant and scorer.tenant != _tenant(session)):
+        if not scorer or (scorer.tenant and scorer.tenant != cache_scope.tenant(session)):
             catalog.check_version(session)
             options = arguments.decoded(f'{{"bindings": {bindings or "null"}}}')
             request = arguments.request(text, collection=collection, confined=confined, **options)
@@ -78,7 +78,7 @@ class StatementCache:
                 return None
             if scorer.stamp_suffices or not _reads_tables(parse(text)):
                 self._scorers[asked] = scorer
-            elif scorer.tests_rows and (tenant := _tenant(session)):
+            elif scorer.tests_rows and (tenant := cache_scope.tenant(session)):
                 # Planning again would list the table's keys, for each row.
                 scorer.tenant, self._scorers[asked] = tenant, scorer
         return scorer.score(session, key)
@@ -93,11 +93,6 @@ def _scorer(session: Session, request: Request, by_key: bool = False) -> "_Score
             raise
     parse(str(request.query))  # to raise a mistake in it now
     return None
-
-
-def _tenant(session: Session) -> str | None:
-    tenant: str | None = session.execute("SELECT blobsql.tenant()")[0]["tenant"]
-    return tenant
 
 
 def _reads_tables(query: tree.Query) -> bool:
@@ -145,7 +140,7 @@ class _Scorer:
         if found := self._searched(image_id):
             return found
         recipe, context = self._collection.recipe, Context(session.check_cancel)
-        packs = self._read(session, contents.temporary_packs, recipe, np.array([image_id]))
+        packs = self._read(session, contents.packs_of_image, recipe, image_id)
         batches = (Batch(pack, np.array([0])) for pack in packs)
         return [scoring.score(self._plan, x, context).scores.item() for x in batches]
 

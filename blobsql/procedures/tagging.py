@@ -40,7 +40,7 @@ def tags(
     if vocabulary is None:
         return []
     choose = word_choice.distinct_tags if words is None else word_choice.every_tag
-    packs = contents.temporary_packs(session, home.recipe, np.array([image_id]))
+    packs = contents.packs_of_image(session, home.recipe, image_id)
     found = (choose(vocabulary, x, min_score)[:k] for x in packs if len(x.blobs.ids))
     return [tag._asdict() for some in found for tag in some]
 

@@ -19,7 +19,7 @@ def interpret(session: Session, text: str, collection: str | None = None) -> lis
     """Return, as the only row, the query that a text most likely means."""
     if not isinstance(text, str):
         raise UsageError("there is no text to search for")
-    found = catalog.find(session, catalog.check_name(collection or catalog.DEFAULT))
+    found = catalog.find(session, collection or catalog.DEFAULT)
     if phrase_encoder.feature_of(found.recipe):
         searchable = _with_phrases()
     else:

@@ -14,7 +14,7 @@ from blobsql.server.deploy_receiver import NAME_DIGITS
 
 PURE_LIBRARIES = ("lark", "sqlglot", "packaging")  # the faiss package imports `packaging`
 SKIPPED_FOLDERS = ("__pycache__", "tests", "_examples", "contrib")
-SKIPPED_ENDINGS = (".pyi", ".pyc", "~", ".npz")  # only an ingest reads the models' frames
+SKIPPED_ENDINGS = (".pyi", ".pyc", "~", ".npz")  # only an ingest reads the models' projections
 COMPILED_ENDINGS = (".so", ".pyd")  # optional accelerators, built for our platform
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from blobsql.errors import UsageError
 from blobsql.model.blob import BOX_COLUMNS, Blob
+from blobsql.model.distances import Shares
 from blobsql.model.recipe import Recipe
 from blobsql.model.region import checked_name
 from blobsql.store import locks
 from blobsql.store.session import Row, Session, Writer
 from blobsql.vision.pixels.color_names import NAMES
 
-NAME_STEPS = 250  # a colour name's share is stored in one byte
 LARGEST_ID = 2**63 - 1
 _LABEL_BATCH = 4096  # blobs in one statement
 # The columns that hold a field of Blob unchanged, with their types.
@@ -94,7 +94,7 @@ def columns(recipe: Recipe) -> dict[str, str]:
 def to_row(blob: Blob, recipe: Recipe) -> tuple[Any, ...]:
     """Return a blob's values for `columns`. Its `meta` is JSON already."""
     if not (names := blob.descriptors.get("names")):  # the feature of that name shares the column
-        names = bytes([round(blob.colors.get(name, 0) * NAME_STEPS) for name in NAMES])
+        names = bytes([round(blob.colors.get(name, 0) * Shares.WHOLE) for name in NAMES])
     others = [blob.descriptors[name] for name in recipe.weights if name != "names"]
     return (*_plain_values(blob), *blob.box, names, *others)
 
@@ -106,7 +106,7 @@ def to_blob(row: Row, recipe: Recipe) -> Blob:
         recipe.signature,
         {name: row[name] for name in recipe.weights},
         box=tuple(row[name] for name in BOX_COLUMNS),
-        colors={name: share / NAME_STEPS for name, share in shares if share},
+        colors={name: share / Shares.WHOLE for name, share in shares if share},
         id=row["id"],
         **{name: row[name] for name in _PLAIN_COLUMNS},
     )

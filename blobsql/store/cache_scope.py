@@ -31,16 +31,20 @@ def of(session: Session, collection: Snapshot) -> bytes | None:
     Call this for each query, with the caller's rights. Pass the result on to any work that runs as
     the index's owner or on a shard.
     """
-    tenant = None
-    if collection.restricted:
-        tenant = session.execute("SELECT blobsql.tenant()")[0]["tenant"]
-        if tenant is None:
-            return None
+    identity = None
+    if collection.restricted and (identity := tenant(session)) is None:
+        return None
     try:
         secret = _secret(session.cache_folder())
     except OSError:  # a full disk, or a folder that has just been deleted
         return None
-    return sha256(secret + json.dumps([collection.name, tenant]).encode()).digest()
+    return sha256(secret + json.dumps([collection.name, identity]).encode()).digest()
+
+
+def tenant(session: Session) -> str | None:
+    """Return the result of the SQL function `tenant()`: a hash of what the policies read."""
+    identity: str | None = session.execute("SELECT blobsql.tenant()")[0]["tenant"]
+    return identity
 
 
 def _secret(folder: Path) -> bytes:

@@ -111,6 +111,13 @@ def stored_recipe(session: Session, name: str, frozen: bool = True) -> Recipe | 
     return Recipe.from_json(rows[0]["recipe"], rows[0]["frozen"]) if rows else None
 
 
+def full_recipe(session: Session, name: str) -> Recipe:
+    """Return a collection's recipe with its `frozen` arrays. Raise UsageError if it is unknown."""
+    if (recipe := stored_recipe(session, name)) is None:
+        raise unknown(name)
+    return recipe
+
+
 def create(session: Session, name: str, recipe: Recipe, words: bytes | None = None) -> None:
     """Create a collection, unless it exists. `words` is the digest of its stored text model."""
     session.execute(

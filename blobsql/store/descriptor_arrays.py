@@ -9,6 +9,7 @@ from blobsql.errors import UsageError
 from blobsql.model.arrays import Bytes, Floats, Ints
 from blobsql.model.distances import Embedding
 from blobsql.store import blobs, catalog
+from blobsql.store.index.contents import decode_ids
 from blobsql.store.session import Row, Session
 from blobsql.vision import features
 
@@ -28,14 +29,12 @@ def embeddings(session: Session, collection: str | None, ids: Iterable[int] | No
     if wanted and not collection:
         collection = blobs.require(session, wanted[0], None)["collection"]
     found = catalog.find(session, collection or catalog.DEFAULT)
-    spaces = {
-        name: features.find(name).space.of(found.recipe.model) for name in found.recipe.weights
-    }
+    spaces = {x: features.find(x).space.of(found.recipe.model) for x in found.recipe.weights}
     name, space = next(((x, s) for x, s in spaces.items() if isinstance(s, Embedding)), ("", None))
     if space is None:
         raise UsageError(
             f"recipe {found.recipe.name} has no learned descriptor",
-            hint="The recipes objects, semantic and own found_ids one.",
+            hint="The recipes objects, semantic and own have one.",
         )
     pages = _pages(session, found.name, f'id, "{name}"', "true", wanted)
     read = [(np.array([row["id"] for row in page]), concatenate(page, name)[0]) for page in pages]
@@ -84,7 +83,7 @@ def _pages(
 
 
 def ids_with_label(session: Session, collection: str, label: str) -> tuple[Ints, Ints]:
-    """Return the sorted ids of the blobs that found_ids a label, and those of their images.
+    """Return the sorted ids of the blobs that have a label, and those of their images.
 
     Labels can change, so they are read from the table and not from the index.
     """
@@ -97,5 +96,5 @@ def ids_with_label(session: Session, collection: str, label: str) -> tuple[Ints,
         label,
         collection,
     )
-    ids = np.frombuffer(row["ids"] or b"", ">i8").astype(np.int64)
+    ids = decode_ids(row["ids"])
     return np.sort(ids[::2]), np.unique(ids[1::2])

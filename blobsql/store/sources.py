@@ -213,7 +213,7 @@ def set_origins(
     session.execute(sql, collection, literal(list(places)), _json(places))
 
 
-def note(session: Session, additions: Sequence[tuple[SourceRow, str]]) -> None:
+def record_attached(session: Session, additions: Sequence[tuple[SourceRow, str]]) -> None:
     """Record the JSON objects that were attached to images by the names of these sources."""
     noted: dict[int, str] = {}
     for source, meta in additions:

@@ -48,8 +48,7 @@ class RenameRequest(NameRequest):
 def vocabulary(pool: Pool, collection: str = catalog.DEFAULT) -> dict[str, Any]:
     """List a collection's saved names, its labels, and words for what it shows."""
     with pool.borrow() as db:
-        if (recipe := catalog.stored_recipe(db.session, collection)) is None:
-            raise catalog.unknown(collection)
+        recipe = catalog.find(db.session, collection).recipe
         return {
             "names": browsing.names(db.session, collection, recipe.signature),
             "labels": browsing.labels(db.session, collection, _MOST_LABELS),

@@ -21,6 +21,7 @@ from blobsql.model.region import Region
 from blobsql.procedures import phrases
 from blobsql.store import catalog
 from blobsql.store.index import contents, local, packs
+from blobsql.store.index.tables import Tables
 from blobsql.vision import plugins
 from reference import Reference
 
@@ -134,7 +135,9 @@ def test_the_index_rules_out_no_answer(stocked, monkeypatch):
     recipe = catalog.find(db.session, "default").recipe
     halves = np.array_split(sorted(reference.images), 2)
     small = [
-        x for ids in halves for x in contents.temporary_packs(db.session, recipe, ids, indexed=True)
+        x
+        for ids in halves
+        for x in contents.packs_from_rows(Tables(db.session), recipe, ids, indexed=True)
     ]
     for number, pack in enumerate(small):  # so that each query finds what earlier ones have learned
         pack.digest = b"half %d" % number

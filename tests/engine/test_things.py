@@ -14,6 +14,7 @@ from blobsql.engine.tuning import Context
 from blobsql.model.distances import Embedding
 from blobsql.procedures.query_preparation import Request, prepare
 from blobsql.store.index import contents
+from blobsql.store.index.tables import Tables
 
 KINDS = ["cow", "dog", "ball", "fence"]
 
@@ -155,7 +156,7 @@ def score(db, text, check_cancel=lambda: None):
     """Score every image in this process."""
     step, collection = prepare(db.session, Request(text))
     ids = np.array([image.id for image in db.images()])
-    (pack,) = contents.temporary_packs(db.session, collection.recipe, ids)
+    (pack,) = contents.packs_from_rows(Tables(db.session), collection.recipe, ids)
     return scoring.score(step, Batch(pack, np.arange(len(pack))), Context(check_cancel))
 
 

@@ -120,15 +120,13 @@ def checksums(tables: Tables, recipe: Recipe, ids: Ints) -> Ints:
     return sums
 
 
-def temporary_packs(
-    session: Session, recipe: Recipe, ids: Ints, indexed: bool = False
-) -> list[Pack]:
-    """Build packs in memory from images' rows. Unless `indexed`, they only support a full scan."""
-    return packs_from_rows(Tables(session), recipe, ids, indexed)
+def packs_of_image(session: Session, recipe: Recipe, image_id: int) -> list[Pack]:
+    """Return a list with a pack of this one image. It is empty if the image can't be searched."""
+    return packs_from_rows(Tables(session), recipe, np.array([image_id]))
 
 
 def packs_from_rows(tables: Tables, recipe: Recipe, ids: Ints, indexed: bool = False) -> list[Pack]:
-    """Do as `temporary_packs` does, on the tables of one server or of one shard."""
+    """Build packs in memory from images' rows. Unless `indexed`, they only support a full scan."""
     groups = measure(tables, recipe, ids).split(MAX_PACK_BYTES)
     found = (read(tables, recipe, group) for group in groups)
     return [Pack(b"".join(serialize(build(x[0], recipe, indexed)))) for x in found if x]

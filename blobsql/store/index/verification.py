@@ -1,11 +1,10 @@
 """Compare a collection's packs with its rows, for `blobsql doctor`. The server hashes both."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from blobsql.engine.pack import VERSION, Pack
+from blobsql.engine.pack import VERSION
 from blobsql.model.arrays import Ints
 from blobsql.model.recipe import Recipe
 from blobsql.store.catalog import Snapshot
@@ -14,7 +13,6 @@ from blobsql.store.index.contents import decode_ids
 from blobsql.store.index.tables import Tables
 from blobsql.store.session import Row, Session
 
-_CHUNK = 256  # pending images that are read at once
 _SPARE_PACKS = 8  # a shard may have this many more than its size needs before it is a backlog
 
 
@@ -57,7 +55,7 @@ def verify(session: Session, collection: Snapshot) -> IndexProblems:
     """
     pending = np.unique(decode_ids(tables.execute(sql, name)[0]["ids"]))
     malformed = set(pending.tolist())
-    for pack in _from_rows(session, collection.recipe, pending):
+    for pack, _ in contents.batches_from_rows(tables, collection.recipe, pending):
         malformed.difference_update(pack.ids.tolist())
 
     shards = len({row["shard"] for row in stored}) or 1
@@ -79,11 +77,6 @@ def _live_images(tables: Tables, pack: int) -> Ints:
         ) held JOIN {image} image USING (id, collection)
     """
     return np.sort(decode_ids(tables.execute(sql, pack)[0]["ids"]))
-
-
-def _from_rows(session: Session, recipe: Recipe, ids: Ints) -> Iterator[Pack]:
-    for some in np.array_split(ids, len(ids) // _CHUNK + 1):
-        yield from contents.temporary_packs(session, recipe, some)
 
 
 def _changed_images(tables: Tables, recipe: Recipe, row: Row) -> Ints:

@@ -22,7 +22,7 @@ CPU = "CPUExecutionProvider"
 # Each comes with its own build of the runtime: onnxruntime-gpu, -migraphx or -directml.
 GPUS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "DmlExecutionProvider")
 _ONLY_FATAL = 4  # the runtime's log level; its errors reach us as exceptions
-# Threads take turns on a GPU. That bounds its memory, and DirectML requires it.
+# One thread at a time uses a GPU. That bounds its memory, and DirectML requires it.
 _GPU_LOCK = Lock()
 
 
