@@ -1,6 +1,6 @@
 """Rerun the README's headline figures.
 
-    python -m benchmarks DATA [--small] [--only PART...] [--pgvector PREFIX]
+    python -m benchmarks DATA [--only PART...] [--pgvector PREFIX]
 
 docs/figures.md says what DATA holds. The collections that are missing are stocked, and kept for the
 next run, in BLOBSQL_HOME or else in a home of their own under blobsql's cache folder. Without a
@@ -35,7 +35,7 @@ class Size(NamedTuple):
         return ["--photos", self.photos] if self.photos else []
 
 
-FULL, SMALL = Size(100_000, 200, None), Size(200, 2, 5)
+FULL = Size(100_000, 200, None)
 EXAMPLE_PHOTOS = 5
 PHRASES = 9  # that search.embeddings has for each kind of term
 
@@ -119,19 +119,17 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--small", action="store_true", help="only shows that each part runs")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--pgvector", metavar="PREFIX", help="a conda prefix that holds it")
     given = parser.parse_args()
 
     # The peers change the server's settings, so none of this belongs in a user's own database.
     os.environ.pop("BLOBSQL_DB", None)
-    home = paths.cache_folder() / f"benchmarks-{'small' if given.small else 'full'}"
-    os.environ.setdefault("BLOBSQL_HOME", str(home))
+    os.environ.setdefault("BLOBSQL_HOME", str(paths.cache_folder() / "benchmarks-home"))
     was_running = embedded.status().running
     try:
         for part in given.only:
-            PARTS[part](given, SMALL if given.small else FULL)
+            PARTS[part](given, FULL)
     except subprocess.CalledProcessError as error:
         sys.exit(error.returncode)
     finally:

@@ -58,6 +58,7 @@ WITH_OBJECTS = [
 ]
 # `python -m benchmarks` runs this one, and a test below runs that.
 WITH_PGVECTOR = ["search.queries"]
+SMALLEST = headlines.Size(images=200, queries=2, photos=5)
 
 
 def script_of(command):
@@ -137,7 +138,7 @@ def test_the_readmes_figures(stocked, data, part, monkeypatch, capfd, pytestconf
     monkeypatch.setenv("BLOBSQL_DB", stocked)
     monkeypatch.setattr(headlines, "run", partial(run, stocked))
     with torch_restored():
-        headlines.PARTS[part](SimpleNamespace(data=data, pgvector=None), headlines.SMALL)
+        headlines.PARTS[part](SimpleNamespace(data=data, pgvector=None), SMALLEST)
     assert re.search(r"\d", capfd.readouterr().out)
 
 
