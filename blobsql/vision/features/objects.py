@@ -19,7 +19,6 @@ from blobsql.vision.models.projection import (
     calibration,
     projection_file,
     unit,
-    with_calibration,
 )
 
 if TYPE_CHECKING:
@@ -29,13 +28,9 @@ if TYPE_CHECKING:
 
 def prepare(recipe: Recipe) -> Recipe:
     """Pin both models and freeze their projection. If that is done, only check the models."""
-    from blobsql.vision.models.checkpoint import Checkpoint, freeze
+    from blobsql.vision.models.pinning import pin
 
-    find = Checkpoint.pinned if recipe.frozen else Checkpoint.find
-    checkpoints = {role: find(recipe.model, role) for role in ("model", "detector")}
-    if not recipe.frozen:
-        recipe = freeze(recipe, checkpoints, _projection(**checkpoints, side=recipe.side))
-    return with_calibration(recipe)
+    return pin(recipe, _projection)
 
 
 def requirements(recipe: Recipe) -> Requirements:

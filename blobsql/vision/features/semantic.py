@@ -1,5 +1,6 @@
 """The `semantic` feature: a region's pooled patch tokens, with a little of its scene."""
 
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,9 +11,16 @@ from blobsql.model.recipe import Recipe
 from blobsql.model.score_curve import Curve
 from blobsql.vision.features import Feature
 from blobsql.vision.models.devices import Requirements
-from blobsql.vision.models.projection import DIMENSIONS, Projection, calibration, unit
+from blobsql.vision.models.projection import (
+    DIMENSIONS,
+    Projection,
+    calibration,
+    projection_file,
+    unit,
+)
 
 if TYPE_CHECKING:
+    from blobsql.vision.models.checkpoint import Checkpoint
     from blobsql.vision.regions import Regions
 
 # The distance is 2·SCALE·(1 − cosine), so that exp(−d/2) is near 0.5 between like whole images.
@@ -21,9 +29,22 @@ WORKER_MEMORY = 800_000_000  # bytes, with torch and the default model
 
 
 def prepare(recipe: Recipe) -> Recipe:
+    """Pin the model and freeze its projection. If that is done, only check the model."""
     from blobsql.vision.models.pinning import pin
+    from blobsql.vision.models.tokens import require_torch
 
-    return pin(recipe)
+    require_torch()
+    return pin(recipe, _projection)
+
+
+@cache
+def _projection(model: "Checkpoint", side: int) -> bytes:
+    from blobsql.vision.models.pinning import stock_photos
+    from blobsql.vision.models.tokens import infer, means
+
+    if (shipped := projection_file(model.checksum)).is_file():
+        return shipped.read_bytes()
+    return Projection.random(*means(infer(stock_photos(side), model))).to_bytes()
 
 
 def requirements(recipe: Recipe) -> Requirements:

@@ -7,7 +7,7 @@ import numpy as np
 from blobsql.model.arrays import Floats, Ints, Mask
 from blobsql.model.recipe import Recipe
 from blobsql.pictures.picture import Picture
-from blobsql.vision.models.pinning import pin
+from blobsql.vision.features import semantic
 from blobsql.vision.models.pooling import pool
 from blobsql.vision.models.projection import Projection, unit
 from blobsql.vision.models.tokens import coordinates, precompute
@@ -23,9 +23,9 @@ RANGES = {"threshold": (0.1, 100), "join": (0, 1)}
 
 
 def prepare(recipe: Recipe) -> Recipe:
-    """Pin the model and freeze its projection."""
+    """Check the options, and pin the model, which the feature shares."""
     recipe.check_ranges(RANGES)
-    pinned = pin(recipe)
+    pinned = semantic.prepare(recipe)
     # The default cosine was chosen with a bank. A classifier's patches are all closer than that.
     default = not recipe.frozen and recipe.parameters["join"] == RECIPE.parameters["join"]
     if default and not Projection.from_bytes(pinned.frozen).bank.size:
