@@ -14,7 +14,7 @@ from psycopg.rows import TupleRow, tuple_row
 from blobsql.client import select_settings
 from blobsql.client.connection import atomic
 from blobsql.errors import UsageError
-from blobsql.library.inputs import Origin, Source, Stamped, Stored, Unread, stamp_of
+from blobsql.library.inputs import Origin, Source, Stamped, StoredStamps, Unread, stamp_of
 from blobsql.library.prune import Select
 from blobsql.library.select_origin import select_origin
 
@@ -69,7 +69,7 @@ class Rows(Select, Iterator[Source]):
         """Stop reading, and end the read transaction."""
         self._rows.close()
 
-    def entries(self, stored: Stored) -> Generator[Origin | Source | Unread]:
+    def entries(self, stored: StoredStamps) -> Generator[Origin | Source | Unread]:
         """Yield the origin, then each row: as Unread if its version is stored, else as a Source."""
         if self._started:  # The rest is not all that the SELECT gives, so it can't prune.
             with closing(self):

@@ -22,11 +22,11 @@ import numpy as np
 
 from blobsql.engine import best_rows
 from blobsql.engine.batch import batches, batches_of_rows
-from blobsql.engine.bounds import Bounds
 from blobsql.engine.filters import Clause, Filters, clause_cost
 from blobsql.engine.image_bounds import ImageBounds, PlanBounds
 from blobsql.engine.known_bounds import Cache
 from blobsql.engine.pack import Pack
+from blobsql.engine.proxy_bounds import ProxyBounds
 from blobsql.engine.scanner import Scanner
 from blobsql.engine.scoring import Scored, score
 from blobsql.engine.single_term import nearest_rows
@@ -257,7 +257,7 @@ class _PackSearch:
 
     def _score_by_proxies(self, candidates: Ints) -> None:
         """Score candidates from the highest upper bound down, until none can reach the top k."""
-        bounds = Bounds(self._scanner, self._threshold, self._context)
+        bounds = ProxyBounds(self._scanner, self._threshold, self._context)
         upper = np.concatenate(
             [bounds.upper(self._plan, x) for x in batches(self._pack, candidates, self._plan)]
         )

@@ -68,11 +68,11 @@ class _Describer:
 
 @dataclass(eq=False)
 class _Table:
-    """A table's rows in progress. `bulk` has the key of each, whatever its stage."""
+    """A table's claimed rows. `in_progress` has the key of each, and whether it came in bulk."""
 
     rows: FollowedRows
     describer: _Describer
-    bulk: dict[str, bool] = field(default_factory=dict)
+    in_progress: dict[str, bool] = field(default_factory=dict)
     reading: list[tuple[Claim, float, Future[tuple[str, bytes]]]] = field(default_factory=list)
     results: dict[str, Result] = field(default_factory=dict)
     stored_at: float = 0
@@ -86,7 +86,7 @@ class _Table:
 
     @property
     def is_idle(self) -> bool:
-        return len(self.bulk) == len(self.results)
+        return len(self.in_progress) == len(self.results)
 
 
 class FollowWorker:
@@ -120,7 +120,7 @@ class FollowWorker:
     def is_busy(self) -> bool:
         """Whether rows are in progress, or a table must be tried again once a lock is free."""
         locked = self._paused_until.keys() - self.errors.keys()
-        return bool(locked) or any(table.bulk for table in self._tables.values())
+        return bool(locked) or any(table.in_progress for table in self._tables.values())
 
     def step(self) -> tuple[list[tuple[str, Outcome]], bool]:
         """Do what can be done now. Return outcomes by collection, and whether to step again."""
@@ -136,7 +136,7 @@ class FollowWorker:
             with self._pausing_on_error(table.name):
                 if self._claim(table):  # the others come first next time
                     self._tables[table.name] = self._tables.pop(table.name)
-                self._submit_read(table)
+                self._submit_finished_reads(table)
                 self._store(table, force=False)
                 self._paused_until.pop(table.name, None)
                 self.errors.pop(table.name, None)
@@ -238,11 +238,11 @@ class FollowWorker:
         if not table.rows.table.is_bytea:
             room = min(room, _MOST_READS - len(table.reading))
         unpacked = following.unpack_batches(self._session, table.name)
-        claims, settled = table.rows.claim(table.bulk, max(room, table.examined), room)
+        claims, settled = table.rows.claim(table.in_progress, max(room, table.examined), room)
         table.examined = 1 if claims else min(4 * len(settled), _MOST_EXAMINED)
         self._outcomes += [(table.name, outcome) for outcome in settled]
         self._progressed |= bool(unpacked or claims or settled)
-        table.bulk |= {claim.row.key: claim.bulk for claim in claims}
+        table.in_progress |= {claim.row.key: claim.bulk for claim in claims}
         table.reading += [
             (claim, now, self._start_reading(claim.row.location))
             for claim in claims
@@ -264,7 +264,7 @@ class FollowWorker:
         Thread(target=read, daemon=True).start()  # a pool's threads would delay the exit
         return future
 
-    def _submit_read(self, table: _Table) -> None:
+    def _submit_finished_reads(self, table: _Table) -> None:
         pictures: list[tuple[Claim, str | None, bytes]] = []
         for read in [x for x in table.reading if x[2].done()]:
             table.reading.remove(read)
@@ -282,14 +282,14 @@ class FollowWorker:
         session, describer = self._session, table.describer
         keys = [claim.row.key for claim, _, _ in pictures]
         for key in keys:  # so that after an error here, they are claimed again
-            del table.bulk[key]
+            del table.in_progress[key]
         previous = image_reads.by_key(session, table.name, keys)
         items = []
         for (row, _, _), path, data in pictures:
             item = Item(row.key, row.stamp, data, len(data), path, digest=sha256(data).digest())
             item = item._replace(place=next(self._places), previous=previous.get(row.key))
             items.append(pipeline.with_previous_picture(session, table.name, item))
-        table.bulk |= {claim.row.key: claim.bulk for claim, _, _ in pictures}
+        table.in_progress |= {claim.row.key: claim.bulk for claim, _, _ in pictures}
 
         new = []
         for item in items:
@@ -321,13 +321,13 @@ class FollowWorker:
     def _store(self, table: _Table, force: bool) -> None:
         """Store the results if they are due. Searches find them at once, before they are packed."""
         now, session = time.monotonic(), self._session
-        urgent = not all(table.bulk[key] for key in table.results)
+        urgent = not all(table.in_progress[key] for key in table.results)
         due = now > table.stored_at + (_URGENT_BATCH_SECONDS if urgent else _BATCH_SECONDS)
         last = force or (table.is_idle and not self._progressed)
         if table.results and (due or last or len(table.results) >= _BATCH_ROWS):
             outcomes = table.rows.store(table.results)
             for key in table.results:
-                del table.bulk[key]
+                del table.in_progress[key]
             table.results, table.stored_at, self._progressed = {}, time.monotonic(), True
             table.not_indexed += sum(outcome.status == "added" for outcome in outcomes)
             self._outcomes += [(table.name, outcome) for outcome in outcomes]

@@ -149,18 +149,19 @@ class Failure(NamedTuple):
 Entry: TypeAlias = Item | Unread | Origin | Failure | Skipped
 Ingestible: TypeAlias = "Source | Readable | Entry"
 _READY = (Unread, Source, Item, Origin, Failure, Skipped)
-Stored: TypeAlias = Callable[[str], Mapping[int, int]]  # from an origin to its images, by stamp
+# From an origin to the ids of its stored images, by stamp.
+StoredStamps: TypeAlias = Callable[[str], Mapping[int, int]]
 
 
 class Feed(ABC):
     """A stream of sources, such as a SELECT's rows, that can avoid fetching the stored ones."""
 
     @abstractmethod
-    def entries(self, stored: Stored) -> Generator[Origin | Source | Unread]: ...
+    def entries(self, stored: StoredStamps) -> Generator[Origin | Source | Unread]: ...
 
 
 def items(
-    given: "Ingestible | Iterable[Ingestible]", stored: Stored = lambda _: {}
+    given: "Ingestible | Iterable[Ingestible]", stored: StoredStamps = lambda _: {}
 ) -> Generator[Entry]:
     """Yield an item for each picture given, or found in a folder given, in order."""
     seen: dict[int, int] = {}  # the caller's keys, hashed, with their stamps

@@ -25,9 +25,9 @@ from blobsql.errors import UsageError
 from blobsql.library import batches, collection_lifecycle, inputs, resources
 from blobsql.library.folder_walk import Skipped
 from blobsql.library.inputs import Content, Entry, Failure, Ingestible, Item, Origin, Unread
-from blobsql.library.inspecting import inspected
 from blobsql.library.outcomes import Outcome
 from blobsql.library.prune import Pruning
+from blobsql.library.sidecar_metadata import with_sidecar_metadata
 from blobsql.store import catalog, following, image_reads, index, locks, sources
 from blobsql.store.session import Writer
 
@@ -195,7 +195,7 @@ class _Ingest:
         readable = []
         for item in items:
             gps = self._settings.gps or (item.key in stored and stored[item.key].has_gps)
-            if isinstance(entry := inspected(item, gps), Item):
+            if isinstance(entry := with_sidecar_metadata(item, gps), Item):
                 readable.append(entry)
             else:
                 yield _passed_over(item.place, entry)

@@ -17,7 +17,7 @@ from blobsql.text import to_json
 _MARK_WITHIN = 512  # bytes of a file's start
 
 
-def inspected(item: Item, gps: bool) -> Item | Skipped | Failure:
+def with_sidecar_metadata(item: Item, gps: bool) -> Item | Skipped | Failure:
     """Return an item with what its sidecars say, unless it is a picture that blobsql drew."""
     found = item.found
     if not found or not item.path or found.size > LARGEST_FILE:

@@ -28,7 +28,7 @@ from blobsql.language.plan import (
 from blobsql.model.arrays import Floats, Ints, reduce_runs
 
 
-class Bounds:
+class ProxyBounds:
     """Bounds scores in one pack. An upper bound that is under `threshold` may be loose.
 
     The private methods return an upper bound if `upper` is true, and otherwise a lower bound.
