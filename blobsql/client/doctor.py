@@ -1,6 +1,7 @@
 """`blobsql doctor`: checks of a database's set-up, each with the remedy for a fault."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import psycopg
@@ -9,6 +10,7 @@ from blobsql.client.connection import ClientSession
 from blobsql.client.database import connect
 from blobsql.errors import Error
 from blobsql.library import refresh, resources
+from blobsql.model.recipe import Recipe
 from blobsql.server import deploy, extension
 from blobsql.store import catalog, following, health, inventory, schema
 from blobsql.store.index import verification
@@ -226,11 +228,18 @@ def _check_index(session: ClientSession) -> Iterator[Finding]:
     yield from findings or [Finding("ok", "the index holds every image")]
 
 
-def _check_versions(session: ClientSession) -> Iterator[Finding]:
+def _sound_recipes(session: ClientSession) -> Iterator[tuple[str, Recipe]]:
+    """Yield each collection's name and recipe, unless it is malformed, as `_check_index` says."""
     for row in inventory.collections(session):
-        recipe = catalog.stored_recipe(session, row["name"], frozen=False)
-        if recipe and refresh.is_outdated(recipe):
-            text = f"collection {quoted(row['name'])} has an older version of {recipe.name}"
+        with suppress(Error):
+            catalog.find(session, row["name"])
+            yield row["name"], catalog.full_recipe(session, row["name"])
+
+
+def _check_versions(session: ClientSession) -> Iterator[Finding]:
+    for name, recipe in _sound_recipes(session):
+        if refresh.is_outdated(recipe):
+            text = f"collection {quoted(name)} has an older version of {recipe.name}"
             yield Finding("note", text, 'It works, but "blobsql refresh" improves its results.')
 
 
@@ -240,12 +249,11 @@ def _check_models(session: ClientSession) -> Iterator[Finding]:
     from blobsql.vision.models import checkpoint
 
     checked = set()
-    for row in inventory.collections(session):
-        recipe = catalog.stored_recipe(session, row["name"])
-        if not (recipe and recipe.frozen) or recipe.signature in checked:
+    for name, recipe in _sound_recipes(session):
+        if not recipe.frozen or recipe.signature in checked:
             continue
         checked.add(recipe.signature)
-        subject = f"the models of collection {quoted(row['name'])}"
+        subject = f"the models of collection {quoted(name)}"
         if missing := checkpoint.missing(recipe.model):
             text = f"{subject} are not on this machine: {', '.join(missing)}"
             remedy = (

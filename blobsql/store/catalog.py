@@ -108,7 +108,10 @@ def stored_recipe(session: Session, name: str, frozen: bool = True) -> Recipe | 
         check_name(name),
         frozen,
     )
-    return Recipe.from_json(rows[0]["recipe"], rows[0]["frozen"]) if rows else None
+    try:
+        return Recipe.from_json(rows[0]["recipe"], rows[0]["frozen"]) if rows else None
+    except TypeError:
+        raise _malformed() from None
 
 
 def full_recipe(session: Session, name: str) -> Recipe:
@@ -152,8 +155,12 @@ def parsed_recipe(text: str) -> Recipe:
         for name in recipes.find(recipe.name).settings:
             recipe.settings[name]
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise SetupError(
-            "the collection's recipe is malformed, or that of a newer blobsql",
-            hint="Upgrade the blobsql package, or drop the collection.",
-        ) from None
+        raise _malformed() from None
     return recipe
+
+
+def _malformed() -> SetupError:
+    return SetupError(
+        "the collection's recipe is malformed, or that of a newer blobsql",
+        hint="Upgrade the blobsql package, or drop the collection.",
+    )

@@ -66,7 +66,7 @@ def test_an_edit_keeps_metadata_though_a_copy_was_once_seen(db, photos):
     db.ingest(photos)
     db.attach({"0.png": {"title": "mine"}})
     (photos / "copy.png").unlink()
-    (photos / "0.png").write_bytes(png(9))
+    (photos / "0.png").write_bytes(paintings.edited(0))
     db.ingest(photos)
     assert json.loads(db.image("0.png").meta) == {"title": "mine"}
 
@@ -150,5 +150,7 @@ def test_a_made_up_recipe_spoils_no_other_collection(db, sql, cli):
         db.init(reindex=True)
     assert before and sql("SELECT id FROM blobsql.pack") not in ([], before)
     assert 'collection "junk"' in cli("doctor").stdout
+    with pytest.raises(blobsql.SetupError, match="recipe is malformed"):
+        db.ingest(png(0), collection="junk")
     db.collection("junk").drop()
     assert cli("doctor").exit_code == 0
