@@ -11,6 +11,9 @@ query is timed in SQL, on an open connection, and the peer runs right after it. 
     again     the same query once more, on another connection
     searched  the same terms, after another connection has searched for each of them alone
 
+A scan empties the processor's caches. So that a connection is as warm as a busy one, or as HNSW's,
+it first searches for two unrelated words of the vocabulary. `--cold` leaves that out.
+
 No phrase is put through the text model while it is timed: `interfaces/words.py` measures that.
 FAISS gets all of a query's terms in one call, and their shortlists are then combined. That is not
 exact, so it flatters FAISS. It can't test a relation or a count, which are timed as an AND.
@@ -84,6 +87,7 @@ BY_COSINES = {
     "compound": ("least({A}, greatest({B}, {C}))", "abc"),
     "and_not": ("least({A}, 1 - {B})", "a"),
 }
+UNRELATED = ["'sky'", "'cloud'"]
 FORGET = """
     DO $$
     from blobsql.server.plpython import ServerSession
@@ -115,12 +119,13 @@ def milliseconds(call):
 class Searcher:
     """Two open connections to a collection, which have mapped all of its index."""
 
-    def __init__(self, db, other, name, blob):
-        self.db, self.other, self.name = db, other, name
+    def __init__(self, db, other, name, blob, unrelated):
+        self.db, self.other, self.name, self.unrelated = db, other, name, unrelated
         sql = "SELECT count(*) FROM blobsql.query(%s, k => NULL, collection => %s)"
+        self.time(blob)  # which loads blobsql in the backend
         for each in (db, other):
-            each.connection.execute(sql, (blob, name))
             self.forget()
+            each.connection.execute(sql, (blob, name))
             for form in ("one", "count", "not"):
                 self.time(FORMS[form].format(blob), each)
 
@@ -136,6 +141,7 @@ class Searcher:
         self.db.connection.execute(FORGET)
 
     def time(self, text, db=None):
+        timed(ours(db or self.db, self.name, self.unrelated))
         return milliseconds(*ours(db or self.db, self.name, [text]))
 
     def kinds_of_term(self, form, given):
@@ -241,6 +247,7 @@ def main():
     parser.add_argument("--only", nargs="*", choices=[*FORMS, "sentence", "doctor"])
     parser.add_argument("--queries", type=int, default=9)
     parser.add_argument("--examples", help="their collection, if not queries-RECIPE")
+    parser.add_argument("--cold", action="store_true", help="run no unrelated query before each")
     parser.add_argument("--pgvector", help="compare with HNSW, in place of FAISS")
     given = parser.parse_args()
     forms = [x for x in given.only or FORMS if x in FORMS]
@@ -253,7 +260,8 @@ def main():
             return
         (feature,) = (name for name, weight in collection.recipe.weights.items() if weight)
         kinds = operands(db, collection, given.queries, given.examples)
-        searcher = Searcher(db, other, collection.name, kinds["examples"][0][-1])
+        unrelated = UNRELATED if "words" in kinds and not given.cold else []
+        searcher = Searcher(db, other, collection.name, kinds["examples"][0][-1], unrelated)
         if given.pgvector:
             with blobsql.connect() as peer:
                 peers.use_pgvector(peer.connection, given.pgvector)
