@@ -184,6 +184,7 @@ def main():
     parser.add_argument("--bfloat16", action="store_true", help="for a quicker peer, on some CPUs")
     given = parser.parse_args()
 
+    torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     with ExitStack() as stack:
         peer = Peer(stack.enter_context(shelve.open(given.memory)) if given.memory else {})
