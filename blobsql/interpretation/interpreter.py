@@ -15,7 +15,7 @@ from blobsql.vision.words import normalization
 
 # The weight of all the things together, against 1 for the scene, by the number of words that they
 # leave over. A list of things is best found by its things, and a sentence by the whole picture.
-THINGS_WEIGHT = {0: 2.0, 1: 0.6, 2: 0.3, 5: 0.2}
+THINGS_WEIGHT = {0: 2.0, 1: 0.4, 2: 0.1, 3: 0.04}
 BACKDROP_WEIGHT = 0.3  # of a surface or a place at most, since the scene sees those better
 COUNT_WEIGHT = 0.6  # of a thing's count, against the thing itself
 
