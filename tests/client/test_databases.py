@@ -193,7 +193,7 @@ def pooled(url, db):
             "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
             "server_reset_query_always = 1\n"  # so that anything left in a session is lost at once
         )
-        runner.take(Path(folder))
+        runner.take_ownership(Path(folder))
         ids = {"user": runner.user, "group": runner.group}
         with subprocess.Popen([program, "--quiet", settings], **ids) as pooler:
             socket = Path(folder, ".s.PGSQL.6432")

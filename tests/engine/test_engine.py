@@ -395,7 +395,7 @@ def test_a_server_scans_quantized_embeddings(db, sql):
         for number, image in enumerate(codes)
     )
     db.ingest(sources, recipe="own", options={"dimensions": 64})
-    db.compact()
+    db.init(reindex=True)  # one pack, since each of several would be too small to quantize
     ((blob,),) = sql("SELECT min(id) FROM blobsql.blobs")
     in_sql = sql(f"SELECT * FROM ({db.compile(f'b{blob}')}) x ORDER BY 2 DESC LIMIT 2")
     found = sql("SELECT score FROM blobsql.query(%s, k => 2)", f"b{blob}")

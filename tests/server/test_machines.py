@@ -27,10 +27,10 @@ import signal, loky, multiprocessing.resource_tracker
 # The standard library and loky have other ways on Windows, so the call is hidden from us alone.
 masking = signal.pthread_sigmask
 del signal.pthread_sigmask
-from blobsql.library import processes
+from blobsql.library import process_pool
 signal.pthread_sigmask = masking
-processes.signal = processes.ensure_running = None
-pool = processes.Pool(1)
+process_pool.signal = process_pool.ensure_running = None
+pool = process_pool.Pool(1)
 print(pool.submit(pow, 2, 5).result())
 pool.close()
 """

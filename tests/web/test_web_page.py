@@ -144,7 +144,7 @@ def test_labels_counts_and_same_have_controls(page, db):
 
 def test_boxes_and_masks_that_overlap_are_seen_and_picked(page, db):
     visit(page, collection="farm")
-    image, photo = db.image("farm0"), page.locator("#library .photo").first
+    image, photo = db.collection("farm").image("farm0"), page.locator("#library .photo").first
     blobs = {x.label: x for x in image.blobs}
     for label, point in (("grass", (0.9, 0.9)), ("cow", (0.5, 0.3)), ("head", (0.3, 0.4))):
         page.mouse.move(*at(photo, *point))

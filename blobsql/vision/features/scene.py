@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 def prepare(recipe: Recipe) -> Recipe:
     """Record the length of the model's embeddings. `objects` has already frozen the projection."""
+    if "dimensions" in recipe.model:
+        return recipe
     dimensions = len(JointProjection.from_bytes(recipe.frozen).image_mean)
     return replace(recipe, model={**recipe.model, "dimensions": dimensions})
 
