@@ -151,7 +151,13 @@ def _counted(phrase: NounPhrase, searchable: Searchable) -> tree.Query:
     term = _thing(phrase, searchable)
     if phrase.how_many is None or isinstance(term, tree.Condition):
         return term
-    return tree.Count(term, *phrase.how_many)
+    comparison, number = phrase.how_many
+    if comparison != "about":
+        return tree.Count(term, comparison, number)
+    if number == 1 or not searchable.phrases:
+        return tree.Count(term, "=", number)
+    # A detector finds too many things more often than too few, so one more is allowed.
+    return tree.Count(term, ">=", number) & tree.Count(term, "<=", number + 1)
 
 
 def _condition(token: Token) -> tree.Query:

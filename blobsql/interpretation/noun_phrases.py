@@ -17,6 +17,7 @@ class NounPhrase(NamedTuple):
     """The tokens from `start` up to `end`, which name a thing or a kind of picture.
 
     `text` leaves out a number, which is in `how_many` with its comparison, such as (">=", 3).
+    The comparison of a bare number is "about".
     """
 
     text: str
@@ -72,9 +73,7 @@ def _count_at(tokens: Sequence[Token], start: int) -> tuple[tuple[str, int] | No
         return None, start
     if texts[place + 1 : place + 3] == ["or", "more"]:
         return (">=", number), start + place + 3
-    # A detector finds too many things more often than too few, so "two" asks for at least two.
-    usual = "=" if number == 1 and not text.endswith("+") else ">="
-    return (comparison or usual, number), start + place + 1
+    return (comparison or (">=" if text.endswith("+") else "about"), number), start + place + 1
 
 
 def _end_of_phrase(tokens: Sequence[Token], start: int) -> int:

@@ -97,7 +97,7 @@ def test_what_is_excluded_leaves_the_scene(typed, kept, excluded):
         ("not blurry", "NOT scene('blurry')"),
         ("cat, dog or rabbit", "blend(scene('cat, dog or rabbit'), 'cat' OR 'dog' OR 'rabbit')"),
         ("Katze oder Hund", "blend(scene('Katze oder Hund'), 'katze' OR 'hund')"),
-        ("two cows", "blend(scene('two cows'), 'cow', count('cow') >= 2)"),
+        ("two cows", "blend(scene('two cows'), 'cow', (count('cow') >= 2 AND count('cow') <= 3))"),
         ("exactly 3 men", "blend(scene('exactly 3 men'), 'man', count('man') = 3)"),
         ("one cow", "blend(scene('one cow'), 'cow', count('cow') = 1)"),
         ("show me photos of a cat", shows("a cat", "cat")),
@@ -156,7 +156,7 @@ def test_things_weigh_less_the_more_else_a_text_says():
 
 def test_a_collection_without_a_model_is_searched_by_its_labels_and_names():
     assert read("two cows in Devon, no traffic light", WITH_LABELS) == (
-        "count(label('cow')) >= 2 AND named('devon') AND NOT label('traffic light')"
+        "count(label('cow')) = 2 AND named('devon') AND NOT label('traffic light')"
     )
 
 
