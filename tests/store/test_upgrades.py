@@ -67,7 +67,8 @@ def test_users_objects_outlive_a_change_of_parameters_and_columns(url, db, sql, 
 
     former = """
         SELECT split_part(proname, '_', 1) FROM pg_proc
-        WHERE pronamespace = 'blobsql'::regnamespace AND proname ~ '_before_[0-9a-f]{12}$' ORDER BY 1
+        WHERE pronamespace = 'blobsql'::regnamespace AND proname ~ '_before_[0-9a-f]{12}$'
+        ORDER BY 1
     """
     install(db.connection, OLD)
     sql(USERS)
