@@ -65,9 +65,9 @@ def receipt(photo, random):
 
 
 WORDINGS = {
-    grey: ["black and white photo", "monochrome", "b&w pictures", "greyscale"],
-    blurred: ["blurry photo", "out of focus", "blurred", "photos that are not sharp"],
-    drawing: ["a drawing", "pencil sketch", "line art", "sketches"],
-    screenshot: ["screenshot", "a screenshot of a chat", "phone screenshots", "text messages"],
-    receipt: ["receipt", "receipts", "a grocery bill", "till receipt from a shop"],
+    grey: ["black and white photo", "old monochrome photographs", "grayscale image", "B/W"],
+    blurred: ["blurry photo", "unfocused shots", "fuzzy pictures", "soft focus"],
+    drawing: ["a drawing", "charcoal portrait", "hand drawn illustration", "doodles"],
+    screenshot: ["screenshot", "whatsapp conversation", "screen capture", "group chat"],
+    receipt: ["receipt", "supermarket docket", "proof of purchase", "sales slip"],
 }

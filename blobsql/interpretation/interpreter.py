@@ -103,8 +103,22 @@ def _content(text: str, tokens: Sequence[Token], searchable: Searchable) -> tree
         terms = [_combined("OR", [_counted(x, searchable) for x in group]) for group in groups]
         return _combined("AND", terms) if terms else _named(text)
 
+    content = _scene_and_things(text, tokens, phrases, searchable)
+    return _named(text) | content if _CODE.fullmatch(text) else content
+
+
+def _scene_and_things(
+    text: str, tokens: Sequence[Token], phrases: Sequence[NounPhrase], searchable: Searchable
+) -> tree.Query:
+    """Return a blend of the whole text as a scene, the things that it names, and their counts."""
     things = [x for x in phrases if x.is_thing and len(x.text.encode()) <= _MAX_THING_BYTES]
-    weight = _things_weight(noun_phrases.words_left_over(tokens, things))
+    words_left_over = noun_phrases.words_left_over(tokens, things)
+    is_lone = len(things) == 1 and not words_left_over
+    if is_lone and _may_be_a_kind_of_picture(things[0], searchable):
+        either = _thing(things[0], searchable) | _scene(text)
+        return _blend({_scene(text): 1.0, either: THINGS_WEIGHT[0]})
+
+    weight = _things_weight(words_left_over)
     groups = _alternatives(tokens, things[:_MAX_THINGS])
     operands = {_scene(text): 1.0}
     for group in groups:
@@ -115,8 +129,12 @@ def _content(text: str, tokens: Sequence[Token], searchable: Searchable) -> tree
         if all(x.how_many for x in group):
             counts = _combined("OR", [_counted(x, searchable) for x in group])
             operands[counts] = share * COUNT_WEIGHT
-    content = _blend(operands)
-    return _named(text) | content if _CODE.fullmatch(text) else content
+    return _blend(operands)
+
+
+def _may_be_a_kind_of_picture(phrase: NounPhrase, searchable: Searchable) -> bool:
+    """Return whether a phrase ends in a noun that is not a known thing, as "line art" does."""
+    return not phrase.how_many and not {phrase.text, phrase.text.split()[-1]} & searchable.nouns
 
 
 def _things_weight(words_left_over: int) -> float:

@@ -26,6 +26,12 @@ def shows(scene, *things):
     return f"blend(scene({tree.literal(scene)}), {', '.join(map(tree.literal, things))})"
 
 
+def unknown(scene, thing=None):
+    """Return the reading of one phrase whose noun the vocabulary lacks."""
+    whole = f"scene({tree.literal(scene)})"
+    return f"blend({whole}, {tree.literal(thing or scene.lower())} OR {whole})"
+
+
 @pytest.mark.parametrize(
     ("typed", "things"),
     [
@@ -34,30 +40,32 @@ def shows(scene, *things):
         ("a cup with a fork", ["cup", "fork"]),
         ("kids' toys", ["kids' toy"]),
         ("weight lifting", ["weight"]),
-        ('32" tv', ['32" tv']),
-        ("32 inch tv", ["32 inch tv"]),
-        ("bmw i3", ["bmw i3"]),
-        ("b52", ["b52"]),
         ("black and decker drill", ["black and decker drill"]),
         ("apple and orange and pear", ["apple", "orange", "pear"]),
-        ('"fish and chips"', ["fish and chips"]),
         ("Woman in a red dress", ["woman", "red dress"]),
         ("man talking on the phone", ["man", "phone"]),
         ("a parking meter in front of a building", ["parking meter", "building"]),
         ("a drawing of a horse", ["horse"]),
         ("glasses and knives", ["glasses", "knife"]),
-        ("no parking sign", ["no parking sign"]),
-        ("comic sans", ["comic sans"]),
-        ("1967 mustang", ["1967 mustang"]),
         ("Fahrrad und Auto", ["fahrrad", "auto"]),
         ("perro y gato", ["perro", "gato"]),
         ("狗和猫", ["狗", "猫"]),
         ("犬と猫", ["犬", "猫"]),
-        ("ひとり", ["ひとり"]),
     ],
 )
 def test_a_description_is_its_scene_and_its_things(typed, things):
     assert read(typed) == shows(typed, *things)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "line art", '32" tv', "32 inch tv", "bmw i3", "b52", '"fish and chips"', "no parking sign",
+        "comic sans", "1967 mustang", "ひとり",
+    ],
+)  # fmt: skip
+def test_an_unknown_noun_is_a_thing_or_a_kind_of_picture(typed):
+    assert read(typed) == unknown(typed, typed.strip('"'))
 
 
 @pytest.mark.parametrize("typed", ["screenshot", "black and white photo", "blurry", "???", "no"])
@@ -80,10 +88,6 @@ def test_what_names_no_thing_is_a_scene(typed):
         ("nobody on the beach", ["beach", "beach"], ["person"]),
         ("man not wearing a hat", ["man", "man"], ["hat"]),
         ("dog without a leash on a beach", ["dog on a beach", "dog", "beach"], ["leash"]),
-        ("Hund ohne Menschen", ["Hund", "hund"], ["menschen"]),
-        ("plage sans personnes", ["plage", "plage"], ["personnes"]),
-        ("собака без людей", ["собака", "собака"], ["людей"]),
-        ("人のいない海", ["海", "海"], ["人"]),
     ],
 )
 def test_what_is_excluded_leaves_the_scene(typed, kept, excluded):
@@ -94,6 +98,10 @@ def test_what_is_excluded_leaves_the_scene(typed, kept, excluded):
     ("typed", "meant"),
     [
         ("no people", "NOT 'person'"),
+        ("Hund ohne Menschen", f"{unknown('Hund')} AND NOT 'menschen'"),
+        ("plage sans personnes", f"{unknown('plage')} AND NOT 'personnes'"),
+        ("собака без людей", f"{unknown('собака')} AND NOT 'людей'"),
+        ("人のいない海", f"{unknown('海')} AND NOT '人'"),
         ("not blurry", "NOT scene('blurry')"),
         ("cat, dog or rabbit", "blend(scene('cat, dog or rabbit'), 'cat' OR 'dog' OR 'rabbit')"),
         ("Katze oder Hund", "blend(scene('Katze oder Hund'), 'katze' OR 'hund')"),
@@ -101,14 +109,14 @@ def test_what_is_excluded_leaves_the_scene(typed, kept, excluded):
         ("exactly 3 men", "blend(scene('exactly 3 men'), 'man', count('man') = 3)"),
         ("one cow", "blend(scene('one cow'), 'cow', count('cow') = 1)"),
         ("show me photos of a cat", shows("a cat", "cat")),
-        ("☂️", shows("☂", "☂")),
+        ("☂️", unknown("☂")),
         ("IMG_4821", "named('IMG_4821')"),
         ("beach.JPG", "named('beach.JPG')"),
-        ("a380", f"named('a380') OR {shows('a380', 'a380')}"),
+        ("a380", f"named('a380') OR {unknown('a380')}"),
         ("", "named('')"),
         ("cat in 2016", f"{shows('cat', 'cat')} AND taken('2016')"),
         ("cat, not in 2016", f"{shows('cat', 'cat')} AND NOT taken('2016')"),
-        ("peugeot 2099", shows("peugeot 2099", "peugeot 2099")),
+        ("peugeot 2099", unknown("peugeot 2099")),
     ],
 )
 def test_other_forms(typed, meant):
