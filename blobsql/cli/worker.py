@@ -68,3 +68,4 @@ def worker(once: bool, roots: Sequence[str], jobs: int | None) -> None:
         for dropped in outcome.dropped:
             note(f"dropped: {row}: {printable(dropped.reason)}")
     click.echo(", ".join(f"{counts[x]:,} {x}" for x in ("added", "removed", "failed")))
+    context.exit(1 if once and counts["failed"] else 0)

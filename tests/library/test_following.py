@@ -63,8 +63,12 @@ def test_follow_says_what_to_do_and_doctor_shows_the_backlog(db, sql, url, cli):
         "SELECT workers, worker_seen > now() - '1 min'::interval FROM blobsql.following"
     ) == [(0, True)]
     sql("UPDATE listings SET photo = %s WHERE id = 4", photo(4))
-    assert cli("worker", "--once", "-j", "1").stdout == "1 added, 0 removed, 0 failed\n"
+    done = cli("worker", "--once", "-j", "1")
+    assert (done.exit_code, done.stdout) == (0, "1 added, 0 removed, 0 failed\n")
     assert found(db) == ["1", "2", "4"] and sql(FAILED) == []
+    sql("INSERT INTO listings VALUES (5, 'no picture')")
+    done = cli("worker", "--once", "-j", "1")
+    assert (done.exit_code, done.stdout) == (1, "0 added, 0 removed, 1 failed\n")
 
 
 @pytest.mark.parametrize("table", ["TABLE", "PARTITIONED"])
