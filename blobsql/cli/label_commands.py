@@ -25,7 +25,7 @@ from blobsql.cli.program import (
     roots_option,
 )
 from blobsql.model.result import Result
-from blobsql.text import printable
+from blobsql.text import counted, printable
 
 _AUDIT_COLUMNS: Columns = {
     "rank": itemgetter("rank"),
@@ -50,7 +50,7 @@ def _parse_names(
 
 
 @main.command()
-@click.argument("text", metavar="[QUERY]", required=False)
+@click.argument("words", metavar="[QUERY]", nargs=-1)
 @click.option(
     "-k", type=click.IntRange(0), help="How many images. Default: 20, or all with --min-score."
 )
@@ -80,17 +80,20 @@ def _parse_names(
 @bind_option
 @where_option
 @database_option
-def export(text: str | None, **options: Any) -> None:
+def export(words: Sequence[str], **options: Any) -> None:
     """Write the blobs that match QUERY, or else all blobs, as COCO, as YOLO or as crops."""
     if not (options["coco"] or options["yolo"] or options["crops"]):
         raise click.UsageError("give --coco FILE, --yolo FOLDER or --crops FOLDER")
-    database = connect()
+    database, text = connect(), " ".join(words) if words else None
     resolve_search_options(database, text or "", options)
     done = database.export(text, **options)
     for failure in done.failed:
         lacking = "not in the YOLO set" if options["yolo"] else "no crops"
         note(f"{lacking}: {printable(failure.path)}: {printable(failure.reason)}")
-    click.echo(f"{done.images:,} images, {done.blobs:,} blobs, {done.crops:,} crops")
+    counts = {"image": done.images, "blob": done.blobs, "crop": done.crops}
+    click.echo(", ".join(counted(count, noun) for noun, count in counts.items()))
+    if words and options["k"] is None and options["min_score"] is None:
+        note("These are the best images, however low they score. --min-score takes only matches.")
     sys.exit(1 if done.failed else 0)
 
 

@@ -30,8 +30,9 @@ from blobsql.text import printable
 if TYPE_CHECKING:
     from blobsql.client.database import Database
 
+_text_argument = click.argument("words", metavar="TEXT", nargs=-1, required=True)
 _ranking_options = option_group(
-    click.argument("words", metavar="TEXT", nargs=-1, required=True),
+    _text_argument,
     click.option(
         "-k", type=click.IntRange(0), help="How many images: 20, or all with --min-score."
     ),
@@ -108,29 +109,31 @@ def _rank(
 
 
 @main.command("compile")
-@click.argument("text")
+@_text_argument
 @collection_option
 @bind_option
 @database_option
-def compile_(text: str, collection: str | None, binds: Sequence[str]) -> None:
+def compile_(words: Sequence[str], collection: str | None, binds: Sequence[str]) -> None:
     """Print the SELECT that defines TEXT's score for every image."""
-    database = connect()
+    database, text = connect(), " ".join(words)
     bindings = parse_bindings(database, text, binds, collection)
     click.echo(database.compile(text, bindings=bindings, collection=collection))
 
 
 @main.command()
-@click.argument("text")
+@_text_argument
 @click.argument("image")
 @collection_option
 @bind_option
 @json_option
 @database_option
-def why(text: str, image: str, collection: str | None, binds: Sequence[str], as_json: bool) -> None:
+def why(
+    words: Sequence[str], image: str, collection: str | None, binds: Sequence[str], as_json: bool
+) -> None:
     """Show why IMAGE (an id or a name) scores as it does for TEXT."""
     from blobsql.drawing import terminal
 
-    database = connect()
+    database, text = connect(), " ".join(words)
     number = image_id(database, image, collection)
     bindings = parse_bindings(database, text, binds, collection)
     rows = database.explain(text, number, bindings=bindings, collection=collection)

@@ -68,6 +68,8 @@ def test_show_why_compile_and_stages(cli, db, sql, library):
 
     assert cli("why", "like(b1)", "0.png").stdout.startswith("i1 scores 1.0000\n")
     assert dict(sql(cli("compile", "like(b1)").stdout))[1] == 1
+    assert cli("why", "b1", "or", "b2", "0.png").stdout.startswith("i1 scores 1.0000\n")
+    assert cli("compile", "b1", "or", "b2").stdout == cli("compile", "b1 or b2").stdout != ""
     stages = cli("query", "like(b1)", "--explain").stderr.split()
     assert stages[stages.index("selected") + 1] == "6"
 

@@ -321,6 +321,15 @@ def test_a_segmenters_blobs_are_exported_in_the_originals_pixels(db, exported, f
     assert (found.annToMask(red) == (X < 200)).mean() > 0.99
 
 
+def test_export_says_when_it_takes_images_that_may_not_match(db, cli, tmp_path):
+    db.ingest([paintings.png(seed) for seed in range(2)])
+    command = ["export", "b1", "and", "b2", "--coco", tmp_path / "out.json"]
+    assert "however low they score" in cli(*command).stderr
+    for limit in (["--min-score", "1"], ["-k", "1"]):
+        result = cli(*command, *limit)
+        assert result.stdout.startswith("1 image, ") and "however" not in result.stderr
+
+
 def test_crops_come_only_from_the_file_that_was_ingested(db, cli, folder, tmp_path):
     regions = [Region((0.25, 0.5, 0.75, 1), label="../../up", key="left")]
     for seed in range(3):
@@ -329,7 +338,7 @@ def test_crops_come_only_from_the_file_that_was_ingested(db, cli, folder, tmp_pa
     (folder / "1.png").write_bytes(paintings.png(4, SIZE))
     (folder / "2.png").unlink()
     result = cli("export", "--crops", folder / "crops", "--coco", tmp_path / "out.json")
-    assert (result.exit_code, result.stdout) == (1, "4 images, 4 blobs, 1 crops\n")
+    assert (result.exit_code, result.stdout) == (1, "4 images, 4 blobs, 1 crop\n")
     assert all(x in result.stderr for x in ("has changed", "no such file", "no file to crop"))
     (crop,) = folder.glob("crops/*/*")
     original = paintings.paint(0, SIZE)[200:, 150:450]
