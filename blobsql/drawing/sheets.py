@@ -22,6 +22,7 @@ Color = tuple[int, int, int]
 _BACKGROUND, _TEXT, _DIM_TEXT = (22, 24, 29), (236, 238, 242), (150, 156, 168)
 _COLUMNS = 4
 _MAX_TERMS = 8  # listed under each result
+_MIN_OUTLINED_SCORE = 0.1  # a term that scores less found nothing, and its best blob is a speck
 _MAX_BLOBS = 100  # listed beside a picture
 
 # Sizes, in pixels.
@@ -109,7 +110,7 @@ def _marks(row: Result, image: StoredImage) -> list[_Mark]:
         blob: palette.color(term)
         for term, match in sorted(enumerate(row.matches), key=lambda pair: pair[1]["score"])
         for blob in blob_ids(match)
-        if match["score"] > 0
+        if match["score"] >= _MIN_OUTLINED_SCORE
     }
     return [_Mark(x, colors[x.id], f"b{x.id}") for x in image.blobs if x.id in colors]
 

@@ -39,6 +39,8 @@ def _exclusion_at(
     """Return the exclusion that the token at `place` makes, if it is a word such as "without"."""
     token = tokens[place]
     following = [x.text for x in tokens[place + 1 : place + 2]]
+    if following == ["other"] or "else" in (x.text for x in tokens[place + 1 : place + 3]):
+        return None  # "a surfer and no other people" must not exclude the surfer
     if token.is_in(words.NOBODY) or (token.is_in(words.NO) and following == ["one"]):
         end = place + 1 + token.is_in(words.NO)
         return Exclusion(place, end, [NounPhrase("person", place, end, True)])

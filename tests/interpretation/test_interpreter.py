@@ -73,6 +73,11 @@ def test_what_names_no_thing_is_a_scene(typed):
     assert read(typed) == f"scene('{typed}')"
 
 
+@pytest.mark.parametrize("others", ["no other people", "nobody else", "no one else"])
+def test_excluding_others_keeps_the_subject(others):
+    assert "NOT" not in read(f"a surfer, {others}")
+
+
 @pytest.mark.parametrize(
     ("typed", "kept", "excluded"),
     [
