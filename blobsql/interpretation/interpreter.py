@@ -174,7 +174,7 @@ def _counted(phrase: NounPhrase, searchable: Searchable) -> tree.Query:
         return tree.Count(term, comparison, number)
     if number == 1 or not searchable.phrases:
         return tree.Count(term, "=", number)
-    # A detector finds too many things more often than too few, so one more is allowed.
+    # Counts are rough. Allowing one more ranks better than asking for the exact number.
     return tree.Count(term, ">=", number) & tree.Count(term, "<=", number + 1)
 
 
