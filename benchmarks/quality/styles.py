@@ -66,7 +66,7 @@ def receipt(photo, random):
 
 WORDINGS = {
     grey: ["black and white photo", "old monochrome photographs", "grayscale image", "B/W"],
-    blurred: ["blurry photo", "unfocused shots", "fuzzy pictures", "soft focus"],
+    blurred: ["blurry photo", "smeared and indistinct", "fuzzy pictures", "lens blur"],
     drawing: ["a drawing", "charcoal portrait", "hand drawn illustration", "doodles"],
     screenshot: ["screenshot", "whatsapp conversation", "screen capture", "group chat"],
     receipt: ["receipt", "supermarket docket", "proof of purchase", "sales slip"],

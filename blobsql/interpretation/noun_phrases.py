@@ -10,6 +10,7 @@ _LIST_WORDS = words.AND | words.OR | words.WITH | words.ARTICLES | words.FILLER
 FUNCTION_WORDS = _LIST_WORDS | words.PREPOSITIONS | words.OTHER_FUNCTION_WORDS
 FUNCTION_WORDS |= words.NO | words.WITHOUT | words.WITHOUT_AFTER
 _NOT_VERBS = words.NOUNS_LIKE_VERBS | words.ADJECTIVES
+_BEFORE_IDLE_OF = _LIST_WORDS | words.QUANTITIES  # "of" says nothing after these, as in "a pair of"
 _MAX_COUNT = 20
 
 
@@ -50,12 +51,13 @@ def words_left_over(tokens: Sequence[Token], things: Sequence[NounPhrase]) -> in
     "A cup and a fork" has none, and "a woman in a red dress" has two.
     """
     named = {place for thing in things for place in range(thing.start, thing.end)}
+    heads = {thing.end - 1 for thing in things}
     left = 0
     for place, token in enumerate(tokens):
         if place in named:
-            left += token.is_in(words.ADJECTIVES)
+            left += token.is_in(words.ADJECTIVES) and place not in heads
         elif token.kind != "punctuation" and not token.is_in(_LIST_WORDS):
-            left += not (token.text == "of" and place and tokens[place - 1].is_in(_LIST_WORDS))
+            left += not (token.text == "of" and place and tokens[place - 1].is_in(_BEFORE_IDLE_OF))
     return left
 
 
@@ -98,7 +100,7 @@ def _continues(tokens: Sequence[Token], start: int, place: int) -> bool:
         return place > start or _is_content(following)
     if token.is_in(FUNCTION_WORDS):
         return False
-    if token.is_in(words.POSITIONS) and following and following.text == "of":
+    if token.is_in(words.POSITIONS | words.QUANTITIES) and following and following.text == "of":
         return False
     if token.is_in(words.VERBS):
         return place == start and (previous is None or previous.is_in(words.ARTICLES))
@@ -118,7 +120,10 @@ def _is_thing(phrase: list[str], nouns: Set[str]) -> bool:
     head = phrase[-1]
     if head in words.PICTURE_WORDS or head in words.FILLER or "".join(phrase).isdecimal():
         return False
-    return head not in words.ADJECTIVES or " ".join(phrase) in nouns
+    if head not in words.ADJECTIVES or " ".join(phrase) in nouns:
+        return True
+    # After a noun, a word that can be an adjective is a noun too, as in "traffic light".
+    return len(phrase) > 1 and phrase[-2] not in words.ADJECTIVES | words.AND
 
 
 def _is_plural(word: str) -> bool:

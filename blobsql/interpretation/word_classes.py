@@ -34,12 +34,17 @@ ARTICLES = _words(
 )
 PREPOSITIONS = _words(
     "about above across after against along alongside amid among amongst around as at atop before "
-    "behind below beneath beside besides between beyond by down during for from in inside into "
-    "like near nearby next of off on onto out outside over past through to together toward towards "
-    "under underneath up upon within"
+    "behind below beneath beside besides between beyond by close down during for from in inside "
+    "into like near nearby next of off on onto out outside over past through to together toward "
+    "towards under underneath up upon within"
 )
 # After a preposition these are part of it, as in "in front of".
 POSITIONS = _words("front top side middle back edge bottom end corner")
+# Before "of" these say how much there is of a thing, as in "a herd of cows".
+QUANTITIES = _words(
+    "pair couple group groups bunch bunches herd flock pile piles stack stacks row rows set number "
+    "variety assortment piece pieces slice slices kind kinds type types"
+)
 OTHER_FUNCTION_WORDS = _words(
     "am is are was were be been being has have had do does did will would could should there here "
     "it it's he she they them him we you i me that which who whose what where when while but so "
@@ -72,10 +77,13 @@ PICTURE_WORDS = _words(
     "diagrams meme memes collage portrait portraits selfie selfies closeup close-up macro panorama "
     "landscape landscapes scene view blur blurry blurred greyscale grayscale monochrome sepia b&w "
     "black-and-white overexposed underexposed background foreground night nighttime daytime "
-    "indoor indoors outdoor outdoors"
+    "indoor indoors outdoor outdoors focus dawn dusk"
 )
 # These say only that pictures are wanted, as in "photos of a dog".
-FILLER = _words("photo photos photograph photographs picture pictures pic pics image images")
+FILLER = _words(
+    "photo photos photograph photographs picture pictures pic pics image images shot shots "
+    "snapshot snapshots"
+)
 
 NUMBERS = {
     word: number

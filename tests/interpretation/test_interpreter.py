@@ -47,6 +47,9 @@ def unknown(scene, thing=None):
         ("a parking meter in front of a building", ["parking meter", "building"]),
         ("a drawing of a horse", ["horse"]),
         ("glasses and knives", ["glasses", "knife"]),
+        ("a bus at a traffic light", ["bus", "traffic light"]),
+        ("a herd of cows close to a fence", ["cow", "fence"]),
+        ("a close up shot of a pair of scissors", ["scissors"]),
         ("Fahrrad und Auto", ["fahrrad", "auto"]),
         ("perro y gato", ["perro", "gato"]),
         ("狗和猫", ["狗", "猫"]),
@@ -61,14 +64,25 @@ def test_a_description_is_its_scene_and_its_things(typed, things):
     "typed",
     [
         "line art", '32" tv', "32 inch tv", "bmw i3", "b52", '"fish and chips"', "no parking sign",
-        "comic sans", "1967 mustang", "ひとり",
+        "comic sans", "1967 mustang", "ひとり", "traffic light", "shot glass",
     ],
 )  # fmt: skip
 def test_an_unknown_noun_is_a_thing_or_a_kind_of_picture(typed):
     assert read(typed) == unknown(typed, typed.strip('"'))
 
 
-@pytest.mark.parametrize("typed", ["screenshot", "black and white photo", "blurry", "???", "no"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "screenshot",
+        "black and white photo",
+        "blurry shots",
+        "out of focus",
+        "dark blue",
+        "???",
+        "no",
+    ],
+)
 def test_what_names_no_thing_is_a_scene(typed):
     assert read(typed) == f"scene('{typed}')"
 
@@ -165,6 +179,7 @@ def test_things_weigh_less_the_more_else_a_text_says():
     texts = "a cat and a sofa", "a cat on a sofa", "a black cat is sleeping on a big sofa"
     first, second, third = map(share_of_scene, texts)
     assert first < 0.5 < second < third
+    assert share_of_scene("an orange and a pear") == first
 
 
 def test_a_collection_without_a_model_is_searched_by_its_labels_and_names():
