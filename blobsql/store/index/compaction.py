@@ -122,11 +122,12 @@ class Compactor(NamedTuple):
 
     def _claim_pending(self) -> Ints:
         """Take images off the pending list, mark their packed copies stale, and return them."""
+        # Not a join: statistics often say that this table is empty, which makes one quadratic.
         sql = """
             WITH taken AS (
-                DELETE FROM {pending} WHERE collection = $1::text AND token IN (
+                DELETE FROM {pending} WHERE token = ANY(ARRAY(
                     SELECT token FROM {pending} WHERE collection = $1::text FOR UPDATE SKIP LOCKED
-                ) RETURNING image_id
+                )) RETURNING image_id
             ) SELECT string_agg(int8send(image_id), '') AS ids FROM taken
         """
         # If an image still has a pending row, another writer has locked it and may be packing it.
