@@ -11,6 +11,7 @@ import numpy as np
 from blobsql.model.arrays import Floats
 from blobsql.model.blob import BOX_COLUMNS
 from blobsql.store import bulk
+from blobsql.store.blobs import OF_COLLECTION
 from blobsql.store.session import Session
 
 Matrix: TypeAlias = list[list[float]]
@@ -263,9 +264,8 @@ def key_range(session: Session, ids: Sequence[int]) -> tuple[int, bool]:
 
 def labels(session: Session, collection: str) -> list[str]:
     """Return the different labels in a collection, sorted."""
-    sql = """
-        SELECT DISTINCT label FROM blobsql.blob
-        JOIN blobsql.image ON (image.id, image.shard) = (blob.image_id, blob.shard)
-        WHERE label IS NOT NULL AND collection = $1::text AND NOT retired
+    sql = f"""
+        SELECT DISTINCT label FROM blobsql.descriptors
+        WHERE label IS NOT NULL AND {OF_COLLECTION} AND NOT retired
     """
     return sorted(row["label"] for row in session.execute(sql, collection))

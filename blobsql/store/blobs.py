@@ -27,6 +27,9 @@ _PLAIN_COLUMNS = (
 _plain_values = attrgetter(*_PLAIN_COLUMNS)
 # The second `meta` overrides the first in the row, so that it arrives as text and not parsed.
 DESCRIPTORS = "SELECT *, meta::text AS meta FROM blobsql.descriptors"
+# The subquery hides the name from the planner. It would take a collection that is newer than its
+# statistics to have one image, and read all of that collection's images again for each blob.
+OF_COLLECTION = "collection = (SELECT $1::text)"
 _IN_COLLECTION = "collection = coalesce($2::text, collection)"
 
 

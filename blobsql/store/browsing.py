@@ -8,6 +8,7 @@ import numpy as np
 from blobsql.errors import UsageError
 from blobsql.language import tree
 from blobsql.model.arrays import Ints
+from blobsql.store.blobs import OF_COLLECTION
 from blobsql.store.session import Row, Session
 from blobsql.text import quoted, storable
 
@@ -41,10 +42,10 @@ def images(session: Session, collection: str, text: str) -> list[int]:
 
 def labels(session: Session, collection: str, most: int) -> list[str]:
     """Return up to `most` labels, commonest first. Spellings of one label count together."""
-    sql = """
+    sql = f"""
         SELECT min(label) AS label FROM (
             SELECT label, count(*) FROM blobsql.descriptors
-            WHERE collection = $1::text AND label IS NOT NULL AND NOT retired GROUP BY label
+            WHERE {OF_COLLECTION} AND label IS NOT NULL AND NOT retired GROUP BY label
         ) spellings
         GROUP BY blobsql.fold(label) ORDER BY sum(count) DESC, 1 LIMIT $2::bigint
     """

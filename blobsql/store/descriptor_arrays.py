@@ -68,7 +68,7 @@ def _pages(
 ) -> Iterator[Sequence[Row]]:
     """Yield blobs' rows in batches, by id. Without `ids`, retired images are left out."""
     select = (
-        f"SELECT {columns} FROM blobsql.descriptors WHERE collection = $1::text AND {condition}"
+        f"SELECT {columns} FROM blobsql.descriptors WHERE {blobs.OF_COLLECTION} AND {condition}"
     )
     if ids is not None:
         ids = sorted(set(blobs.ids_in_range(ids)))
@@ -88,13 +88,13 @@ def ids_with_label(session: Session, collection: str, label: str) -> tuple[Ints,
     Labels can change, so they are read from the table and not from the index.
     """
     (row,) = session.execute(
-        """
+        f"""
         SELECT string_agg(int8send(id) || int8send(image_id), '') AS ids FROM blobsql.descriptors
-        WHERE blobsql.fold(label) = blobsql.fold($1::text) AND label IS NOT NULL
-            AND collection = $2::text
+        WHERE blobsql.fold(label) = blobsql.fold($2::text) AND label IS NOT NULL
+            AND {blobs.OF_COLLECTION}
         """,
-        label,
         collection,
+        label,
     )
     ids = decode_ids(row["ids"])
     return np.sort(ids[::2]), np.unique(ids[1::2])

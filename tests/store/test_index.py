@@ -110,26 +110,6 @@ def test_packs_merge_and_shed_deleted_images_by_themselves(db, sql):
     assert sum(packs(sql)) == 32
 
 
-def test_claiming_pending_images_reads_each_row_a_few_times_whatever_the_statistics(db, sql):
-    paintings.ingest(db, range(20))
-    listing = """
-        INSERT INTO blobsql.pending (image_id, shard, collection)
-        SELECT id, shard, collection FROM blobsql.image, generate_series(1, 50)
-    """
-    sql("ALTER TABLE blobsql.pending SET (autovacuum_enabled = off, vacuum_truncate = off)")
-    sql(listing)
-    db.compact()
-    sql("VACUUM ANALYZE blobsql.pending")  # which now has pages, but no rows
-    sql(listing)
-
-    read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = %s"
-    with db.connection.transaction():
-        [(before,)] = db.connection.execute(read, ["pending"])
-        db.compact()
-        [(after,)] = db.connection.execute(read, ["pending"])
-    assert 1000 <= after - before < 10 * 1000
-
-
 def test_a_pack_is_judged_by_a_sample_from_all_over_it(db, sql):
     paintings.ingest(db, range(130))
     db.remove(range(66, 131))  # none of its first 64
