@@ -42,7 +42,8 @@ from store_database import answer, migrations_digest
 QUERY = "like(b1) AND (like(:kept) OR left_of(b3, b4))"
 SCORES = {1: 1.0, 4: 0.4593142, 2: 0.4532378, 3: 0.4499232, 9: 0.4380300}
 MISREAD = '{"taken": "2020-01-02T03:04:05+23:00", "gps": {"latitude": 0, "longitude": 0}}'
-RELEASED = {1: "5e64a920cafe777e", 2: "9c0ab8124f2bd624"}  # a hash of each format's migrations
+# A hash of each format's migrations.
+RELEASED = {1: "5e64a920cafe777e", 2: "9c0ab8124f2bd624", 3: "908cf5aaf8e32b4a"}
 
 
 def test_released_migrations_never_change():
