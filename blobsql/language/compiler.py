@@ -94,7 +94,11 @@ class _Statement:
         ids = exp.Explode(this=_call(f"images_{term.function}", *arguments))
         name = self._name(term.function)
         self.select.with_(name, exp.select(ids.as_("id")), materialized=True, copy=False)
-        return _sql(f"CASE WHEN image.id IN (SELECT id FROM {name}) THEN 1::float8 ELSE 0 END")
+        # Citus allows no subquery in an operator's VALUES, and no lateral subquery without a table.
+        met = _sql(f"CASE WHEN candidate.id IN (SELECT id FROM {name}) THEN 1::float8 ELSE 0 END")
+        step = exp.select(met.as_("score")).from_("blobsql.image AS candidate")
+        step.where("candidate.id = image.id AND candidate.shard = image.shard", copy=False)
+        return exp.column("score", self._join(self.select, "term", step, term.text))
 
     def _blob(self, expression: Expression, candidates: exp.Select) -> exp.Condition:
         """Return the SQL for an expression's score on the blob `candidate`."""

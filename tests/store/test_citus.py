@@ -413,9 +413,10 @@ def test_phrases_are_read_on_the_coordinator(db, sql, tmp_path):
     things = db.create_collection("things", "objects", towers.write(tmp_path))
     with ThreadPoolExecutor(1) as executor:
         things.ingest(map(paintings.png, range(4)), executor=executor, jobs=1)
-    found = {row.image_id: row.score for row in things.query("red ball and not sky")}
-    assert len(found) == 4
-    assert found == pytest.approx(dict(sql(things.compile("red ball and not sky"))), rel=1e-4)
+    for text in ["red ball and not sky", "blend(scene('a red ball'), ball) and not taken('2021')"]:
+        found = {row.image_id: row.score for row in things.query(text)}
+        assert len(found) == 4
+        assert found == pytest.approx(dict(sql(things.compile(text))), rel=1e-4)
     things.drop()
     assert not sql("SELECT 1 FROM blobsql.words_part")
 
