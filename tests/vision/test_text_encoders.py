@@ -29,10 +29,9 @@ PIECES = [*TYPED.split(), " ", " "]
 class Pair:
     """A checkpoint's text side, as we run it and as `transformers` does."""
 
-    def __init__(self, folder, tolerance):
+    def __init__(self, folder, tokeniser, tolerance):
         self.tower = TextEncoder(dict(converted(folder)))
-        self.tokeniser = transformers.AutoTokenizer.from_pretrained(folder)
-        self.folder, self.tolerance = folder, tolerance
+        self.folder, self.tokeniser, self.tolerance = folder, tokeniser, tolerance
 
     def tokens(self, text):
         return self.tokeniser.encode(text, add_special_tokens=False, split_special_tokens=True)
@@ -60,11 +59,13 @@ def pair(request, tiny):
     """The first run downloads the real ones."""
     size, role = request.param.split()
     if size == "tiny":
-        return Pair(Path(tiny[role]), 1e-4)
-    recipe = towers.real("objects")
+        return Pair(Path(tiny[role]), transformers.AutoTokenizer.from_pretrained(tiny[role]), 1e-4)
+    real = Checkpoint.pinned(towers.real("objects").model, role)
+    # By name, because `transformers` needs a tokenizer_config.json that blobsql doesn't download.
+    tokeniser = transformers.AutoTokenizer.from_pretrained(real.name, revision=real.revision)
     # Weights of one byte move an embedding by 2%, and OWL-ViT's by 5% in scripts that it never saw.
     tolerance = {"model": 0.03, "detector": 0.06}[role]
-    return Pair(Checkpoint.pinned(recipe.model, role).folder, tolerance)
+    return Pair(real.folder, tokeniser, tolerance)
 
 
 def test_outputs_are_those_of_transformers(pair):
