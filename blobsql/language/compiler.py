@@ -89,16 +89,20 @@ class _Statement:
         return exp.column("score", self._join(self.select, "term", candidates, term.text))
 
     def _condition(self, term: ConditionTerm) -> exp.Condition:
-        """Add a CTE of the images that meet a condition, and return the row `image`'s score."""
+        """Return the SQL for 1 if the row `image` meets a condition, and for 0 if not.
+
+        A CTE lists the images that meet it. The test against that list is a lateral subquery,
+        because Citus allows no subquery in the VALUES that an operator aggregates. It reads the
+        image's row again, because Citus allows no lateral subquery without a table.
+        """
         arguments = exp.Literal.string(self._collection), exp.Literal.string(term.argument)
         ids = exp.Explode(this=_call(f"images_{term.function}", *arguments))
         name = self._name(term.function)
         self.select.with_(name, exp.select(ids.as_("id")), materialized=True, copy=False)
-        # Citus allows no subquery in an operator's VALUES, and no lateral subquery without a table.
         met = _sql(f"CASE WHEN candidate.id IN (SELECT id FROM {name}) THEN 1::float8 ELSE 0 END")
-        step = exp.select(met.as_("score")).from_("blobsql.image AS candidate")
-        step.where("candidate.id = image.id AND candidate.shard = image.shard", copy=False)
-        return exp.column("score", self._join(self.select, "term", step, term.text))
+        lateral = exp.select(met.as_("score")).from_("blobsql.image AS candidate")
+        lateral.where("candidate.id = image.id AND candidate.shard = image.shard", copy=False)
+        return exp.column("score", self._join(self.select, "term", lateral, term.text))
 
     def _blob(self, expression: Expression, candidates: exp.Select) -> exp.Condition:
         """Return the SQL for an expression's score on the blob `candidate`."""
