@@ -19,6 +19,7 @@ from blobsql.vision import segmenters
 from blobsql.vision.models.checkpoint import Checkpoint
 from blobsql.vision.models.objects.joint_space import JointProjection, vocabulary
 from blobsql.vision.models.objects.model_outputs import run_models
+from blobsql.vision.models.objects.owlvit import Detector, TokenMerging
 from blobsql.vision.models.projection import unit
 from blobsql.vision.recipes import objects
 
@@ -56,18 +57,43 @@ def cosine(blob, pinned, feature="objects"):
     return unit(np.array([np.frombuffer(x, np.int8) for x in codes], float)).prod(axis=0).sum()
 
 
-@pytest.mark.parametrize(("bits", "least"), [(8, 0.96), (32, 0.999)])
-def test_version_1_keeps_the_descriptors_of_its_release(db, recipe, monkeypatch, bits, least):
-    """Any drift shows in float32, whose results hardly differ between processors."""
-    recipe = towers.first_version(db, recipe)
-    if bits == 32:
-        gpus.install(monkeypatch)
+def box_errors_of_version_1(db, recipe, least_cosine):
+    """Check version 1's pinned descriptors. Return each pinned box's distance to a blob's."""
+    recipe, errors = towers.first_version(db, recipe), []
     for name, pinned in PINNED.items():
         found = blobsql.segment(getattr(data, name)(), recipe)
-        assert cosine(found.whole, pinned["whole"]) > least, name
+        assert cosine(found.whole, pinned["whole"]) > least_cosine, name
         for box, descriptor in pinned["boxes"]:
-            assert cosine(found.region(box=box), descriptor) > least, (name, box)
-            assert min(abs(np.subtract(x.box, box)).max() for x in found.blobs) < 0.03, (name, box)
+            assert cosine(found.region(box=box), descriptor) > least_cosine, (name, box)
+            errors.append(min(abs(np.subtract(x.box, box)).max() for x in found.blobs))
+    return errors
+
+
+def test_version_1_keeps_the_boxes_and_descriptors_of_its_release(db, recipe, monkeypatch):
+    """Any drift shows in float32, whose results hardly differ between processors."""
+    gpus.install(monkeypatch)
+    assert max(box_errors_of_version_1(db, recipe, 0.999)) < 0.005
+
+
+def test_version_1_stays_near_them_in_8_bits(db, recipe):
+    """Rounding differs between processors, and decides near ties between tokens to merge.
+
+    Such a tie can move one edge by 0.045, in float32 too. So this test bounds the mean error, and
+    the next bounds each box's error where no tokens are merged.
+    """
+    assert np.mean(box_errors_of_version_1(db, recipe, 0.96)) < 0.02
+
+
+def test_the_detectors_best_boxes_in_8_bits_are_those_of_float32(recipe):
+    projection = JointProjection.from_bytes(recipe.frozen)
+    checkpoint = Checkpoint.pinned(recipe.model, "detector")
+    unmerged, words = TokenMerging({}, projection.probes), (projection.things, projection.surfaces)
+    detectors = [Detector(checkpoint, x, unmerged) for x in (None, projection.detector_inputs)]
+    for name in PINNED:
+        picture = read(getattr(data, name)(), recipe.side)
+        exact, rounded = (x.propose(x.encode(picture), words) for x in detectors)
+        best = exact.non_maximum_suppression(5)
+        assert 0 < abs(rounded.boxes[best] - exact.boxes[best]).max() < 0.03, name
 
 
 def test_version_2_keeps_its_boxes_and_descriptors(recipe, monkeypatch):
