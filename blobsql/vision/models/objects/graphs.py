@@ -155,13 +155,19 @@ def _merge(tokens: _Tokens, standard: Value, probe: Floats, keep: Value) -> _Tok
 
 
 def _resized(graph: GraphBuilder, positions: Floats) -> Value:
-    """Add the input "grid", and resize a square grid of position embeddings to it, bicubically."""
+    """Add the input "grid", and resize a square grid of position embeddings to it, bicubically.
+
+    The runtime's own cubic resize is slow for so many channels. So it resizes only an identity
+    matrix for each axis, and the embeddings are multiplied by those.
+    """
     side, width = round(len(positions) ** 0.5), positions.shape[1]
-    sizes = graph.Concat([1, width], graph.input("grid", np.int64, 2), axis=0)
-    resized = graph.Resize(
-        positions.T.reshape(1, width, side, side), None, None, sizes, mode="cubic"
+    grid = graph.input("grid", np.int64, 2)
+    down, across = (
+        graph.Resize(np.eye(side), None, None, graph.Concat(size, [side], axis=0), mode="cubic")
+        for size in (grid[:1], grid[1:])
     )
-    return resized.reshape(width, -1).transpose(1, 0)
+    rows = (down @ positions.reshape(side, -1)).reshape(-1, side, width)
+    return (across @ rows).reshape(-1, width)
 
 
 def _range(graph: GraphBuilder, start: Value | int, stop: Value) -> Value:
