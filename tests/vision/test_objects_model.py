@@ -58,7 +58,7 @@ def cosine(blob, pinned, feature="objects"):
 
 
 def box_errors_of_version_1(db, recipe, least_cosine):
-    """Check version 1's pinned descriptors. Return each pinned box's distance to a blob's."""
+    """Check version 1's pinned descriptors. Return each pinned box's largest edge error."""
     recipe, errors = towers.first_version(db, recipe), []
     for name, pinned in PINNED.items():
         found = blobsql.segment(getattr(data, name)(), recipe)
@@ -75,7 +75,7 @@ def test_version_1_keeps_the_boxes_and_descriptors_of_its_release(db, recipe, mo
     assert max(box_errors_of_version_1(db, recipe, 0.999)) < 0.005
 
 
-def test_version_1_stays_near_them_in_8_bits(db, recipe):
+def test_version_1_in_8_bits_stays_near_its_pinned_boxes_and_descriptors(db, recipe):
     """Rounding differs between processors, and decides near ties between tokens to merge.
 
     Such a tie can move one edge by 0.045, in float32 too. So this test bounds the mean error, and

@@ -157,8 +157,8 @@ def _merge(tokens: _Tokens, standard: Value, probe: Floats, keep: Value) -> _Tok
 def _resized(graph: GraphBuilder, positions: Floats) -> Value:
     """Add the input "grid", and resize a square grid of position embeddings to it, bicubically.
 
-    The runtime's own cubic resize is slow for so many channels. So it resizes only an identity
-    matrix for each axis, and the embeddings are multiplied by those.
+    The operator Resize is slow for so many channels, so this interpolates one axis at a time, by a
+    matrix product. Resizing an identity matrix gives an axis's interpolation weights.
     """
     side, width = round(len(positions) ** 0.5), positions.shape[1]
     grid = graph.input("grid", np.int64, 2)
